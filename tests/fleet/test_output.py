@@ -186,6 +186,11 @@ def test_an_autoscaler_gets_its_part_of_the_limits_and_sets_the_replicas(tmp_pat
         assert "replicas" not in out[name]["Deployment/web"]["spec"]
 
 
+def test_an_autoscaler_is_not_reported_as_copied_to_members_that_do_not_get_it(tmp_path):
+    done = plan_into(tmp_path, [WEB, autoscaler(3, 30), placement(WEB, autoscaler(3, 30))], "-o", "json")
+    assert json.loads(done.stdout)["objects"] == []
+
+
 def test_planning_again_touches_no_file(tmp_path):
     written(tmp_path, [WEB, SERVICE, placement(WEB)])
     before = files_under(tmp_path / "out")

@@ -183,6 +183,35 @@ def test_of_a_running_job_only_parallelism_and_suspension_change():
     }
 
 
+def test_a_started_job_keeps_one_pod_in_a_member_that_its_policy_no_longer_allows():
+    fleet = settled(job(6), job_policy())
+    fleet.put(job_policy(clusters={"exclude": ["c"]}))
+    assert fleet.run(GRACE).replicas("batch", "Job") == {"b": 5, "c": 1}
+
+
+def test_a_started_job_stays_as_it_is_when_none_of_its_members_is_allowed():
+    fleet = settled(job(6), job_policy())
+    fleet.put(job_policy(clusters={"names": ["a"]}))
+    assert fleet.run(GRACE).replicas("batch", "Job") == {"b": 3, "c": 3}
+    assert fleet.status("batch", "Job")["reason"] == "Shortfall"
+
+
+def test_a_started_job_does_not_follow_its_application_to_another_member():
+    kinds = [{"apiVersion": "apps/v1", "kind": "Deployment"}, {"apiVersion": "batch/v1", "kind": "Job"}]
+    fleet = settled(app(2), job(6), with_spec(policy(together=True), workloads=kinds))
+    holders = fleet.having("batch", "Job")
+    fleet.put(app(9))
+    assert len(holders) == 2
+    assert fleet.run(GRACE).having("batch", "Job") == fleet.replicas().keys() == holders
+    assert sum(fleet.replicas().values()) == 9
+
+
+def test_a_change_does_not_give_away_the_completions_of_a_lost_member_that_could_not_fail_over():
+    fleet = settled(job(), job_policy(failover={"stateful": True}, clusters={"exclude": ["a"]}))
+    lose(fleet).put(job(4))
+    assert fleet.run(GRACE).status("batch", "Job")["shares"] == "b=1 c=1"
+
+
 def test_a_job_that_is_created_again_on_the_hub_runs_again():
     fleet = settled(job(), job_policy())
     first = fleet["b"].edit("batch", COMPLETE, "Job")

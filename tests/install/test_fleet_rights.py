@@ -7,7 +7,7 @@ from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
 from tests.install.test_install import apply_strictly, printed
 
 pytestmark = pytest.mark.cluster
-EXTRA = ("--resource", "rollouts.argoproj.io", "--resource", "namespaces")
+EXTRA = ("--resource", "rollouts.argoproj.io", "--resource", "customresourcedefinitions.apiextensions.k8s.io")
 READ, WRITE = "list watch", "create patch delete"
 PLACED = (
     "deployments.apps statefulsets.apps daemonsets.apps jobs.batch cronjobs.batch jobs.batch.volcano.sh pods "
@@ -84,7 +84,7 @@ def test_in_a_member_it_never_deletes_a_namespace_or_a_claim(hub, installed):
         *requests(f"get {READ} create patch", KEPT),
     ]
     needless = [
-        *requests("delete", KEPT),
+        *requests("delete", f"{KEPT} customresourcedefinitions.apiextensions.k8s.io"),
         *requests(f"{READ} {WRITE}", f"{POLICIES} {LEASES} rolebindings.rbac.authorization.k8s.io"),
         *requests(WRITE, "nodes persistentvolumes resourcequotas pods/exec pods/binding serviceaccounts/token"),
         *requests("deletecollection update", PLACED),

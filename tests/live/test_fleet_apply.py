@@ -225,13 +225,15 @@ def test_a_started_job_changes_only_its_parallelism(fleet):
     fleet.changes(job())
     fleet.changes(job(6))
     assert fleet.counts("Job", "crunch", "parallelism") == {"eu": 4, "us": 2}
-    done = fleet.apply(job(6, "20m", weights={"us": 1}))
-    assert (done.returncode, fleet.writes()) == (0, [])
-    assert "has started, and is not placed anew in us" in done.stdout
+    done = fleet.apply(job(6, "20m", clusters={"names": ["us"]}))
+    assert (done.returncode, fleet.counts("Job", "crunch", "parallelism")) == (0, {"eu": 1, "us": 5})
+    assert "it has started in eu, so it stays there" in done.stdout
     assert "with another spec" in done.stderr
     fleet.members["us"].delete("Job", "crunch", fleet.namespace)
-    assert "has started with 6 completions, not 9" in fleet.apply(job(6)).stderr
-    assert fleet.writes() == []
+    done = fleet.apply(job(6))
+    assert "has started with 6 completions, not 9" in done.stderr
+    assert "not in us: did not start it" in done.stdout
+    assert fleet.counts("Job", "crunch", "parallelism") == {"eu": 6}
 
 
 @pytest.mark.slow
@@ -295,3 +297,6 @@ def test_one_cluster_cannot_be_two_members(fleet):
     done = fleet.apply(web(), "--member", f"ap={fleet.proxies['eu'].kubeconfig()}")
     assert (done.returncode, fleet.writes()) == (2, [])
     assert "ap and eu are the same cluster" in done.stderr
+    path = fleet.proxies["eu"].kubeconfig()
+    done = moorage("fleet", "run", f"--kubeconfig={path}", f"--member=ap={path}", f"--member=eu={path}")
+    assert (done.returncode, "ap and eu are the same cluster" in done.stderr) == (2, True)

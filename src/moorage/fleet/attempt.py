@@ -46,7 +46,11 @@ class Attempt:
         self.replicas = self._replicas()
         if situation.pinned and self.policy.strategy != "Replicate":
             self._leave_out(situation.pinned)
+        if situation.has_started:
+            self._refused |= {name: "did not start it" for name in tiers if name not in situation.present}
+            tiers = {name: tier for name, tier in tiers.items() if name in situation.present}
         self.offers = {name: self._offer(name, tier) for name, tier in tiers.items()}
+        self._stranded = self._keep_started() if situation.has_started else []
         is_weightless = self.policy.weights is not None and not any(each.weight for each in self.offers.values())
         if is_weightless and self.policy.weights_are_optional:
             self.offers = {name: replace(each, weight=1) for name, each in self.offers.items()}
@@ -71,17 +75,21 @@ class Attempt:
     def kept(self, why: str) -> Decision:
         """Nothing is added or moved. A workload that asks for fewer replicas than it has still loses the rest."""
         present = dict(self._situation.present)
-        if self.policy.strategy == "Divide" and self.replicas < sum(present.values()):
+        if self.policy.strategy == "Divide" and self._total < sum(present.values()):
             shares = self._trimmed(present)
             self._prove(shares)
             return self._decision(shares, f"{why}; the present shares are only scaled down", [], ())
         return self._decision(present, why + ("; the present shares are kept" if any(present.values()) else ""), [], ())
 
+    @property
+    def _total(self) -> int:
+        return self.replicas + len(self._stranded)
+
     def _trimmed(self, present: Shares) -> Shares:
         """Replicas that have no room are the first to go."""
         fitting = present | {name: min(each.present, each.room) for name, each in self.offers.items()}
-        shares = webster(self.replicas, fitting, fitting, descending=self._descending)
-        return webster(self.replicas - sum(shares.values()), present, present, shares, descending=self._descending)
+        shares = webster(self._total, fitting, fitting, descending=self._descending)
+        return webster(self._total - sum(shares.values()), present, present, shares, descending=self._descending)
 
     def _replicas(self) -> int:
         workload, situation = self._workload, self._situation
@@ -89,9 +97,8 @@ class Attempt:
         is_divided = self.policy.strategy == "Divide"
         if workload.autoscaler:
             # The autoscalers set the numbers. The shares only say in what proportion their limits are divided.
-            limits = workload.autoscaler[1]
             running = sum(situation.present.values()) if is_divided else 0
-            count = max(limits.min_replicas, 1, min(limits.max_replicas, running or count))
+            count = workload.autoscaler[1].within_limits(running or count)
         return count
 
     def _leave_out(self, pinned: Mapping[str, int]) -> None:
@@ -100,6 +107,19 @@ class Attempt:
         if floor:
             # The alpha that rounds up to the same floor, of fewer replicas.
             self.policy = replace(self.policy, alpha=(floor - 0.5) / self.replicas)
+
+    def _keep_started(self) -> list[str]:
+        """Each member that runs it keeps a replica. Returns those whose policy or room would give them none."""
+        able = {name: replace(each, least=max(each.least, 1)) for name, each in self.offers.items() if each.most}
+        stranded = [name for name in self._situation.present if name not in able]
+        self.offers |= able
+        if self.policy.strategy != "Replicate":
+            self.replicas = max(len(able), self.replicas - len(stranded))
+        return stranded
+
+    def _with_started(self, shares: Shares) -> Shares:
+        started = self._situation.present if self._situation.has_started else ()
+        return shares | {name: 1 for name in started if not shares.get(name)}
 
     def _offer(self, name: str, tier: int) -> Offer:
         site, policy, present = self._sites.by_name[name], self.policy, self._situation.present.get(name, 0)
@@ -154,7 +174,7 @@ class Attempt:
     def _prove(self, shares: Shares) -> list[PlacedPod] | None:
         """Commit these shares if every member takes its own. If not, lower the room of those that did not."""
         workload, present = self._workload, self._situation.present
-        pods, is_proved = [], True
+        shares, pods, is_proved = self._with_started(shares), [], True
         names = sorted(name for name in shares.keys() | present.keys() if shares.get(name) or present.get(name))
         with trials(map(self._member_of, names)) as commit:
             for name in names:
@@ -171,8 +191,9 @@ class Attempt:
         return pods if is_proved else None
 
     def _decision(self, shares: Shares, message: str, pods: list[PlacedPod], notes: Sequence[str]) -> Decision:
-        shares = {name: share for name, share in sorted(shares.items()) if share}
+        shares = {name: share for name, share in sorted(self._with_started(shares).items()) if share}
         problem = self._problem()
+        notes = [*notes, *(f"it has started in {name}, so it stays there" for name in self._stranded)]
         passed_over = {
             name: self._why_nothing(name, problem, shares, is_short=bool(message))
             for name in self._sites.by_name
@@ -192,7 +213,7 @@ class Attempt:
         )
 
     def _missing(self, shares: Shares) -> dict[str | None, int]:
-        missing: dict[str | None, int] = {None: self.replicas - sum(shares.values())}
+        missing: dict[str | None, int] = {None: self._total - sum(shares.values())}
         if self.policy.strategy == "Replicate" and (shares or any(map(self._lacks_room, self.offers.values()))):
             short = filter(self._lacks_room, self.offers.values())
             missing = {each.name: self._wanted_in(each) - shares.get(each.name, 0) for each in short}
@@ -250,9 +271,9 @@ class Attempt:
         costs = [each.price * shares[each.name] for each in used if each.price is not None]
         routing = None
         if self.policy.demand:
-            from moorage.fleet.programme import route
+            from moorage.fleet.programme import best_routing
 
-            routing = route(self._problem(), shares) or route(self._problem(), shares, within_slo=False)
+            routing = best_routing(self._problem(), shares)
         return Figures(sum(costs) if len(costs) == len(used) else None, routing, survivors)
 
 

@@ -23,6 +23,8 @@ class Situation(NamedTuple):
     """Why each of these members may not have it, whatever the policy says."""
     floors: Mapping[str, int] = {}
     ceilings: Mapping[str, int] = {}
+    has_started: bool = False
+    """It runs once, and its work has been given out: each member in `present` keeps it, and no other gets it."""
 
 
 class PlacedPod(NamedTuple):

@@ -58,9 +58,9 @@ class Planner:
         decisions = self._together(application) if len(application) > 1 else [self._alone(application[0])]
         self.decisions |= {each.workload.ref: each for each in decisions}
 
-    def copied(self) -> Iterator[Copied]:
+    def copied(self) -> list[Copied]:
         """Call it once the workloads are decided: a policy's other objects stay with them."""
-        return (self.copy_of(document, policy) for document, policy in self._selection.others.values())
+        return [self.copy_of(document, policy) for document, policy in self._selection.others.values()]
 
     def copy_of(self, document: Document, policy: Policy) -> Copied:
         beside = [each for each in self.decisions.values() if each.workload.policy is policy]

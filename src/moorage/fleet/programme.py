@@ -161,6 +161,11 @@ class Programme:
             self._model.require(capacity, least=math.floor(units) + 1)
 
 
+def best_routing(problem: Problem, shares: Mapping[str, int]) -> Routing | None:
+    """Within the latency SLO if that is possible."""
+    return route(problem, shares) or route(problem, shares, within_slo=False)
+
+
 def route(problem: Problem, shares: Mapping[str, int], *, within_slo: bool = True) -> Routing | None:
     """None if there is no demand, a latency is unknown, or no routing keeps the latency SLO."""
     offers = [

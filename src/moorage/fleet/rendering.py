@@ -28,14 +28,12 @@ class Renderer:
         self._withheld: set[Ref] = set()
         self.warnings: list[str] = []
 
-    def everything(self, decisions: Collection[Decision], copies: Iterable[Copied]) -> dict[str, Contents]:
+    def everything(self, decisions: Iterable[Decision], copies: Collection[Copied]) -> dict[str, Contents]:
         """By member. Raises InputError when an override or a mesh cannot be applied."""
         placed = [each for each in decisions if each.shares]
-        autoscalers = {each.workload.autoscaler[0].ref for each in decisions if each.workload.autoscaler}
-        copied = [each for each in copies if each.document.ref not in autoscalers]
         behind = _behind_services(placed)
         self.warnings += (caveat for decision in placed for caveat in _caveats(decision))
-        contents = {member: self._contents(member, copied, placed, behind) for member in self._sites}
+        contents = {member: self._contents(member, copies, placed, behind) for member in self._sites}
         if names := ", ".join(f"{ref.namespace}/{ref.name}" for ref in sorted(self._withheld)):
             self.warnings.append(f"Secrets are left out unless you ask with --secrets: {names}")
         return contents

@@ -14,7 +14,7 @@ class Selection:
         self.unselected: list[Document] = []
         """Workloads that no policy selects."""
         self.others: dict[Ref, tuple[Document, Policy]] = {}
-        """What the policies select besides workloads."""
+        """What the policies select besides workloads and their autoscalers, which go with them."""
         for ref, document in hub.objects.items():
             policy = hub.policy_of(document)
             if not makes_pods(document):
@@ -25,6 +25,9 @@ class Selection:
                 self.workloads[ref] = Workload(hub, document, policy)
             else:
                 self.unselected.append(document)
+        for workload in self.workloads.values():
+            if workload.autoscaler:
+                self.others.pop(workload.autoscaler[0].ref, None)
 
     @cached_property
     def applications(self) -> list[list[Workload]]:

@@ -50,6 +50,10 @@ class AutoscalerSpec(Model, frozen=True):
         if self.max_replicas < self.min_replicas:
             raise ValueError("maxReplicas is less than minReplicas")
 
+    def within_limits(self, replicas: int) -> int:
+        """At least one, so that there is something to divide."""
+        return max(1, self.min_replicas, min(self.max_replicas, replicas))
+
     def scales(self, ref: Ref) -> bool:
         target = self.scale_target_ref
         return (target.kind, target.name) == (ref.kind, ref.name) and group_of(target.api_version) in ("", ref.group)

@@ -39,6 +39,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
+def counted(body: Body, share: int, completions: int | None = None) -> Body:
+    """An autoscaled workload is rendered without a count, but a new copy starts with its share."""
+    field = count_field_of(body)
+    counts = ({field: share} if field else {}) | ({} if completions is None else {"completions": completions})
+    return body | {"spec": body["spec"] | counts} if counts else body
+
+
 def without_counts(body: Body) -> Body:
     """Without what changes as shares do."""
     field = count_field_of(body)

@@ -15,7 +15,7 @@ from moorage.fleet.control import following, moves
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.rooms import Rooms
 from moorage.fleet.control.scope import Scope
-from moorage.fleet.control.situations import Standing, standing_of
+from moorage.fleet.control.situations import Assessment, assess
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decision import Decision, Situation
@@ -83,23 +83,23 @@ class Decider:
         subject.basis = replace(subject.basis, request="copy")
 
     def _consider(self, application: Sequence[Subject]) -> None:
-        observed, standings, causes = self._observed, {}, {}
+        observed, assessments, causes = self._observed, {}, {}
         for subject in application:
             assert subject.workload is not None
             subject.request = subject.request or self._scope.request_of(subject.workload, self._sites)
             subject.asked = subject.workload.replicas
-            standings[subject.ref] = standing = standing_of(subject, observed)
-            allowed, refusals = self._planner.allowed(subject.workload, standing.situation)
-            self.allowed[subject.ref], self._situations[subject.ref] = allowed, standing.situation
-            for name in standing.conflicts:
+            assessments[subject.ref] = assessment = assess(subject, observed)
+            allowed, refusals = self._planner.allowed(subject.workload, assessment.situation)
+            self.allowed[subject.ref], self._situations[subject.ref] = allowed, assessment.situation
+            for name in assessment.conflicts:
                 subject.remark("Conflict", f"{name} {refusals[name]}; see the policy's takeOver")
-            if cause := self._cause(subject, standing, refusals):
+            if cause := self._cause(subject, assessment, refusals):
                 causes[subject.ref] = cause
         if not causes:
             if len(application) == 1:
-                self._follow_load(application[0], standings[application[0].ref])
+                self._follow_load(application[0], assessments[application[0].ref])
             return
-        if any(self._must_wait(each, standings[each.ref]) for each in application):
+        if any(self._must_wait(each, assessments[each.ref]) for each in application):
             return
         self._situations |= {ref: cause.situation for ref, cause in causes.items()}
         has_floors = any(cause.situation.floors for cause in causes.values())
@@ -111,17 +111,21 @@ class Decider:
             decisions, _ = self._try(application, lambda _: True)
         for subject, decision in zip(application, decisions, strict=True):
             cause = causes.get(subject.ref) or next(iter(causes.values()))
-            self._adopt(subject, decision, standings[subject.ref], cause.reason, cause.text)
+            self._adopt(subject, decision, assessments[subject.ref], cause.reason, cause.text)
 
-    def _cause(self, subject: Subject, standing: Standing, refusals: Mapping[str, str]) -> _Cause | None:
-        basis, situation, allowed = subject.basis, standing.situation, self.allowed[subject.ref]
-        has_started = subject.runs_once and bool(subject.shares)
-        if standing.lost and not self._observed.healths.is_blackout and not (has_started and self._has_tried(subject)):
-            causes = "; ".join(f"{name} was lost: {self._observed.healths.why(name)}" for name in standing.lost)
+    def _cause(self, subject: Subject, assessment: Assessment, refusals: Mapping[str, str]) -> _Cause | None:
+        basis, situation, allowed = subject.basis, assessment.situation, self.allowed[subject.ref]
+        has_started = situation.has_started
+        if (
+            assessment.lost
+            and not self._observed.healths.is_blackout
+            and not (has_started and self._has_tried(subject))
+        ):
+            causes = "; ".join(f"{name} was lost: {self._observed.healths.why(name)}" for name in assessment.lost)
             return _Cause("FailedOver", causes, _others_pinned(situation) if has_started else situation)
         if basis.request != subject.request:
             text = "the workload or its policy changed" if basis.request else "it was placed"
-            return _Cause("Placed", text, self._among_holders(subject, situation) if has_started else situation)
+            return _Cause("Placed", text, situation)
         if has_started:
             is_replicated = subject.policy is not None and subject.policy.strategy == "Replicate"
             is_new = is_replicated and not allowed.issubset(basis.allowed)
@@ -141,29 +145,24 @@ class Decider:
     def _has_tried(self, subject: Subject) -> bool:
         return bool(subject.basis.shortfall) and subject.must_wait_to_retry(self._changes, self._now)
 
-    def _must_wait(self, subject: Subject, standing: Standing) -> bool:
+    def _must_wait(self, subject: Subject, assessment: Assessment) -> bool:
         observed, policy, workload = self._observed, subject.policy, subject.workload
         assert policy and workload
         connecting = (observed.healths.is_connecting(name, self._now) for name in observed.members)
         reachable = filter(observed.healths.is_reachable, observed.members)
         is_listing = not all(observed.can_see(name, subject.ref) for name in reachable)
-        if not standing.lost and (
+        if not assessment.lost and (
             any(connecting) or (is_listing and not subject.has_waited(_LISTING_SECONDS, self._now))
         ):
             subject.wake(self._now + 0.25)
             return True
-        silent = [name for name in standing.situation.pinned if subject.entries[name].run != "Finished"]
+        silent = [name for name in assessment.situation.pinned if subject.entries[name].run != "Finished"]
         is_confined = (
             policy.together or any(rule.most for rule in policy.spread) or workload.wish().replicas.is_one_gang
         )
         if silent and is_confined:
             subject.remark("Degraded", f"its clusters are limited, so its shares wait for {', '.join(silent)}")
         return bool(silent and is_confined)
-
-    def _among_holders(self, subject: Subject, situation: Situation) -> Situation:
-        """A started Job's completions are given out, so only its parallelism can be divided again."""
-        others = {name: "did not start it" for name in self._observed.members if name not in subject.shares}
-        return situation._replace(refused={**others, **situation.refused}, floors=dict.fromkeys(situation.present, 1))
 
     def _try(
         self, application: Sequence[Subject], accept: Callable[[list[Decision]], bool]
@@ -179,9 +178,9 @@ class Decider:
                 commit()
         return decisions, is_taken
 
-    def _follow_load(self, subject: Subject, standing: Standing) -> None:
+    def _follow_load(self, subject: Subject, assessment: Assessment) -> None:
         is_moving = any(each.held > each.replicas and not each.failed_over for each in subject.entries.values())
-        if self._observed.healths.is_blackout or is_moving or standing.situation.pinned or subject.runs_once:
+        if self._observed.healths.is_blackout or is_moving or assessment.situation.pinned or subject.runs_once:
             return
 
         def decide(situation: Situation, accept: Callable[[Decision], bool]) -> tuple[Decision, bool]:
@@ -189,7 +188,7 @@ class Decider:
             decisions, is_taken = self._try([subject], lambda found: accept(found[0]))
             return decisions[0], is_taken
 
-        load = following.Load(subject, standing.situation, self._planner, decide, self._now)
+        load = following.Load(subject, assessment.situation, self._planner, decide, self._now)
         move = load.off_unschedulable(self._observed, self._changes) or load.towards_objective(self._market(subject))
         if move:
             self._record(subject, move.shares, (), move.reason, move.text)
@@ -200,12 +199,12 @@ class Decider:
         assert subject.policy is not None
         return following.market(subject.policy, self._sites, self.allowed[subject.ref])
 
-    def _adopt(self, subject: Subject, decision: Decision, standing: Standing, reason: str, text: str) -> None:
-        shares, lost = {**decision.shares, **self._situations[subject.ref].pinned}, standing.lost
-        if subject.runs_once and lost and decision.message:
-            shares, lost = subject.shares, []  # Half a Job's share would leave completions that nobody runs.
-        elif subject.runs_once:
-            shares = dict.fromkeys(standing.situation.present, 1) | shares
+    def _adopt(self, subject: Subject, decision: Decision, assessment: Assessment, reason: str, text: str) -> None:
+        situation = self._situations[subject.ref]
+        shares, lost = {**decision.shares, **situation.pinned}, assessment.lost
+        if subject.runs_once and lost and (decision.message or situation.has_started):
+            # Only members that start it anew can take over a share's completions, and only all of them.
+            shares, lost = subject.shares, []
         shortfall = decision.message
         if shortfall and not decision.allowed:
             shortfall += "".join(f"; {name} {why}" for name, why in decision.passed_over.items())
@@ -233,7 +232,7 @@ class Decider:
 
 
 def _others_pinned(situation: Situation) -> Situation:
-    """A member that runs a Job cannot take more of it, since its completions cannot change."""
+    """For starting a Job in further members. Those that run it take no more, since completions cannot change."""
     refused = dict.fromkeys(situation.present, "runs it already, and a Job's completions cannot change")
     return Situation(
         {}, situation.after_loss, {**situation.pinned, **situation.present}, {**situation.refused, **refused}

@@ -36,10 +36,6 @@ class Healths:
         self.is_blackout = False
         self._contacts: dict[str, _Contact] = {}
 
-    @property
-    def names(self) -> Collection[str]:
-        return self._contacts.keys()
-
     def keep(self, names: Collection[str], lost: Collection[str], now: float) -> None:
         """`lost` are those that an earlier controller had given up."""
         self._contacts = {

@@ -43,9 +43,6 @@ class Pending:
     def __contains__(self, key: Key) -> bool:
         return key in self._flights
 
-    def __len__(self) -> int:
-        return len(self._flights)
-
     def is_deleting(self, key: Key) -> bool:
         return key in self._flights and self._flights[key].is_deletion
 

@@ -31,10 +31,7 @@ class Scope:
         self.selection = selection = Selection(self.hub)
         self.has_mesh = any(each.mesh for each in self.hub.policies)
         self._is_entangled = self.has_mesh or any(each.relations or each.together for each in self.hub.policies)
-        autoscalers = {found[0].ref for each in selection.workloads.values() if (found := each.autoscaler)}
-        placed = {ref: (each.document, each.policy) for ref, each in selection.workloads.items()} | {
-            ref: each for ref, each in selection.others.items() if ref not in autoscalers
-        }
+        placed = {ref: (each.document, each.policy) for ref, each in selection.workloads.items()} | selection.others
         for ref, (source, _) in placed.items():
             if ref.namespace == self.namespace and ref not in self.subjects:
                 self.subjects[ref] = Subject(PlacementSpec(name_of(source)))

@@ -1,4 +1,4 @@
-"""Where a workload stands: which of its shares can change, and which members may have it."""
+"""A workload's situation: which of its shares can change, and which members may have it."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from moorage.fleet.control.writes import may_write
 from moorage.fleet.decision import Situation
 
 
-class Standing(NamedTuple):
+class Assessment(NamedTuple):
     situation: Situation
     lost: list[str]
     """The members whose shares are to be placed elsewhere."""
@@ -27,7 +27,7 @@ def may_move(subject: Subject) -> bool:
     return subject.conduct.failover.stateful or not (subject.runs_once or has_volumes)
 
 
-def standing_of(subject: Subject, observed: Observed) -> Standing:
+def assess(subject: Subject, observed: Observed) -> Assessment:
     ref, refused, conflicts = subject.ref, {}, []
     for name, view in observed.members.items():
         if not observed.can_see(name, ref):
@@ -50,4 +50,5 @@ def standing_of(subject: Subject, observed: Observed) -> Standing:
             present[name] = share
     refused |= {name: "has run it" for name in pinned if name not in refused}
     after_loss = bool(lost or pinned) or any(each.failed_over for each in subject.entries.values())
-    return Standing(Situation(present, after_loss, pinned, refused), lost, conflicts)
+    has_started = subject.runs_once and bool(subject.shares)
+    return Assessment(Situation(present, after_loss, pinned, refused, has_started=has_started), lost, conflicts)

@@ -1,7 +1,6 @@
 """The objects that each member should have for a subject, at the counts that it is to run now."""
 
-from moorage.api.fleet.documents import Body
-from moorage.fleet.control.copies import count_field_of, marked
+from moorage.fleet.control.copies import counted, marked
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.decision import Decision, Figures
@@ -25,7 +24,7 @@ def render(subject: Subject, scope: Scope, sites: Sites, fleet: str) -> dict[str
         contents = renderer.everything((), [Copied(subject.document, subject.policy, list(subject.serving))])
     for name, share in subject.serving.items():
         if subject.workload and name in contents:
-            _set_counts(contents[name][subject.ref], share, subject.entries[name].completions)
+            contents[name][subject.ref] = counted(contents[name][subject.ref], share, subject.entries[name].completions)
     subject.rendered_from = inputs
     return {name: {ref: marked(body, fleet) for ref, body in each.items()} for name, each in contents.items() if each}
 
@@ -45,22 +44,12 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
     policy, routing = workload.policy, None
     shares = {name: share for name, share in subject.serving.items() if name in sites.by_name}
     if policy.mesh and policy.demand and shares:
-        from moorage.fleet.programme import route
+        from moorage.fleet.programme import best_routing
 
         known = (sites.by_name[name] for name in shares)
         offers = [Offer(site, 0, 0, latency_ms=sites.latencies(site, policy)) for site in known]
         problem = Problem(policy, workload.replicas, sum(shares.values()), offers)
-        routing = route(problem, shares) or route(problem, shares, within_slo=False)
-    replicas = max(1, workload.replicas)
-    if workload.autoscaler:
-        limits = workload.autoscaler[1]
-        replicas = max(1, limits.min_replicas, min(limits.max_replicas, replicas))
+        routing = best_routing(problem, shares)
+    replicas = workload.autoscaler[1].within_limits(workload.replicas) if workload.autoscaler else workload.replicas
     allowed = [name for name in subject.basis.allowed if name in sites.by_name]
-    return Decision(workload, shares, replicas, allowed=allowed, figures=Figures(routing=routing))
-
-
-def _set_counts(body: Body, share: int, completions: int | None) -> None:
-    if field := count_field_of(body):
-        body["spec"][field] = share
-    if completions is not None:
-        body["spec"]["completions"] = completions
+    return Decision(workload, shares, max(1, replicas), allowed=allowed, figures=Figures(routing=routing))

@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from moorage.api.errors import InputError
 from moorage.api.fleet.model import Conduct
 from moorage.fleet.rendering import Contents, Renderer
-from moorage.fleet.workloads import makes_pods
+from moorage.fleet.selection import Selection
 from moorage.kube.connection import Connection
 from moorage.live.fleet.apply_changes import Changes
 from moorage.live.fleet.apply_planner import ApplyPlanner
 from moorage.live.fleet.apply_reading import read_members, require_all_read
 from moorage.live.fleet.apply_writing import carry_out
+from moorage.live.fleet.writer import require_distinct
 from moorage.planning.cluster import read_cluster
 from moorage.planning.fleet.plan import FleetPlanning, read_hub
 from moorage.planning.fleet.results import AppliedPlan
@@ -26,14 +26,10 @@ class FleetApply:
     """Reads and plans as it is built, and writes nothing. Raises InputError. `options` are FleetPlanning's."""
 
     def __init__(self, source: Input, connections: Mapping[str, Connection], fleet: str, **options: Any) -> None:
-        _require_distinct(connections)
+        require_distinct(connections)
         self._connections, hub = connections, read_hub(source)
         require_all_read(dict.fromkeys(sorted(hub.sites.keys() - connections.keys()), "no flag gives its kubeconfig"))
-        workloads = {
-            ref: each.body["apiVersion"]
-            for ref, each in hub.objects.items()
-            if makes_pods(each) and hub.policy_of(each)
-        }
+        workloads = {ref: each.document.body["apiVersion"] for ref, each in Selection(hub).workloads.items()}
         everywhere = dict.fromkeys(connections, workloads)
         self._holdings = asyncio.run(read_members(connections, everywhere, with_autoscalers=True))
         members = {name: partial(_read, each) for name, each in connections.items()}
@@ -99,11 +95,3 @@ class FleetApply:
 
 def _read(connection: Connection) -> Input:
     return Input(read_cluster(connection), connection.namespace or "default")
-
-
-def _require_distinct(connections: Mapping[str, Connection]) -> None:
-    """Else a move from one name to the other would delete the only copy."""
-    names: dict[str, str] = {}
-    for name, connection in connections.items():
-        if (first := names.setdefault(connection.server, name)) != name:
-            raise InputError(f"the members {first} and {name} are the same cluster, {connection.server}")

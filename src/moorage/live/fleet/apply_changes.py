@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from moorage.api.fleet.documents import DEFINITION, NAMESPACE, Body, Document, Ref
-from moorage.fleet.control.copies import Copy, count_field_of, marked, runs_once
+from moorage.fleet.control.copies import Copy, count_field_of, counted, marked, runs_once
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decision import Decision
@@ -79,7 +79,9 @@ class Changes:
         """With its autoscaler."""
         workload, ref = decision.workload, decision.workload.ref
         copies = {name: each.copies[ref] for name, each in self._holdings.items() if ref in each.copies}
-        wanted = {name: self._counted(contents[name][ref], share) for name, share in decision.shares.items()}
+        wanted = {
+            name: marked(counted(contents[name][ref], share), self._fleet) for name, share in decision.shares.items()
+        }
         if refusals := list(self._objections(decision, copies, wanted)):
             for member, why in refusals:
                 self._refuse(member, ref, why)
@@ -91,10 +93,7 @@ class Changes:
         ]
         # A copy without replicas is no part of the present shares that a plan keeps when it falls short.
         leaving = [name for name in copies if name not in wanted and (copies[name].replicas or not decision.message)]
-        if runs_once(ref[:2]):
-            self.warnings += _left_undone(decision, copies, wanted)
-        else:
-            steps += [self._delete(name, Stage.WORKLOADS, copies[name]) for name in leaving]
+        steps += [self._delete(name, Stage.WORKLOADS, copies[name]) for name in leaving]
         if workload.autoscaler:
             steps += self._autoscalers(decision, workload.autoscaler[0].ref, contents, leaving)
         else:
@@ -103,13 +102,10 @@ class Changes:
                 for name in sorted(scaled & copies.keys())
                 if copies[name].replicas != decision.shares[name]
             )
-        if not runs_once(ref[:2]):
+        if runs_once(ref[:2]):
+            self.warnings += _left_undone(decision, copies, wanted)
+        else:
             self._order(decision, copies, scaled, list(filter(None, steps)))
-
-    def _counted(self, body: Body, share: int) -> Body:
-        """An autoscaled workload is rendered without a count, but starts with its share."""
-        field = count_field_of(body)
-        return marked(body | {"spec": body["spec"] | {field: share}} if field else body, self._fleet)
 
     def _objections(
         self, decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]

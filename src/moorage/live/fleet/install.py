@@ -29,10 +29,16 @@ def _named(kinds: Iterable[type[Object]]) -> set[str]:
 
 
 # Resources are named as kubectl names them: the plural, then any group.
-_NEVER_DELETED = {"namespaces", "persistentvolumeclaims"}
+_NEVER_DELETED = {
+    "namespaces",
+    "persistentvolumeclaims",
+    "persistentvolumes",
+    "customresourcedefinitions.apiextensions.k8s.io",
+}
 _PLACED = {
     *_named(cast("Iterable[type[Object]]", POD_MAKERS)),
-    *_NEVER_DELETED,
+    "namespaces",
+    "persistentvolumeclaims",
     "configmaps",
     "secrets",
     "serviceaccounts",
@@ -83,7 +89,7 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
     writing = ("get", "list", "watch", "create", "patch")
     rules = [
         *_rules(_named(SCHEDULING_KINDS + PLANNING_KINDS) - placed, "list", "watch"),
-        *_rules(_NEVER_DELETED, *writing),
+        *_rules(placed & _NEVER_DELETED, *writing),
         *_rules(placed - _NEVER_DELETED, *writing, "delete"),
     ]
     return _account(namespace, "member", rules)

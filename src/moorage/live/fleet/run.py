@@ -19,6 +19,7 @@ from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.fleet.link import Ends, Link, probe
 from moorage.live.fleet.metrics import FleetMetrics
+from moorage.live.fleet.writer import require_distinct
 from moorage.live.page import NothingToDraw
 from moorage.live.run import Lease
 from moorage.live.service import Address, run_until_complete, serve
@@ -39,6 +40,8 @@ class FleetSetup(NamedTuple):
 
 
 def run_fleet(setup: FleetSetup, lease: Lease | None, address: Address | None) -> int:
+    require_distinct(setup.members)
+
     async def main() -> int:
         async with Client(setup.hub) as client:
             log.info("connecting", extra={"server": setup.hub.server})

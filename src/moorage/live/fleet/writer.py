@@ -1,14 +1,17 @@
 """Carries out the fleet's writes on one cluster."""
 
 import re
+from collections.abc import Mapping
 from http import HTTPStatus
 
 import msgspec
 
+from moorage.api.errors import InputError
 from moorage.api.fleet.documents import Body, Ref
 from moorage.fleet.control.copies import MANAGER
 from moorage.fleet.control.writes import Write
 from moorage.kube.client import JSON, MERGE_PATCH, ApiError, Client
+from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery, object_path
 
 _APPLY = "application/apply-patch+yaml"
@@ -19,6 +22,14 @@ _REQUESTS = {
     "delete": ("DELETE", "", JSON),
 }
 _NOT_PLAIN_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+
+
+def require_distinct(members: Mapping[str, Connection]) -> None:
+    """Else a move from one name to the other would delete the only copy."""
+    names: dict[str, str] = {}
+    for name, connection in members.items():
+        if (first := names.setdefault(connection.server, name)) != name:
+            raise InputError(f"the members {first} and {name} are the same cluster, {connection.server}")
 
 
 def _encode(body: Body) -> bytes:
