@@ -216,6 +216,11 @@ def test_a_waiting_gang_and_each_of_its_pods_say_what_is_short(objects, reason):
     assert {pod.message for pod in plan.pods} == {plan.gangs[0].message}
 
 
+def test_a_drained_node_is_counted_once_although_it_is_cordoned_and_tainted():
+    (gang,) = plan_of(*racks({"a/r1": 2}), lws(2), drain=["a-r1-0"]).gangs
+    assert gang.message.endswith("the cluster has room for 1 (1 node(s) were unschedulable).")
+
+
 def test_a_leader_that_needs_what_its_workers_need_is_counted_with_them():
     exclusive = lws(4, annotations={LWS + "exclusive-topology": RACK})
     (gang,) = plan_of(*racks({"a/r1": 2}), exclusive).gangs

@@ -19,7 +19,7 @@ from moorage.framework.extension import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.framework.standing import suitable_nodes
-from moorage.gangs.copies import Judges, place_copy, place_pod
+from moorage.gangs.copies import Judges, place_group, place_pod
 from moorage.gangs.creator import Creator
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Context, Roles
@@ -62,7 +62,7 @@ def fill(
         if spec is None and len(copy) == 1:
             reason = place_pod(context, next(iter(copy)), judges)
         else:
-            reason = place_copy(context, copy, spec, replica.pods[0].metadata.name)
+            reason = place_group(context, copy, spec, replica.pods[0].metadata.name)
         if reason:
             creator.undo_to(mark)
             return Filled(count, placed, reason, replica)

@@ -10,6 +10,7 @@ from moorage.api.gangs.model import GangKey, GangSpec, Member
 from moorage.api.pod import Pod
 from moorage.framework.judge import Judge
 from moorage.framework.standing import suitable_nodes
+from moorage.gangs.counting import most_groups
 from moorage.gangs.ladder import ladder
 from moorage.gangs.placement import Placement
 from moorage.gangs.reasons import why_waiting
@@ -81,17 +82,7 @@ def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None)
     by_role = roles.split(pods)
     rooms = roles.rooms(by_role, roles.judges[0].everywhere)
     levels = ladder(cluster, spec.confinement, spec.shared_label, ()) if spec else cluster.topology.levels[-1:]
-    total = 0
-    for level in reversed(levels):
-        ids, size = level.domains.ids, level.domains.size
-        copies = [
-            np.bincount(ids, room, size + 1)[:size] // len(each)
-            for room, each in zip(rooms, by_role.values(), strict=True)
-        ]
-        total += int(np.minimum.reduce(copies).sum())
-        # Only the nodes that are in no domain of this level are left for the narrower ones.
-        rooms = rooms * level.domains.missing
-    return total
+    return most_groups(levels, rooms, [len(each) for each in by_role.values()])
 
 
 def place_pod(context: Context, pod: PodRecord, judges: Judges | None = None) -> str:
@@ -107,11 +98,9 @@ def place_pod(context: Context, pod: PodRecord, judges: Judges | None = None) ->
     return ""
 
 
-def place_copy(context: Context, copy: Copy, spec: GangSpec | None, name: str) -> str:
-    """Place all its pods, or return why none. For a group, that completes a sentence that begins with its name."""
+def place_group(context: Context, copy: Copy, spec: GangSpec | None, name: str) -> str:
+    """Place all its pods, or return why none, in words that complete a sentence that begins with its name."""
     pods = list(copy)
-    if spec is None and len(pods) == 1:
-        return place_pod(context, pods[0])
     gang = Gang(GangKey(Pod, pods[0].namespace, "", name))
     gang.spec = replace(spec or GangSpec(0), minimum=len(pods))
     for rank, (pod, source) in enumerate(copy.items()):

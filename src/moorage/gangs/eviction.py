@@ -18,6 +18,7 @@ import numpy as np
 
 from moorage.framework.reprieve import Harm, Scope, count_violations, harm_of, reprieve
 from moorage.framework.victims import VictimSearch
+from moorage.gangs.counting import by_domain
 from moorage.gangs.placement import Placement
 from moorage.gangs.search import Part
 from moorage.state.arrays import Mask, Numbers
@@ -95,10 +96,10 @@ class Evictor:
             covered = np.zeros(len(seen), bool)
             for level in reversed(part.levels):
                 ids, size = level.domains.ids, level.domains.size
-                possible = (self._sums(ids, rooms * ~(seen | covered), size) >= self._counts[:, None]).all(0)
+                possible = (by_domain(level, rooms * ~(seen | covered)) >= self._counts[:, None]).all(0)
                 if part.anchors:
                     possible &= np.arange(size) == level.domain_of(part.anchors)
-                missing = np.maximum(self._counts[:, None] - self._sums(ids, self._rooms_now, size), 0).sum(0)
+                missing = np.maximum(self._counts[:, None] - by_domain(level, self._rooms_now), 0).sum(0)
                 crowd = np.bincount(ids[self._pods.rows], minlength=size + 1)
                 for domain in sorted(
                     np.flatnonzero(possible).tolist(), key=lambda d: (missing[d], crowd[d], level.title(d))
@@ -106,10 +107,6 @@ class Evictor:
                     seen |= (nodes := ids == domain)
                     yield _Prospect(nodes, rooms, missing[domain])
                 covered |= ~level.domains.missing
-
-    @staticmethod
-    def _sums(ids: Numbers, rooms: Numbers, size: int) -> Numbers:
-        return np.array([np.bincount(ids, room, size + 1)[:size] for room in rooms])
 
     def _rooms_without(self, gone: Mask) -> Numbers:
         pods, free = self._pods, self._roles.free(self._everywhere)
@@ -127,8 +124,7 @@ class Evictor:
             return None
         cluster, (_, profile, seed) = self._cluster, self._placement.context
         scope, removed = self._scope._replace(within=prospect.nodes), dict[PodRecord, str]()
-        plenty = dict(zip(self._by_role, prospect.rooms.sum(1), strict=True))
-        for role in sorted(self._by_role, key=lambda role: (self._roles.follows_others(role), plenty[role])):
+        for role in self._roles.in_placing_order(self._by_role, prospect.rooms):
             for pod in self._by_role[role]:
                 judge = profile.judge(pod)
                 row = judge.choose(pod, seed, prospect.nodes)

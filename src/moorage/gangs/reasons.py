@@ -1,5 +1,6 @@
 """Why a gang waits, in figures."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.api.gangs.model import Confinement
 from moorage.api.quantity import format_amount
+from moorage.gangs.counting import by_domain, groups_by_domain
 from moorage.gangs.placement import Placement
 from moorage.gangs.search import Part
 from moorage.state.arrays import Numbers
@@ -105,10 +107,8 @@ class _Shortage:
             return ""
         inner, by_role = children[0].levels[-1], self._roles.split(children[0].pods)
         ids, size = inner.domains.ids, inner.domains.size
-        places = np.minimum.reduce(
-            [np.bincount(ids, self._rooms[role], size + 1) // len(pods) for role, pods in by_role.items()]
-        )
-        places[size] = 0
+        rooms = np.array([self._rooms[role] for role in by_role])
+        places = np.append(groups_by_domain(inner, rooms, [len(pods) for pods in by_role.values()]), 0)
         totals = self._sum(level, (places / np.maximum(np.bincount(ids, minlength=size + 1), 1))[ids]).round()
         best = self._best(level, totals)
         alike = sum(
@@ -138,12 +138,15 @@ class _Shortage:
         return notes
 
     def _blockers(self, role: int) -> str:
-        counts: dict[str, int] = {}
+        """What other than resources keeps the role off nodes. Each node counts once, under its first blocker."""
+        counts: Counter[str] = Counter()
+        unexplained = np.ones(len(self._cluster.nodes), bool)
         for each, rejection in self._roles.judges[role].rejections():
-            if not each.needs and rejection.nodes.any():
-                counts[rejection.reason] = counts.get(rejection.reason, 0) + int(np.count_nonzero(rejection.nodes))
+            if not each.needs:
+                counts[rejection.reason] += int(np.count_nonzero(rejection.nodes & unexplained))
+                unexplained &= ~rejection.nodes
         traits = self._roles.samples[role].traits
-        notes = [f"{count} {reason}" for reason, count in counts.items()]
+        notes = [f"{count} {reason}" for reason, count in counts.items() if count]
         if self._rooms[role].max() == 1 and (
             traits.ports or any(term.repels and not term.weight for term in traits.terms)
         ):
@@ -151,14 +154,13 @@ class _Shortage:
         return f" ({', '.join(notes)})" if notes else ""
 
     def _sum(self, level: Level, by_node: Numbers) -> Numbers:
-        totals = np.bincount(level.domains.ids, by_node, level.domains.size + 1)
-        totals[level.domains.size] = 0
-        return totals
+        """With a last entry of 0, which stands for the best domain of a level that has none."""
+        return np.append(by_domain(level, by_node[None])[0], 0)
 
-    def _best(self, level: Level, by_domain: Numbers) -> int:
+    def _best(self, level: Level, totals: Numbers) -> int:
         if self._part.anchors and (own := level.domain_of(self._part.anchors)) is not None:
             return own
-        tied = np.flatnonzero(by_domain[: level.domains.size] == by_domain.max()).tolist()
+        tied = np.flatnonzero(totals[: level.domains.size] == totals.max()).tolist()
         return int(min(tied, key=level.title, default=level.domains.size))
 
     def _where(self, level: Level) -> str:

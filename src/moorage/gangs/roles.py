@@ -65,9 +65,10 @@ class Roles:
             free = np.array(columns, float).reshape(len(columns), count_rows(rows))
         return free.clip(0)
 
-    def follows_others(self, role: int) -> bool:
-        """Whether it may fit only once some other role is placed."""
-        return any(each.welcomes(other) for each in self.judges[role].wide_filters for other in self._others(role))
+    def in_placing_order(self, roles: Iterable[int], rooms: Numbers) -> list[int]:
+        """Those with the least room first, but after them all any that may fit only once another role is placed."""
+        plenty = dict(zip(roles, rooms.sum(1), strict=True))
+        return sorted(plenty, key=lambda role: (self._follows_others(role), plenty[role]))
 
     @cached_property
     def conflicts(self) -> list[set[int]]:
@@ -79,6 +80,9 @@ class Roles:
                     conflicts[first].add(second)
                     conflicts[second].add(first)
         return conflicts
+
+    def _follows_others(self, role: int) -> bool:
+        return any(each.welcomes(other) for each in self.judges[role].wide_filters for other in self._others(role))
 
     def _others(self, role: int) -> list[PodRecord]:
         return self.samples[:role] + self.samples[role + 1 :]

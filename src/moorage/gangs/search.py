@@ -23,6 +23,7 @@ import numpy as np
 from moorage.framework.extension import Binding
 from moorage.framework.judge import shuffled_hashes
 from moorage.gangs.backtracking import Budget, Ways, advance, all_of
+from moorage.gangs.counting import most_groups
 from moorage.gangs.packing import Failure, Puzzle, pack
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Indexes, Mask, Numbers
@@ -172,16 +173,8 @@ class Search:
             for child in part.children
         )
         for (levels, counts), number in alike.items():
-            places, uncounted = 0, np.ones(len(area.rows), bool)
-            # A node that is in no domain of the widest level may be in one of a narrower.
-            for domains in (level.domains for level in reversed(levels) if uncounted.any()):
-                ids = domains.ids[area.rows]
-                copies = [
-                    np.bincount(ids, rooms[role] * uncounted, domains.size + 1) // count for role, count in counts
-                ]
-                places += np.minimum.reduce(copies)[: domains.size].sum()
-                uncounted &= ids == domains.size
-            if places < number:
+            roles, sizes = zip(*counts, strict=True)
+            if most_groups(levels, np.array([rooms[role] for role in roles]), sizes, area.rows) < number:
                 return False
         return True
 
@@ -237,12 +230,10 @@ class Search:
         return True
 
     def _ways_pod_by_pod(self, area: _Area, *, backtrack: bool) -> Ways:
-        plenty = dict(zip(area.by_role, area.rooms.sum(1), strict=True))
-        order = sorted(area.by_role, key=lambda role: (self._roles.follows_others(role), plenty[role]))
         domain = np.zeros(len(self._cluster.nodes), bool)
         domain[area.rows] = True
         steps = []
-        for role in order:
+        for role in self._roles.in_placing_order(area.by_role, area.rooms):
             untried = [domain]
             steps += [partial(self._ways_for_pod, pod, untried) for pod in area.by_role[role]]
         return all_of(steps, self._may_go_back if backtrack else lambda: False)

@@ -6,6 +6,7 @@ from msgspec.structs import astuple
 from moorage.api.errors import InputError
 from moorage.api.quantity import format_amount
 from moorage.framework.extension import PluginError
+from moorage.gangs.counting import by_domain
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Roles
 from moorage.gangs.status import status_of
@@ -90,11 +91,10 @@ def _readable(needs: dict[str, int]) -> dict[str, str]:
 
 def _best_domains(level: Level, rooms: Numbers, counts: Numbers, anchors: list[int]) -> list[DomainRoom]:
     """Those that come nearest to holding every shape. Members that are placed already leave only their own."""
-    ids, size = level.domains.ids, level.domains.size
-    totals = np.array([np.bincount(ids, room, size + 1)[:size] for room in rooms])
+    totals = by_domain(level, rooms)
     shares = totals / counts[:, None]
     best = np.lexsort([-shares.sum(0), -shares.min(0)])[:_BEST_DOMAINS].tolist()
     if anchors:
         best = [own] if (own := level.domain_of(anchors)) is not None else []
-    nodes = np.bincount(ids, minlength=size + 1)
+    nodes = np.bincount(level.domains.ids, minlength=level.domains.size)
     return [DomainRoom(level.title(each), int(nodes[each]), totals[:, each].astype(int).tolist()) for each in best]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from moorage.api import storage
 from moorage.api.controllers import DaemonSet, Deployment, Job, ReplicaSet, Service, StatefulSet
 from moorage.api.gangs.lws import LeaderWorkerSet
+from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
@@ -25,7 +26,7 @@ from moorage.manifests.templates import SANITIZED
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
 
 _ANNOTATIONS = (
-    "batch.kubernetes.io/job-completion-index",
+    COMPLETION_INDEX,
     "deployment.kubernetes.io/revision",
     MIRROR,
     "kueue.x-k8s.io/*",

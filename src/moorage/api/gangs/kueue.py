@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs.model import Confinement, GangKey, GangSpec, Member, SubgroupRule, positive, rank_of
+from moorage.api.gangs.model import (
+    COMPLETION_INDEX,
+    Confinement,
+    GangKey,
+    GangSpec,
+    Member,
+    SubgroupRule,
+    positive,
+    rank_of,
+)
 from moorage.api.pod import Pod
 
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
@@ -17,11 +26,7 @@ JOINT_POD_SETS = "kueue.x-k8s.io/podset-group-name"
 TOPOLOGY_ANNOTATIONS = frozenset(
     {REQUIRED, PREFERRED, _SLICE_LEVEL, _SLICE_LAYERS, "kueue.x-k8s.io/podset-unconstrained-topology"}
 )
-_RANKS = (
-    "kueue.x-k8s.io/pod-group-pod-index",
-    "batch.kubernetes.io/job-completion-index",
-    "apps.kubernetes.io/pod-index",
-)
+_RANKS = ("kueue.x-k8s.io/pod-group-pod-index", COMPLETION_INDEX, "apps.kubernetes.io/pod-index")
 _OWNERS = {(kind.api_version, kind.kind): kind for kind in (Job, StatefulSet)}
 
 

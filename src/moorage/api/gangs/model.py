@@ -7,6 +7,8 @@ from moorage.api.meta import Count, Labels, Model, Object
 from moorage.api.pod import Pod
 from moorage.api.selectors import EVERYTHING, Selector, as_integer
 
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
 
 class Confinement(Model, frozen=True):
     """The pods take the lowest tier at which they fit. If it is `hard`, they stop at the tier or the level."""

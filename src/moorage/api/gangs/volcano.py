@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from moorage.api.gangs.model import GangKey, GangSpec, Member, NetworkTopology, SubgroupRule, rank_of
+from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Member, NetworkTopology, SubgroupRule, rank_of
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Pod, PodTemplate, Positive
 from moorage.api.selectors import EVERYTHING, LabelSelector, as_integer, compile_selector
@@ -101,7 +101,7 @@ def member_of(pod: Pod) -> Member | None:
     if not group:
         return None
     role = meta.annotations.get(TASK) or meta.labels.get(TASK, "")
-    rank = rank_of(pod, TASK_INDEX, "batch.kubernetes.io/job-completion-index")
+    rank = rank_of(pod, TASK_INDEX, COMPLETION_INDEX)
     return Member(GangKey(PodGroup, meta.namespace, group, group), rank, role)
 
 

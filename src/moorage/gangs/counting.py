@@ -1,0 +1,34 @@
+"""Room, summed by domain. `rooms` is [role, node], for the nodes in `rows`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from moorage.state.arrays import Numbers, Rows
+from moorage.state.topology import Level
+
+_ALL = slice(None)
+
+
+def by_domain(level: Level, rooms: Numbers, rows: Rows = _ALL) -> Numbers:
+    """[role, domain]. Nodes that are in no domain of the level are left out."""
+    ids, size = level.domains.ids[rows], level.domains.size
+    return np.array([np.bincount(ids, room, size + 1)[:size] for room in rooms])
+
+
+def groups_by_domain(level: Level, rooms: Numbers, counts: Sequence[int], rows: Rows = _ALL) -> Numbers:
+    """An upper bound on the whole groups in each domain, where a group has `counts` pods of each role."""
+    groups: Numbers = (by_domain(level, rooms, rows) // np.array(counts)[:, None]).min(0)
+    return groups
+
+
+def most_groups(levels: Sequence[Level], rooms: Numbers, counts: Sequence[int], rows: Rows = _ALL) -> int:
+    """An upper bound on the groups that each lie within one domain of any of these levels, given narrowest first."""
+    total = 0
+    for level in reversed(levels):
+        total += int(groups_by_domain(level, rooms, counts, rows).sum())
+        if level.domains.is_complete:
+            break
+        # A node that is in no domain of this level may be in one of a narrower.
+        rooms = rooms * level.domains.missing[rows]
+    return total
