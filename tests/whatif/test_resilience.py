@@ -40,6 +40,13 @@ def test_manifests_are_planned_first_and_what_is_pending_is_left_out():
     assert result.warnings == ["1 pod(s) are pending before any loss, and are left out"]
 
 
+def test_progress_counts_each_loss_once_whether_or_not_it_strands():
+    source, seen = moorage.load(objects=[node("a", "2"), node("b", "1"), web(0), web(1)]), []
+    question = Question(source, *load_settings(None, None, ()), progress=lambda *counts: seen.append(counts))
+    result = resilience(question, answer(question))
+    assert ([each.domain for each in result.losses], seen) == (["a"], [(1, 2), (2, 2)])
+
+
 def test_any_label_can_be_a_level():
     objects = [node("a", labels={"feed": "1"}), node("b", labels={"feed": "1"}), web(0)]
     assert [(each.level, each.domain, each.nodes) for each in tried(objects, "feed").losses] == [("feed", "1", 2)]

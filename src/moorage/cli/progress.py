@@ -63,5 +63,5 @@ class _Display:
             while not self.finished.wait(REFRESH_SECONDS):
                 if self.counts:
                     done, total = self.counts
-                    bar.update(task, completed=done, total=total, counts=f"{done:,} of {total:,} pods")
+                    bar.update(task, completed=done, total=total, counts=f"{done:,} of {total:,}")
                 bar.refresh()

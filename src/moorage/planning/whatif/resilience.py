@@ -1,10 +1,12 @@
 """The loss of each node, rack or zone in turn.
 
 A loss is played on the engine as `plan --lose` plays it, and then taken back. Tainting a node voids the engine's
-caches, though, so first a trial sees whether the pods simply find other nodes, as after most losses they do.
+caches, though, so first each loss gets a trial that sees whether the pods simply find other nodes, as most do.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -51,6 +53,12 @@ class Resilience(Struct):
     warnings: list[str]
 
 
+class _Domain(NamedTuple):
+    level: str
+    title: str
+    rows: list[int]
+
+
 def resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> Resilience:
     """Of the cluster as the plan leaves it. `by` names levels of the topology, or node labels. Raises InputError."""
     if not outcome.plan.summary.nodes:
@@ -59,14 +67,11 @@ def resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> 
     if pending := outcome.plan.summary.pending:
         warnings.append(f"{pending:,} pod(s) are pending before any loss, and are left out")
     levels = _levels(outcome, by)
-    done, total = 0, sum(level.domains.size for level in levels)
+    by_level = [_domains(level) for level in levels]
+    all_losses = iter(outage.losses(list(chain(*by_level))))
     tried, losses = [], list[Loss]()
-    for level in levels:
-        found = []
-        for number, rows in _domains(level):
-            found.append(outage.lose(level.noun, level.title(number), rows))
-            if question.progress and (done := done + 1) % 50 == 0:
-                question.progress(done, total)
+    for level, domains in zip(levels, by_level, strict=True):
+        found = list(islice(all_losses, len(domains)))
         found.sort(key=lambda each: (-len(each.stranded), -len(each.preempted), -len(each.harmed), each.domain))
         tried.append(Tried(level.noun, len(found), sum(bool(each.stranded) for each in found)))
         losses += (each for each in found if each.stranded or each.preempted or each.harmed)
@@ -93,44 +98,63 @@ def _levels(outcome: Outcome, by: Sequence[str]) -> list[Level]:
     return list(chosen.values())
 
 
-def _domains(level: Level) -> Iterator[tuple[int, list[int]]]:
+def _domains(level: Level) -> list[_Domain]:
     rows: dict[int, list[int]] = {}
     for row, number in enumerate(level.domains.id_list):
         rows.setdefault(number, []).append(row)
     rows.pop(level.domains.size, None)
-    return iter(rows.items())
+    return [_Domain(level.noun, level.title(number), own) for number, own in rows.items()]
 
 
 class _Outage:
     def __init__(self, question: Question, outcome: Outcome) -> None:
         self._world, self._engine, self._seed = outcome.world, outcome.world.engine, question.seed
-        self._cluster = self._engine.cluster
+        self._cluster, self._progress = self._engine.cluster, question.progress
         self._has_user_plugins = bool(question.settings.plugins)
         self._nodes = {each.key: each for each in self._world.prepared.objects if type(each) is Node}
         self._make_real()
         self._pods = dict(self._world.pods)
         self._order = {key: number for number, key in enumerate(self._pods)}
 
-    def lose(self, level: str, domain: str, rows: list[int]) -> Loss:
-        names = {self._cluster.nodes.names[row] for row in rows}
-        there = (pod for name in names for pod in self._cluster.pods_on(name) if not pod.is_terminating)
-        pods = [pod for pod in there if not self._pods[pod.key].stays_with_its_node]
-        pods.sort(key=lambda pod: self._order[pod.key])
+    def losses(self, domains: Sequence[_Domain]) -> list[Loss]:
+        """In the order given. All the trials come first, because each full play voids the caches that they share."""
+        found: dict[int, Loss] = {}
+        for way in (self._by_trial, self._played):
+            for number, domain in enumerate(domains):
+                if number not in found and (loss := way(domain)):
+                    found[number] = loss
+                    if self._progress:
+                        self._progress(len(found), len(domains))
+        return [found[number] for number in range(len(domains))]
+
+    def _by_trial(self, domain: _Domain) -> Loss | None:
+        names, pods = self._struck(domain)
+        if not self._simply_move(pods, domain.rows):
+            return None
         casualties = Casualties(self._world, names)
-        if self._simply_move(pods, rows):
-            for pod in pods:
-                casualties.note(pod)
-            return Loss(level, domain, len(rows), len(pods), [], [], casualties.all())
-        simulation, displaced = Simulation(self._world), {pod.key for pod in pods}
+        for pod in pods:
+            casualties.note(pod)
+        return Loss(domain.level, domain.title, len(names), len(pods), [], [], casualties.all())
+
+    def _played(self, domain: _Domain) -> Loss:
+        names, pods = self._struck(domain)
+        simulation, casualties = Simulation(self._world), Casualties(self._world, names)
         for name in names:
             self._engine.handle(Upserted(unreachable(self._nodes[name])))
         lose_pods(pods, self._world, simulation, casualties)
         simulation.finish()
         stranded = [each for each in simulation.decisions.values() if each.node is None]
-        preempted = sorted(simulation.evicted - displaced)
-        loss = Loss(level, domain, len(rows), len(pods), stranded, preempted, casualties.all())
+        preempted = sorted(simulation.evicted - {pod.key for pod in pods})
+        loss = Loss(domain.level, domain.title, len(names), len(pods), stranded, preempted, casualties.all())
         self._take_back(simulation, names)
         return loss
+
+    def _struck(self, domain: _Domain) -> tuple[set[str], list[PodRecord]]:
+        """Its nodes, and in the input's order the pods that would leave them."""
+        names = {self._cluster.nodes.names[row] for row in domain.rows}
+        there = (pod for name in names for pod in self._cluster.pods_on(name) if not pod.is_terminating)
+        pods = (pod for pod in there if not self._pods[pod.key].stays_with_its_node)
+        return names, sorted(pods, key=lambda pod: self._order[pod.key])
 
     def _simply_move(self, pods: Sequence[PodRecord], rows: list[int]) -> bool:
         """Whether each finds a node at its first try. False too if leaving nodes out is not like tainting them."""
