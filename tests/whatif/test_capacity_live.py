@@ -5,7 +5,7 @@ import pytest
 import moorage
 from moorage.planning.plan import Question, answer
 from moorage.planning.profiles import load_settings
-from moorage.planning.whatif.capacity import find_workload, headroom
+from moorage.planning.whatif.capacity import headroom, workload_to_count
 from tests.support import upstream
 from tests.support.builders import ZONE, deployment, node, pod, repelled_by, spread, term
 
@@ -40,7 +40,7 @@ def test_kube_scheduler_binds_as_many_as_were_counted_and_refuses_the_next_for_t
         for app, rule in SHAPES.items():
             source = moorage.load(live=True, kubeconfig=cluster.plane.kubeconfig)
             outcome = answer(Question(source, *load_settings(None, None, (), None)))
-            predicted = headroom(outcome, find_workload(source._manifests.objects, f"deploy/{app}", "default"))
+            predicted = headroom(outcome, workload_to_count(source, f"deploy/{app}"))
             replicas = [
                 pod(f"{app}-{n}", 1, "1Gi", labels={"app": app}, nodeSelector={"pool": app}, **rule)
                 for n in range(predicted.more + 1)

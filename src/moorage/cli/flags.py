@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from moorage.api.errors import InputError
@@ -23,16 +24,16 @@ PRESET_HELP = "a built-in configuration: default, pack or random"
 
 
 def add_input(parser: ArgumentParser) -> None:
-    group = add_files(parser)
+    group = add_files(parser, usual_namespace="the context's, else default")
     group.add_argument("--live", action="store_true", help="lay the files over the cluster, which is read without -f")
     add_connection(parser)
 
 
-def add_files(parser: ArgumentParser) -> _ArgumentGroup:
+def add_files(parser: ArgumentParser, usual_namespace: str = "default") -> _ArgumentGroup:
     group = parser.add_argument_group("input")
     add_paths(group, "a YAML or JSON file, a folder, or - for standard input")
     group.add_argument(
-        "-n", "--namespace", metavar="NAME", help="for objects that name none (default: the context's, else default)"
+        "-n", "--namespace", metavar="NAME", help=f"for objects that name none (default: {usual_namespace})"
     )
     return group
 
@@ -109,7 +110,7 @@ def _node_count(text: str) -> tuple[str, str]:
     name, _, count = text.partition("=")
     if not name or not re.fullmatch(r"auto|[0-9]{1,9}", count):
         raise ArgumentTypeError(f"expected NODE=COUNT or NODE=auto; got {text!r}")
-    return name, count
+    return name.removeprefix("node/"), count
 
 
 def added_nodes(arguments: Namespace) -> dict[str, int | None]:
@@ -178,9 +179,13 @@ def _label_value(text: str) -> str:
 
 
 def seconds(text: str) -> float:
-    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", text)):
-        raise ArgumentTypeError(f"expected a duration such as 90, 90s, 5m or 1h; got {text!r}")
-    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+    """As Go and the leader election's flags write a duration, or a bare number of seconds."""
+    from moorage.api.config.durations import duration_seconds
+
+    with suppress(ValueError):
+        if (duration := duration_seconds(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)) >= 0:
+            return duration
+    raise ArgumentTypeError(f"expected a duration such as 90, 90s, 5m or 1m30s; got {text!r}")
 
 
 def _positive_seconds(text: str) -> float:

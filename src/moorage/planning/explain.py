@@ -10,6 +10,7 @@ from moorage.planning.inputs import Input
 from moorage.planning.profiles import ConfigPath, PluginSources
 from moorage.planning.recorded import recorded
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
+from moorage.planning.targets import kind_and_name, narrowed
 from moorage.planning.world import World
 from moorage.state.gangs import Gang
 
@@ -48,21 +49,20 @@ def _add_gang(pod: ExplainedPod, gang: ExplainedGang) -> None:
         pod.notes.append(f"Fitting alone is not enough: {gang.message}")
 
 
-def _find(world: World, name: str, namespace: str) -> tuple[list[str], list[Gang]]:
+def _find(world: World, target: str, namespace: str) -> tuple[list[str], list[Gang]]:
     """The key of the pod of that name, or else the gangs."""
-    known = [*world.pods, *(each.pod.key for each in world.prepared.refused)]
-    exact = name if "/" in name else f"{namespace}/{name}"
-    found = [exact] if exact in known else [key for key in known if key.partition("/")[2] == name]
-    if len(found) > 1:
-        raise InputError(f"several namespaces have a pod named {name}: {', '.join(found[:5])}")
-    if not found:
-        if gangs := find_gangs(world, name, namespace):
-            return [], gangs
-        pending = list(world.engine.ledger.units)
-        similar = [key for key in pending if name.rpartition("/")[2] in key] or pending
-        hint = f". Pending pods include {', '.join(similar[:5])}" if similar else ""
-        raise InputError(f"there is no pod {name} in the input{hint}")
-    return found, []
+    known = dict.fromkeys([*world.pods, *(each.pod.key for each in world.prepared.refused)])
+    kinds, name = kind_and_name(target)
+    named = [(key.partition("/")[0], key.partition("/")[2], key) for key in known]
+    # A namespace may be called what a kind is, such as "job", so the whole target is tried too.
+    if found := (Pod in kinds and narrowed(named, name, namespace, "pod")) or narrowed(named, target, namespace, "pod"):
+        return found, []
+    if Pod not in kinds and (gangs := find_gangs(world, target, namespace)):
+        return [], gangs
+    pending = list(world.engine.ledger.units)
+    similar = [key for key in pending if name.rpartition("/")[2] in key] or pending
+    hint = f". Pending pods include {', '.join(similar[:5])}" if similar else ""
+    raise InputError(f"there is no pod {name} in the input{hint}")
 
 
 def _unjudged(pod: Pod, message: str) -> ExplainedPod:

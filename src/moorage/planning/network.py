@@ -5,10 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from moorage.api.node import Node
-from moorage.planning.configured import configured_world
-from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources
 from moorage.planning.results import Domain, Network, Tier
 from moorage.planning.world import World
 from moorage.state.cluster import Cluster
@@ -17,17 +13,10 @@ from moorage.state.topology import Level
 _ACCELERATOR = re.compile(r"gpu|/tpu$|/mig-")
 
 
-def network(
-    source: Input, /, *, config: ConfigPath = None, preset: str | None = None, plugins: PluginSources = ()
-) -> Network:
-    """Of the input as it stands: pods that have no node take no room."""
-    return network_of(configured_world(source, config, preset, plugins))
-
-
 def network_of(world: World) -> Network:
+    """Of the input as it stands: pods that have no node take no room."""
     cluster = world.engine.cluster
-    cordoned = {each.key for each in world.prepared.objects if type(each) is Node and each.spec.unschedulable}
-    tree, levels = _Tree(cluster, cordoned), cluster.topology.levels
+    tree, levels = _Tree(cluster), cluster.topology.levels
     root = tree.domain("", levels, list(range(len(cluster.nodes))))
     return Network([_tier(level, cluster.nodes.names) for level in levels], root, world.warnings)
 
@@ -53,10 +42,10 @@ def _in_natural_order(name: str) -> str:
 
 
 class _Tree:
-    def __init__(self, cluster: Cluster, cordoned: set[str]) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         count = len(cluster.nodes)
         self._resources = ["cpu", "memory", *accelerators(cluster)]
-        self._cordoned = np.array([name in cordoned for name in cluster.nodes.names], bool)
+        self._cordoned = cluster.nodes.cordoned()
         columns = [cluster.resources.of(name) for name in self._resources]
         self._free = np.array([each.free[:count] for each in columns], float).clip(0) * ~self._cordoned
         self._allocatable = np.array([each.allocatable[:count] for each in columns], float)

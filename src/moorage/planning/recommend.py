@@ -22,7 +22,7 @@ from moorage.gangs.creator import Creator
 from moorage.planning.inputs import Input
 from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.results import Recommendation, TierFit
-from moorage.planning.targets import kind_and_name, narrowed, title_of
+from moorage.planning.targets import find_workload
 from moorage.planning.world import World
 from moorage.state.topology import Level
 from moorage.workloads.replicas import Replica
@@ -45,7 +45,9 @@ def recommend(
 ) -> Recommendation:
     """The workload's own pods are set aside, and nothing else is placed or preempted."""
     objects = source._manifests.objects
-    workload = _find(objects, target, source._namespace)
+    workload = find_workload(
+        [each for each in objects if isinstance(each, Workload)], target, source._namespace, _KINDS
+    )
     wanted = workload.spec.replicas if isinstance(workload, LeaderWorkerSet) else 1
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
     world = World(source, settings, seed, warnings, _with_pods_made_afresh(objects, workload))
@@ -89,26 +91,6 @@ def recommend(
         notes=notes,
         warnings=world.warnings,
     )
-
-
-def _find(objects: Sequence[Object], target: str | None, namespace: str) -> Workload:
-    every = [each for each in objects if isinstance(each, Workload)]
-    # A PodGroup that a controller made, or a Job in a dump, is seldom what is meant.
-    found = [each for each in every if not (isinstance(each, PodGroup) and each.metadata.controller)]
-    found = [each for each in found if each.is_new] or found
-    if target is not None:
-        kinds, name = kind_and_name(target)
-        named = [
-            (each.metadata.namespace, each.metadata.name, each) for each in every if isinstance(each, kinds or Object)
-        ]
-        found = narrowed(named, name, namespace, "workload")
-    if len(found) == 1:
-        return found[0]
-    choices = ", ".join(title_of(each) for each in (found or every)[:5])
-    if found:
-        raise InputError(f"several workloads could be meant; name one, such as {choices}")
-    missing = f"{target} is no {_KINDS} in the input" if target else f"there is no {_KINDS} in the input"
-    raise InputError(f"{missing}; it has {choices}" if choices else missing)
 
 
 def _limit(wanted: int, size: int) -> int:

@@ -1,6 +1,6 @@
 """Workloads as they are named on the command line: `KIND/NAME` or `KIND/NAMESPACE/NAME`, with kubectl's short names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from moorage.api.controllers import DaemonSet, Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
@@ -13,6 +13,7 @@ from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
 T = TypeVar("T")
+Workload = TypeVar("Workload", bound=Object)
 
 _SHORT_NAMES: dict[type[Object], str] = {
     LeaderWorkerSet: "lws",
@@ -21,8 +22,6 @@ _SHORT_NAMES: dict[type[Object], str] = {
     VolcanoJob: "vcjob",
     Job: "job.batch",
     StatefulSet: "sts",
-}
-_ALL_SHORT_NAMES = _SHORT_NAMES | {
     Deployment: "deploy",
     ReplicaSet: "rs",
     ReplicationController: "rc",
@@ -31,21 +30,35 @@ _ALL_SHORT_NAMES = _SHORT_NAMES | {
 }
 
 
-def kind_and_name(
-    target: str, among: Iterable[type[Object]] = tuple(_SHORT_NAMES)
-) -> tuple[tuple[type[Object], ...], str]:
-    """The kinds that the first word could mean, and the rest. With no such word, no kinds and all of it.
-
-    By default they are the kinds that can make or describe a gang.
-    """
+def kind_and_name(target: str) -> tuple[tuple[type[Object], ...], str]:
+    """The kinds that the first word could mean, and the rest. With no such word, no kinds and all of it."""
     word, _, name = target.partition("/")
-    kinds = tuple(kind for kind in among if name and word.lower() in _spellings(kind))
+    kinds = tuple(kind for kind in _SHORT_NAMES if name and word.lower() in _spellings(kind))
     return kinds, name if kinds else target
 
 
-def title_of(source: Object) -> str:
-    """A name that `kind_and_name` takes for no other kind."""
-    return f"{_ALL_SHORT_NAMES[type(source)]}/{source.key}"
+def find_workload(candidates: Sequence[Workload], target: str | None, namespace: str, noun: str) -> Workload:
+    """The one that `target` names, or without a target the likeliest, if no other is as likely. Raises InputError."""
+    candidates = sorted(candidates, key=_unlikelihood)
+    if target is None:
+        found = [each for each in candidates if _unlikelihood(each) == _unlikelihood(candidates[0])]
+    else:
+        kinds, name = kind_and_name(target)
+        of_kind = [each for each in candidates if isinstance(each, kinds or Object)]
+        named = [(each.metadata.namespace, each.metadata.name, each) for each in of_kind]
+        found = narrowed(named, name, namespace, "workload")
+    if len(found) == 1:
+        return found[0]
+    choices = ", ".join(f"{_SHORT_NAMES[type(each)]}/{each.key}" for each in (found or candidates)[:5])
+    if found:
+        raise InputError(f"several workloads could be meant; name one, such as {choices}")
+    missing = f"{target} is no {noun} in the input" if target else f"there is no {noun} in the input"
+    raise InputError(f"{missing}; it has {choices}" if choices else missing)
+
+
+def _unlikelihood(source: Object) -> tuple[bool, bool, bool]:
+    """What is in the cluster already, or what a controller made, is seldom what is meant."""
+    return not source.is_new, bool(source.metadata.controller), type(source) is Pod
 
 
 def narrowed(candidates: Sequence[tuple[str, str, T]], name: str, namespace: str, noun: str) -> list[T]:
@@ -62,4 +75,4 @@ def narrowed(candidates: Sequence[tuple[str, str, T]], name: str, namespace: str
 
 def _spellings(kind: type[Object]) -> list[str]:
     words = [kind.kind.lower(), kind.plural]
-    return [_ALL_SHORT_NAMES[kind], *words, *(f"{word}.{group_of(kind.api_version)}" for word in words)]
+    return [_SHORT_NAMES[kind], *words, *(f"{word}.{group_of(kind.api_version)}" for word in words)]

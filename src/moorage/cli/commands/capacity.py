@@ -29,14 +29,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
     from moorage.planning.plan import answer
-    from moorage.planning.whatif.capacity import find_workload, headroom
+    from moorage.planning.whatif.capacity import headroom, workload_to_count
     from moorage.report.capacity import capacity_report
     from moorage.report.plan import fails_check
 
     required = arguments.check or 0
     with progress("Counting", reads_stdin="-" in arguments.filename) as advance:
         question = flags.question(arguments, advance)
-        workload = find_workload(question.source._manifests.objects, arguments.workload, question.source._namespace)
+        workload = workload_to_count(question.source, arguments.workload)
         outcome = answer(question, flags.added_nodes(arguments))
         result = headroom(outcome, workload, required)
     output.warnings(result.warnings)

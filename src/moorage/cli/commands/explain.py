@@ -14,18 +14,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "pod",
         nargs="?",
-        type=_without_kind,
         metavar="POD|GANG",
-        help="NAME, NAMESPACE/NAME, or pod/, gang/, lws/, podgroup/ or job/NAME (default: all that is pending)",
+        help="[KIND/][NAMESPACE/]NAME, such as web-0, pod/x, gang/llm-0 or lws/llm (default: all that is pending)",
     )
     flags.add_output(parser, "table", "wide", "json", "html")
     flags.add_input(parser)
     flags.add_scheduler(parser)
-
-
-def _without_kind(pod: str) -> str:
-    kind, _, name = pod.partition("/")
-    return name if name and kind in ("pod", "pods") else pod
 
 
 def run(arguments: Namespace) -> int:

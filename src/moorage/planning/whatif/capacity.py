@@ -1,6 +1,6 @@
 """How many more replicas of a workload fit once the plan is carried out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, count, islice
 
 from msgspec import Struct
@@ -18,8 +18,9 @@ from moorage.framework.extension import PluginError
 from moorage.gangs.capacity import capacity
 from moorage.gangs.creator import Creator
 from moorage.gangs.roles import Context
+from moorage.planning.inputs import Input
 from moorage.planning.plan import Outcome
-from moorage.planning.targets import kind_and_name, narrowed, title_of
+from moorage.planning.targets import find_workload
 from moorage.planning.whatif.setbacks import setbacks
 from moorage.planning.world import World
 from moorage.workloads.errors import FieldError
@@ -61,20 +62,9 @@ class Headroom(Struct):
     warnings: list[str] = []
 
 
-def find_workload(objects: Sequence[Object], target: str, namespace: str) -> Object:
-    kinds, name = kind_and_name(target, POD_MAKERS)
-    every = [each for each in objects if isinstance(each, POD_MAKERS)]
-    named = [(each.metadata.namespace, each.metadata.name, each) for each in every if isinstance(each, kinds or Object)]
-    found = narrowed(named, name, namespace, "workload")
-    if len(found) == 1:
-        return found[0]
-    likely = found or sorted(
-        every, key=lambda each: (bool(each.metadata.controller), not each.is_new, type(each) is Pod)
-    )
-    choices = ", ".join(map(title_of, likely[:5]))
-    if found:
-        raise InputError(f"several workloads could be meant; name one, such as {choices}")
-    raise InputError(f"{target} is no workload or pod in the input" + (f"; it has {choices}" if choices else ""))
+def workload_to_count(source: Input, target: str) -> Object:
+    makers = [each for each in source._manifests.objects if isinstance(each, POD_MAKERS)]
+    return find_workload(makers, target, source._namespace, "workload or pod")
 
 
 def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
