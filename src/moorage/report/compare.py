@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from moorage.planning.whatif.compare import Column, Comparison
 from moorage.report.plan import unplanned_lines
-from moorage.report.text import Line, counted, grouped, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, paragraphs, some, table
 
 MAX_REASONS = 3
-MAX_NAMES = 3
 _WORSE = {"pending": "more pods pending", "evicted": "more pods evicted", "gangs": "more gangs waiting"}
 
 

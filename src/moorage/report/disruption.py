@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from moorage.planning.results import Casualty, Disruption
-from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 
 if TYPE_CHECKING:
     from moorage.planning.whatif.resilience import Loss, Resilience
 
-_MAX_ROWS, _MAX_NAMES = 10, 3
+MAX_ROWS = 10
 
 
 def disruption_blocks(disruption: Disruption, wide: bool) -> Iterator[Iterator[Line]]:
@@ -19,7 +19,7 @@ def disruption_blocks(disruption: Disruption, wide: bool) -> Iterator[Iterator[L
 
 
 def _verdicts(disruption: Disruption, wide: bool) -> Iterator[Line]:
-    limit, blocked = None if wide else _MAX_NAMES, {each.node for each in disruption.blocked}
+    limit, blocked = None if wide else MAX_NAMES, {each.node for each in disruption.blocked}
     if disruption.lost:
         yield Line(f"Lost: {some(disruption.lost, limit)}.")
     if emptied := [name for name in disruption.drained if name not in blocked]:
@@ -32,17 +32,15 @@ def _casualties(title: str, style: str, casualties: Sequence[Casualty], wide: bo
     if not casualties:
         return
     yield Line(title, style)
-    groups, limit = grouped(casualties, lambda each: each.message), None if wide else _MAX_ROWS
+    groups, limit = grouped(casualties, lambda each: each.message), None if wide else MAX_ROWS
     for message, pods in list(groups.items())[:limit]:
-        yield Line(
-            f"  {some([f'{each.namespace}/{each.name}' for each in pods], None if wide else _MAX_NAMES)}", "bold"
-        )
+        yield Line(f"  {some([f'{each.namespace}/{each.name}' for each in pods], None if wide else MAX_NAMES)}", "bold")
         yield Line(f"    {message}")
     yield from left_out(groups, limit, "cause")
 
 
 def resilience_report(result: "Resilience", *, wide: bool = False) -> Iterator[Line]:
-    levels, limit = grouped(result.losses, lambda each: each.level), None if wide else _MAX_ROWS
+    levels, limit = grouped(result.losses, lambda each: each.level), None if wide else MAX_ROWS
     shown = [each for losses in levels.values() for each in losses[:limit]]
     header = ("LEVEL", "LOST", "NODES", "DISPLACED", "STRANDED", "PREEMPTED", "HARMED")
     overview = list(table(header, map(_row, shown), numeric=range(2, 7))) if shown else []
@@ -58,7 +56,7 @@ def _row(loss: "Loss") -> tuple[list[str], str]:
 
 
 def _details(loss: "Loss", wide: bool) -> Iterator[Line]:
-    limit = None if wide else _MAX_NAMES
+    limit = None if wide else MAX_NAMES
     fates = grouped(loss.stranded, lambda each: f"stranded: {each.message}")
     names = {fate: [f"{each.namespace}/{each.name}" for each in pods] for fate, pods in fates.items()}
     names |= {"preempted for a displaced pod": loss.preempted} if loss.preempted else {}

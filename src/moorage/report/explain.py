@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from moorage.planning.results import ExplainedPod, Explanation, NearMiss, NodeVerdict
 from moorage.report.gangs import gang_explanation
-from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 
 MAX_PODS = 10
 MAX_BEST_NODES = 5
 MAX_BLOCKER_GROUPS = 8
-MAX_NAMES = 3
 WIDTH = 100
 
 

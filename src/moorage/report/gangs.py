@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from moorage.planning.results import ExplainedGang, PlannedGang, PodShape, Recommendation
-from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 
 MAX_GANGS = 20
 MAX_NODES = 8
-MAX_NAMES = 4
 
 
 def gang_table(gangs: list[PlannedGang], wide: bool) -> Iterator[Line]:

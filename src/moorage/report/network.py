@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from moorage.api.quantity import format_amount
 from moorage.planning.results import Domain, Network
-from moorage.report.text import Line, counted, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, paragraphs, some, table
 
 MAX_ROWS = 60
 """A larger tree shows only the domains with the most room under each parent."""
-MAX_NAMES = 3
 Row = tuple[list[str], str]
 
 

@@ -7,12 +7,11 @@ from moorage.planning.results import Plan, PlannedPod
 from moorage.report.disruption import disruption_blocks
 from moorage.report.gangs import gang_table
 from moorage.report.rollouts import rollout_lines
-from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 
 MAX_WORKLOADS = 40
 MAX_EVICTIONS = 10
 MAX_REASONS = 10
-MAX_NAMES = 3
 MAX_BARE_PODS = 5
 """A namespace with more pods that belong to no workload gets one row for them all."""
 

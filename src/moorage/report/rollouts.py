@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from moorage.planning.results import Plan, Rollout
-from moorage.report.text import Line, counted, left_out, some
+from moorage.report.text import MAX_NAMES, Line, counted, left_out, some
 
 MAX_ROLLOUTS = 20
-MAX_NAMES = 3
 
 
 def rollout_lines(plan: Plan, wide: bool) -> Iterator[Line]:

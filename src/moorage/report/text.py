@@ -6,6 +6,9 @@ from typing import NamedTuple, TypeVar
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
+MAX_NAMES = 3
+"""How many names stand for a list of them, without -o wide."""
+
 
 class Line(NamedTuple):
     """The style stays apart from the text, so nothing in a name is ever read as markup."""
