@@ -1,12 +1,15 @@
+import base64
 import json
 import signal
+import ssl
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from moorage.live.performer import CONCURRENT_BINDS
+from moorage.sandbox.certificates import Authority
 from tests.support.builders import document, node, running, with_metadata
 from tests.support.cluster import wait_until
 from tests.support.live import (
@@ -58,11 +61,21 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def extender():
-    with Extender() as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    with serving() as server:
         yield server
-        server.ending.set()
-        server.shutdown()
+
+
+@contextmanager
+def serving(tls=None):
+    with Extender() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.ending.set()
+            server.shutdown()
 
 
 def offered(request):
@@ -183,6 +196,27 @@ def test_an_ignorable_extender_is_done_without(cluster, extender, moorage):
     moorage.start(ALONE, config={"extenders": [extender.config("filter", "bind", ignorable=True)]})
     assert wait_bound(cluster, "a") == "n0"
     assert len(extender.requests) == 2
+
+
+def test_tls_settings_may_mix_data_and_files_and_the_data_wins(cluster, moorage, tmp_path):
+    authority = Authority(tmp_path)
+    tls, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), authority.issue("scheduler")
+    tls.load_cert_chain(*authority.issue("extender"))
+    tls.load_verify_locations(authority.certificate)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    settings = {
+        "caData": base64.b64encode(authority.certificate.read_bytes()).decode(),
+        "caFile": str(tmp_path / "absent"),
+        "certData": base64.b64encode(client.certificate.read_bytes()).decode(),
+        "keyFile": str(client.key),
+    }
+    with serving(tls) as extender:
+        extender.verbs = {"filter": lambda _: {"NodeNames": ["n1"]}}
+        url = f"https://127.0.0.1:{extender.server_port}/scheduler"
+        create(cluster, node("n0"), node("n1"), pod("a"))
+        moorage.start(ALONE, config={"extenders": [extender.config("filter", urlPrefix=url, tlsConfig=settings)]})
+        assert wait_bound(cluster, "a") == "n1"
+        assert extender.requests
 
 
 def test_only_pods_that_use_a_managed_resource_are_sent(cluster, extender, moorage):

@@ -3,11 +3,9 @@
 import base64
 import math
 import ssl
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
@@ -18,6 +16,7 @@ from moorage.api.decoding import convert
 from moorage.api.errors import InputError
 from moorage.api.meta import Model, Timestamp
 from moorage.kube.kubeconfig import Cluster, Selection, User, read_file, select, select_from_secret
+from moorage.kube.tls import data_or_file, join_pair, tls_context
 
 _REREAD_SECONDS = 60
 """How often token and certificate files are read again, since they are rotated in place."""
@@ -108,13 +107,9 @@ def _token(user: User, source: str) -> str:
 
 
 def _key_pair(user: User, source: str) -> bytes:
-    certificate = _data_or_file(user.client_certificate_data, user.client_certificate, f"{source}: client-certificate")
-    key = _data_or_file(user.client_key_data, user.client_key, f"{source}: client-key")
-    return certificate and certificate + b"\n" + key
-
-
-def _data_or_file(data: bytes, path: str, what: str) -> bytes:
-    return data or (read_file(path, what) if path else b"")
+    certificate = data_or_file(user.client_certificate_data, user.client_certificate, f"{source}: client-certificate")
+    key = data_or_file(user.client_key_data, user.client_key, f"{source}: client-key")
+    return join_pair(certificate, key)
 
 
 def _headers(user: User, token: str) -> tuple[tuple[str, str], ...]:
@@ -131,30 +126,11 @@ def _headers(user: User, token: str) -> tuple[tuple[str, str], ...]:
 
 
 def _tls(cluster: Cluster, key_pair: bytes, source: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A cluster's CA need not be a root.
-    what = f"{source}: certificate-authority"
-    if cluster.certificate_authority_data or cluster.certificate_authority:
-        if cluster.insecure_skip_tls_verify:
-            raise InputError(f"{what}: cannot be combined with insecure-skip-tls-verify")
-        authority = _data_or_file(cluster.certificate_authority_data, cluster.certificate_authority, what)
-        try:
-            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-        except (ssl.SSLError, ValueError):
-            raise InputError(f"{what}: holds no PEM certificate") from None
-    elif cluster.insecure_skip_tls_verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    else:
-        context.load_default_certs()
-    if key_pair:
-        try:
-            # The ssl module reads a key only from a file. This one is private, and gone at once.
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "pair.pem")).write_bytes(key_pair)
-                context.load_cert_chain(path, password="")
-        except OSError as error:
-            raise InputError(f"{source}: cannot use the client certificate and key: {error}") from None
-    return context
+    fields = ("certificate-authority", "insecure-skip-tls-verify")
+    authority = data_or_file(
+        cluster.certificate_authority_data, cluster.certificate_authority, f"{source}: {fields[0]}"
+    )
+    return tls_context(authority, key_pair, insecure=cluster.insecure_skip_tls_verify, source=source, fields=fields)
 
 
 class _Issued(Model, frozen=True):
@@ -165,7 +141,7 @@ class _Issued(Model, frozen=True):
 
     @property
     def key_pair(self) -> bytes:
-        return (self.client_certificate_data and f"{self.client_certificate_data}\n{self.client_key_data}").encode()
+        return join_pair(self.client_certificate_data.encode(), self.client_key_data.encode())
 
     @property
     def stale_at(self) -> float:

@@ -3,22 +3,20 @@
 import asyncio
 import logging
 import ssl
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
 
 from moorage.api.config import ExtenderConfig, duration_seconds
-from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice, interested
 from moorage.framework.extension import Binding
 from moorage.framework.victims import Candidate
+from moorage.kube.tls import data_or_file, join_pair, tls_context
 from moorage.live import extender_replies as replies
 from moorage.state.pods import PodRecord
 
@@ -208,20 +206,13 @@ def _raise_unless_ignorable(config: ExtenderConfig, error: ExtenderError) -> Non
 
 
 def _tls_context(config: ExtenderConfig) -> ssl.SSLContext | bool:
-    tls = config.tls_config
+    tls, source = config.tls_config, f"extender {config.url_prefix}: tlsConfig"
     if tls is None:
         return True
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_file or None, cadata=tls.ca_data.decode() or None)
-        if tls.insecure:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if tls.cert_data:
-            # The ssl module reads a client certificate only from a file.
-            with tempfile.TemporaryDirectory() as folder:
-                (pair := Path(folder, "pair.pem")).write_bytes(tls.cert_data + b"\n" + tls.key_data)
-                context.load_cert_chain(pair)
-        elif tls.cert_file:
-            context.load_cert_chain(tls.cert_file, tls.key_file or None)
-    except (OSError, ValueError) as error:
-        raise InputError(f"extender {config.url_prefix}: tlsConfig: {error}") from None
-    return context
+    authority = data_or_file(tls.ca_data, tls.ca_file, f"{source}.caFile")
+    key_pair = join_pair(
+        data_or_file(tls.cert_data, tls.cert_file, f"{source}.certFile"),
+        data_or_file(tls.key_data, tls.key_file, f"{source}.keyFile"),
+    )
+    fields = ("caData" if tls.ca_data else "caFile", "insecure")
+    return tls_context(authority, key_pair, insecure=tls.insecure, source=source, fields=fields)
