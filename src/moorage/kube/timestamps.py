@@ -6,3 +6,8 @@ from datetime import UTC, datetime
 def micro_time(seconds: float) -> str:
     """A MicroTime, which must have exactly six decimals."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def time_now() -> str:
+    """A Time, which has whole seconds."""
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

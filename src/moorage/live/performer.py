@@ -49,16 +49,13 @@ class Performer:
         tell: Callable[[Event | None], None],
     ) -> None:
         """`tell` hands an event to the engine and wakes the scheduling loop; None only wakes it."""
-        self._engine, self._client, self._extenders, self._metrics, self._tell = (
-            engine,
-            client,
-            extenders,
-            metrics,
-            tell,
-        )
+        self.is_engine_busy = False
+        """Whether more decisions are about to come."""
+        self._engine, self._client, self._extenders = engine, client, extenders
+        self._metrics, self._tell = metrics, tell
         self._binder = Binder(client, extenders, metrics, engine.obstacle_to)
-        self._statuses = PendingStatuses(client, is_busy=lambda: self._binds > 0)
-        self._events = EventRecorder(client, is_busy=lambda: self._binds > 0)
+        self._statuses = PendingStatuses(client, is_busy=self._is_busy)
+        self._events = EventRecorder(client, is_busy=self._is_busy)
         self._binds = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -81,6 +78,7 @@ class Performer:
                 task.cancel()
 
     async def drain(self) -> None:
+        self.is_engine_busy = False
         if self._tasks:
             await asyncio.wait(self._tasks)
         while len(self._statuses) or len(self._events):  # noqa: ASYNC110 - happens once, at the end
@@ -108,6 +106,10 @@ class Performer:
                 )
             case Consult() | ReviewVictims():
                 self._spawn(self._consult(action))
+
+    def _is_busy(self) -> bool:
+        """A pod that fits may be queued behind thousands that do not, and should not wait for their statuses."""
+        return self._binds > 0 or self.is_engine_busy
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

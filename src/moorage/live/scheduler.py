@@ -94,7 +94,8 @@ class Scheduler:
         loop = asyncio.get_running_loop()
         while True:
             self._woken.clear()
-            if self._take_turn():
+            self._performer.is_engine_busy = has_more = self._take_turn()
+            if has_more:
                 await asyncio.sleep(0)
                 continue
             if self._performer.is_saturated:

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
 from moorage.api.meta import find_condition
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
+from moorage.kube.timestamps import time_now
 from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def pod_path(pod: PodRecord) -> str:
 
 def condition(type_: str, status: str, reason: str, message: str, *, is_transition: bool) -> dict[str, str]:
     fields = {"type": type_, "status": status, "reason": reason, "message": message}
-    return fields | {"lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"} if is_transition else fields
+    return fields | {"lastTransitionTime": time_now()} if is_transition else fields
 
 
 async def patch_status(client: Client, pod: PodRecord, status: dict[str, Any]) -> None:
@@ -46,7 +47,8 @@ class PendingStatuses:
     def __init__(self, client: Client, is_busy: Callable[[], bool]) -> None:
         """While `is_busy()` one is written at a time, which leaves the server to the binds."""
         self._client, self._is_busy = client, is_busy
-        self._waiting: dict[str, _Verdict] = {}
+        self._waiting: OrderedDict[str, _Verdict] = OrderedDict()
+        """A plain dict is slow to find its first key once many have been taken from the front."""
         self._writing: dict[str, asyncio.Event] = {}
         self._has_work = asyncio.Event()
 
