@@ -48,6 +48,10 @@ class ApiError(Exception):
     def is_transient(self) -> bool:
         return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
+    def shows_absence_of(self, api_version: str) -> bool:
+        """Every server has the core group, so there a 404 comes from something in between."""
+        return self.status == HTTPStatus.NOT_FOUND and api_version != "v1"
+
     def __str__(self) -> str:
         code = f"{self.status} {self.reason}".strip()
         return f"{self.message} ({code})" if self.message not in ("", self.reason) else code

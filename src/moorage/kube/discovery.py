@@ -1,7 +1,6 @@
 """Finds where a server keeps a kind that is only known by name."""
 
 import re
-from http import HTTPStatus
 from typing import cast
 from urllib.parse import quote
 
@@ -26,8 +25,7 @@ class Discovery:
             try:
                 served = await self._client.call("GET", root + api_version)
             except ApiError as error:
-                # Every server has the core group, so there a 404 comes from something in between.
-                if error.status != HTTPStatus.NOT_FOUND or api_version == "v1":
+                if not error.shows_absence_of(api_version):
                     raise
                 return None
             for each in served.get("resources") or ():

@@ -207,8 +207,7 @@ class Informer:
                     if count % _OBJECTS_PER_TURN == 0:
                         await asyncio.sleep(0)
         except ApiError as error:
-            # Every server has the core group, so there a 404 comes from something in between.
-            if error.status != HTTPStatus.NOT_FOUND or self._kind.api_version == "v1":
+            if not error.shows_absence_of(self._kind.api_version):
                 raise
             if not self.is_absent:
                 log.info("doing without an API that the server lacks", extra={"api": self._path})

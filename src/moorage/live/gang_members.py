@@ -12,32 +12,32 @@ from moorage.api.pod import Pod
 POD_GROUP_KINDS = (volcano.PodGroup, CoschedulingGroup)
 
 
-class Address(NamedTuple):
+class Reference(NamedTuple):
     kind: type[Object]
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, source: Object) -> "Address":
+    def of(cls, source: Object) -> "Reference":
         return cls(type(source), source.metadata.namespace, source.metadata.name)
 
     @classmethod
-    def of_owner(cls, gang: GangKey) -> "Address":
+    def of_owner(cls, gang: GangKey) -> "Reference":
         return cls(gang.kind, gang.namespace, gang.owner)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
-def default_group(gang: GangKey) -> Address | None:
+def default_group(gang: GangKey) -> Reference | None:
     """The PodGroup that describes the gang, or the one that Moorage would make for it."""
     kind = volcano.PodGroup if gang.kind is LeaderWorkerSet else gang.kind
-    return Address(kind, gang.namespace, gang.name) if kind in POD_GROUP_KINDS else None
+    return Reference(kind, gang.namespace, gang.name) if kind in POD_GROUP_KINDS else None
 
 
 class Sighting(NamedTuple):
     gang: GangKey
-    group: Address | None
+    group: Reference | None
     names_its_group: bool
     is_running: bool
 
@@ -45,14 +45,14 @@ class Sighting(NamedTuple):
 class GangMembers:
     def __init__(self) -> None:
         self.by_pod: dict[str, Sighting] = {}
-        self.by_group: dict[Address, dict[str, Sighting]] = {}
-        self.owners: dict[Address, Object] = {}
+        self.by_group: dict[Reference, dict[str, Sighting]] = {}
+        self.owners: dict[Reference, Object] = {}
 
     def put(self, pod: Pod, member: Member) -> Sighting:
         """After `remove`, if the pod is known."""
         gang = member.gang
         named = pod.metadata.annotations.get(volcano.GROUP_NAME) if gang.kind is LeaderWorkerSet else None
-        group = Address(volcano.PodGroup, gang.namespace, named) if named else default_group(gang)
+        group = Reference(volcano.PodGroup, gang.namespace, named) if named else default_group(gang)
         sighting = self.by_pod[pod.key] = Sighting(gang, group, bool(named), pod.status.phase == "Running")
         if group:
             self.by_group.setdefault(group, {})[pod.key] = sighting
@@ -68,8 +68,8 @@ class GangMembers:
 
     def put_owner(self, source: Object, *, present: bool) -> bool:
         """Returns whether the object describes gangs, or did."""
-        address = Address.of(source)
+        ref = Reference.of(source)
         if present and may_describe_gangs(source):
-            self.owners[address] = source
+            self.owners[ref] = source
             return True
-        return self.owners.pop(address, None) is not None
+        return self.owners.pop(ref, None) is not None

@@ -15,7 +15,7 @@ from moorage.gangs.status import status_of
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
-from moorage.live.gang_members import POD_GROUP_KINDS, Address, GangMembers, default_group
+from moorage.live.gang_members import POD_GROUP_KINDS, GangMembers, Reference, default_group
 from moorage.live.pod_group_status import VIOLATED
 from moorage.live.pod_groups import PodGroups
 from moorage.state.gangs import Gang
@@ -38,7 +38,7 @@ class GangReporter:
         self._events = EventRecorder(client)
         self._is_leading = False
         self._changed: set[GangKey] = set()
-        self._changed_owners: set[Address] = set()
+        self._changed_owners: set[Reference] = set()
         self._violations: dict[GangKey, str] = {}
         self._has_noted_a_queue = False
 
@@ -47,13 +47,13 @@ class GangReporter:
         if isinstance(source, Pod):
             self._observe_pod(source, present=json is not None)
         elif source.namespaced and self._members.put_owner(source, present=json is not None):
-            address = Address.of(source)
+            ref = Reference.of(source)
             if isinstance(source, POD_GROUP_KINDS):
-                self._groups.put(address, json)
-                self._review(address)
-                self.touch(GangKey(address.kind, address.namespace, address.name, address.name))
+                self._groups.put(ref, json)
+                self._review(ref)
+                self.touch(GangKey(ref.kind, ref.namespace, ref.name, ref.name))
             elif self._is_leading:
-                self._changed_owners.add(address)
+                self._changed_owners.add(ref)
 
     def touch(self, gang: GangKey) -> None:
         if self._is_leading:
@@ -63,8 +63,8 @@ class GangReporter:
         """For the leader alone. A standby only observes."""
         self._is_leading = True
         self._changed.update(self._cluster.gangs.by_key)
-        for address in self._groups.stored:
-            self._review(address)
+        for ref in self._groups.stored:
+            self._review(ref)
         await asyncio.gather(
             self._follow_changes(), self._follow_topology(), self._await_crd(), self._groups.run(), self._events.run()
         )
@@ -79,7 +79,7 @@ class GangReporter:
             if pod.spec.scheduler_name in self._profiles:
                 self._note_queue(pod)
 
-    def _review(self, group: Address | None, not_before: float = 0) -> None:
+    def _review(self, group: Reference | None, not_before: float = 0) -> None:
         if group and self._is_leading:
             self._groups.review(group, not_before)
 
@@ -88,7 +88,7 @@ class GangReporter:
         while True:
             changed, self._changed = self._changed, set()
             if self._changed_owners:
-                changed.update(key for key in gangs if Address.of_owner(key) in self._changed_owners)
+                changed.update(key for key in gangs if Reference.of_owner(key) in self._changed_owners)
                 self._changed_owners.clear()
             for key in changed:
                 self._report(key, gangs.get(key))
@@ -130,7 +130,7 @@ class GangReporter:
         sightings = filter(None, (self._members.by_pod.get(pod.key) for pod in gang.seats))
         for group in {each.group for each in sightings}:
             self._review(group)
-        owner = self._members.owners.get(Address.of_owner(key))
+        owner = self._members.owners.get(Reference.of_owner(key))
         if owner:
             self._note_queue(owner)
         known = self._violations.pop(key, "")

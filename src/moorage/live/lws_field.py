@@ -1,12 +1,9 @@
 """What teaches an API server `spec.networkTopology` on a LeaderWorkerSet, and the annotations that stand in for it."""
 
-from typing import Any
-
 from moorage.api.gangs.lws import TIER_ZERO, LeaderWorkerSet
 from moorage.api.gangs.volcano import TOPOLOGY_MODE, TOPOLOGY_TIER
 from moorage.api.kinds import group_of
-
-Fields = dict[str, Any]
+from moorage.manifests.overlay import Fields
 
 _GROUP = group_of(LeaderWorkerSet.api_version)
 LWS_CRD = f"{LeaderWorkerSet.plural}.{_GROUP}"

@@ -1,12 +1,9 @@
 """The Volcano PodGroup of one group of a LeaderWorkerSet, less its status."""
 
-from typing import Any
-
 from moorage.api.gangs import lws, volcano
+from moorage.manifests.overlay import Fields
 from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
-
-Fields = dict[str, Any]
 
 CREATED_BY = "moorage.dev/created-by"
 """An annotation on the PodGroups that Moorage made: the profile's name."""

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 from moorage.gangs.status import status_of
 from moorage.live.statuses import condition
+from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang
-
-Fields = dict[str, Any]
 
 VIOLATED = "TopologyViolated"
 _SCHEDULED, _UNSCHEDULABLE = "Scheduled", "Unschedulable"
 
 
-class Standing(NamedTuple):
+class GangProgress(NamedTuple):
     """A member counts as bound only once the API server shows it so. The defaults are a PodGroup without pods."""
 
     unfinished: int = 0
@@ -29,7 +28,7 @@ class Standing(NamedTuple):
     violation: str = ""
 
 
-def standing_of(cluster: Cluster, gang: Gang, running: int) -> Standing:
+def progress_of(cluster: Cluster, gang: Gang, running: int) -> GangProgress:
     status = status_of(cluster, gang)
     bound = [pod for pod in gang.placed if pod.source is None]
     is_whole = gang.spec is not None and bool(bound or gang.succeeded) and not gang.quorum(bound).lack()
@@ -42,7 +41,7 @@ def standing_of(cluster: Cluster, gang: Gang, running: int) -> Standing:
         message = f"gang {gang.key} has {lack} that it needs."
     else:
         message = status.message
-    return Standing(
+    return GangProgress(
         unfinished=sum(not pod.is_expected for pod in gang.seats),
         bound=len(bound),
         running=running,
@@ -55,7 +54,7 @@ def standing_of(cluster: Cluster, gang: Gang, running: int) -> Standing:
     )
 
 
-def volcano_status(standing: Standing, stored: Mapping[str, Any]) -> Fields:
+def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Fields:
     before = {each.get("type"): each for each in stored.get("conditions") or ()}
     conditions = [each for type_, each in before.items() if type_ not in (_SCHEDULED, _UNSCHEDULABLE, VIOLATED)]
 
@@ -65,36 +64,36 @@ def volcano_status(standing: Standing, stored: Mapping[str, Any]) -> Fields:
             known | condition(type_, "True", reason, message, is_transition=known.get("status") != "True")
         )
 
-    if standing.violation:
-        state(VIOLATED, "TopologyChanged", standing.violation)
-    if standing.is_whole:
-        state(_SCHEDULED, "GangPlaced", standing.message)
-    elif standing.message:
-        state(_UNSCHEDULABLE, "NotEnoughTasks" if standing.lacks_pods else "NotEnoughResources", standing.message)
-    elif standing.is_untried and _UNSCHEDULABLE in before:
+    if progress.violation:
+        state(VIOLATED, "TopologyChanged", progress.violation)
+    if progress.is_whole:
+        state(_SCHEDULED, "GangPlaced", progress.message)
+    elif progress.message:
+        state(_UNSCHEDULABLE, "NotEnoughTasks" if progress.lacks_pods else "NotEnoughResources", progress.message)
+    elif progress.is_untried and _UNSCHEDULABLE in before:
         conditions.append(before[_UNSCHEDULABLE])
 
-    if not standing.unfinished and stored.get("phase") == "Completed":
+    if not progress.unfinished and stored.get("phase") == "Completed":
         return {}  # Cleaning up its pods does not undo that.
-    if standing.is_whole:
-        phase = "Running" if standing.unfinished else "Completed"
+    if progress.is_whole:
+        phase = "Running" if progress.unfinished else "Completed"
     else:
         is_stuck = any(each.get("type") == _UNSCHEDULABLE for each in conditions)
-        phase = "Unknown" if standing.bound and is_stuck else "Inqueue"
-    return {"phase": phase, "conditions": conditions, "running": standing.running, "succeeded": standing.succeeded}
+        phase = "Unknown" if progress.bound and is_stuck else "Inqueue"
+    return {"phase": phase, "conditions": conditions, "running": progress.running, "succeeded": progress.succeeded}
 
 
-def coscheduling_status(standing: Standing, stored: Mapping[str, Any], minimum: int) -> Fields:
+def coscheduling_status(progress: GangProgress, stored: Mapping[str, Any], minimum: int) -> Fields:
     """By the rules of that project's controller, so that the two agree where both run."""
     if stored.get("phase") in ("Finished", "Failed"):
         return {}
-    if standing.succeeded >= minimum:
+    if progress.succeeded >= minimum:
         phase = "Finished"
-    elif standing.running + standing.succeeded >= minimum:
+    elif progress.running + progress.succeeded >= minimum:
         phase = "Running"
     else:
-        phase = "Scheduling" if standing.unfinished + standing.succeeded >= minimum else "Pending"
-    return {"phase": phase, "running": standing.running, "succeeded": standing.succeeded}
+        phase = "Scheduling" if progress.unfinished + progress.succeeded >= minimum else "Pending"
+    return {"phase": phase, "running": progress.running, "succeeded": progress.succeeded}
 
 
 def is_news(status: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:

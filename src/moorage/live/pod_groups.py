@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Container
 from http import HTTPStatus
-from typing import Any
 
 from moorage.api.decoding import decode
 from moorage.api.gangs.coscheduling import CoschedulingGroup
@@ -14,17 +13,18 @@ from moorage.api.gangs.model import GangKey
 from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
+from moorage.kube.discovery import object_path
 from moorage.kube.informer import collection_path
-from moorage.live.gang_members import Address, GangMembers
+from moorage.live.gang_members import GangMembers, Reference
 from moorage.live.lws_pod_groups import CREATED_BY, changes, group_spec, leader_of, new_group, owned_by
 from moorage.live.owners import schedulers_of
-from moorage.live.pod_group_status import Standing, coscheduling_status, is_news, standing_of, volcano_status
+from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_news, progress_of, volcano_status
+from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
-Fields = dict[str, Any]
 
 _WRITERS = 8
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60
@@ -40,73 +40,73 @@ class PodGroups:
     def __init__(self, client: Client, cluster: Cluster, profiles: Container[str], members: GangMembers) -> None:
         self.may_create = False
         """Whether Volcano's CRD is known to be served."""
-        self.stored: dict[Address, _Stored] = {}
+        self.stored: dict[Reference, _Stored] = {}
         self._client, self._cluster, self._profiles, self._members = client, cluster, profiles, members
-        self._is_ours: dict[Address, tuple[tuple[OwnerReference, ...], bool]] = {}
+        self._is_ours: dict[Reference, tuple[tuple[OwnerReference, ...], bool]] = {}
         """What its last pods said, or else these owners."""
-        self._due: dict[Address, float] = {}
-        self._pauses: dict[Address, float] = {}
-        self._queue: asyncio.Queue[Address] = asyncio.Queue()
-        self._taken: set[Address] = set()
+        self._due: dict[Reference, float] = {}
+        self._pauses: dict[Reference, float] = {}
+        self._queue: asyncio.Queue[Reference] = asyncio.Queue()
+        self._taken: set[Reference] = set()
 
-    def put(self, address: Address, json: bytes | None) -> None:
+    def put(self, ref: Reference, json: bytes | None) -> None:
         if json is None:
-            self.stored.pop(address, None)
-            self._is_ours.pop(address, None)
+            self.stored.pop(ref, None)
+            self._is_ours.pop(ref, None)
         else:
-            self.stored[address] = decode(json, _Stored)
+            self.stored[ref] = decode(json, _Stored)
 
-    def review(self, address: Address, not_before: float = 0) -> None:
-        self._due[address] = max(self._due.get(address, 0), not_before)
+    def review(self, ref: Reference, not_before: float = 0) -> None:
+        self._due[ref] = max(self._due.get(ref, 0), not_before)
 
     def release_due(self) -> None:
         now = time.monotonic()
-        for address in [each for each, due in self._due.items() if due <= now and each not in self._taken]:
-            del self._due[address]
-            self._taken.add(address)
-            self._queue.put_nowait(address)
+        for ref in [each for each, due in self._due.items() if due <= now and each not in self._taken]:
+            del self._due[ref]
+            self._taken.add(ref)
+            self._queue.put_nowait(ref)
 
     async def run(self) -> None:
         await asyncio.gather(*(self._keep_writing() for _ in range(_WRITERS)))
 
     async def _keep_writing(self) -> None:
         while True:
-            address = await self._queue.get()
+            ref = await self._queue.get()
             try:
-                await self._reconcile(address)
+                await self._reconcile(ref)
             except (ApiError, Unreachable) as error:
-                self._try_again(address, error)
+                self._try_again(ref, error)
             else:
-                self._pauses.pop(address, None)
-            self._taken.discard(address)
+                self._pauses.pop(ref, None)
+            self._taken.discard(ref)
             await asyncio.sleep(0)  # A long run of PodGroups that need no write must not hold up scheduling.
 
-    def _try_again(self, address: Address, error: ApiError | Unreachable) -> None:
+    def _try_again(self, ref: Reference, error: ApiError | Unreachable) -> None:
         # After these two, the watch is about to show why.
         if getattr(error, "status", 0) not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-            log.warning("could not keep a PodGroup up to date", extra={"podgroup": address, "cause": error})
-        pause = min(2 * self._pauses.get(address, 0) or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-        self._pauses[address] = pause
-        asyncio.get_running_loop().call_later(pause, self.review, address)
+            log.warning("could not keep a PodGroup up to date", extra={"podgroup": ref, "cause": error})
+        pause = min(2 * self._pauses.get(ref, 0) or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        self._pauses[ref] = pause
+        asyncio.get_running_loop().call_later(pause, self.review, ref)
 
-    async def _reconcile(self, address: Address) -> None:
-        stored, gang = self.stored.get(address), self._gang_of(address)
-        leader = self._leader_in_need(address, gang) if gang else None
+    async def _reconcile(self, ref: Reference) -> None:
+        stored, gang = self.stored.get(ref), self._gang_of(ref)
+        leader = self._leader_in_need(ref, gang) if gang else None
         is_made_here = stored is not None and stored.metadata.annotations.get(CREATED_BY, "") in self._profiles
         if stored is None:
             if gang and leader and self.may_create:
-                await self._create(address, gang, leader)
-        elif is_made_here and (gang is None or self._names_another(address, gang)):
-            await self._client.call("DELETE", _path(address), {"preconditions": {"uid": stored.metadata.uid}})
+                await self._create(ref, gang, leader)
+        elif is_made_here and (gang is None or self._names_another(ref, gang)):
+            await self._client.call("DELETE", object_path(*ref), {"preconditions": {"uid": stored.metadata.uid}})
         elif gang is None:
             # Pods may have come while the owner was read.
-            if await self._is_ours_without_pods(address, stored) and self._gang_of(address) is None:
-                await self._patch(address, stored, Standing(), {})
-        elif gang.key.kind is LeaderWorkerSet and not is_made_here and not self._is_named(address):
+            if await self._is_ours_without_pods(ref, stored) and self._gang_of(ref) is None:
+                await self._patch(ref, stored, GangProgress(), {})
+        elif gang.key.kind is LeaderWorkerSet and not is_made_here and not self._is_named(ref):
             if leader:
-                log.warning("a group has no PodGroup, because another has its name", extra={"podgroup": address})
+                log.warning("a group has no PodGroup, because another has its name", extra={"podgroup": ref})
         else:
-            self._is_ours[address] = (stored.metadata.owner_references, gang.scheduler_name in self._profiles)
+            self._is_ours[ref] = (stored.metadata.owner_references, gang.scheduler_name in self._profiles)
             if gang.scheduler_name in self._profiles:
                 fields = {"spec": self._spec(gang, is_ours=is_made_here)}
                 if (
@@ -115,78 +115,72 @@ class PodGroups:
                     and leader.uid not in [each.uid for each in stored.metadata.owner_references]
                 ):
                     fields["metadata"] = {"ownerReferences": owned_by(leader)}
-                await self._patch(address, stored, self._standing(address, gang), fields)
+                await self._patch(ref, stored, self._progress(ref, gang), fields)
 
-    def _gang_of(self, address: Address) -> Gang | None:
+    def _gang_of(self, ref: Reference) -> Gang | None:
         """The gang that it describes, or else a group of a LeaderWorkerSet that it reports on."""
         gangs = self._cluster.gangs.by_key
-        described = gangs.get(GangKey(address.kind, address.namespace, address.name, address.name))
-        reported = (gangs.get(each.gang) for each in self._members.by_group.get(address, {}).values())
+        described = gangs.get(GangKey(ref.kind, ref.namespace, ref.name, ref.name))
+        reported = (gangs.get(each.gang) for each in self._members.by_group.get(ref, {}).values())
         return described or min(filter(None, reported), key=lambda gang: gang.key.name, default=None)
 
-    def _is_named(self, address: Address) -> bool:
-        return any(each.names_its_group for each in self._members.by_group.get(address, {}).values())
+    def _is_named(self, ref: Reference) -> bool:
+        return any(each.names_its_group for each in self._members.by_group.get(ref, {}).values())
 
-    def _names_another(self, address: Address, gang: Gang) -> bool:
+    def _names_another(self, ref: Reference, gang: Gang) -> bool:
         sightings = filter(None, (self._members.by_pod.get(pod.key) for pod in gang.seats))
-        return any(each.group != address for each in sightings)
+        return any(each.group != ref for each in sightings)
 
-    def _leader_in_need(self, address: Address, gang: Gang) -> PodRecord | None:
+    def _leader_in_need(self, ref: Reference, gang: Gang) -> PodRecord | None:
         """The leader, if this is a group of ours whose PodGroup is Moorage's to make."""
         if gang.key.kind is not LeaderWorkerSet or gang.scheduler_name not in self._profiles:
             return None
         # LWS makes its PodGroup after the leader, so one that is named and missing is on its way.
-        return None if self._is_named(address) or self._names_another(address, gang) else leader_of(gang)
+        return None if self._is_named(ref) or self._names_another(ref, gang) else leader_of(gang)
 
-    def _standing(self, address: Address, gang: Gang) -> Standing:
-        running = sum(each.is_running for each in self._members.by_group.get(address, {}).values())
-        return standing_of(self._cluster, gang, running)
+    def _progress(self, ref: Reference, gang: Gang) -> GangProgress:
+        running = sum(each.is_running for each in self._members.by_group.get(ref, {}).values())
+        return progress_of(self._cluster, gang, running)
 
     def _spec(self, gang: Gang, *, is_ours: bool) -> Fields:
-        owner = self._members.owners.get(Address.of_owner(gang.key))
+        owner = self._members.owners.get(Reference.of_owner(gang.key))
         return group_spec(owner, is_ours=is_ours) if isinstance(owner, LeaderWorkerSet) else {}
 
-    async def _is_ours_without_pods(self, address: Address, stored: _Stored) -> bool:
+    async def _is_ours_without_pods(self, ref: Reference, stored: _Stored) -> bool:
         owners = stored.metadata.owner_references
-        known = self._is_ours.get(address)
+        known = self._is_ours.get(ref)
         if known and known[0] == owners:
             return known[1]
         is_ours = False
         for owner in owners:
-            names = await schedulers_of(self._client, address.namespace, owner)
+            names = await schedulers_of(self._client, ref.namespace, owner)
             if is_ours := any(name in self._profiles for name in names):
                 break
-        if self.stored.get(address) is stored:
-            self._is_ours[address] = (owners, is_ours)
+        if self.stored.get(ref) is stored:
+            self._is_ours[ref] = (owners, is_ours)
         return is_ours
 
-    async def _create(self, address: Address, gang: Gang, leader: PodRecord) -> None:
+    async def _create(self, ref: Reference, gang: Gang, leader: PodRecord) -> None:
         if not (spec := self._spec(gang, is_ours=True)):
             return  # The LeaderWorkerSet is not known yet.
-        body = {"spec": changes(spec, {}), "status": volcano_status(self._standing(address, gang), {})}
+        body = {"spec": changes(spec, {}), "status": volcano_status(self._progress(ref, gang), {})}
         try:
-            await self._client.call(
-                "POST", collection_path(PodGroup, address.namespace), new_group(gang, leader) | body
-            )
+            await self._client.call("POST", collection_path(PodGroup, ref.namespace), new_group(gang, leader) | body)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 self.may_create = False
             raise
 
-    async def _patch(self, address: Address, stored: _Stored, standing: Standing, fields: Fields) -> None:
-        patch, path = changes(fields, {"spec": stored.spec}), _path(address)
-        if address.kind is CoschedulingGroup:
-            status = coscheduling_status(standing, stored.status, stored.spec.get("minMember", 1))
+    async def _patch(self, ref: Reference, stored: _Stored, progress: GangProgress, fields: Fields) -> None:
+        patch, path = changes(fields, {"spec": stored.spec}), object_path(*ref)
+        if ref.kind is CoschedulingGroup:
+            status = coscheduling_status(progress, stored.status, stored.spec.get("minMember", 1))
             path += "/status"
         else:
-            status = volcano_status(standing, stored.status)
+            status = volcano_status(progress, stored.status)
         if is_news(status, stored.status):
             patch["status"] = status
         if patch:
             # The version keeps this from undoing another's condition, or landing on a new object of the same name.
             patch.setdefault("metadata", {})["resourceVersion"] = stored.metadata.resource_version
             await self._client.call("PATCH", path, patch)
-
-
-def _path(address: Address) -> str:
-    return f"{collection_path(address.kind, address.namespace)}/{address.name}"
