@@ -178,6 +178,7 @@ MISTAKES = {
     "two sources of nodes": (["-f", "pods.json", "--racks", "3"], "--racks is for generated nodes"),
     "a snapshot without nodes": (["-f", "pods.json"], "has no nodes"),
     "an unknown preset": (["--preset", "tidy"], "unknown preset"),
+    "an empty scheduler name": (["--scheduler-name", ""], "profiles are default-scheduler"),
     "settings for no scheduler": (["--no-scheduler", "--preset", "pack"], "--no-scheduler cannot be used"),
     "a file in the way": (["--kubeconfig-out", "pods.json"], "never overwritten"),
     "too many clusters": (["--clusters", "9"], "--clusters: at most 8"),

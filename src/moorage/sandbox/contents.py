@@ -21,7 +21,6 @@ from moorage.sandbox.nodes import READY
 
 # A pod that ran has been admitted already, and these would refuse or change it for want of what it referred to.
 NOT_FOR_RESTORED_PODS = ("Priority", "RuntimeClass", "PodSecurity", "ServiceAccount", "DefaultTolerationSeconds")
-# `spec.unschedulable` says the same, and no controller is there to lift the taint on `kubectl uncordon`.
 _OVERCOMMITTED = ("cpu", "memory", "ephemeral-storage")
 _WRITERS = 16
 
@@ -111,6 +110,7 @@ def _node(node: Node) -> Document:
     document = _anew(node)
     spec, status = document.setdefault("spec", {}), document.setdefault("status", {})
     if node.spec.unschedulable:
+        # No controller is there to lift the taint on `kubectl uncordon`.
         spec["taints"] = [taint for taint in spec.get("taints", ()) if taint["key"] != CORDON.key]
     status["conditions"] = status.get("conditions") or [READY]
     return document

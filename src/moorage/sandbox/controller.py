@@ -11,6 +11,7 @@ import msgspec
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
+from moorage.kube.discovery import object_path
 from moorage.kube.informer import Informer, collection_path
 
 Document = dict[str, Any]
@@ -115,7 +116,7 @@ class OwnerController(Controller):
 
 
 def path_of(kind: type[Object], metadata: Mapping[str, Any]) -> str:
-    return f"{collection_path(kind, metadata.get('namespace'))}/{metadata['name']}"
+    return object_path(kind, metadata.get("namespace", ""), metadata["name"])
 
 
 async def create(client: Client, kind: type[Object], obj: Document) -> Document | None:

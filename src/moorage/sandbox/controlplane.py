@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.certificates import Authority, write_key
@@ -22,6 +22,8 @@ HOST = "127.0.0.1"
 NEEDS_CONTROLLERS = ("ServiceAccount", "TaintNodesByCondition")
 # Unix sockets in the private folder, so that no other user reaches etcd. It wants them named like host:port.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd-clients:0", "unix://etcd-peers:0"
+_ETCD_BYTES = 8 << 30
+"""The most that etcd advises. Its default is too little for the largest cluster that Kubernetes supports."""
 _UNLIMITED_QPS = 100_000
 _START_SECONDS = 120
 
@@ -30,6 +32,24 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((HOST, 0))
         return int(probe.getsockname()[1])
+
+
+class Access(NamedTuple):
+    cluster: Mapping[str, Any]
+    user: Mapping[str, Any]
+
+
+def kubeconfig_of(contexts: Mapping[str, Access]) -> str:
+    """The first context is the current one."""
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": next(iter(contexts)),
+        "clusters": [{"name": name, "cluster": each.cluster} for name, each in contexts.items()],
+        "users": [{"name": name, "user": each.user} for name, each in contexts.items()],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}} for name in contexts],
+    }
+    return json.dumps(config)
 
 
 class ControlPlane:
@@ -75,18 +95,12 @@ class ControlPlane:
 
     def write_kubeconfig(self, name: str, user: Mapping[str, Any], server: str | None = None) -> Path:
         """A kubeconfig with these credentials. `server` points it elsewhere, such as at a proxy."""
-        cluster = {"server": server or self.url, "certificate-authority": str(self.ca)}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "sandbox",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": name, "user": user}],
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": name}}],
-        }
         path = self.folder / f"{name}.kubeconfig"
-        path.write_text(json.dumps(config))
+        path.write_text(kubeconfig_of({"sandbox": self.access(user, server)}))
         return path
+
+    def access(self, user: Mapping[str, Any], server: str | None = None) -> Access:
+        return Access({"server": server or self.url, "certificate-authority": str(self.ca)}, user)
 
     def tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self.ca)
@@ -137,10 +151,10 @@ class ControlPlane:
         self.api_server.kill()
         self.api_server.wait()
 
-    def restart_api_server(self) -> None:
+    def restart_api_server(self, seconds: float = _START_SECONDS) -> None:
         """Bring it back on the same port, stopping it first if it still runs."""
         self.stop_api_server()
-        self._start_api_server()
+        self._start_api_server(seconds)
 
     def _run(self, program: str, *flags: str) -> subprocess.Popen[bytes]:
         return self.spawn(program, self.binaries / program, *flags)
@@ -150,6 +164,7 @@ class ControlPlane:
             "etcd",
             "--data-dir=etcd",
             "--unsafe-no-fsync",
+            f"--quota-backend-bytes={_ETCD_BYTES}",
             f"--listen-client-urls={_ETCD_CLIENTS}",
             f"--advertise-client-urls={_ETCD_CLIENTS}",
             f"--listen-peer-urls={_ETCD_PEERS}",
@@ -160,7 +175,7 @@ class ControlPlane:
             "--election-timeout=100",
         )
 
-    def _start_api_server(self) -> None:
+    def _start_api_server(self, seconds: float = _START_SECONDS) -> None:
         self.api_server = self._run(
             "kube-apiserver",
             f"--etcd-servers={_ETCD_CLIENTS}",
@@ -181,7 +196,7 @@ class ControlPlane:
             "--allow-privileged=true",
             f"--disable-admission-plugins={','.join(self.disable_admission)}",
         )
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + seconds
         while not (self.answers("/readyz") and self.answers("/api/v1/namespaces/default")):
             if self.etcd.poll() is not None:
                 raise self.failure("etcd")

@@ -10,6 +10,7 @@ from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.cluster import Sandbox, start_sandbox
 from moorage.sandbox.contents import Contents
 from moorage.sandbox.controller import Document
+from moorage.sandbox.controlplane import kubeconfig_of
 from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.hub import start_hub
 from moorage.sandbox.regions import Region, cluster_object
@@ -48,20 +49,9 @@ class Fleet:
                 cluster.check()
 
     def _write_contexts(self) -> Path:
-        planes = {name: each.plane for name, each in self.clusters.items()}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": HUB,
-            "clusters": [
-                {"name": name, "cluster": {"server": plane.url, "certificate-authority": str(plane.ca)}}
-                for name, plane in planes.items()
-            ],
-            "users": [{"name": name, "user": {"token": plane.token}} for name, plane in planes.items()],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}} for name in planes],
-        }
+        contexts = {name: each.plane.access({"token": each.plane.token}) for name, each in self.clusters.items()}
         path = self.hub.plane.folder / KUBECONFIG_NAME
-        path.write_text(json.dumps(config))
+        path.write_text(kubeconfig_of(contexts))
         return path
 
 

@@ -1,11 +1,12 @@
 """One kubelet for every simulated node. It runs nothing, and writes the status that a real one would."""
 
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 
 from moorage.api.config import duration_seconds
 from moorage.api.pod import Pod
 from moorage.kube.client import Client
+from moorage.kube.timestamps import time_now
 from moorage.sandbox.controller import Document, delete, patch
 
 START_DELAY = "sandbox.moorage.dev/start-delay"
@@ -40,7 +41,7 @@ async def tend_pod(client: Client, pod: Document) -> float | None:
 
 
 def running_status(pod: Document, start_time: str | None = None) -> Document:
-    status = _status(pod, "Running", {"running": {"startedAt": _now()}})
+    status = _status(pod, "Running", {"running": {"startedAt": time_now()}})
     return status | {"startTime": start_time or status["startTime"]}
 
 
@@ -108,7 +109,7 @@ def _exited(pod: Document, code: int) -> Document:
 
 
 def _terminated(code: int, started: str | None) -> Document:
-    times = {"startedAt": started or _now(), "finishedAt": _now()}
+    times = {"startedAt": started or time_now(), "finishedAt": time_now()}
     return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", **times}}
 
 
@@ -118,9 +119,9 @@ def _status(pod: Document, phase: str, state: Document) -> Document:
     conditions = {"Initialized": started, "ContainersReady": running, "Ready": running}
     return {
         "phase": phase,
-        "startTime": pod["status"].get("startTime") or _now(),
+        "startTime": pod["status"].get("startTime") or time_now(),
         "conditions": [
-            {"type": name, "status": str(holds), "lastTransitionTime": _now()} for name, holds in conditions.items()
+            {"type": name, "status": str(holds), "lastTransitionTime": time_now()} for name, holds in conditions.items()
         ],
         "containerStatuses": [_container_status(each, state, running) for each in pod["spec"]["containers"]],
         "initContainerStatuses": [
@@ -149,7 +150,3 @@ def _restarts(pod: Document) -> bool:
 def _seconds_until(timestamp: str | None, offset: float) -> float:
     """No timestamp means now."""
     return offset + (datetime.fromisoformat(timestamp).timestamp() - time.time() if timestamp else 0)
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,6 +1,5 @@
 """A stand-in for the LeaderWorkerSet controller. It creates and deletes pods when the real one would."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from http import HTTPStatus
@@ -14,7 +13,7 @@ from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.kube.client import ApiError, Client
 from moorage.kube.informer import collection_path
-from moorage.kube.timestamps import micro_time
+from moorage.kube.timestamps import time_now
 from moorage.sandbox.controller import Document, create, path_of
 from moorage.sandbox.lws_pods import REVISION, Blueprint
 
@@ -178,7 +177,7 @@ async def _report(client: Client, stored: Document, counts: dict[str, int], prob
     }
     since = (each["lastTransitionTime"] for each in before.get("conditions", ()) if each["status"] == str(is_available))
     status = counts | {
-        "conditions": [condition | {"lastTransitionTime": next(since, micro_time(time.time()))}],
+        "conditions": [condition | {"lastTransitionTime": next(since, time_now())}],
         "hpaPodSelector": f"{NAME}={stored['metadata']['name']},{WORKER_INDEX}={_LEADER}",
     }
     if before | status != before:

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from moorage.api.errors import InputError
+from moorage.api.config import to_v1
 from moorage.api.pod import DEFAULT_SCHEDULER
 from moorage.manifests.files import is_file
-from moorage.planning.profiles import effective_configuration
+from moorage.planning.configuration import named
+from moorage.planning.profiles import load_settings
 from moorage.sandbox.controlplane import HOST, ControlPlane
 
 LOG = "moorage"
@@ -21,16 +22,16 @@ class Scheduler:
     def __init__(
         self, *, name: str | None, config: str | None, preset: str | None, plugins: Sequence[str], seed: int
     ) -> None:
-        self._configuration, self.warnings = effective_configuration(config, preset, plugins)
+        settings, self.warnings = load_settings(config, preset, plugins)
+        self._configuration = to_v1(named(settings.configuration, name), settings.enabled_everywhere)
         profiles = self._configuration["profiles"]
         self.names: list[str] = [profile["schedulerName"] for profile in profiles]
-        if name and len(profiles) > 1:
-            raise InputError(f"--scheduler-name: {config} has several profiles, which name themselves")
         self.replaces_volcano = not name and self.names == [DEFAULT_SCHEDULER]
-        if name or self.replaces_volcano:
-            self.names = [name] if name else [DEFAULT_SCHEDULER, "moorage"]
-            answered = [*self.names, "volcano"] if self.replaces_volcano else self.names
-            self._configuration["profiles"] = [profiles[0] | {"schedulerName": each} for each in answered]
+        if self.replaces_volcano:
+            self.names.append("moorage")
+            self._configuration["profiles"] = [
+                profiles[0] | {"schedulerName": each} for each in (*self.names, "volcano")
+            ]
         # The process starts in the control plane's folder.
         sources = [Path(each).absolute() if is_file(each) else each for each in plugins]
         self._flags = [f"--seed={seed}", *(f"--plugin={each}" for each in sources)]
