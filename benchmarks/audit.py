@@ -7,7 +7,7 @@ from functools import cache
 
 from benchmarks.workloads import ZONE, Object, Workload
 
-_MILLI_UNITS = {"m": 1, "": 1000, "Mi": 1000 << 20, "Gi": 1000 << 30}
+_MILLI_UNITS = {"m": 1, "": 1000, "k": 10**6, "Ki": 1000 << 10, "Mi": 1000 << 20, "Gi": 1000 << 30}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -26,7 +26,7 @@ def audit_outcome(workload: Workload, hosts: Mapping[str, str | None]) -> dict[s
 def audit(nodes: list[Object], pods: list[Object], hosts: Mapping[str, str | None]) -> None:
     """Stop the race if `hosts`, which gives each pod's node by name, breaks a rule."""
     named = {node["metadata"]["name"]: node for node in nodes}
-    free = {name: _amounts(node["status"]["allocatable"]) for name, node in named.items()}
+    free = {name: amounts(node["status"]["allocatable"]) for name, node in named.items()}
     zones = {name: node["metadata"]["labels"].get(ZONE) for name, node in named.items()}
     no_pods = dict.fromkeys(zones.values(), 0)
     repelling: Counter[tuple[str, str]] = Counter()
@@ -40,10 +40,10 @@ def audit(nodes: list[Object], pods: list[Object], hosts: Mapping[str, str | Non
             raise SystemExit(f"a pod was placed on {host}, which is no node")
         if not _may_use(spec, named[host]):
             raise SystemExit(f"a pod was placed on {host}, whose labels or taints rule it out")
-        free[host].subtract(_amounts({"pods": "1"}))
+        free[host].subtract(amounts({"pods": "1"}))
         for container in spec["containers"]:
             resources = container["resources"]
-            free[host].subtract(_amounts(resources.get("limits", {}) | resources["requests"]))
+            free[host].subtract(amounts(resources.get("limits", {}) | resources["requests"]))
             ports.update((port["hostPort"], host) for port in container.get("ports", ()) if "hostPort" in port)
         repelling[app, host] += _REQUIRED in spec.get("affinity", {}).get("podAntiAffinity", {})
         spread[app][zones[host]] += "topologySpreadConstraints" in spec
@@ -68,11 +68,12 @@ def _may_use(spec: Object, node: Object) -> bool:
     )
 
 
-def _amounts(quantities: Object) -> Counter[str]:
-    return Counter({name: _milli(text) for name, text in quantities.items()})
+def amounts(quantities: Mapping[str, str]) -> Counter[str]:
+    """CPU is in thousandths."""
+    return Counter({name: _milli(text) // (1 if name == "cpu" else 1000) for name, text in quantities.items()})
 
 
 @cache
 def _milli(quantity: str) -> int:
-    number, unit = re.findall(r"(\d+)(\D*)", quantity)[0]
+    [(number, unit)] = re.findall(r"(\d+)(\D*)", quantity)
     return int(number) * _MILLI_UNITS[unit]

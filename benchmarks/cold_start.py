@@ -15,11 +15,13 @@ from benchmarks.audit import audit_outcome
 from benchmarks.command import moorage_command
 from benchmarks.race import rounded
 from benchmarks.workloads import Object, Workload
-from moorage.sandbox.controlplane import ControlPlane
+from moorage.sandbox.controlplane import NEEDS_CONTROLLERS, ControlPlane
 from tests.support.cluster import Cluster
 
 _PUTS_IN_A_TRANSACTION = 128
 _PATIENCE_SECONDS = 900
+_WATCH_PODS = ("PodSecurity", "ResourceQuota")
+"""Admission plugins for which the API server would keep a second copy of every pod."""
 
 
 class _Etcd(http.client.HTTPConnection):
@@ -78,7 +80,7 @@ def _fill(cluster: Cluster, workload: Workload) -> None:
                 pairs.append((_key(pod), copy))
             for start in range(0, len(pairs), _PUTS_IN_A_TRANSACTION):
                 etcd.write(pairs[start : start + _PUTS_IN_A_TRANSACTION])
-    cluster.plane.restart_api_server()
+    cluster.plane.restart_api_server(_PATIENCE_SECONDS)
     # A list at this version is refused until the server's own cache is full.
     cluster.wait_until(lambda: _is_cached(cluster), "the API server's cache", _PATIENCE_SECONDS)
     if (count := live.count(cluster, "Pod")) != len(workload.running):
@@ -134,7 +136,7 @@ def main() -> None:
         cpu = figures["cpu_ms_per_pod"] * len(workload.pods) / 1000
         report("moorage-plan", {"seconds": figures["seconds"], "cpu_s": cpu, "peak_mib": figures["peak_mib"]})
     if contenders := [each for each in args.contenders if each != "moorage-plan"]:
-        with ControlPlane(progress=True) as plane:
+        with ControlPlane(disable_admission=(*NEEDS_CONTROLLERS, *_WATCH_PODS), progress=True) as plane:
             cluster, started = Cluster(plane), time.monotonic()
             _fill(cluster, workload)
             print(f"the cluster was filled in {time.monotonic() - started:.0f} s", file=sys.stderr)

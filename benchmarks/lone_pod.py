@@ -1,13 +1,11 @@
 """Time one pod at a time on an idle cluster, from its creation to the watch that shows it bound.
 
-    python -m benchmarks.lone_pod NODES
-
 Both schedulers run beside each other on one API server and take turns, so they meet the same conditions.
 """
 
+import argparse
 import json
 import statistics
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,10 +16,15 @@ from tests.support.cluster import Cluster
 
 _SCHEDULERS = {"kube-scheduler": "default-scheduler", "moorage": "moorage"}
 _WARM_UP, _ROUNDS, _IDLE_SECONDS = 3, 50, 0.1
+_FEWEST_NODES = 5
 
 
 def main() -> None:
-    nodes, pods = workloads.generate("basic", int(sys.argv[1]), len(_SCHEDULERS) * (_WARM_UP + _ROUNDS))
+    parser = argparse.ArgumentParser("python -m benchmarks.lone_pod", description=__doc__)
+    parser.add_argument("nodes", type=int, metavar="NODES")
+    if (node_count := parser.parse_args().nodes) < _FEWEST_NODES:
+        parser.error(f"NODES must be at least {_FEWEST_NODES}, for every pod to fit")
+    nodes, pods = workloads.generate("basic", node_count, len(_SCHEDULERS) * (_WARM_UP + _ROUNDS))
     with ControlPlane(progress=True) as plane:
         cluster = Cluster(plane)
         with ThreadPoolExecutor(8) as pool:

@@ -45,11 +45,15 @@ def measure(workload: str, node_count: int, pod_count: int, runs: int) -> tuple[
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.resilience", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=GENERATED, metavar="WORKLOAD")
     for flag, default in (("--nodes", 5000), ("--pods", 50_000), ("--runs", 3)):
         parser.add_argument(flag, type=int, default=default, help=f"(default: {default})")
     arguments = parser.parse_args()
+    if unknown := [name for name in arguments.workloads if name not in GENERATED]:
+        parser.error(f"unknown workload {unknown[0]!r}: choose from {', '.join(GENERATED)}")
+    if min(arguments.nodes, arguments.pods, arguments.runs) < 1:
+        parser.error("--nodes, --pods and --runs must be at least 1")
     for workload in arguments.workloads:
         planning, trying, stranding = measure(workload, arguments.nodes, arguments.pods, arguments.runs)
         ratio = trying / planning

@@ -3,11 +3,11 @@
 Each check returns its complaints. They know only the rules that `churn` uses.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
+from benchmarks.audit import amounts
 from benchmarks.soak.probe import BLOCKS, RESIDENT
 from benchmarks.workloads import Object
 
@@ -15,7 +15,6 @@ RACK = "topology.kubernetes.io/rack"
 VOLCANO_GROUP, COSCHEDULING_GROUP = "scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group"
 GANG_SIZE = "soak.moorage.dev/gang-size"
 _SLACK, _SLACK_OF = 50, {RESIDENT: 5 * 1024, BLOCKS: 1000}
-_UNITS = {"": 1, "k": 1000, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 
 
 def growth(samples: Sequence[Mapping[str, int]]) -> list[str]:
@@ -97,7 +96,7 @@ def _room(pod: Object, node: Object, neighbours: Sequence[Object]) -> int:
 
 
 def _free(node: Object, pods: Iterable[Object]) -> Counter[str]:
-    free = _amounts(node["status"]["allocatable"])
+    free = amounts(node["status"]["allocatable"])
     for pod in pods:
         if not _has_succeeded(pod):
             free.subtract(_requests(pod))
@@ -138,13 +137,4 @@ def _has_succeeded(pod: Object) -> bool:
 
 
 def _requests(pod: Object) -> Counter[str]:
-    return _amounts({"pods": "1", **pod["spec"]["containers"][0]["resources"]["requests"]})
-
-
-def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    """CPU is in thousandths."""
-    amounts = Counter[str]()
-    for resource, text in quantities.items():
-        [(number, unit)] = re.findall(r"(\d+)(\D*)", text)
-        amounts[resource] = int(number) * (1 if unit == "m" else _UNITS[unit] * (1000 if resource == "cpu" else 1))
-    return amounts
+    return amounts({"pods": "1", **pod["spec"]["containers"][0]["resources"]["requests"]})
