@@ -6,10 +6,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from moorage.api.config.reading import read_configuration
 from moorage.engine.actions import Preempt
+from moorage.engine.engine import Engine
 from moorage.engine.events import Upserted
+from moorage.plugins.registry import Settings
+from moorage.state.arrays import as_indexes
 from moorage.state.pods import NOWHERE
-from tests.properties.churn import APPS, NODES, engine_of, random_node, random_pod
+from tests.properties.churn import APPS, GPU, NODES, engine_of, random_node, random_pod
 from tests.support import builders as b
 from tests.support.seeds import seeds
 
@@ -135,3 +139,47 @@ def test_caches_forget_what_they_saw_in_a_rolled_back_trial(seed):
             if rng.random() < 0.5:
                 assert engine.examine(b.typed(probe)) != before
         assert engine.examine(b.typed(probe)) == before
+
+
+@pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"])
+@pytest.mark.parametrize("seed", seeds(8))
+def test_scores_brought_up_to_date_row_by_row_equal_those_of_whole_columns(seed, strategy):
+    rng = random.Random(seed)
+    names = rng.sample(["cpu", "memory", "ephemeral-storage", GPU], rng.randrange(1, 5))
+    scoring = {"type": strategy, "resources": [{"name": name, "weight": rng.randrange(1, 6)} for name in names]}
+    if strategy == "RequestedToCapacityRatio":
+        points = [{"utilization": at, "score": rng.randrange(11)} for at in (0, rng.randrange(1, 100), 100)]
+        scoring["requestedToCapacityRatio"] = {"shape": points}
+    arguments = {
+        "NodeResourcesFit": {"scoringStrategy": scoring},
+        "NodeResourcesBalancedAllocation": {"resources": [{"name": name} for name in names]},
+    }
+    nodes = [
+        b.node(f"n{each}", f"{rng.randrange(2000, 9000)}m", f"{rng.randrange(3000, 9000)}Mi") for each in range(40)
+    ]
+    for node in nodes:
+        for name, amount in ((GPU, "8"), ("ephemeral-storage", "30Gi")):
+            if rng.random() < 0.7:
+                node["status"]["allocatable"][name] = amount
+    pods = [b.pod(f"p{each}", f"{rng.randrange(900)}m", f"{rng.randrange(900)}Mi") for each in range(4)]
+    pods[0]["spec"]["containers"][0]["resources"]["requests"] |= {GPU: "1", "ephemeral-storage": "7Gi"}
+    pods[1]["spec"]["containers"][0]["resources"] = {}
+    configured = {"pluginConfig": [{"name": name, "args": args} for name, args in arguments.items()]}
+    file = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [configured],
+    }
+    engine = Engine(Settings(read_configuration(file, pytest.fail, pytest.fail)))
+    for document in nodes:
+        engine.handle(Upserted(b.typed(document)))
+    cluster, profile = engine.cluster, engine.profiles["default-scheduler"]
+
+    for _ in range(150):
+        pod = cluster.track(b.typed(rng.choice(pods)))
+        judge = profile.judge(pod)
+        rows = np.flatnonzero(judge.passes_locally(judge.everywhere))
+        assert as_indexes(judge.feasible()).tolist() == rows.tolist()
+        if len(rows):
+            assert judge.totals(rows).tolist() == sum(each.score(rows) * each.weight for each in judge.scorers).tolist()
+        cluster.place(pod, f"n{rng.randrange(15)}")

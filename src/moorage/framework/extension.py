@@ -7,13 +7,14 @@ shape, so they may read only what is in the shape, and the pod's volumes.
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from moorage.api.config import ProfileConfig
 from moorage.framework.plugin import SKIP, ApiClient, Refusal, Rejection, Room, Skip, Wait
+from moorage.state.arithmetic import ON_COLUMNS, Arithmetic, Values
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.changes import Cause
 from moorage.state.pods import PodRecord
@@ -50,6 +51,9 @@ class Filter:
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
         raise NotImplementedError
+
+    def passes(self, row: int) -> bool:
+        return not any(each.nodes[0] for each in self.reject(slice(row, row + 1)))
 
     def room(self, rows: Rows) -> Room:
         if self.reach is Reach.CLUSTER:
@@ -115,6 +119,10 @@ class Scorer:
 
     def score(self, rows: Rows) -> Numbers:
         """A new float64 array of whole numbers from 0 to 100. If it reaches the cluster, all rows are feasible."""
+        return cast("Numbers", self.formula(rows, ON_COLUMNS))
+
+    def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
+        """In place of `score`, from a scorer whose reach is the row."""
         raise NotImplementedError
 
 

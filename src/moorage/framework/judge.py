@@ -22,7 +22,7 @@ FindStanding = Callable[[Sequence[Filter], Sequence[Scorer], int | None], Standi
 def shuffled_hashes(cluster: Cluster, rows: Indexes, seed: int, name: str) -> Numbers:
     """Breaks ties. An odd multiplier shuffles the nodes' hashes afresh for each name, whatever the rows' order."""
     draws = cluster.nodes.hashes()[rows]
-    draws *= np.uint64(int.from_bytes(name_hash(f"{seed}/{name}"), "little") | 1)
+    draws *= np.array(int.from_bytes(name_hash(f"{seed}/{name}"), "little") | 1, np.uint64)
     return draws
 
 
@@ -96,7 +96,9 @@ class Judge:
         return totals + self._fixed if isinstance(self._fixed, float) else totals
 
     def passes(self, row: int) -> bool:
-        return not self.refusal and self.first_rejection(row) is None
+        if self.refusal or self._cluster.holds:
+            return not self.refusal and self.first_rejection(row) is None
+        return all(each.passes(row) for each in self.filters)
 
     def takes(self, row: int) -> bool:
         """As `passes`, from the cached vector where that decides. It is the quicker between placements that stay."""
@@ -189,7 +191,7 @@ class Judge:
         return standing.totals(), self._fixed
 
     def _narrow(self, standing: Numbers, within: Mask | None) -> Rows:
-        passing = standing >= 0
+        passing = standing >= 0.0
         if within is not None:
             passing &= within
         for each in self.wide_filters:

@@ -7,19 +7,21 @@ import numpy as np
 
 from moorage.framework.extension import Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
+from moorage.state.arithmetic import ON_ONE_ROW
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster
 
 REJECTED = -np.inf
 _NODE = Reach.NODE
 _FEW_ROWS = 64
+_JUDGED_SINGLY = 6
 _LOADS_REMEMBERED = 4096
 
 
 def weighted_score(scorer: Scorer, rows: Rows) -> Numbers:
     scores = scorer.score(rows)
     if scorer.weight != 1:
-        scores *= scorer.weight
+        scores *= float(scorer.weight)
     return scores
 
 
@@ -49,6 +51,7 @@ class Standing:
         changed = log.since(self._cursor)
         if changed is None or 4 * len(changed) > len(self._totals):
             self._totals: Numbers = self._judged(slice(0, len(self._cluster.nodes.records)))
+            self._cells: Any = self._totals.data  # A memoryview changes one cell fastest.
         elif self._held_against is not None or len(changed) > _FEW_ROWS:
             rows = np.array(changed, np.intp)
             self._totals[rows] = self._judged(rows)
@@ -58,18 +61,33 @@ class Standing:
         return self._totals
 
     def _recall(self, rows: list[int]) -> None:
-        """On a few rows NumPy's time is all overhead, so a load that was judged before is looked up instead."""
-        loads, known = self._cluster.resources.loads, self._by_load
-        cells: Any = self._totals.data
-        try:
-            for row in rows:
-                cells[row] = known[loads[row]]
-        except KeyError:
-            if len(known) > _LOADS_REMEMBERED:
-                known.clear()
-            verdicts = _verdicts(self._filters, self._scorers, np.array(rows, np.intp))
-            for row, verdict in zip(rows, verdicts.tolist(), strict=True):
-                cells[row] = known[loads[row]] = verdict
+        """On a few rows NumPy's time is all overhead. So a load is looked up, or if it is new, judged on its own."""
+        resources, known = self._cluster.resources, self._by_load
+        loads, new = resources.loads, []
+        for row in rows:
+            if (verdict := known.get(loads[row])) is None:
+                new.append(row)
+            else:
+                self._cells[row] = verdict
+        if not new:
+            return
+        if len(known) > _LOADS_REMEMBERED:
+            known.clear()
+        if len(new) > _JUDGED_SINGLY or resources.has_widened:
+            for row, verdict in zip(new, self._judged(np.array(new, np.intp)).tolist(), strict=True):
+                self._cells[row] = known[loads[row]] = verdict
+        else:
+            for row in new:
+                self._cells[row] = known[loads[row]] = self._judged_singly(row)
+
+    def _judged_singly(self, row: int) -> float:
+        for each in self._filters:
+            if not each.passes(row):
+                return REJECTED
+        total = 0.0
+        for scorer in self._scorers:
+            total += scorer.formula(row, ON_ONE_ROW) * scorer.weight
+        return total
 
     def _judged(self, rows: Rows) -> Numbers:
         verdicts = _verdicts(self._filters, self._scorers, rows)

@@ -1,14 +1,14 @@
 """Prefers nodes on which the pod would leave the resources evenly used."""
 
-import numpy as np
+from functools import reduce
+from operator import add
 
 from moorage.api.config import BalancedAllocationArgs
 from moorage.framework.extension import MAX_SCORE, Extension, Reach, Scorer, Setup
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
-from moorage.state.arrays import Numbers, Rows, operand
+from moorage.state.arithmetic import Arithmetic, Values
+from moorage.state.arrays import Rows
 from moorage.state.pods import PodRecord
-
-_HALF, _ONE, _MAX_SCORE = operand(0.5), operand(1), operand(MAX_SCORE)
 
 
 class _Balance(Scorer):
@@ -21,36 +21,29 @@ class _Balance(Scorer):
         self._resources = resources
         self._is_plain_pair = len(resources) == 2 and resources[0].offered is None and resources[1].offered is None
 
-    def score(self, rows: Rows) -> Numbers:
-        fractions = []
+    def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
+        fractions, read = [], math.read
         for resource in self._resources:
-            used, whole = resource.columns.requested[rows] + resource.operand, resource.divisor[rows]
-            # NumPy takes the minimum of two arrays in half the time of that of an array and 1.
-            fractions.append(np.minimum(used, whole) / whole)
-        scores = _half_gap(*fractions) if self._is_plain_pair else self._deviation(np.array(fractions), rows)
-        np.subtract(_ONE, scores, scores)
-        scores *= _MAX_SCORE
-        np.floor(scores, scores)
-        return scores
+            whole = read(resource.divisor, rows)
+            fractions.append(math.minimum(read(resource.columns.requested, rows) + resource.amount, whole) / whole)
+        # Upstream has (1 - deviation) * 100. Doubling is exact, and saves halving the gap between a pair.
+        scores = 2.0 - (
+            abs(fractions[0] - fractions[1]) if self._is_plain_pair else self._spread(fractions, rows, math)
+        )
+        scores *= MAX_SCORE / 2
+        return math.floor(scores)
 
-    def _deviation(self, fractions: Numbers, rows: Rows) -> Numbers:
-        """Over the resources that each node has: half the gap between two, the standard deviation of more."""
-        offered = np.ones(fractions.shape, bool)
-        for index, resource in enumerate(self._resources):
-            if resource.offered is not None:
-                offered[index] = resource.offered[rows]
-        count = np.maximum(offered.sum(0), 1)
-        mean = sum(fractions * offered) / count
-        deviation = np.sqrt(sum(np.square(fractions - mean) * offered) / count)
-        gap = _half_gap(fractions.max(0, where=offered, initial=0), fractions.min(0, where=offered, initial=1))
-        return np.where(count == 2, gap, deviation)
-
-
-def _half_gap(first: Numbers, second: Numbers) -> Numbers:
-    first -= second
-    first *= _HALF
-    np.abs(first, first)
-    return first
+    def _spread(self, fractions: list[Values], rows: Rows | int, math: Arithmetic) -> Values:
+        """Over the resources that each node has: the gap between two, twice the standard deviation of more."""
+        offered = [True if each.offered is None else math.read(each.offered, rows) for each in self._resources]
+        pairs = list(zip(fractions, offered, strict=True))
+        count = math.maximum(sum(offered), 1)
+        # From Python 3.12, `sum` corrects the rounding of floats, which Go does not.
+        mean = reduce(add, [fraction * has for fraction, has in pairs]) / count
+        squares = reduce(add, [(fraction - mean) * (fraction - mean) * has for fraction, has in pairs])
+        highest = reduce(math.maximum, [fraction * has for fraction, has in pairs])
+        lowest = reduce(math.minimum, [math.where(has, fraction, 1) for fraction, has in pairs])
+        return math.where(count == 2, highest - lowest, 2 * math.sqrt(squares / count))
 
 
 class NodeResourcesBalancedAllocation(Extension):

@@ -125,22 +125,34 @@ class _Attraction(Scorer):
         self._tallies = tallies
 
     def score(self, rows: Rows) -> Numbers:
-        by_partition: dict[Partition, Numbers] = {}
+        tables: dict[Partition, Numbers] = {}
         for tally, weight in self._tallies:
             if tally.pods:
-                by_partition[tally.partition] = tally.counts * weight + by_partition.get(tally.partition, 0)
-        if not by_partition:
+                table = tally.counts * float(weight)
+                if tally.partition in tables:
+                    table += tables[tally.partition]
+                tables[tally.partition] = table
+        if not tables:
             return np.zeros(count_rows(rows))
-        raw, *others = (partition.at_nodes(table, rows) for partition, table in by_partition.items())
-        for other in others:
-            raw += other
-        lowest, highest = raw[raw.argmin()], raw[raw.argmax()]
-        # Upstream divides before it multiplies, in floats, so 29 of 100 scores 28.
-        raw -= lowest
-        raw /= highest - lowest or 1
-        raw *= MAX_SCORE
-        np.floor(raw, raw)
-        return raw
+        partition, table = tables.popitem()
+        if not tables and not partition.is_by_node and count_rows(rows) == len(partition.ids):
+            # Zones are few, so they are scaled before they are spread over their nodes.
+            return partition.at_nodes(_scaled(table, table[partition.among(rows)]), rows)
+        raw = partition.at_nodes(table, rows)
+        for partition, table in tables.items():
+            raw += partition.at_nodes(table, rows)
+        return _scaled(raw, raw)
+
+
+def _scaled(raw: Numbers, feasible: Numbers) -> Numbers:
+    """In place, from 0 at the lowest of the feasible values to 100 at the highest."""
+    lowest, highest = feasible.item(feasible.argmin()), feasible.item(feasible.argmax())
+    # Upstream divides before it multiplies, in floats, so 29 of 100 scores 28.
+    raw -= lowest
+    raw /= highest - lowest or 1.0
+    raw *= float(MAX_SCORE)
+    np.floor(raw, raw)
+    return raw
 
 
 def _pull(term: Term) -> int:

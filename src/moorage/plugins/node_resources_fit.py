@@ -9,10 +9,11 @@ from moorage.api.config import NodeResourcesFitArgs, ScoringStrategy, ShapePoint
 from moorage.api.names import is_extended
 from moorage.api.quantity import format_amount
 from moorage.framework.diagnosis import shortage_reason
-from moorage.framework.extension import MAX_SCORE, Extension, Filter, Reach, Scorer, Setup
+from moorage.framework.extension import MAX_SCORE, Extension, Filter, FixedScorer, Reach, Scorer, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
-from moorage.state.arrays import Numbers, Rows, count_rows, floor_divide, operand, round_half_up
+from moorage.state.arithmetic import Arithmetic, Values
+from moorage.state.arrays import Numbers, Rows, count_rows, floor_divide
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
 
@@ -32,6 +33,12 @@ class _Fits(Filter):
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
         return [Rejection(columns.free[rows] < amount, reason) for columns, amount, reason in self._checks]
+
+    def passes(self, row: int) -> bool:
+        for columns, amount, _ in self._checks:  # noqa: SIM110 (`all` takes twice as long)
+            if columns.free.item(row) < amount:
+                return False
+        return True
 
     def room(self, rows: Rows) -> Room:
         copies = np.full(count_rows(rows), np.inf)
@@ -55,15 +62,14 @@ class _Fits(Filter):
                 yield f"lacks {format_amount(name, amount - free)} {name}"
 
 
-def _percentage(resource: ScoredResource, rows: Rows, *, used: bool) -> Numbers:
+def _percentage(resource: ScoredResource, rows: Rows | int, math: Arithmetic, used: bool) -> Values:
     """How much of the resource would be used, or left, with the pod on each node. 0 where a node has none."""
-    columns = resource.columns
-    part = columns.padded_free[rows] - resource.operand
-    np.maximum(part, columns.zeros[: len(part)], out=part)  # Twice as fast as against a single 0.
+    columns, read = resource.columns, math.read
+    part = math.maximum(read(columns.padded_free, rows) - resource.amount, read(columns.zeros, rows))
     if used:
-        np.subtract(columns.allocatable[rows], part, part)
-    part *= columns.hundred
-    return floor_divide(part, resource.divisor[rows])
+        part = read(columns.allocatable, rows) - part
+    part *= 100
+    return math.floor_divide(part, read(resource.divisor, rows))
 
 
 class _Allocation(Scorer):
@@ -74,22 +80,19 @@ class _Allocation(Scorer):
     def __init__(self, resources: list[ScoredResource], *, used: bool) -> None:
         self.key = tuple([(each.name, each.amount) for each in resources])
         self._resources, self._used = resources, used
-        self._partial = [(each.offered, each.weight) for each in resources if each.offered is not None]
-        self._common_weight = operand(sum([each.weight for each in resources if each.offered is None]))
 
-    def score(self, rows: Rows) -> Numbers:
-        total = None
+    def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
+        total: Values = None
+        weights: Values = 0
         for resource in self._resources:
-            scores = _percentage(resource, rows, used=self._used)
+            scores = _percentage(resource, rows, math, self._used)
             if resource.weight != 1:
                 scores *= resource.weight
-            total = scores if total is None else np.add(total, scores, total)
-        if total is None:
-            return np.zeros(count_rows(rows))
-        if not self._partial:
-            return floor_divide(total, self._common_weight)
-        weights = sum([offered[rows] * weight for offered, weight in self._partial], self._common_weight)
-        return floor_divide(total, np.maximum(weights, 1))
+            if total is not None:
+                scores += total
+            total = scores
+            weights += resource.weight * (1 if resource.offered is None else math.read(resource.offered, rows))
+        return math.floor_divide(total, weights + (weights == 0))
 
 
 class _CapacityRatio(Scorer):
@@ -101,15 +104,15 @@ class _CapacityRatio(Scorer):
         self.key = tuple([(each.name, each.amount) for each in resources])
         self._resources, self._line = resources, line
 
-    def score(self, rows: Rows) -> Numbers:
-        total, weights = np.zeros(count_rows(rows)), np.zeros(count_rows(rows))
+    def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
+        total = weights = 0
         for resource in self._resources:
-            scores = self._line.take(_percentage(resource, rows, used=True).astype(np.intp), mode="clip")
+            scores = math.look_up(self._line, _percentage(resource, rows, math, used=True))
             if resource.offered is not None:
-                scores *= resource.offered[rows]
+                scores *= math.read(resource.offered, rows)
             total += scores * resource.weight
             weights += (scores > 0) * resource.weight
-        return round_half_up(total / np.maximum(weights, 1))
+        return math.round_half_up(total / math.maximum(weights, 1))
 
 
 def _broken_line(shape: tuple[ShapePoint, ...]) -> Numbers:
@@ -143,6 +146,8 @@ class NodeResourcesFit(Extension):
 
     def pre_score(self, pod: PodRecord) -> Scorer:
         resources = self._scored.of(pod.traits.demand.scored)
+        if not resources:
+            return FixedScorer(None, np.zeros(self.cluster.node_count))
         if self._line is not None:
             return _CapacityRatio(resources, self._line)
         return _Allocation(resources, used=self._strategy.type == "MostAllocated")

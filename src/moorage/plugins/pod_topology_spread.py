@@ -15,7 +15,8 @@ from moorage.framework.extension import MAX_SCORE, Extension, Filter, Scorer, Se
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.node_affinity import chosen_nodes
 from moorage.plugins.taint_toleration import repelling_nodes
-from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows, floor_divide, round_half_up
+from moorage.state.arithmetic import ON_COLUMNS
+from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows, floor_divide
 from moorage.state.census import Selection
 from moorage.state.changes import Cause
 from moorage.state.partition import Partition, Tally
@@ -164,7 +165,7 @@ class _Evenness(Scorer):
         raw = self._crowding(*self._counts[0], rows)
         for count in self._counts[1:]:
             raw += self._crowding(*count, rows)
-        round_half_up(raw)
+        ON_COLUMNS.round_half_up(raw)
         lowest, highest = raw[raw.argmin()], raw[raw.argmax()]
         if lowest == highest:
             return np.full(len(raw), float(MAX_SCORE))
@@ -177,7 +178,7 @@ class _Evenness(Scorer):
             crowding = tally.at_nodes(rows) * math.log(count_rows(rows) + 2)
             crowding += constraint.max_skew - 1
             return crowding if domains.is_complete else np.where(domains.missing[rows], 0, crowding)
-        by_domain = tally.counts * math.log(domains.count_among(rows) + 2) + (constraint.max_skew - 1)
+        by_domain = tally.counts * math.log(len(domains.among(rows)) + 2) + (constraint.max_skew - 1)
         by_domain[domains.size] = 0
         return domains.at_nodes(by_domain, rows)
 

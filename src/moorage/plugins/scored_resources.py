@@ -16,9 +16,7 @@ _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 class ScoredResource(msgspec.Struct, gc=False):
     name: str
     weight: int
-    amount: int
-    operand: Numbers
-    """The amount again, in the form that NumPy takes fastest."""
+    amount: float
     columns: ResourceColumns
     offered: Mask | None
     """The nodes that have any; None if all do. The others leave it out, weight and all."""
@@ -38,7 +36,7 @@ class ScoredResources:
         for name, weight, offered, divisor in self._cluster.derived(self, self._offers):
             if (amount := requests.get(name, 0)) or name in _ALWAYS_SCORED:
                 columns = self._cluster.resource(name)
-                scored.append(ScoredResource(name, weight, amount, columns.operand(amount), columns, offered, divisor))
+                scored.append(ScoredResource(name, weight, columns.operand(amount), columns, offered, divisor))
         return scored
 
     def _offers(self) -> list[tuple[str, int, Mask | None, Numbers]]:

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
@@ -25,11 +25,6 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def operand(value: float, dtype: DTypeLike = np.float64) -> Numbers:
-    """A number as an array of no dimensions. On a few rows, converting a Python number doubles the cost."""
-    return np.array(value, dtype)
-
-
 def count_rows(rows: Rows) -> int:
     return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
 
@@ -45,10 +40,3 @@ def floor_divide(dividend: Numbers, divisor: Numbers | float) -> Numbers:
     dividend /= divisor
     np.floor(dividend, dividend)
     return dividend
-
-
-def round_half_up(values: Numbers) -> Numbers:
-    """Round in place as Go's math.Round does, where NumPy would round halves to even. No value is negative."""
-    values += 0.49999999999999994  # Adding a whole half would carry the float just below it up to 1.
-    np.floor(values, values)
-    return values

@@ -49,22 +49,24 @@ class Partition:
     @cached_property
     def populated(self) -> Indexes:
         """The domains that have a node."""
-        return np.flatnonzero(np.bincount(self.ids, minlength=self.size + 1)[:-1])
+        return self._in_use[self._in_use < self.size]
 
     @cached_property
     def is_by_node(self) -> bool:
         """Whether each node is a domain of its own, numbered as its row."""
         return self.size == len(self.ids) and bool((self.ids == np.arange(self.size)).all())
 
-    def count_among(self, rows: Rows) -> int:
-        """How many domains these nodes are in. Being in none counts as one more."""
-        if count_rows(rows) == len(self.ids):
-            return len(self.populated) + (not self.is_complete)
-        return int(np.count_nonzero(np.bincount(self.ids[rows])))
+    @cached_property
+    def _in_use(self) -> Indexes:
+        return np.bincount(self.ids).nonzero()[0]
+
+    def among(self, rows: Rows) -> Indexes:
+        """The domains that these nodes are in. Being in none counts as one more."""
+        return self._in_use if count_rows(rows) == len(self.ids) else np.bincount(self.ids[rows]).nonzero()[0]
 
     def at_nodes(self, by_domain: Numbers, rows: Rows) -> Numbers:
         """Look up a table by domain for each of these nodes. The result may be a view of the table."""
-        return by_domain[rows] if self.is_by_node else by_domain[self.ids[rows]]
+        return by_domain[rows] if self.is_by_node else by_domain.take(self.ids[rows])
 
     def accepted_by(self, requirement: Requirement) -> Mask:
         """The nodes whose value meets the requirement."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, operand, read_only
+from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, read_only
 from moorage.state.loads import load_of_node
 from moorage.state.traits import Traits
 
@@ -18,20 +18,21 @@ class ResourceColumns:
     free: Numbers
     padded_free: Numbers
     """As `free`, with the defaults that NodeResourcesFit's score assumes of pods that ask for nothing."""
+    zeros: Numbers
+    """NumPy takes the maximum of two arrays in half the time of that of an array and a number."""
 
     def __init__(self, capacity: int) -> None:
         self._adopt(np.zeros((4, capacity)))
 
     def _adopt(self, table: Numbers) -> None:
         self._table = table
-        self.zeros, self.hundred = read_only(np.zeros_like(table[0])), self.operand(100)
+        self.zeros = read_only(np.zeros_like(table[0]))
         self.allocatable, self.requested, self.free, self.padded_free = read_only(table)
+        self.operand: type[float] = float if table.dtype.kind == "f" else int
+        """Gives an amount the columns' type, which saves NumPy a conversion as dear as the operation."""
         # A memoryview changes one cell fastest, but only NumPy's integers wrap round as upstream's do.
         cells: list[Any] = [column.data if table.dtype.kind == "f" else column for column in table]
         self._allocatable, self._requested, self._free, self._padded_free = cells
-
-    def operand(self, amount: int) -> Numbers:
-        return operand(amount, self._table.dtype)
 
     def grow(self, capacity: int) -> None:
         table = np.zeros((4, capacity), self._table.dtype)
@@ -66,6 +67,8 @@ class ResourceTable:
         self.absent = ResourceColumns(self._capacity)
         """Stands for any resource that no node offers and no placed pod requests."""
         self.absent.widen()
+        self.has_widened = False
+        """Whether some amount has been too large for float64."""
 
     def of(self, name: str) -> ResourceColumns:
         """Read its columns afresh each time: they are replaced when they grow or widen."""
@@ -99,4 +102,5 @@ class ResourceTable:
         columns = self.columns.get(name) or self.columns.setdefault(name, ResourceColumns(self._capacity))
         if amount >= EXACT_IN_FLOAT:
             columns.widen()
+            self.has_widened = True
         return columns
