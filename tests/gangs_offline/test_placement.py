@@ -102,7 +102,7 @@ def test_mixed_shapes_are_placed_exactly():
 def test_spare_pods_follow_as_room_allows(count, placed):
     plan = plan_of(*racks({"a/r1": 2, "a/r2": 4}), pod_group(2, networkTopology=hard(1)), *members(count))
     [gang] = plan.gangs
-    assert (gang.placed, gang.domain, gang.members_placed, gang.members_pending) == (
+    assert (gang.placed, gang.domain, gang.pods_placed, gang.pods_pending) == (
         True,
         "a/r2",
         placed,

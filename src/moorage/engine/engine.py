@@ -39,9 +39,8 @@ class Engine:
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
-        fallback = None if live else next(iter(self.profiles.values()))
         self._queues = Queues(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
-        self.ledger = Ledger(self.cluster, self._queues, lambda name: self.profiles.get(name, fallback))
+        self.ledger = Ledger(self.cluster, self._queues, self.profiles.get if live else self.profile_for)
         extenders = configuration.extenders if live else ()
         self._attempts = Attempts(self.ledger, seed, extenders)
         self._gang_settings = settings.gang_args, seed, extenders, live
@@ -149,13 +148,14 @@ class Engine:
     def count_by_stage(self) -> Counter[Stage]:
         return Counter(unit.stage for unit in self.ledger.units.values())
 
-    def profile_for(self, pod: Pod) -> Profile:
-        return self.profiles.get(pod.spec.scheduler_name) or next(iter(self.profiles.values()))
+    def profile_for(self, scheduler_name: str) -> Profile:
+        """The first stands in for other schedulers."""
+        return self.profiles.get(scheduler_name) or next(iter(self.profiles.values()))
 
     def examine(self, source: Pod) -> tuple[Examination, str | None, str | None]:
         """Judge a known pod alone, changing nothing. Also returns the node that it would get, or else why none."""
         cluster, pod = self.cluster, self.ledger.pods[source.key]
-        profile = self.profile_for(source)
+        profile = self.profile_for(source.spec.scheduler_name)
         cluster.tidy()
         with cluster.trial():
             nominated = pod.held_on

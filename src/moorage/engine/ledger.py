@@ -161,6 +161,7 @@ class Ledger:
         if unit := self.units.pop(known.key, None):
             self._dequeue(unit)
         known.source, known.owner, known.being_preempted = None, seen.owner, seen.being_preempted
+        known.stays_with_its_node = seen.stays_with_its_node
         self.cluster.set_started(known, seen.started)
         self.cluster.forget(seen)
 

@@ -180,7 +180,7 @@ class Member:
         return Resized(1, placed)
 
     def _context(self, replica: Replica) -> Context:
-        return Context(self.cluster, self._engine.profile_for(replica.pods[0]), self._seed)
+        return Context(self.cluster, self._engine.profile_for(replica.pods[0].spec.scheduler_name), self._seed)
 
     @cached_property
     def _pods(self) -> LabelIndex[Pod]:

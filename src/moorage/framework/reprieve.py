@@ -24,7 +24,7 @@ class Scope(NamedTuple):
     within: Mask | None = None
 
     def allows(self, pod: PodRecord) -> bool:
-        if self.spares_daemons and pod.owner and pod.owner[0] in ("DaemonSet", "Node"):
+        if self.spares_daemons and pod.stays_with_its_node:
             return False
         return pod.priority < self.below and (pod.gang is None or pod.gang is not self.own_gang)
 

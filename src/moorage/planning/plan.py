@@ -75,6 +75,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
         objects = disrupter.objects
     world = World(source, settings, seed, warnings, objects)
     simulation = Simulation(world, progress)
+    simulation.remove_preempted()
     changes = None
     if any(type(each) is Pod for each in objects):
         from moorage.planning.whatif.rollouts import Rollouts

@@ -29,8 +29,8 @@ class PlannedGang(Struct):
     domain: str | None
     """The narrowest that holds all its placed pods; "" for the whole cluster."""
     message: str | None
-    members_placed: int
-    members_pending: int
+    pods_placed: int
+    pods_pending: int
 
 
 class Summary(Struct):

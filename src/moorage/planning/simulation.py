@@ -27,8 +27,11 @@ class Simulation:
         self._world, self._engine, self._progress = world, world.engine, progress
         self._victims: dict[str, list[str]] = {}
         self._comes_after = {earlier: later for later, earlier in world.prepared.waits_for.items()}
+
+    def remove_preempted(self) -> None:
+        """The victims of a preemption that was under way when the cluster was dumped are as good as gone."""
         for leaving in [pod for pod in self._engine.ledger.pods.values() if pod.being_preempted]:
-            self._engine.handle(Deleted(world.pods[leaving.key]))
+            self._engine.handle(Deleted(self._world.pods[leaving.key]))
 
     def create(self, pod: Pod) -> None:
         """It has been through admission, and is placed by the next `settle`."""

@@ -51,8 +51,7 @@ class World:
         self.engine.handle(Upserted(_gated(pod) if pod.key in self.prepared.waits_for else pod))
 
     def context_for(self, scheduler_name: str) -> Context:
-        profiles = self.engine.profiles
-        return Context(self.engine.cluster, profiles.get(scheduler_name) or next(iter(profiles.values())), self._seed)
+        return Context(self.engine.cluster, self.engine.profile_for(scheduler_name), self._seed)
 
     def why_gated(self, key: str) -> str:
         if earlier := self._first_unplaced.get(key):

@@ -25,7 +25,7 @@ def _gang_row(gang: PlannedGang) -> tuple[tuple[str, ...], str]:
     status, style = (
         ("waiting", "red") if not gang.placed else ("minimum", "yellow") if gang.message else ("placed", "none")
     )
-    pods = f"{gang.members_placed:,}/{gang.members_placed + gang.members_pending:,}"
+    pods = f"{gang.pods_placed:,}/{gang.pods_placed + gang.pods_pending:,}"
     where = ("-", "-") if gang.tier is None else (str(gang.tier), gang.domain or "(cluster)")
     return (gang.namespace, gang.name, status, pods, *where), style
 

@@ -16,8 +16,6 @@ from moorage.state.cache import BoundedCache
 from moorage.state.partition import Partition
 
 T = TypeVar("T")
-_BEYOND_LABELS = ("cordoned", "taints")
-"""The only columns that depend on more than the nodes' names and labels."""
 
 
 def name_hash(text: str) -> bytes:
@@ -64,20 +62,22 @@ class NodeTable:
 
     def put(self, record: NodeRecord) -> int:
         row = self.row_of.setdefault(record.name, len(self.records))
-        is_relabelled = row == len(self.records) or self.records[row].labels != record.labels
         if row == len(self.records):
             self.records.append(record)
             self.names.append(record.name)
             self._replace_images(record.name, (), record.images)
-        else:
-            self._replace_images(record.name, self.records[row].images, record.images)
-            self.records[row] = record
-        if is_relabelled:
             self._forget_columns()
-        else:
-            self._derived.clear()
-            for key in _BEYOND_LABELS:
-                self._columns.pop(key, None)
+            return row
+        before, self.records[row] = self.records[row], record
+        self._replace_images(record.name, before.images, record.images)
+        self._derived.clear()
+        if before.labels != record.labels:
+            self._forget_columns()
+        # These two are the only columns that depend on more than the nodes' names and labels.
+        if before.unschedulable != record.unschedulable:
+            self._columns.pop("cordoned", None)
+        if before.taints != record.taints:
+            self._columns.pop("taints", None)
         return row
 
     def remove(self, name: str) -> None:

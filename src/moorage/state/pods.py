@@ -41,6 +41,7 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     """Inline volumes that attach a disk."""
     started: float = NEVER
     being_preempted: bool = False
+    stays_with_its_node: bool = False
     node: str = ""
     """The node that it is bound to or assumed on, which the cluster may not know."""
     row: int = NOWHERE
@@ -80,6 +81,8 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         (controller.kind, controller.name) if controller else None,
         None if spec.node_name else pod,
     )
+    if controller or meta.annotations:
+        record.stays_with_its_node = pod.stays_with_its_node
     if pod.status.start_time is not None:
         record.started = pod.status.start_time.timestamp()
     if terminating:

@@ -47,7 +47,9 @@ def settled_member(
     """The member once its own scheduler has placed what is pending, and the warnings about its objects."""
     addable = [node for pool in site.node_pools for node in nodes_of_pool(pool)]
     world = World(source, settings, seed, [], [*source._manifests.objects, *objects, *addable])
-    Simulation(world).finish()
+    simulation = Simulation(world)
+    simulation.remove_preempted()
+    simulation.finish()
     return as_member(world, settings, seed, traits), world.warnings
 
 

@@ -51,7 +51,7 @@ def explain_picture(explanation: Explanation, world: World) -> Picture:
     for each in cluster.gangs:
         if gang := explained.get(each.name):
             each.is_whole, each.tier, each.domain = gang.placed, gang.tier, gang.domain
-            each.placed, each.pending = gang.members_placed, gang.members_pending
+            each.placed, each.pending = gang.pods_placed, gang.pods_pending
             each.notes, each.nodes = list(_gang_notes(gang)), sorted({*each.nodes, *gang.nodes.values()})
     return picture
 

@@ -93,7 +93,7 @@ def _all_gangs(world: World) -> list[PlannedGang]:
 
 def _column(name: str, world: World, placed: int, pending: int, gangs: list[PlannedGang]) -> Column:
     # A running gang whose description the input lacks is not known to be whole, but it waits for nothing.
-    running = [gang for gang in gangs if gang.placed or (gang.members_placed and not gang.members_pending)]
+    running = [gang for gang in gangs if gang.placed or (gang.pods_placed and not gang.pods_pending)]
     tiers = Counter(gang.tier for gang in running if gang.tier is not None)
     counts = GangCounts(len(running), len(gangs) - len(running), dict(sorted(tiers.items())))
     in_use = nodes_in_use(world)

@@ -95,7 +95,7 @@ def _pods_on(world: World, nodes: Collection[str]) -> list[PodRecord]:
     return [
         pod
         for pod in world.engine.ledger.pods.values()
-        if pod.node in nodes and not pod.is_terminating and not world.pods[pod.key].stays_with_its_node
+        if pod.node in nodes and not pod.is_terminating and not pod.stays_with_its_node
     ]
 
 

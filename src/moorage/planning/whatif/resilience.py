@@ -153,7 +153,7 @@ class _Outage:
         """Its nodes, and in the input's order the pods that would leave them."""
         names = {self._cluster.nodes.names[row] for row in domain.rows}
         there = (pod for name in names for pod in self._cluster.pods_on(name) if not pod.is_terminating)
-        pods = (pod for pod in there if not self._pods[pod.key].stays_with_its_node)
+        pods = (pod for pod in there if not pod.stays_with_its_node)
         return names, sorted(pods, key=lambda pod: self._order[pod.key])
 
     def _simply_move(self, pods: Sequence[PodRecord], rows: list[int]) -> bool:
@@ -168,7 +168,7 @@ class _Outage:
                 cluster.unplace(pod)
             for pod, source in sorted(zip(pods, sources, strict=True), key=lambda pair: -pair[0].priority):
                 if source.metadata.controller:
-                    profile = self._engine.profile_for(source)
+                    profile = self._engine.profile_for(source.spec.scheduler_name)
                     if (row := profile.judge(pod).choose(pod, self._seed, elsewhere)) == NOWHERE:
                         return False
                     profile.assume(pod, row)

@@ -20,11 +20,7 @@ class Gpus(Struct):
 
 def nodes_in_use(world: World) -> Mask:
     """A pod that would go with its node is no reason to keep the node."""
-    rows = {
-        pod.row
-        for key, pod in world.engine.ledger.pods.items()
-        if pod.row != NOWHERE and not world.pods[key].stays_with_its_node
-    }
+    rows = {pod.row for pod in world.engine.ledger.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
     in_use = np.zeros(len(world.engine.cluster.nodes), bool)
     in_use[list(rows)] = True
     return in_use
