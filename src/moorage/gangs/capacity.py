@@ -23,7 +23,7 @@ from moorage.gangs.copies import Judges, place_group, place_pod
 from moorage.gangs.creator import Creator
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Context, Roles
-from moorage.state.arrays import Indexes, floor_divide
+from moorage.state.arrays import Indexes
 from moorage.state.pods import PodRecord
 from moorage.workloads.replicas import Replica
 
@@ -174,10 +174,7 @@ class _Shortcut:
         """By node, the roomiest of those that the same filters and resources bound. A full node stands for itself."""
         judge, rows = self._judge, self._judge.everywhere
         bounds = [each.room(rows).copies for each in judge.filters]
-        bounds += [
-            floor_divide(self._cluster.resources.of(name).free[rows].copy(), amount)
-            for name, amount in judge.needs.items()
-        ]
+        bounds += [self._cluster.resources.of(name).room(amount, rows) for name, amount in judge.needs.items()]
         order = np.argsort(-loads, kind="stable")
         tight = np.array([np.equal(each, loads) for each in bounds])[:, order]
         _, firsts, kinds = np.unique(tight, axis=1, return_index=True, return_inverse=True)

@@ -15,7 +15,7 @@ from moorage.gangs.ladder import ladder
 from moorage.gangs.placement import Placement
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context, Roles
-from moorage.state.arrays import Mask, floor_divide
+from moorage.state.arrays import Mask
 from moorage.state.gangs import Gang, Seat
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.shapes import Shape
@@ -71,10 +71,8 @@ def _most_plain_pods(context: Context, pod: PodRecord) -> int:
     nodes, counted = cluster.nodes.derived(key, eligible)
     copies = nodes * float(MANY)
     for name in counted:
-        np.minimum(
-            copies, floor_divide(cluster.resources.of(name).free[: len(nodes)].copy(), requests[name]), out=copies
-        )
-    return int(np.maximum(copies, 0).sum())
+        np.minimum(copies, cluster.resources.of(name).room(requests[name], slice(0, len(nodes))), out=copies)
+    return int(copies.sum())
 
 
 def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None) -> int:

@@ -13,7 +13,7 @@ from moorage.framework.extension import MAX_SCORE, Extension, Filter, FixedScore
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
-from moorage.state.arrays import Numbers, Rows, count_rows, floor_divide
+from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
 
@@ -43,7 +43,7 @@ class _Fits(Filter):
     def room(self, rows: Rows) -> Room:
         copies = np.full(count_rows(rows), np.inf)
         for columns, amount, _ in self._checks:
-            np.minimum(copies, floor_divide(np.maximum(columns.free[rows], 0), amount), out=copies)
+            np.minimum(copies, columns.room(amount, rows), out=copies)
         return Room(copies, exact=True)
 
     def details(self, row: int) -> Iterator[str]:

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from moorage.api.node import Node
 from moorage.api.selectors import compile_selector
-from moorage.api.topology import HyperNodeSpec, MemberSelector
+from moorage.api.topology import HyperNode, HyperNodeSpec, MemberSelector
 from moorage.state.nodes import NodeTable
 from moorage.state.partition import Partition
 
@@ -38,7 +39,7 @@ class HyperNodeTree:
 
     def tiers(self) -> Iterator[tuple[int, str, Partition]]:
         """Each tier's number, name and domains, from the lowest. Tier 0 is one node, so HyperNodes begin at 1."""
-        parent_of, leaves = self._parents(), self._leaves()
+        parent_of, leaves = self._parents(), self.leaves()
         lineage = {name: self._lineage(name, parent_of) for name in sorted(self._specs)}
         for tier in sorted({spec.tier for spec in self._specs.values()}):
             at_tier = {
@@ -70,7 +71,7 @@ class HyperNodeTree:
                 raise TopologyError(f"HyperNode {parent} contains {child}, so its spec.tier must be higher")
         return line
 
-    def _leaves(self) -> list[str | None]:
+    def leaves(self) -> list[str | None]:
         """The HyperNode that each node is a member of."""
         names = self._nodes.names
         members = [
@@ -101,6 +102,14 @@ class HyperNodeTree:
         # Unlike everywhere else, an empty selector here matches nothing.
         requirements = compile_selector(selector.label_match) if selector.label_match else None
         return np.flatnonzero(self._nodes.with_labels(requirements)).tolist() if requirements else []
+
+
+def has_member(hypernode: HyperNode, node: Node) -> bool:
+    table = NodeTable()
+    table.put(table.describe(node))
+    tree = HyperNodeTree(table)
+    tree.put(hypernode.key, hypernode.spec)
+    return tree.leaves() == [hypernode.key]
 
 
 def _one_parent_each(pairs: list[tuple[str, int]], names: list[str]) -> list[str | None]:

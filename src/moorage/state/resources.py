@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, read_only
+from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, read_only
 from moorage.state.loads import load_of_node
 from moorage.state.traits import Traits
 
@@ -33,6 +33,10 @@ class ResourceColumns:
         # A memoryview changes one cell fastest, but only NumPy's integers wrap round as upstream's do.
         cells: list[Any] = [column.data if table.dtype.kind == "f" else column for column in table]
         self._allocatable, self._requested, self._free, self._padded_free = cells
+
+    def room(self, amount: float, rows: Rows) -> Numbers:
+        """How many times the amount is free on each of these nodes."""
+        return floor_divide(np.maximum(self.free[rows], self.zeros[rows]), amount)
 
     def grow(self, capacity: int) -> None:
         table = np.zeros((4, capacity), self._table.dtype)

@@ -1,6 +1,5 @@
 """An input with copies of some of its nodes, and with all that a new node brings."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -13,15 +12,10 @@ from moorage.api.errors import InputError
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodStatus
-from moorage.api.selectors import (
-    NodeAffinity,
-    NodeSelector,
-    NodeSelectorRequirement,
-    NodeSelectorTerm,
-    compile_selector,
-)
+from moorage.api.selectors import NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from moorage.api.storage import CSINode
 from moorage.api.topology import ExactMatch, HyperNode, HyperNodeMember, MemberSelector
+from moorage.state.hypernodes import has_member
 from moorage.workloads.errors import FieldError
 from moorage.workloads.expanders import EXPANDERS
 from moorage.workloads.inventory import Inventory
@@ -85,17 +79,7 @@ def _resident_on(node: Node, pod: Pod) -> Pod:
 
 
 def _joined_by(hypernode: HyperNode, original: Node, copies: Sequence[Node]) -> HyperNode:
-    members = hypernode.spec.members
-    if not any(each.type == "Node" and _selects(each.selector, original) for each in members):
+    if not has_member(hypernode, original):
         return hypernode
     added = (HyperNodeMember("Node", MemberSelector(ExactMatch(each.key))) for each in copies)
-    return replace(hypernode, spec=replace(hypernode.spec, members=(*members, *added)))
-
-
-def _selects(selector: MemberSelector, node: Node) -> bool:
-    if selector.exact_match:
-        return selector.exact_match.name == node.key
-    if selector.regex_match:
-        return re.search(selector.regex_match.pattern, node.key) is not None
-    requirements = compile_selector(selector.label_match)
-    return bool(requirements and requirements.matches(node.metadata.labels))
+    return replace(hypernode, spec=replace(hypernode.spec, members=(*hypernode.spec.members, *added)))

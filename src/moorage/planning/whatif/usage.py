@@ -70,7 +70,7 @@ def _usable(world: World, gpu: str, needs: list[Needs]) -> Numbers:
     largest, usable = np.zeros(count), np.zeros(count)
 
     def take(need: Needs, nodes: Mask) -> None:
-        copies = np.min([resources.of(name).free[:count] // amount for name, amount in need.items()], axis=0)
+        copies = np.min([resources.of(name).room(amount, slice(0, count)) for name, amount in need.items()], axis=0)
         np.maximum(usable, copies * need[gpu], out=usable, where=nodes)
 
     for need in sorted(needs, key=lambda each: -each[gpu]):
