@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import cast
@@ -83,17 +83,25 @@ async def list_objects(
     return await items(_UNPAGED)
 
 
-async def _pages(client: Client, path: str, query: dict[str, str], size: int) -> AsyncIterator[_Page]:
-    token = ""
-    while True:
-        address = _address(path, {**query, "limit": str(size), "continue": token})
+async def _pages(client: Client, path: str, query: dict[str, str], size: int) -> AsyncGenerator[_Page, None]:
+    """The server prepares each page while the caller works through the one before."""
+    page = await _page(client, path, query, size)
+    while token := page.metadata.next_page:
+        coming = asyncio.create_task(_page(client, path, {**query, "continue": token}, size))
         try:
-            page = decode(await client.request("GET", address, seconds=_PAGE_SECONDS, urgent=True), _Page)
-        except msgspec.DecodeError as error:
-            raise Unreachable(f"the reply from {client.connection.server}{path} is not a list: {error}") from None
-        yield page
-        if not (token := page.metadata.next_page):
-            return
+            yield page
+            page = await coming
+        finally:
+            coming.cancel()
+    yield page
+
+
+async def _page(client: Client, path: str, query: dict[str, str], size: int) -> _Page:
+    address = _address(path, {**query, "limit": str(size)})
+    try:
+        return decode(await client.request("GET", address, seconds=_PAGE_SECONDS, urgent=True), _Page)
+    except msgspec.DecodeError as error:
+        raise Unreachable(f"the reply from {client.connection.server}{path} is not a list: {error}") from None
 
 
 def _address(path: str, query: dict[str, str]) -> str:
@@ -201,11 +209,12 @@ class Informer:
     async def _list(self) -> None:
         self._version, missing = "", self._delivered.keys() | self._undecodable
         try:
-            async for page in _pages(self._client, self._path, self._selectors, PAGE_SIZE):
-                for count, item in enumerate(page.items or (), 1):
-                    missing.discard(self._upsert(item)[0])
-                    if count % _OBJECTS_PER_TURN == 0:
-                        await asyncio.sleep(0)
+            async with aclosing(_pages(self._client, self._path, self._selectors, PAGE_SIZE)) as pages:
+                async for page in pages:
+                    for count, item in enumerate(page.items or (), 1):
+                        missing.discard(self._upsert(item)[0])
+                        if count % _OBJECTS_PER_TURN == 0:
+                            await asyncio.sleep(0)
         except ApiError as error:
             if not error.shows_absence_of(self._kind.api_version):
                 raise
@@ -235,7 +244,7 @@ class Informer:
         self._is_version_in_doubt = False
 
     async def _present(self) -> str:
-        return (await anext(_pages(self._client, self._path, {}, size=1))).metadata.resource_version
+        return (await _page(self._client, self._path, {}, size=1)).metadata.resource_version
 
     async def _reach_present(self) -> None:
         """A few objects are simply listed. For many, a new watch is followed up to the server's present version."""
