@@ -4,6 +4,7 @@ import argparse
 import base64
 import http.client
 import json
+import os
 import socket
 import sys
 import time
@@ -15,13 +16,13 @@ from benchmarks.audit import audit_outcome
 from benchmarks.command import moorage_command
 from benchmarks.race import rounded
 from benchmarks.workloads import Object, Workload
-from moorage.sandbox.controlplane import NEEDS_CONTROLLERS, ControlPlane
+from moorage.sandbox.controlplane import ControlPlane
 from tests.support.cluster import Cluster
 
 _PUTS_IN_A_TRANSACTION = 128
 _PATIENCE_SECONDS = 900
-_WATCH_PODS = ("PodSecurity", "ResourceQuota")
-"""Admission plugins for which the API server would keep a second copy of every pod."""
+_API_SERVER_MEMORY = "9GiB"
+"""It needs 6 GiB for 150,000 pods, and without a limit takes 14, which on 24 leaves too little for kube-scheduler."""
 
 
 class _Etcd(http.client.HTTPConnection):
@@ -80,7 +81,7 @@ def _fill(cluster: Cluster, workload: Workload) -> None:
                 pairs.append((_key(pod), copy))
             for start in range(0, len(pairs), _PUTS_IN_A_TRANSACTION):
                 etcd.write(pairs[start : start + _PUTS_IN_A_TRANSACTION])
-    cluster.plane.restart_api_server(_PATIENCE_SECONDS)
+    cluster.plane.restart_api_server(_PATIENCE_SECONDS, {"GOMEMLIMIT": _API_SERVER_MEMORY, **os.environ})
     # A list at this version is refused until the server's own cache is full.
     cluster.wait_until(lambda: _is_cached(cluster), "the API server's cache", _PATIENCE_SECONDS)
     if (count := live.count(cluster, "Pod")) != len(workload.running):
@@ -136,7 +137,7 @@ def main() -> None:
         cpu = figures["cpu_ms_per_pod"] * len(workload.pods) / 1000
         report("moorage-plan", {"seconds": figures["seconds"], "cpu_s": cpu, "peak_mib": figures["peak_mib"]})
     if contenders := [each for each in args.contenders if each != "moorage-plan"]:
-        with ControlPlane(disable_admission=(*NEEDS_CONTROLLERS, *_WATCH_PODS), progress=True) as plane:
+        with ControlPlane(progress=True) as plane:
             cluster, started = Cluster(plane), time.monotonic()
             _fill(cluster, workload)
             print(f"the cluster was filled in {time.monotonic() - started:.0f} s", file=sys.stderr)

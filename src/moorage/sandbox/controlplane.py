@@ -151,13 +151,13 @@ class ControlPlane:
         self.api_server.kill()
         self.api_server.wait()
 
-    def restart_api_server(self, seconds: float = _START_SECONDS) -> None:
+    def restart_api_server(self, seconds: float = _START_SECONDS, env: Mapping[str, str] | None = None) -> None:
         """Bring it back on the same port, stopping it first if it still runs."""
         self.stop_api_server()
-        self._start_api_server(seconds)
+        self._start_api_server(seconds, env)
 
-    def _run(self, program: str, *flags: str) -> subprocess.Popen[bytes]:
-        return self.spawn(program, self.binaries / program, *flags)
+    def _run(self, program: str, *flags: str, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+        return self.spawn(program, self.binaries / program, *flags, env=env)
 
     def _start_etcd(self) -> None:
         self.etcd = self._run(
@@ -175,7 +175,7 @@ class ControlPlane:
             "--election-timeout=100",
         )
 
-    def _start_api_server(self, seconds: float = _START_SECONDS) -> None:
+    def _start_api_server(self, seconds: float = _START_SECONDS, env: Mapping[str, str] | None = None) -> None:
         self.api_server = self._run(
             "kube-apiserver",
             f"--etcd-servers={_ETCD_CLIENTS}",
@@ -195,6 +195,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--allow-privileged=true",
             f"--disable-admission-plugins={','.join(self.disable_admission)}",
+            env=env,
         )
         deadline = time.monotonic() + seconds
         while not (self.answers("/readyz") and self.answers("/api/v1/namespaces/default")):
