@@ -1,5 +1,7 @@
 """Which pod is tried next, and when."""
 
+import random
+
 import pytest
 
 from moorage.engine.events import AttemptFailed
@@ -25,6 +27,18 @@ ORDERS = {
 @pytest.mark.parametrize(("pods", "order"), ORDERS.values(), ids=ORDERS)
 def test_order(pods, order):
     assert Driver(node("n"), *pods).outcomes() == [f"{name} on n" for name in order]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_order_holds_through_many_arrivals_and_departures(seed):
+    rng, driver, waiting = random.Random(seed), Driver(node("n")), {}
+    for number in range(2500):
+        waiting[f"p{number}"] = priority = rng.choice([0, 0, 0, 0, 1, -1])
+        driver.put(pod(f"p{number}", "1000", priority=priority, preemptionPolicy="Never"))
+        if rng.random() < 0.8:
+            driver.delete(pod(leaving := rng.choice(list(waiting))))
+            del waiting[leaving]
+    assert driver.outcomes() == [f"{name} rejected" for name in sorted(waiting, key=lambda name: -waiting[name])]
 
 
 def test_a_gated_pod_waits_for_its_last_gate_however_long():

@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
+from itertools import chain
 from typing import Any
 
 from moorage.engine.units import Stage, Unit
@@ -17,30 +18,46 @@ def _is_current(entry: _Entry) -> bool:
     return bool(entry[-2] == entry[-1].ticket)
 
 
-class _Heap:
-    """Entries are never removed: they lapse when their unit gets a new ticket."""
+class _Line:
+    """Entries, lowest first. They are never removed: they lapse when their unit gets a new ticket.
+
+    Most come in order, and wait in a plain queue. Only the others pay for a heap.
+    """
 
     def __init__(self) -> None:
-        self.entries: list[_Entry] = []
-        self._sweep_at = 1024
+        self._in_order: deque[_Entry] = deque()
+        self._heap: list[_Entry] = []
+        self._pushes_until_sweep = 1024
+
+    def __iter__(self) -> Iterator[_Entry]:
+        """The current entries, in no order."""
+        return filter(_is_current, chain(self._in_order, self._heap))
 
     def push(self, key: tuple[float, ...], unit: Unit) -> None:
-        heappush(self.entries, (*key, unit.ticket, unit))
-        if len(self.entries) > self._sweep_at:
-            self.entries = [entry for entry in self.entries if _is_current(entry)]
-            heapify(self.entries)
-            self._sweep_at = 2 * len(self.entries) + 1024
+        entry, in_order = (*key, unit.ticket, unit), self._in_order
+        if not in_order or in_order[-1] < entry:
+            in_order.append(entry)
+        else:
+            heappush(self._heap, entry)
+        self._pushes_until_sweep -= 1
+        if not self._pushes_until_sweep:
+            self._in_order, self._heap = deque(sorted(self)), []
+            self._pushes_until_sweep = len(self._in_order) + 1024
 
     def first(self) -> _Entry | None:
-        entries = self.entries
-        while entries and not _is_current(entries[0]):
-            heappop(entries)
-        return entries[0] if entries else None
+        in_order, heap = self._in_order, self._heap
+        while heap and not _is_current(heap[0]):
+            heappop(heap)
+        while in_order and not _is_current(in_order[0]):
+            in_order.popleft()
+        if in_order and not (heap and heap[0] < in_order[0]):
+            return in_order[0]
+        return heap[0] if heap else None
 
     def pop(self) -> Unit | None:
-        entries = self.entries
-        while entries:
-            entry = heappop(entries)
+        in_order, heap = self._in_order, self._heap
+        while in_order or heap:
+            entry = in_order.popleft() if in_order and not (heap and heap[0] < in_order[0]) else heappop(heap)
             unit: Unit = entry[-1]
             if entry[-2] == unit.ticket:
                 return unit
@@ -53,10 +70,10 @@ class Queues:
         self.moves: defaultdict[tuple[Stage, Stage], int] = defaultdict(int)
         """How often a unit went from one stage to another."""
         self._tickets = 0
-        self._active = _Heap()
-        self._woken = _Heap()
+        self._active = _Line()
+        self._woken = _Line()
         """In back-off after a rejection. They may go early, when nothing is active."""
-        self._timers = _Heap()
+        self._timers = _Line()
         self._failing_since: float | None = None
         self._favoured: deque[_Entry] = deque()
 
@@ -77,7 +94,7 @@ class Queues:
 
     def expired(self, now: float) -> Iterator[Unit]:
         while (entry := self._timers.first()) and entry[0] <= now:
-            heappop(self._timers.entries)
+            self._timers.pop()
             yield entry[-1]
 
     @property
@@ -103,7 +120,7 @@ class Queues:
             self._failing_since = now
         elif now - self._failing_since > _PATIENCE_SECONDS:
             self._failing_since = now
-            behind = (entry for entry in self._active.entries if _is_current(entry) and entry[0] > unit.order[0])
+            behind = (entry for entry in self._active if entry[0] > unit.order[0])
             self._favoured = deque(sorted(behind)[:_FAVOURED_UNITS])
 
     def _next_favoured(self) -> Unit | None:
