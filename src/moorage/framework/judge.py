@@ -10,20 +10,13 @@ from moorage.framework.extension import Filter, Scorer
 from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds
 from moorage.framework.plugin import Rejection, Room
 from moorage.framework.standing import REJECTED, Standing, fixed_standing, suitable_nodes, weighted_score
-from moorage.state.arrays import Indexes, Mask, Numbers, Rows, count_rows
+from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance
+from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster
-from moorage.state.nodes import name_hash
 from moorage.state.pods import NOWHERE, PodRecord
 
 Part = TypeVar("Part", Filter, Scorer)
 FindStanding = Callable[[Sequence[Filter], Sequence[Scorer], int | None], Standing]
-
-
-def shuffled_hashes(cluster: Cluster, rows: Indexes, seed: int, name: str) -> Numbers:
-    """Breaks ties. An odd multiplier shuffles the nodes' hashes afresh for each name, whatever the rows' order."""
-    draws = cluster.nodes.hashes()[rows]
-    draws *= np.array(int.from_bytes(name_hash(f"{seed}/{name}"), "little") | 1, np.uint64)
-    return draws
 
 
 def _by_reach(parts: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
@@ -74,15 +67,14 @@ class Judge:
                 return int(self._cluster.nodes.by_name().ids[feasible][0]) if count_rows(feasible) else NOWHERE
             totals = self._add_wide_scores(totals, feasible)
             rows = None if isinstance(feasible, slice) else feasible
-        best = totals[totals.argmax()]
+        best = totals.item(totals.argmax())
         if best == REJECTED:
             return NOWHERE
+        nodes, draw = self._cluster.nodes, draw_for(seed, pod.key)
+        if rows is None and (winner := winner_at_a_glance(nodes, totals, best, draw)) is not None:
+            return winner
         tied = (totals == best).nonzero()[0]
-        if rows is not None:
-            tied = rows[tied]
-        if len(tied) == 1:
-            return int(tied[0])
-        return int(tied[shuffled_hashes(self._cluster, tied, seed, pod.key).argmax()])
+        return break_tie(nodes, tied if rows is None else rows[tied], draw)
 
     def extended(self, extra_filter: Filter, extra_scorer: Scorer) -> "Judge":
         filters, scorers = [*self.filters, extra_filter], [*self.scorers, extra_scorer]

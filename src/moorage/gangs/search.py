@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.framework.extension import Binding
-from moorage.framework.judge import shuffled_hashes
+from moorage.framework.ties import draw_for, shuffled_hashes
 from moorage.gangs.backtracking import Budget, Ways, advance, all_of
 from moorage.gangs.counting import most_groups
 from moorage.gangs.packing import Failure, Puzzle, pack
@@ -117,7 +117,8 @@ class Search:
         rooms = self._roles.rooms(by_role, everywhere if len(rows) == everywhere.stop else rows)
         if not (useful := rooms.any(0)).all():
             rows, rooms = rows[useful], rooms.compress(useful, 1)
-        merit = (shuffled_hashes(self._cluster, rows, self._context.seed, self._name) >> np.uint64(34)) / 2.0**30
+        hashes = shuffled_hashes(self._cluster.nodes, rows, draw_for(self._context.seed, self._name))
+        merit = (hashes >> np.uint64(34)) / 2.0**30
         if len(rows):
             merit += np.maximum(self._roles.judges[_major(by_role)].totals(rows), 0)
         return _Area(by_role, rows, rooms, merit)

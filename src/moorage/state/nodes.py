@@ -1,6 +1,6 @@
 """The node table: one row for each node, and columns of what the node objects say."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ class NodeTable:
         self._shared_images: BoundedCache[ContainerImage, ContainerImage] = BoundedCache(16384)
         self._rows_by_image: dict[str, Indexes] = {}
         self._hashes: NDArray[np.uint64] | None = None
+        self._hash_order: tuple[Indexes, Sequence[int]] | None = None
         self._columns: BoundedCache[Hashable, Any] = BoundedCache(128)
         self._derived: BoundedCache[Hashable, Any] = BoundedCache(512)
 
@@ -110,6 +111,13 @@ class NodeTable:
             self._hashes = np.frombuffer(b"".join(map(name_hash, self.names)), "<u8")
         return self._hashes
 
+    def in_hash_order(self) -> tuple[Indexes, Sequence[int]]:
+        """The rows, and their hashes."""
+        if self._hash_order is None:
+            rows = self.hashes().argsort()
+            self._hash_order = rows, self.hashes()[rows].astype(np.uint64).data
+        return self._hash_order
+
     def cordoned(self) -> Mask:
         return self.column("cordoned", lambda: read_only(np.array([each.unschedulable for each in self.records], bool)))
 
@@ -149,7 +157,7 @@ class NodeTable:
         return _remembered(self._columns, key, make)
 
     def _forget_columns(self) -> None:
-        self._hashes = None
+        self._hashes = self._hash_order = None
         self._rows_by_image.clear()
         self._columns.clear()
         self._derived.clear()

@@ -1,0 +1,50 @@
+"""Chooses between equally good nodes by the seed and the names alone, so neither rows nor other nodes have a say.
+
+A pod draws a number, and takes the tied node whose hash follows it most closely, if that is within a short reach.
+Otherwise it shuffles them. Without the limit, one of two nodes with neighbouring hashes would nearly always win.
+"""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from moorage.state.arrays import Indexes, Numbers
+from moorage.state.nodes import NodeTable, name_hash
+
+_REACH = 2**64 // 64
+_GLANCED_AT = 128
+
+
+def draw_for(seed: int, name: str) -> int:
+    return int.from_bytes(name_hash(f"{seed}/{name}"), "little") | 1
+
+
+def shuffled_hashes(nodes: NodeTable, rows: Indexes, draw: int) -> Numbers:
+    """A draw is odd, so multiplying by it shuffles the nodes' hashes and keeps them distinct."""
+    hashes = nodes.hashes()[rows]
+    hashes *= np.array(draw, np.uint64)
+    return hashes
+
+
+def break_tie(nodes: NodeTable, tied: Indexes, draw: int) -> int:
+    if len(tied) == 1:
+        return tied.item()
+    distances = nodes.hashes()[tied]
+    distances -= np.array(draw, np.uint64)
+    if distances.item(nearest := distances.argmin()) < _REACH:
+        return tied.item(nearest)
+    return tied.item(shuffled_hashes(nodes, tied, draw).argmax())
+
+
+def winner_at_a_glance(nodes: NodeTable, totals: Numbers, best: float, draw: int) -> int | None:
+    """What `break_tie` would choose among the rows with the best total, if the next few hashes show it.
+
+    In a pool of like nodes a thousand may tie, and listing them costs more than scoring did.
+    """
+    rows, hashes = nodes.in_hash_order()
+    start = bisect_left(hashes, draw)
+    if start == len(hashes):
+        return None
+    ahead = totals[rows[start : start + _GLANCED_AT]]
+    first = int(ahead.argmax())
+    return rows.item(start + first) if ahead.item(first) == best and hashes[start + first] - draw < _REACH else None
