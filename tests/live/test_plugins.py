@@ -59,6 +59,16 @@ class Binds(Plugin):
         await self._mark(pod, api, "post-bind")
 """
 
+DAWDLES = """
+import time
+from moorage import Plugin
+
+class Dawdles(Plugin):
+    def filter(self, pod, nodes):
+        time.sleep(0.02)
+        return ()
+"""
+
 PAIRS = """
 from moorage import Plugin, Wait
 
@@ -98,6 +108,18 @@ def test_a_plugin_that_raises_fails_that_pods_attempt_and_nothing_else(cluster, 
     for hook in hooks:
         cluster.patch("Pod", hook.replace("_", "-"), {"metadata": {"labels": None}})
     assert_sound(cluster)
+
+
+def test_statuses_trickle_while_there_are_pods_to_decide(cluster, proxy, start):
+    large = [f"large-{number:02}" for number in range(20)]
+    create(cluster, node("n0", "1"), *(pod(name, "2") for name in large), pod("small"))
+    unanswered = proxy.hold("PATCH", "/status$", count=None)
+    start(DAWDLES, proxy=proxy)
+    wait_bound(cluster, "small")
+    unanswered.release()
+    for name in large:
+        wait_rejected(cluster, name)
+    assert [each.method for each in proxy.seen("PATCH|POST", "/(status|binding)$")].index("POST") == 1
 
 
 def test_binding_hooks_run_in_order_and_reach_the_api(cluster, start):
