@@ -29,13 +29,15 @@ BAD_COMMANDS = {
     "a missing file": (["plan", "-f", "absent.yaml"], "absent.yaml"),
     "a missing configuration": (["config", "--config", "absent.yaml"], "absent.yaml"),
     "a missing plugin file": (["plan", "-f", SHOP, "--plugin", "absent.py"], "absent.py"),
-    "neither files nor a kubeconfig": (["plan"], "kubeconfig"),
+    "neither files nor a kubeconfig": (["plan"], "--kubeconfig, or give files with -f"),
     "an unknown command": (["plna"], "plna"),
-    "an unknown flag": (["plan", "-f", SHOP, "--chek"], "--chek"),
+    "an unknown flag": (["plan", "-f", SHOP, "--chek"], "--chek; see 'moorage plan --help'"),
     "an unknown format": (["plan", "-f", SHOP, "-o", "xml"], "xml"),
     "an unknown preset": (["plan", "-f", SHOP, "--preset", "tight"], "tight"),
     "a seed that is no number": (["plan", "-f", SHOP, "--seed", "x"], "--seed"),
     "an unknown pod": (["explain", "ghost", "-f", SHOP], "ghost"),
+    "a mistyped pod": (["explain", "train-rankr", "-f", SHOP], "include shop/train-ranker"),
+    "a workload that is no gang": (["explain", "sts/db", "-f", SHOP], "include shop/db-0"),
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from moorage.api.errors import InputError
+from moorage.api.errors import InputError, NoCluster
 from moorage.api.names import is_label_value
 
 if TYPE_CHECKING:
@@ -54,14 +54,17 @@ def add_connection(parser: ArgumentParser, title: str = "cluster") -> None:
 def load_input(arguments: Namespace) -> Input:
     from moorage.planning.inputs import load
 
-    return load(
-        *arguments.filename,
-        recursive=arguments.recursive,
-        namespace=arguments.namespace,
-        live=arguments.live or not arguments.filename,
-        kubeconfig=arguments.kubeconfig,
-        context=arguments.context,
-    )
+    try:
+        return load(
+            *arguments.filename,
+            recursive=arguments.recursive,
+            namespace=arguments.namespace,
+            live=arguments.live or not arguments.filename,
+            kubeconfig=arguments.kubeconfig,
+            context=arguments.context,
+        )
+    except NoCluster as error:
+        raise InputError(str(error) if arguments.filename else f"{error}, or give files with -f") from None
 
 
 def add_scheduler(parser: ArgumentParser, *, seed: bool = True) -> None:

@@ -14,7 +14,7 @@ import yaml
 from yarl import URL
 
 from moorage.api.decoding import convert
-from moorage.api.errors import InputError
+from moorage.api.errors import InputError, NoCluster
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -94,7 +94,7 @@ def select(kubeconfig: str | None, context: str | None) -> Selection:
         paths = [path for path in candidates if os.access(path, os.F_OK)]
         if not paths:
             if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                raise InputError(f"no cluster to connect to: found no kubeconfig at {listed}; see --kubeconfig")
+                raise NoCluster(f"no cluster to connect to: found no kubeconfig at {listed}; see --kubeconfig")
             return _in_cluster()
     return _choose([_read(path) for path in paths], ", ".join(map(str, paths)), context)
 

@@ -10,7 +10,7 @@ from moorage.planning.inputs import Input
 from moorage.planning.profiles import ConfigPath, PluginSources
 from moorage.planning.recorded import recorded
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
-from moorage.planning.targets import kind_and_name, narrowed
+from moorage.planning.targets import kind_and_name, narrowed, pending_pods_hint
 from moorage.planning.world import World
 from moorage.state.gangs import Gang
 
@@ -59,10 +59,7 @@ def _find(world: World, target: str, namespace: str) -> tuple[list[str], list[Ga
         return found, []
     if Pod not in kinds and (gangs := find_gangs(world, target, namespace)):
         return [], gangs
-    pending = list(world.engine.ledger.units)
-    similar = [key for key in pending if name.rpartition("/")[2] in key] or pending
-    hint = f". Pending pods include {', '.join(similar[:5])}" if similar else ""
-    raise InputError(f"there is no pod {name} in the input{hint}")
+    raise InputError(f"there is no pod {name} in the input{pending_pods_hint(world.engine.ledger.units, name)}")
 
 
 def _unjudged(pod: Pod, message: str) -> ExplainedPod:

@@ -12,7 +12,7 @@ from moorage.gangs.roles import Roles
 from moorage.gangs.status import status_of
 from moorage.planning.plan import planned_gang
 from moorage.planning.results import DomainRoom, ExplainedGang, PodShape, TierRoom
-from moorage.planning.targets import kind_and_name, narrowed
+from moorage.planning.targets import kind_and_name, narrowed, pending_pods_hint
 from moorage.planning.world import World
 from moorage.state.arrays import Numbers
 from moorage.state.gangs import Gang
@@ -37,6 +37,7 @@ def find_gangs(world: World, target: str, namespace: str) -> list[Gang]:
     found = list(dict.fromkeys(narrowed(named, name, namespace, "gang")))
     if not found and (is_gang or kinds):
         hint = f". Gangs include {', '.join(str(gang.key) for gang in every[:5])}" if every else ""
+        hint += "" if is_gang else pending_pods_hint(world.engine.ledger.units, name)
         raise InputError(f"there is no gang of {target} in the input{hint}")
     return found
 

@@ -1,6 +1,7 @@
 """Workloads as they are named on the command line: `KIND/NAME` or `KIND/NAMESPACE/NAME`, with kubectl's short names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from moorage.api.controllers import DaemonSet, Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
@@ -11,10 +12,12 @@ from moorage.api.gangs.volcano import PodGroup, VolcanoJob
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.suggestions import closest
 
 T = TypeVar("T")
 Workload = TypeVar("Workload", bound=Object)
 
+_NAMES_COMPARED = 5000
 _SHORT_NAMES: dict[type[Object], str] = {
     LeaderWorkerSet: "lws",
     PodGroup: "pg",
@@ -71,6 +74,16 @@ def narrowed(candidates: Sequence[tuple[str, str, T]], name: str, namespace: str
     if namespace not in by_namespace and len(by_namespace) > 1:
         raise InputError(f"several namespaces have a {noun} named {name}: {', '.join(list(by_namespace)[:5])}")
     return by_namespace.get(namespace) or next(iter(by_namespace.values()), [])
+
+
+def pending_pods_hint(keys: Collection[str], name: str) -> str:
+    """A sentence to append to a message, with the pending pods that `name` is part of or a slip for, or else any."""
+    name = name.rpartition("/")[2]
+    similar = [key for key in keys if name in key]
+    if not similar:
+        meant = closest(name, tuple(key.partition("/")[2] for key in islice(keys, _NAMES_COMPARED)))
+        similar = [key for key in keys if not meant or key.partition("/")[2] == meant]
+    return f". Pending pods include {', '.join(similar[:5])}" if similar else ""
 
 
 def _spellings(kind: type[Object]) -> list[str]:
