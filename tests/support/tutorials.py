@@ -41,10 +41,10 @@ def run_tutorial(page, timeout=300):
     outputs = transcript.split(f"{_NEXT_STEP}\n")[1:]
     assert status == 0, f"this step ended with status {status}:\n{steps[len(outputs) - 1][0]}\n{outputs[-1]}"
     for (commands, shown), printed in zip(steps, outputs, strict=True):
-        assert not shown or _matches(shown, printed), f"{commands}\nprinted:\n{printed}\nbut the page shows:\n{shown}"
+        assert not shown or matches(shown, printed), f"{commands}\nprinted:\n{printed}\nbut the page shows:\n{shown}"
 
 
-def _matches(shown, printed):
+def matches(shown, printed):
     pattern = "".join(
         r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n" for line in _lines(shown)
     )
