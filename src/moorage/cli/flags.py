@@ -64,7 +64,9 @@ def load_input(arguments: Namespace) -> Input:
             context=arguments.context,
         )
     except NoCluster as error:
-        raise InputError(str(error) if arguments.filename else f"{error}, or give files with -f") from None
+        if arguments.filename:
+            raise
+        raise InputError(f"{error}, or give files with -f") from None
 
 
 def add_scheduler(parser: ArgumentParser, *, seed: bool = True) -> None:

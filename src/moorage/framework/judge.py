@@ -88,8 +88,10 @@ class Judge:
         return totals + self._fixed if isinstance(self._fixed, float) else totals
 
     def passes(self, row: int) -> bool:
-        if self.refusal or self._cluster.holds:
-            return not self.refusal and self.first_rejection(row) is None
+        if self.refusal:
+            return False
+        if self._cluster.holds:
+            return self.first_rejection(row) is None
         return all(each.passes(row) for each in self.filters)
 
     def takes(self, row: int) -> bool:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Workload = TypeVar("Workload", bound=Object)
 
 _NAMES_COMPARED = 5000
+"""difflib is slow, and an error should come quickly."""
 _SHORT_NAMES: dict[type[Object], str] = {
     LeaderWorkerSet: "lws",
     PodGroup: "pg",

@@ -115,7 +115,8 @@ class NodeTable:
         """The rows, and their hashes."""
         if self._hash_order is None:
             rows = self.hashes().argsort()
-            self._hash_order = rows, self.hashes()[rows].astype(np.uint64).data
+            # A memoryview is bisected fastest, and needs the machine's own byte order.
+            self._hash_order = rows, self.hashes()[rows].astype(np.uint64, copy=False).data
         return self._hash_order
 
     def cordoned(self) -> Mask:
