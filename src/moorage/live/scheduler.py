@@ -67,10 +67,13 @@ class Scheduler:
         gc.freeze()
         log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.ledger.pods)})
 
+    async def catch_up(self) -> None:
+        await asyncio.gather(*(informer.catch_up() for informer in self._informers))
+
     async def lead(self, *, took_over: bool) -> None:
         if took_over:
             # The last leader's final bindings must be counted before their room is given out again.
-            await asyncio.gather(*(informer.catch_up() for informer in self._informers))
+            await self.catch_up()
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
         await asyncio.gather(self._keep_deciding(), self._gangs.run())
 
