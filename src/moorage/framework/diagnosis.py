@@ -8,7 +8,9 @@ from operator import itemgetter
 import numpy as np
 
 from moorage.framework.extension import Filter
+from moorage.framework.holds import HeldForGangs
 from moorage.framework.plugin import Rejection
+from moorage.state.gangs import Gang
 
 
 def shortage_reason(resource: str) -> str:
@@ -29,6 +31,8 @@ class Diagnosis:
         self.filters: list[Filter] = []
         """Those that were the first to reject some node."""
         self.plugins: set[str] = set()
+        self.gangs: set[Gang] = set()
+        """Those whose held room the message blames."""
         self.resolvable = np.zeros(nodes, bool)
         """The nodes on which preemption might help."""
         self.is_refusal = refusal is not None and nodes > 0
@@ -59,6 +63,8 @@ class Diagnosis:
                     unexplained &= ~hit
                     if rejection.resolvable:
                         self.resolvable |= hit
+                    if isinstance(rejection, HeldForGangs):
+                        self.gangs.update(rejection.gangs)
                     self._blame(each)
         return counts
 

@@ -63,5 +63,6 @@ def _nearest(
                 place_holders(cluster, holders)
                 held = [detail for each in blocking for detail in each.details(row)]
             if held and held != details:
-                details = [*held, f"keeps room for {', '.join(pod.key for pod in holders[row][:3])}"]
+                names = dict.fromkeys(f"gang {pod.gang.key}" if pod.gang else pod.key for pod in holders[row])
+                details = [*held, f"keeps room for {', '.join(list(names)[:3])}"]
         yield row, details

@@ -1,20 +1,29 @@
 """Filtering with held room counted.
 
 A node must pass twice: as it is, and with the pods placed for which it holds room at this priority or above. This
-module is the second pass.
+module is the second pass. What a lone pod's hold rules out is worded as upstream does. A gang's hold can keep idle
+nodes closed for minutes, so it is named.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from moorage.framework.extension import Filter, Reach
 from moorage.framework.plugin import Rejection
-from moorage.state.arrays import Indexes, Rows, as_indexes, count_rows
+from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
+from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
 
 _FEW_HOLDS = 4
+_GANGS_NAMED = 5
+
+
+class HeldForGangs(Rejection):
+    """The nodes would pass, were it not for the room that is held for these."""
+
+    gangs: Sequence[Gang] = ()
 
 
 def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
@@ -40,14 +49,65 @@ def place_holders(cluster: Cluster, holders: dict[int, list[PodRecord]]) -> None
             cluster.place(pod, pod.held_on)
 
 
+def rows_by_gang(holders: Mapping[int, Sequence[PodRecord]]) -> dict[str, tuple[list[Gang], list[int]]]:
+    """Under titles such as "gang default/llm-0", for those that hold the most nodes. The rest share one entry."""
+    rows: dict[Gang, list[int]] = {}
+    for row, pods in holders.items():
+        for gang in {pod.gang for pod in pods if pod.gang}:
+            rows.setdefault(gang, []).append(row)
+    gangs = sorted(rows, key=lambda gang: (-len(rows[gang]), str(gang.key)))
+    titled = {f"gang {gang.key}": ([gang], rows[gang]) for gang in gangs[:_GANGS_NAMED]}
+    if others := gangs[_GANGS_NAMED:]:
+        titled["other gangs"] = others, list({row for gang in others for row in rows[gang]})
+    return titled
+
+
+def with_holds(
+    cluster: Cluster, found: dict[Filter, list[Rejection]], priority: int, rows: slice
+) -> dict[Filter, list[Rejection]]:
+    """Adds the second pass to the rejections that each filter has `found` on the first."""
+    holders, filters = holders_by_row(cluster, priority, rows), list(found)
+    lone = {row: own for row, pods in holders.items() if (own := [pod for pod in pods if not pod.gang])}
+    for each, held, hit in _second_pass(cluster, filters, lone):
+        same = next((known for known in found[each] if known.reason == held.reason), None)
+        if same is None:
+            found[each].append(same := Rejection(np.zeros(count_rows(rows), bool), held.reason, held.resolvable))
+        same.nodes = same.nodes.copy()
+        same.nodes[hit - rows.start] = True
+    with_gangs = {row: pods for row, pods in holders.items() if len(pods) > len(lone.get(row, ()))}
+    closed: dict[tuple[Filter, bool], set[int]] = {}
+    for each, held, hit in _second_pass(cluster, filters, with_gangs):
+        for known in found[each]:
+            hit = hit[~known.nodes[hit - rows.start]] if known.reason == held.reason else hit
+        closed.setdefault((each, held.resolvable), set()).update(hit.tolist())
+    for (each, resolvable), struck in closed.items():
+        for title, (gangs, own_rows) in rows_by_gang({row: holders[row] for row in struck}).items():
+            nodes: Mask = np.zeros(count_rows(rows), bool)
+            nodes[np.array(own_rows) - rows.start] = True
+            found[each].append(HeldForGangs(nodes, f"node(s) had room held for {title}", resolvable, gangs))
+    return found
+
+
 def rejected_for_holds(
     cluster: Cluster, filters: Sequence[Filter], priority: int, rows: Rows
 ) -> Iterator[tuple[Filter, Rejection, Indexes]]:
     """Each rejection on the second pass, with the rows that it strikes. Those of the first pass may be left out."""
+    if cluster.holds and any(each.reach is Reach.ROW or _is_wide(each) for each in filters):
+        yield from _second_pass(cluster, filters, holders_by_row(cluster, priority, rows))
+
+
+def _is_wide(each: Filter) -> bool:
+    return each.reach is Reach.CLUSTER and not each.is_idle()
+
+
+def _second_pass(
+    cluster: Cluster, filters: Sequence[Filter], holders: dict[int, list[PodRecord]]
+) -> Iterator[tuple[Filter, Rejection, Indexes]]:
+    if not holders:
+        return
     local = [each for each in filters if each.reach is Reach.ROW]
-    wide = [each for each in filters if each.reach is Reach.CLUSTER and not each.is_idle()]
-    holders = holders_by_row(cluster, priority, rows) if cluster.holds and (local or wide) else {}
-    if local and holders and (decisive := _decisive(cluster, local, holders)):
+    wide = [each for each in filters if _is_wide(each)]
+    if local and (decisive := _decisive(cluster, local, holders)):
         yield from _with_holders(cluster, local, decisive)
     # One node at a time, as upstream: with all the holders placed, one would count against the rest of its zone.
     for row, pods in holders.items() if wide else ():

@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.extension import Filter, Scorer
-from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds
+from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds
 from moorage.framework.plugin import Rejection, Room
 from moorage.framework.standing import REJECTED, Standing, fixed_standing, suitable_nodes, weighted_score
 from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance
@@ -88,11 +88,12 @@ class Judge:
         return totals + self._fixed if isinstance(self._fixed, float) else totals
 
     def passes(self, row: int) -> bool:
-        if self.refusal:
+        if self.refusal or not all(each.passes(row) for each in self.filters):
             return False
-        if self._cluster.holds:
-            return self.first_rejection(row) is None
-        return all(each.passes(row) for each in self.filters)
+        if not self._cluster.holds:
+            return True
+        held = rejected_for_holds(self._cluster, self.filters, self.priority, slice(row, row + 1))
+        return not any(len(hit) for _, _, hit in held)
 
     def takes(self, row: int) -> bool:
         """As `passes`, from the cached vector where that decides. It is the quicker between placements that stay."""
@@ -107,11 +108,12 @@ class Judge:
             for rejection in each.reject(rows):
                 if rejection.nodes[0]:
                     return rejection
-        if self._cluster.holds:
-            for _, rejection, hit in rejected_for_holds(self._cluster, self.filters, self.priority, rows):
-                if len(hit):
-                    return rejection
-        return None
+        if not self._cluster.holds:
+            return None
+        found = with_holds(self._cluster, {each: [] for each in self.filters}, self.priority, rows)
+        return next(
+            (rejection for rejections in found.values() for rejection in rejections if rejection.nodes[0]), None
+        )
 
     def passes_locally(self, rows: Rows) -> Mask:
         """Whether these nodes pass the filters that look no further than one node, holds aside."""
@@ -152,14 +154,8 @@ class Judge:
     def rejections(self) -> list[tuple[Filter, Rejection]]:
         """Every blocker on every node, in the order of the filters."""
         found = {each: list(each.reject(self.everywhere)) for each in self.filters}
-        for each, held, hit in rejected_for_holds(self._cluster, self.filters, self.priority, self.everywhere):
-            same = next((known for known in found[each] if known.reason == held.reason), None)
-            if same is None:
-                found[each].append(
-                    same := Rejection(np.zeros(self.everywhere.stop, bool), held.reason, held.resolvable)
-                )
-            same.nodes = same.nodes.copy()
-            same.nodes[hit] = True
+        if self._cluster.holds:
+            found = with_holds(self._cluster, found, self.priority, self.everywhere)
         return [(each, rejection) for each, rejections in found.items() for rejection in rejections]
 
     def diagnose(self) -> Diagnosis:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from moorage.api.held_room import HeldRoom
 from moorage.api.meta import find_condition
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
 from moorage.kube.timestamps import time_now
@@ -104,6 +105,14 @@ class PendingStatuses:
         return True
 
 
+def _unnominated_holds(pod: PodRecord) -> HeldRoom:
+    """A leader also speaks for the workers that do not exist yet."""
+    holders = [pod] if pod.is_hold_quiet else []
+    if (gang := pod.gang) and gang.spec and gang.spec.followers and gang.seats[pod].rank == 0:
+        holders += [each for each in gang.seats if each.is_expected]
+    return HeldRoom({each.name: each.held_on for each in holders if each.held_on}, pod.is_hold_firm)
+
+
 def _changes(verdict: _Verdict) -> dict[str, Any]:
     pod, reason, message = verdict
     if pod.source is None or pod.node:
@@ -113,6 +122,7 @@ def _changes(verdict: _Verdict) -> dict[str, Any]:
     if nominated != pod.source.status.nominated_node_name:
         status["nominatedNodeName"] = nominated or None
     known = find_condition(pod.source.status.conditions, "PodScheduled")
+    message = _unnominated_holds(pod).appended_to(message)
     if reason is not None and (
         known is None or (known.status, known.reason, known.message) != ("False", reason, message)
     ):

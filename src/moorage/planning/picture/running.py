@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
@@ -26,4 +27,4 @@ def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
 def recorded_reason(pod: Pod) -> str:
     """What its scheduler wrote in its status, which a standby knows as well as the leader."""
     condition = find_condition(pod.status.conditions, "PodScheduled")
-    return (condition and condition.message) or "It has not been tried yet."
+    return (condition and split_held_room(condition.message)[0]) or "It has not been tried yet."
