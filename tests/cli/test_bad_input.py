@@ -37,7 +37,7 @@ BAD_COMMANDS = {
     "a seed that is no number": (["plan", "-f", SHOP, "--seed", "x"], "--seed"),
     "an unknown pod": (["explain", "ghost", "-f", SHOP], "ghost"),
     "a mistyped pod": (["explain", "train-rankr", "-f", SHOP], "include shop/train-ranker"),
-    "a workload that is no gang": (["explain", "sts/db", "-f", SHOP], "include shop/db-0"),
+    "a workload of another kind": (["explain", "deploy/db", "-f", SHOP], "include shop/db-0"),
 }
 
 

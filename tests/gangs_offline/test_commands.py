@@ -62,8 +62,8 @@ def test_explain_finds_gangs_and_judges_each_alone(target, names):
 
 
 def test_an_unknown_gang_is_an_error_that_offers_others():
-    with pytest.raises(library.InputError, match=r"no gang of podgroup/llm .* default/llm-0"):
-        explained("podgroup/llm", lws(2))
+    with pytest.raises(library.InputError, match=r"no gang of gang/lm .* default/llm-0"):
+        explained("gang/lm", lws(2))
 
 
 def test_explain_gives_each_tiers_best_domains():

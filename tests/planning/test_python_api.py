@@ -45,8 +45,10 @@ def test_a_running_pod_is_explained_as_if_it_were_new():
 
 
 def test_an_unknown_pod_is_an_input_error_that_offers_others():
-    with pytest.raises(moorage.InputError, match=r"no pod web in the input\. Pending pods include default/web-0"):
-        explained([node("a"), workload("StatefulSet", "web", replicas=1)], "web")
+    with pytest.raises(
+        moorage.InputError, match=r"no pod or workload we in the input\. Pending pods include default/web-0"
+    ):
+        explained([node("a"), workload("StatefulSet", "web", replicas=1)], "we")
 
 
 def test_a_long_plan_reports_progress():

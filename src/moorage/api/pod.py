@@ -110,8 +110,17 @@ class PodSpec(Model, frozen=True):
     scheduling_group: dict[str, Any] | None = None
 
 
+class ContainerWaiting(Model, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(Model, frozen=True):
+    waiting: ContainerWaiting | None = None
+
+
 class ContainerStatus(Model, frozen=True):
     name: str = ""
+    state: ContainerState = ContainerState()
     resources: Resources | None = None
     allocated_resources: ResourceList = NO_RESOURCES
 

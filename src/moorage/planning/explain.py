@@ -4,15 +4,14 @@ from moorage.api.errors import InputError
 from moorage.api.pod import Pod
 from moorage.engine.units import Stage
 from moorage.framework.extension import PluginError
-from moorage.planning.configured import configured_world
-from moorage.planning.explain_gangs import explain_gang, find_gangs
+from moorage.planning.explain_gangs import explain_gang
+from moorage.planning.explain_targets import Subjects, find_subjects, with_next_run
+from moorage.planning.held_room import restore_holds
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources
-from moorage.planning.recorded import recorded
+from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
+from moorage.planning.recorded import recorded, why_not_running
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
-from moorage.planning.targets import kind_and_name, narrowed, pending_pods_hint
 from moorage.planning.world import World
-from moorage.state.gangs import Gang
 
 
 def explain(
@@ -25,41 +24,38 @@ def explain(
     plugins: PluginSources = (),
     seed: int = 0,
 ) -> Explanation:
-    """Judge the named pod or gang, or each pending one, alone against the input as it stands. Nothing is placed."""
-    return explain_in(configured_world(source, config, preset, plugins, seed), pod, source._namespace)
+    """Judge the named pod, gang or workload, or each pending pod, alone against the input. Nothing is placed."""
+    return explain_with_world(source, pod, config, preset, plugins, seed)[0]
 
 
-def explain_in(world: World, pod: str | None, namespace: str) -> Explanation:
+def explain_with_world(
+    source: Input, target: str | None, config: ConfigPath, preset: str | None, plugins: PluginSources, seed: int
+) -> tuple[Explanation, World]:
+    settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
+    world = World(source, settings, seed, warnings, with_next_run(source, target))
+    restore_holds(world)
     refusals = {each.pod.key: each for each in world.prepared.refused}
-    keys, gangs = ([*world.engine.ledger.units, *refusals], []) if pod is None else _find(world, pod, namespace)
+    every = Subjects([*world.engine.ledger.units, *refusals], [])
+    keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
     gang_of = {key: record.gang for key in keys if (record := world.engine.ledger.pods.get(key)) and record.gang}
     verdicts = {gang: explain_gang(world, gang) for gang in dict.fromkeys([*gangs, *gang_of.values()])}
     for key, explained in zip(keys, pods, strict=True):
         if key in gang_of:
-            _add_gang(explained, verdicts[gang_of[key]])
-    return Explanation(pods, world.warnings, list(verdicts.values()))
+            _add_gang(explained, world.pods[key], verdicts[gang_of[key]])
+        if note:
+            explained.notes.append(note)
+    return Explanation(pods, world.warnings, list(verdicts.values())), world
 
 
-def _add_gang(pod: ExplainedPod, gang: ExplainedGang) -> None:
-    pod.gang = gang.name
-    if node := gang.nodes.get(pod.name):
-        pod.notes.append(f"With its gang, {gang.name}, it would go to {node}.")
-    elif gang.message:
-        pod.notes.append(f"Fitting alone is not enough: {gang.message}")
-
-
-def _find(world: World, target: str, namespace: str) -> tuple[list[str], list[Gang]]:
-    """The key of the pod of that name, or else the gangs."""
-    known = dict.fromkeys([*world.pods, *(each.pod.key for each in world.prepared.refused)])
-    kinds, name = kind_and_name(target)
-    named = [(key.partition("/")[0], key.partition("/")[2], key) for key in known]
-    # A namespace may be called what a kind is, such as "job", so the whole target is tried too.
-    if found := (Pod in kinds and narrowed(named, name, namespace, "pod")) or narrowed(named, target, namespace, "pod"):
-        return found, []
-    if Pod not in kinds and (gangs := find_gangs(world, target, namespace)):
-        return [], gangs
-    raise InputError(f"there is no pod {name} in the input{pending_pods_hint(world.engine.ledger.units, name)}")
+def _add_gang(explained: ExplainedPod, pod: Pod, gang: ExplainedGang) -> None:
+    explained.gang = gang.name
+    if node := gang.nodes.get(explained.name):
+        explained.notes.append(f"With its gang, {gang.name}, it would go to {node}.")
+    elif gang.message and not pod.spec.node_name:
+        explained.notes.append(f"Fitting alone is not enough: {gang.message}")
+    # What a scheduler records on a member is its gang's verdict.
+    explained.recorded = recorded(pod, None if node else gang.message or explained.message)
 
 
 def _unjudged(pod: Pod, message: str) -> ExplainedPod:
@@ -78,7 +74,8 @@ def judged(world: World, pod: Pod) -> ExplainedPod:
     notes = []
     unit = engine.ledger.units.get(pod.key)
     if unit is None:
-        notes.append(f"It already runs on {pod.spec.node_name}. This is how it would be judged if it were created now.")
+        state = why_not_running(pod) or f"already runs on {pod.spec.node_name}"
+        notes.append(f"It {state}. This is how it would be judged if it were created now.")
     elif unit.stage is Stage.GATED:
         notes.append(f"It is not in the queue yet: {world.why_gated(pod.key)}.")
     names = engine.cluster.nodes.names

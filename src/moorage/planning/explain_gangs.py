@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec.structs import astuple
 
-from moorage.api.errors import InputError
 from moorage.api.quantity import format_amount
 from moorage.framework.extension import PluginError
 from moorage.gangs.counting import by_domain
@@ -11,8 +10,8 @@ from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Roles
 from moorage.gangs.status import status_of
 from moorage.planning.plan import planned_gang
+from moorage.planning.recorded import why_not_running
 from moorage.planning.results import DomainRoom, ExplainedGang, PodShape, TierRoom
-from moorage.planning.targets import kind_and_name, narrowed, pending_pods_hint
 from moorage.planning.world import World
 from moorage.state.arrays import Numbers
 from moorage.state.gangs import Gang
@@ -20,33 +19,6 @@ from moorage.state.pods import NOWHERE
 from moorage.state.topology import Level
 
 _BEST_DOMAINS = 3
-
-
-def find_gangs(world: World, target: str, namespace: str) -> list[Gang]:
-    """The gang of that name, or those of the workload. Raises InputError if a kind was given and there is none."""
-    every = list(world.engine.cluster.gangs.by_key.values())
-    is_gang = target.startswith(("gang/", "gangs/"))
-    kinds, name = ((), target.partition("/")[2]) if is_gang else kind_and_name(target)
-    kind_names = {kind.kind for kind in kinds}
-    named = [
-        (gang.key.namespace, own, gang)
-        for gang in every
-        for kind, own in _names_of(world, gang)
-        if not kinds or kind in kind_names
-    ]
-    found = list(dict.fromkeys(narrowed(named, name, namespace, "gang")))
-    if not found and (is_gang or kinds):
-        hint = f". Gangs include {', '.join(str(gang.key) for gang in every[:5])}" if every else ""
-        hint += "" if is_gang else pending_pods_hint(world.engine.ledger.units, name)
-        raise InputError(f"there is no gang of {target} in the input{hint}")
-    return found
-
-
-def _names_of(world: World, gang: Gang) -> list[tuple[str, str]]:
-    key = gang.key
-    member = next((world.pods[pod.key] for pod in gang.seats if pod.key in world.pods), None)
-    kind, _, workload = ((member and world.prepared.workload_of(member)) or "").partition("/")
-    return [(key.kind.kind, key.name), (key.kind.kind, key.owner), *([(kind, workload)] if workload else [])]
 
 
 def explain_gang(world: World, gang: Gang) -> ExplainedGang:
@@ -58,6 +30,11 @@ def explain_gang(world: World, gang: Gang) -> ExplainedGang:
     notes = [f"It {status.violation}."] if status.violation else []
     if status.succeeded:
         notes.append(f"Members that have succeeded count towards its minimum: {status.succeeded}.")
+    if held := sorted({pod.held_on for pod in gang.seats if pod.held_on}):
+        notes.append(f"Room is held for it on {', '.join(held[:3])}{f' and {len(held) - 3:,} more' * (len(held) > 3)}.")
+    stuck = [(pod.name, why) for pod in gang.placed if (why := why_not_running(world.pods[pod.key]))]
+    if stuck:
+        notes.append(f"Members that have a node and do not run: {len(stuck):,}. {' '.join(stuck[0])}.")
     by_name = {key.partition("/")[2]: node for key, node in nodes.items()}
     minimum = gang.spec.minimum if gang.spec else None
     return ExplainedGang(*astuple(planned_gang(status)), minimum, by_name, shapes, tiers, notes)  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ from moorage.api.errors import InputError
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.volcano import PodGroup, VolcanoJob
-from moorage.api.kinds import group_of
+from moorage.api.kinds import find_kind, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.suggestions import closest
@@ -32,12 +32,13 @@ _SHORT_NAMES: dict[type[Object], str] = {
     DaemonSet: "ds",
     Pod: "po",
 }
+_FURTHER_NAMES = {(VolcanoJob.api_version, VolcanoJob.kind): "vj", ("batch/v1", "CronJob"): "cj"}
 
 
 def kind_and_name(target: str) -> tuple[tuple[type[Object], ...], str]:
     """The kinds that the first word could mean, and the rest. With no such word, no kinds and all of it."""
     word, _, name = target.partition("/")
-    kinds = tuple(kind for kind in _SHORT_NAMES if name and word.lower() in _spellings(kind))
+    kinds = tuple(kind for kind in _SHORT_NAMES if name and means_kind(word, kind.api_version, kind.kind))
     return kinds, name if kinds else target
 
 
@@ -87,6 +88,10 @@ def pending_pods_hint(keys: Collection[str], name: str) -> str:
     return f". Pending pods include {', '.join(similar[:5])}" if similar else ""
 
 
-def _spellings(kind: type[Object]) -> list[str]:
-    words = [kind.kind.lower(), kind.plural]
-    return [_SHORT_NAMES[kind], *words, *(f"{word}.{group_of(kind.api_version)}" for word in words)]
+def means_kind(word: str, api_version: str, kind: str) -> bool:
+    """Whether kubectl would take the word for that kind, which Moorage need not know."""
+    known, singular = find_kind(api_version, kind), kind.lower()
+    names = [singular, known.plural if known else f"{singular}s"]
+    names += filter(None, (_SHORT_NAMES.get(known or Object), _FURTHER_NAMES.get((api_version, kind))))
+    group, version = group_of(api_version), api_version.rpartition("/")[2]
+    return word.lower() in (name + suffix for name in names for suffix in ("", f".{group}", f".{version}.{group}"))

@@ -42,7 +42,7 @@ def _verdict(gang: ExplainedGang) -> Iterator[Line]:
     elif gang.tier is None:
         yield Line(f"{name} has no pod on a known node.", "bold")
     else:
-        yield Line(f"{name} {'would land' if gang.nodes else 'runs'} {where}.", "bold green")
+        yield Line(f"{name} {'would land' if gang.nodes else 'is placed'} {where}.", "bold green")
     if gang.message:
         yield Line(f"  {gang.message}")
     for note in gang.notes:

@@ -1,4 +1,4 @@
-"""Judge a pod or a gang, or each pending one, alone against the input as it stands: nothing is placed or preempted."""
+"""Judge a pod, a gang, a workload or each pending pod alone against the input: nothing is placed or preempted."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -14,8 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "pod",
         nargs="?",
-        metavar="POD|GANG",
-        help="[KIND/][NAMESPACE/]NAME, such as web-0, pod/x, gang/llm-0 or lws/llm (default: all that is pending)",
+        metavar="POD|GANG|WORKLOAD",
+        help="[KIND/][NAMESPACE/]NAME, such as web-0, deploy/web or gang/llm-0 (default: all that is pending)",
     )
     flags.add_output(parser, "table", "wide", "json", "html")
     flags.add_input(parser)
@@ -24,14 +24,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
-    from moorage.planning.configured import configured_world
-    from moorage.planning.explain import explain_in
+    from moorage.planning.explain import explain_with_world
     from moorage.report.explain import explain_report
 
     with progress("Judging nodes", reads_stdin="-" in arguments.filename):
         source = flags.load_input(arguments)
-        world = configured_world(source, **flags.scheduler_options(arguments), seed=arguments.seed)
-        result = explain_in(world, arguments.pod, source._namespace)
+        options = flags.scheduler_options(arguments)
+        result, world = explain_with_world(source, arguments.pod, **options, seed=arguments.seed)
     output.warnings(result.warnings)
     if arguments.output == "json":
         output.json_document(result)

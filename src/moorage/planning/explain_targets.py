@@ -1,0 +1,149 @@
+"""What `explain` is asked about: a pod, a gang, or a workload of any kind."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.api.controllers import Job
+from moorage.api.decoding import decode
+from moorage.api.errors import InputError
+from moorage.api.meta import Model, Object, OwnerReference
+from moorage.api.pod import Pod
+from moorage.manifests import Manifests
+from moorage.manifests.causes import describe
+from moorage.planning.inputs import Input
+from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
+from moorage.planning.world import World
+from moorage.state.gangs import Gang
+
+
+class Subjects(NamedTuple):
+    pods: list[str]
+    gangs: list[Gang]
+    note: str = ""
+
+
+class _CronJobSpec(Model, frozen=True):
+    job_template: Job
+
+
+class _CronJob(Model, frozen=True):
+    spec: _CronJobSpec
+
+
+def with_next_run(source: Input, target: str | None) -> list[Object]:
+    """The input's objects, and if the target is a CronJob that has no pods now, the Job that it makes next."""
+    manifests, (word, _, name) = source._manifests, (target or "").partition("/")
+    cron_jobs = [
+        (each.namespace or source._namespace, each.name, each)
+        for each in manifests.others
+        if each.kind == "CronJob" and means_kind(word, each.api_version, each.kind)
+    ]
+    for cron_job in narrowed(cron_jobs, name, source._namespace, "CronJob"):
+        namespace = cron_job.namespace or source._namespace
+        if not _is_running(manifests, namespace, cron_job.name):
+            try:
+                job = decode(cron_job.raw, _CronJob).spec.job_template
+            except msgspec.ValidationError as error:
+                cause = describe(error, cron_job.raw, None)
+                raise InputError(f"{cron_job.location}: CronJob {namespace}/{cron_job.name}: {cause}") from None
+            owner = OwnerReference(cron_job.api_version, cron_job.kind, cron_job.name, controller=True)
+            metadata = replace(
+                job.metadata, name=f"{cron_job.name}-next", namespace=namespace, owner_references=(owner,)
+            )
+            return [*manifests.objects, replace(job, metadata=metadata)]
+    return manifests.objects
+
+
+def _is_running(manifests: Manifests, namespace: str, cron_job: str) -> bool:
+    def controllers(kind: type[Object]) -> Iterator[tuple[Object, tuple[str, str]]]:
+        for each in manifests.objects:
+            if type(each) is kind and each.metadata.namespace == namespace and (owner := each.metadata.controller):
+                yield each, (owner.kind, owner.name)
+
+    jobs = {("Job", job.metadata.name) for job, owner in controllers(Job) if owner == ("CronJob", cron_job)}
+    return any(owner in jobs and isinstance(pod, Pod) and not pod.is_finished for pod, owner in controllers(Pod))
+
+
+def find_subjects(world: World, target: str, namespace: str) -> Subjects:
+    """A pod goes before a gang of the same name, and a gang before a workload. Raises InputError."""
+    pods = world.pods | {each.pod.key: each.pod for each in world.prepared.refused}
+    kinds, name = kind_and_name(target)
+    named = [(pod.metadata.namespace, pod.metadata.name, key) for key, pod in pods.items()]
+    # A namespace may be called what a kind is, such as "job", so the whole target is tried too.
+    if found := (Pod in kinds and narrowed(named, name, namespace, "pod")) or narrowed(named, target, namespace, "pod"):
+        return Subjects(found, [])
+    every = list(world.engine.cluster.gangs.by_key.values())
+    word, _, rest = target.partition("/")
+    is_gang = word in ("gang", "gangs") and bool(rest)
+    if not kinds:
+        titles = [(gang.key.namespace, own, gang) for gang in every for own in {gang.key.name, gang.key.owner}]
+        if gangs := narrowed(titles, rest if is_gang else target, namespace, "gang"):
+            return Subjects([], gangs)
+    if Pod not in kinds and (subjects := _of_workload(world, pods, rest if is_gang else target, namespace)):
+        return subjects
+    if is_gang:
+        hint = f". Gangs include {', '.join(str(gang.key) for gang in every[:5])}" if every else ""
+        raise InputError(f"there is no gang of {target} in the input{hint}")
+    what = f"pod {name}" if Pod in kinds else target if kinds else f"pod or workload {target}"
+    raise InputError(f"there is no {what} in the input{pending_pods_hint(world.engine.ledger.units, name)}")
+
+
+def _of_workload(world: World, pods: dict[str, Pod], target: str, namespace: str) -> Subjects | None:
+    word, _, rest = target.partition("/")
+    name = target.rpartition("/")[2]
+    owned: list[tuple[str, OwnerReference, str | None]] = [
+        (pod.metadata.namespace, owner, key) for key, pod in pods.items() for owner in _owners(world, pod)
+    ]
+    owned += ((each.metadata.namespace, _reference_to(each), None) for each in world.manifests.objects)
+    owned += (
+        (each.namespace or namespace, OwnerReference(each.api_version, each.kind, each.name), None)
+        for each in world.manifests.unplanned
+    )
+    owned = [each for each in owned if each[1].name == name and each[1].kind != "Pod"]
+    of_kind = [(space, name, key) for space, owner, key in owned if means_kind(word, owner.api_version, owner.kind)]
+    found = narrowed(of_kind, rest, namespace, "workload")
+    if not found and not kind_and_name(target)[0]:
+        found = narrowed([(space, name, key) for space, _, key in owned if key], target, namespace, "workload")
+    if not found:
+        return None
+    refused = {each.pod.key for each in world.prepared.refused}
+    keys = [key for key in dict.fromkeys(found) if key and (key in world.engine.ledger.pods or key in refused)]
+    if not keys:
+        is_unplanned = any(
+            each.name == name and means_kind(word, each.api_version, each.kind) for each in world.manifests.unplanned
+        )
+        why = "Moorage cannot tell which pods it would make" if is_unplanned else "it needs none now"
+        raise InputError(f"{target} has no unfinished pod in the input, and {why}")
+    return _worth_explaining(world, [pods[key] for key in keys], target)
+
+
+def _worth_explaining(world: World, pods: list[Pod], target: str) -> Subjects:
+    """Members stand for their gangs. Pods that run are all alike, so one is shown only if there is nothing else."""
+    records = world.engine.ledger.pods
+    gang_of = {pod.key: record.gang for pod in pods if (record := records.get(pod.key)) and record.gang}
+    lone = [pod for pod in pods if pod.key not in gang_of]
+    if (waiting := [pod.key for pod in lone if pod.status.phase != "Running"]) or gang_of:
+        return Subjects(waiting, list(dict.fromkeys(gang_of.values())))
+    return Subjects([lone[0].key], [], f"No pod of {target} is pending; this is one of {len(lone):,}.")
+
+
+def _owners(world: World, pod: Pod) -> Iterator[OwnerReference]:
+    """All the way up, whether or not they are in the input, and what describes its gang."""
+    if (record := world.engine.ledger.pods.get(pod.key)) and (gang := record.gang):
+        key = gang.key
+        yield from (OwnerReference(key.kind.api_version, key.kind.kind, name) for name in (key.name, key.owner))
+    chain: list[Object] = [pod]
+    while (owner := world.prepared.inventory.owner_of(chain[-1])) and not any(owner is each for each in chain):
+        chain.append(owner)
+    yield from map(_reference_to, chain[1:])
+    yield from (each.metadata.controller for each in chain if each.metadata.controller)
+    kind, _, name = (world.prepared.workload_of(pod) or "").partition("/")
+    if kind == "Deployment":
+        yield OwnerReference("apps/v1", kind, name)
+
+
+def _reference_to(owner: Object) -> OwnerReference:
+    return OwnerReference(owner.api_version, owner.kind, owner.metadata.name)
