@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 import uuid
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -37,6 +38,8 @@ class LeadershipLost(Exception):
 
 
 class LeaderElector:
+    """It runs on the loop of its client. `check` may be called from any thread."""
+
     def __init__(
         self,
         client: Client,
@@ -61,11 +64,12 @@ class LeaderElector:
         self._changed_at = -math.inf
         """When the Lease was last seen to change. The times written in it are another machine's, and are not used."""
         self._leads_until = -math.inf
+        self._has_resigned = False
 
-    async def acquire(self) -> None:
-        """Return as the leader."""
+    async def acquire(self, is_fit: Callable[[], bool] = lambda: True) -> None:
+        """Return as the leader. While the candidate is not fit to lead, it leaves the Lease to others."""
         log.info("waiting for the lease", extra={"lease": self._key, "identity": self.identity})
-        while not await self._attempt(self._renew_seconds / 2):  # noqa: ASYNC110 - the protocol is one of polling
+        while not (is_fit() and await self._attempt(self._renew_seconds / 2)):  # noqa: ASYNC110 - the protocol polls
             await asyncio.sleep(self._retry_seconds * random.uniform(1, _JITTER))
 
     async def renew_forever(self) -> None:
@@ -79,14 +83,20 @@ class LeaderElector:
 
     def check(self) -> None:
         """Raise LeadershipLost unless it is safe to write at this moment."""
+        if self._has_resigned:
+            raise LeadershipLost(f"the Lease {self._key} was given up")
         if _now() >= self._leads_until:
             if self._holder == self.identity:
                 raise LeadershipLost(f"the Lease {self._key} was not renewed within {self._renew_seconds:g} s")
             raise LeadershipLost(f"the Lease {self._key} is held by {self._holder or 'nobody'}")
 
+    def resign(self) -> None:
+        """Stop writing and renewing, for good."""
+        self._has_resigned = True
+
     async def release(self) -> None:
-        """Let a standby take over at once. If this fails, the Lease runs out by itself."""
-        self._leads_until = -math.inf
+        """Resign, and let a standby take over at once. If this fails, the Lease runs out by itself."""
+        self.resign()
         try:
             async with asyncio.timeout(self._renew_seconds / 2):
                 if await self._read() and self._holder == self.identity:
@@ -111,6 +121,8 @@ class LeaderElector:
                     expiry = self._changed_at + self._spec.get("leaseDurationSeconds", 0)
                     if was_leading or (self._holder and _now() < expiry):
                         return False
+                if self._has_resigned:
+                    return False
                 sent = _now()
                 await self._write(self._claim())
         except _FAILURES as error:

@@ -9,12 +9,14 @@ from moorage.api.pod import DEFAULT_SCHEDULER
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
 from moorage.kube.lease import LeaderElector
+from moorage.live.pulse import Pulse
 from moorage.live.scheduler import Scheduler
 from moorage.live.service import Address, run_until_complete, serve
 from moorage.plugins.registry import Settings
 
 log = logging.getLogger(__name__)
 _UPSTREAM_LEASE = ("kube-system", "kube-scheduler")
+STUCK_SECONDS = 30
 
 
 class Lease(NamedTuple):
@@ -23,9 +25,8 @@ class Lease(NamedTuple):
     timing: LeaderElection
 
     def elector(self, client: Client) -> LeaderElector:
-        """Also makes the client check the Lease before each write."""
         timing = self.timing
-        elector = LeaderElector(
+        return LeaderElector(
             client,
             self.namespace,
             self.name,
@@ -33,8 +34,6 @@ class Lease(NamedTuple):
             renew_seconds=duration_seconds(timing.renew_deadline),
             retry_seconds=duration_seconds(timing.retry_period),
         )
-        client.guard = elector.check
-        return elector
 
 
 def scheduler_lease(configuration: Configuration) -> Lease | None:
@@ -56,6 +55,7 @@ def run_scheduler(connection: Connection, settings: Settings, seed: int, address
     async def main() -> int:
         async with Client(connection, qps=limits.qps, burst=limits.burst) as client:
             log.info("connecting", extra={"server": connection.server, "seed": seed})
-            return await serve(Scheduler(client, settings, seed), address, lease.elector(client) if lease else None)
+            scheduler = Scheduler(client, settings, seed)
+            return await serve(scheduler, client, Pulse(STUCK_SECONDS), address, lease.elector if lease else None)
 
     return run_until_complete(main())

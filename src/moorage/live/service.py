@@ -1,25 +1,29 @@
-"""What any long-running Moorage process does: serve health, metrics and the page, lead, and stop cleanly."""
+"""What any long-running Moorage process does: serve, lead, and stop cleanly.
+
+A step of the engine blocks its loop for as long as it takes. So the Lease, the endpoints and the probes of the API
+server are on a side loop, with a client of their own. Writes stay on the engine's loop, and each checks the Lease.
+"""
 
 import asyncio
 import gc
 import logging
+import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-
-from moorage.api.errors import InputError
+from moorage.kube.client import Client
 from moorage.kube.lease import LeaderElector, LeadershipLost
-from moorage.live.page import Page, is_loopback
-
-if TYPE_CHECKING:
-    from moorage.planning.picture.model import Picture
+from moorage.live.contact import Contact
+from moorage.live.endpoints import Served, endpoints
+from moorage.live.pulse import Pulse
+from moorage.live.side_loop import SideLoop, first_of, run_on
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 10
+_HOPELESS_FACTOR = 20
+"""A step that lasts this many times as long as it takes to fail /livez shows that nothing acts on /livez."""
 
 
 class Address(NamedTuple):
@@ -29,29 +33,24 @@ class Address(NamedTuple):
     """The names under which the page is served, besides those of loopback."""
 
 
-class Controller(Protocol):
-    registry: CollectorRegistry
-
-    @property
-    def is_synced(self) -> bool: ...
-
+class Controller(Served, Protocol):
     @property
     def has_writes_in_doubt(self) -> bool:
-        """Whether a write that the next leader must know of may still arrive."""
+        """Whether a write that the next leader must know of may still arrive. Read from the side loop too."""
 
     async def watch(self) -> None:
         """Keep the cache current, for ever. A standby does only this."""
 
     async def synced(self) -> None: ...
 
+    async def catch_up(self) -> None:
+        """Return once the cache has every change that was made before this call."""
+
     async def lead(self, *, took_over: bool) -> None:
         """Make decisions, until cancelled."""
 
     async def drain(self) -> None:
         """Finish the writes that are under way."""
-
-    async def picture(self) -> "Picture":
-        """For the page, without keeping the loop waiting. Raises NothingToDraw."""
 
 
 def run_until_complete(main: Coroutine[Any, Any, int]) -> int:
@@ -71,97 +70,117 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
 
 async def serve(
-    controller: Controller, address: Address | None, elector: LeaderElector | None, *, stands_by_again: bool = False
+    controller: Controller,
+    client: Client,
+    pulse: Pulse,
+    address: Address | None,
+    make_elector: Callable[[Client], LeaderElector] | None,
+    *,
+    stands_by_again: bool = False,
 ) -> int:
-    """Run until SIGTERM or SIGINT, and return the exit status.
+    """Run until SIGTERM or SIGINT, and return the exit status. The Lease comes to guard the writes of `client`.
 
     Losing the Lease is 1, as it is upstream, unless the controller keeps nothing from one lead to the next.
     """
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop = asyncio.get_running_loop()
     loop.set_exception_handler(_report)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        side = stack.enter_context(SideLoop())
+        side_client = await stack.enter_async_context(side.entered(Client(client.connection)))
+        elector = make_elector(side_client) if make_elector else None
+        client.guard = elector.check if elector else None
+        service = _Service(controller, pulse, side, elector)
+        stack.enter_context(_on_signals(service.ask_to_stop))
+        duties: list[Callable[[], Coroutine[Any, Any, None]]] = [service.end_if_stuck]
+        if address:
+            contact = Contact(side_client, lambda: run_on(loop, controller.catch_up()))
+            await stack.enter_async_context(side.entered(endpoints(controller, pulse, contact, *address)))
+            duties.append(contact.run)
+        running = asyncio.create_task(service.run(stands_by_again))
+        await first_of(running, *(side.run(duty()) for duty in duties))
+        return running.result()
 
-    async def lead_until_stopped() -> None:
-        await _until_set(stop, controller.lead(took_over=elector is not None))
-        log.info("stopping")
-        try:
-            await asyncio.wait_for(controller.drain(), _DRAIN_SECONDS)
-        except TimeoutError:
-            log.warning("some writes were still unanswered")
 
-    async def work() -> None:
-        await _until_set(stop, controller.synced())
-        if elector is not None and not stop.is_set():
-            await _until_set(stop, elector.acquire())
-        if stop.is_set():
-            return
-        if elector is None:
-            await lead_until_stopped()
-        else:
-            await _first_of(lead_until_stopped(), elector.renew_forever())
-            if not controller.has_writes_in_doubt:
-                await elector.release()
+@contextmanager
+def _on_signals(act: Callable[[], None]) -> Iterator[None]:
+    """Unlike the loop's own handlers, these run in the middle of a step too."""
+    before = {number: signal.signal(number, lambda *_: act()) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
-    async with _endpoints(controller, address):
-        while not stop.is_set():
+
+class _Service:
+    def __init__(self, controller: Controller, pulse: Pulse, side: SideLoop, elector: LeaderElector | None) -> None:
+        self._controller, self._pulse, self._side, self._elector = controller, pulse, side, elector
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+        self._is_stopping = False
+        """True at once, where `_stop` waits for the end of the step."""
+
+    def ask_to_stop(self) -> None:
+        self._is_stopping = True
+        self._loop.call_soon_threadsafe(self._stop.set)
+
+    async def run(self, stands_by_again: bool) -> int:
+        while not self._stop.is_set():
             try:
-                await _first_of(work(), controller.watch())
+                await first_of(self._work(), self._controller.watch())
             except LeadershipLost as error:
                 log.error("lost the lease", extra={"cause": error})
                 if not stands_by_again:
                     return 1
-    return 0
+        # Python waits for such a thread as it exits, by when nothing could end one that is stuck.
+        while self._pulse.has_steps_aside:  # noqa: ASYNC110 - happens once, at the end
+            await asyncio.sleep(0.05)
+        return 0
 
+    async def end_if_stuck(self) -> NoReturn:
+        """On the side loop. A step cannot be interrupted, so only the end of the process makes way for a standby."""
+        pulse = self._pulse
+        hopeless = pulse.stuck_seconds * _HOPELESS_FACTOR
+        await pulse.keep_until(lambda: pulse.step_seconds > (_DRAIN_SECONDS if self._is_stopping else hopeless))
+        log.error("exiting in the middle of a step", extra={"cause": pulse.describe()})
+        await self._hand_over()
+        os._exit(0 if self._is_stopping else 1)
 
-async def _first_of(*work: Awaitable[object]) -> None:
-    """Wait for one to end, cancel the others, and raise what it raised."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async def _work(self) -> None:
+        await first_of(self._controller.synced(), self._stop.wait())
+        if self._stop.is_set():
+            return
+        if self._elector is None:
+            await self._lead_until_stopped()
+            return
+        won = asyncio.Event()
 
+        async def lead_once_elected() -> None:
+            await first_of(won.wait(), self._stop.wait())
+            if won.is_set():
+                await self._lead_until_stopped()
 
-async def _until_set(event: asyncio.Event, work: Awaitable[object]) -> None:
-    await _first_of(work, event.wait())
+        await first_of(lead_once_elected(), self._side.run(self._hold_lease(self._elector, won)))
+        if won.is_set():
+            await self._side.run(self._hand_over())
 
-
-@asynccontextmanager
-async def _endpoints(controller: Controller, address: Address | None) -> AsyncIterator[None]:
-    if address is None:
-        yield
-        return
-
-    def probe(is_well: Callable[[], bool]) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def answer(_: web.Request) -> web.Response:
-            return web.Response(text="ok") if is_well() else web.Response(text="caches are not synced", status=503)
-
-        return answer
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(controller.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    app = web.Application()
-    app.add_routes([web.get(path, probe(lambda: True)) for path in ("/healthz", "/livez")])
-    app.add_routes([web.get("/readyz", probe(lambda: controller.is_synced)), web.get("/metrics", metrics)])
-    page = Page(controller.picture, address.page_hosts)
-    app.add_routes(page.routes())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
+    async def _lead_until_stopped(self) -> None:
+        await first_of(self._controller.lead(took_over=self._elector is not None), self._stop.wait())
+        log.info("stopping")
         try:
-            await web.TCPSite(runner, address.host, address.port).start()
-        except OSError as error:
-            raise InputError(
-                f"cannot listen on {address.host}:{address.port}: {error.strerror}; see --listen"
-            ) from None
-        page.is_on_loopback = all(is_loopback(each[0]) for each in runner.addresses)
-        log.info("serving", extra={"address": "{}:{}".format(*runner.addresses[0])})
-        yield
-    finally:
-        await runner.cleanup()
+            await asyncio.wait_for(self._controller.drain(), _DRAIN_SECONDS)
+        except TimeoutError:
+            log.warning("some writes were still unanswered")
+
+    async def _hold_lease(self, elector: LeaderElector, won: asyncio.Event) -> None:
+        """On the side loop. Ends only by raising LeadershipLost."""
+        await elector.acquire(is_fit=lambda: self._pulse.is_responsive)
+        self._loop.call_soon_threadsafe(won.set)
+        await elector.renew_forever()
+
+    async def _hand_over(self) -> None:
+        """On the side loop."""
+        if self._elector:
+            # In this order, a step that ends just now cannot send a write that goes uncounted.
+            self._elector.resign()
+            if not self._controller.has_writes_in_doubt:
+                await self._elector.release()

@@ -21,6 +21,7 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer
 from moorage.kube.lease import LeadershipLost
+from moorage.live.contact import probe
 from moorage.live.fleet.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -46,11 +47,6 @@ class Ends(NamedTuple):
     def probe_timeout(self) -> float:
         """Giving up lists everything anew, which slows a busy server further. So it is patient, within the grace."""
         return min(10, max(2, min(5, self.grace), self.grace / 4))
-
-
-async def probe(client: Client, seconds: float) -> None:
-    """Unlike /readyz, this needs the credentials and the server's store."""
-    await client.request("GET", "/api/v1/namespaces?limit=1", seconds=seconds, urgent=True)
 
 
 class Link:

@@ -17,10 +17,12 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
-from moorage.live.fleet.link import Ends, Link, probe
+from moorage.live.contact import probe
+from moorage.live.fleet.link import Ends, Link
 from moorage.live.fleet.metrics import FleetMetrics
 from moorage.live.fleet.writer import require_distinct
 from moorage.live.page import NothingToDraw
+from moorage.live.pulse import Pulse
 from moorage.live.run import Lease
 from moorage.live.service import Address, run_until_complete, serve
 from moorage.planning.fleet.rooms import Surveyor
@@ -30,6 +32,8 @@ from moorage.planning.picture.running_fleet import Sighting
 log = logging.getLogger(__name__)
 CONTROLLER_NAME = "moorage-fleet"
 _LONGEST_SLEEP_SECONDS = 10
+_STUCK_SECONDS = 300
+"""One step decides about every workload that a lost member concerns."""
 
 
 class FleetSetup(NamedTuple):
@@ -45,9 +49,11 @@ def run_fleet(setup: FleetSetup, lease: Lease | None, address: Address | None) -
     async def main() -> int:
         async with Client(setup.hub) as client:
             log.info("connecting", extra={"server": setup.hub.server})
-            elector = lease.elector(client) if lease else None
+            pulse, elector = Pulse(_STUCK_SECONDS), lease.elector if lease else None
             # The Lease is lost whenever the hub is down, which is no fault of this process.
-            return await serve(FleetService(setup, client), address, elector, stands_by_again=True)
+            return await serve(
+                FleetService(setup, client, pulse), client, pulse, address, elector, stands_by_again=True
+            )
 
     return run_until_complete(main())
 
@@ -58,8 +64,8 @@ class FleetService:
     has_writes_in_doubt = False
     """Every write names the version or uid that it was decided on."""
 
-    def __init__(self, setup: FleetSetup, client: Client) -> None:
-        self._setup, self._client = setup, client
+    def __init__(self, setup: FleetSetup, client: Client, pulse: Pulse) -> None:
+        self._setup, self._client, self._pulse = setup, client, pulse
         self._metrics = FleetMetrics()
         self.registry = self._metrics.registry
         self._lead: _Lead | None = None
@@ -67,7 +73,7 @@ class FleetService:
 
     @property
     def is_synced(self) -> bool:
-        return self._lead.controller.has_hub if self._lead else self._has_seen_hub
+        return lead.controller.has_hub if (lead := self._lead) else self._has_seen_hub
 
     async def watch(self) -> None:
         await asyncio.Event().wait()
@@ -86,8 +92,11 @@ class FleetService:
             complaint = why
             await asyncio.sleep(1 if why else 0)
 
+    async def catch_up(self) -> None:
+        """A standby has no cache, and a leader is not synced until its link has listed the hub anew."""
+
     async def lead(self, *, took_over: bool) -> None:
-        self._lead = _Lead(self._setup, self._client, self._metrics)
+        self._lead = _Lead(self._setup, self._client, self._metrics, self._pulse)
         try:
             await self._lead.run()
         finally:
@@ -114,8 +123,8 @@ class _Linked(NamedTuple):
 
 
 class _Lead:
-    def __init__(self, setup: FleetSetup, client: Client, metrics: FleetMetrics) -> None:
-        self._setup, self._metrics, self._recorder = setup, metrics, EventRecorder(client)
+    def __init__(self, setup: FleetSetup, client: Client, metrics: FleetMetrics, pulse: Pulse) -> None:
+        self._setup, self._metrics, self._pulse, self._recorder = setup, metrics, pulse, EventRecorder(client)
         self.controller = FleetController(setup.options, setup.surveyor.settle, setup.surveyor.measure)
         self.turn = asyncio.Lock()
         """Held by whoever has the controller in another thread."""
@@ -141,7 +150,7 @@ class _Lead:
         async with self.turn:
             self._woken.clear()
             events, self._events = self._events, []
-            # A large decision takes seconds, during which probes must be answered and the Lease renewed.
+            # A large decision takes seconds, during which the members must still be probed.
             actions, due = await asyncio.to_thread(self._decide, events)
         self._keep_links()
         for action in actions:
@@ -159,9 +168,10 @@ class _Lead:
 
     def _decide(self, events: list[tuple[Event, float]]) -> tuple[list[Write | Remark], float]:
         started = self._clock()
-        for event, at in events:
-            self.controller.handle(event, at)
-        actions = self.controller.step(started)
+        with self._pulse.stepping_aside():
+            for event, at in events:
+                self.controller.handle(event, at)
+            actions = self.controller.step(started)
         self._metrics.stepped(self._clock() - started)
         self._metrics.show(self.controller)
         return actions, self.controller.next_timer(started)
