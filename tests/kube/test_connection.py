@@ -5,7 +5,8 @@ import os
 import ssl
 import sys
 import tempfile
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -15,6 +16,7 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.sandbox.certificates import Authority
 from tests.kube.running import on_a_loop, until
+from tests.support.forward_proxy import HIDDEN_HOST, ForwardProxy
 
 SECRET = "s3cret-t0ken"
 NOWHERE = "https://127.0.0.1:1"
@@ -77,7 +79,7 @@ def test_a_file_reads_however_it_was_saved(tmp_path, encoding):
 
 BAD = {
     "a server that is no address": ({"server": "ftp://x"}, {"token": SECRET}, "server: expected"),
-    "a proxy of another protocol": ({"proxy-url": f"socks5://me:{SECRET}@127.0.0.1:1"}, {}, "proxy-url: expected"),
+    "a proxy of another protocol": ({"proxy-url": f"socks4://me:{SECRET}@127.0.0.1:1"}, {}, "proxy-url: expected"),
     "a missing CA file": ({"certificate-authority": "absent.crt"}, {}, "cannot read .*absent.crt"),
     "a CA that is no certificate": ({"certificate-authority-data": "YWJj"}, {}, "no PEM certificate"),
     "a key that is not base64": ({}, {"client-key-data": SECRET + "!"}, "client-key-data"),
@@ -85,12 +87,12 @@ BAD = {
     "a token on two lines": ({}, {"token": f"{SECRET}\nmore"}, "line break"),
     "a token of the wrong type": ({}, {"token": [SECRET]}, r"user\.token"),
     "a retired auth provider": ({}, {"auth-provider": {"name": "gcp", "config": {"key": SECRET}}}, "exec plugin"),
-    "a plugin that fails": ({}, plugin("raise SystemExit('log in first')"), "exec plugin .* log in first"),
-    "a plugin that prints no JSON": ({}, plugin(f"print({SECRET!r})"), "failed to decode"),
+    "a plugin that fails": ({}, plugin("raise SystemExit('log in first')"), "exec plugin .* exit code 1"),
+    "a plugin that prints no JSON": ({}, plugin(f"print({SECRET!r})"), "not JSON"),
     "a plugin that gives nothing": ({}, plugin(issuing({})), "neither a token nor a certificate"),
     "a plugin that is not installed": (
         {},
-        {"exec": {"apiVersion": "v1", "command": "./absent", "installHint": "Install it."}},
+        {"exec": plugin("")["exec"] | {"command": "./absent", "installHint": "Install it."}},
         "absent: No such file.* Install it.",
     ),
 }
@@ -132,7 +134,7 @@ def test_a_repr_holds_no_secret(tmp_path):
 @pytest.mark.cluster
 @pytest.mark.parametrize("way", ["files", "data", "plugin"])
 @on_a_loop
-async def test_a_client_certificate_signs_in_and_leaves_no_file(control_plane, tmp_path, monkeypatch, way):
+async def test_a_client_certificate_signs_in_with_nowhere_to_write(control_plane, tmp_path, monkeypatch, way):
     certificate, key = control_plane.authority.issue("holder")
     (tmp_path / "beside.key").write_bytes(key.read_bytes())
     user = {
@@ -140,8 +142,18 @@ async def test_a_client_certificate_signs_in_and_leaves_no_file(control_plane, t
         "data": {"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)},
         "plugin": plugin(issuing({"clientCertificateData": certificate.read_text(), "clientKeyData": key.read_text()})),
     }[way]
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert await sign_in(write(tmp_path / "config", cluster_of(control_plane), user)) == "holder"
+
+
+@pytest.mark.cluster
+@on_a_loop
+async def test_where_files_cannot_be_in_memory_no_key_is_left_behind(control_plane, tmp_path, monkeypatch):
+    certificate, key = control_plane.authority.issue("holder")
+    user = {"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)}
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.delattr(os, "memfd_create")
     assert await sign_in(write(tmp_path / "config", cluster_of(control_plane), user)) == "holder"
     assert not list(scratch.iterdir())
 
@@ -203,30 +215,56 @@ async def test_the_certificate_must_match_the_tls_server_name(control_plane, tmp
 
 
 @pytest.mark.cluster
+@pytest.mark.parametrize(("scheme", "cause"), [("http", "407 Proxy Auth"), ("socks5", "authentication fail")])
 @on_a_loop
-async def test_requests_go_through_the_proxy_url(control_plane, tmp_path):
-    asked = []
-
-    async def pipe(reader, writer):
-        with closing(writer):
-            while chunk := await reader.read(65536):
-                writer.write(chunk)
-
-    async def tunnel(reader, writer):
-        asked.append(await reader.readuntil(b"\r\n\r\n"))
-        if len(asked) > 1:
-            writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")
-            return writer.close()
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", control_plane.port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        return await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer), return_exceptions=True)
-
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
-        proxy = {"proxy-url": f"http://me:{SECRET}@127.0.0.1:{server.sockets[0].getsockname()[1]}"}
-        path = write(tmp_path / "config", cluster_of(control_plane, **proxy), {"token": control_plane.token})
-        assert await sign_in(path) == "admin"
-        assert asked[0].startswith(f"CONNECT 127.0.0.1:{control_plane.port} ".encode())
-        assert base64.b64encode(f"me:{SECRET}".encode()) in asked[0]
-        assert control_plane.token.encode() not in asked[0]
-        with pytest.raises(Unreachable, match=r": 407 Proxy Authentication Required$"):
+async def test_a_proxy_that_refuses_is_named_without_its_password(control_plane, tmp_path, scheme, cause):
+    with ForwardProxy(scheme, control_plane.port) as proxy:
+        path = write(tmp_path / "config", cluster_of(control_plane, **{"proxy-url": proxy.url(SECRET)}))
+        with pytest.raises(Unreachable, match=rf"through the proxy {scheme}://127.0.0.1:\d+: .*{cause}") as caught:
             await sign_in(path)
+    assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize("value", [f"socks4://me:{SECRET}@proxy", f"http://me:{SECRET}/@proxy"])
+def test_an_unusable_proxy_variable_is_not_passed_over(tmp_path, monkeypatch, value):
+    monkeypatch.setenv("HTTPS_PROXY", value)
+    with pytest.raises(InputError, match=r"^HTTPS_PROXY: expected an http://, https:// or socks5:// address$"):
+        Connection.load(write(tmp_path / "config", {"server": f"https://{HIDDEN_HOST}"}))
+
+
+def changing(runs, first, later):
+    """A plugin that counts its runs in a file."""
+    count = f"runs = open({str(runs)!r}, 'a'); before = runs.tell(); runs.write('x'); runs.close()"
+    return plugin(f"{count}\nif before: {later}\nelse: {first}")
+
+
+@pytest.mark.cluster
+def test_clients_on_several_threads_share_one_renewal(control_plane, tmp_path):
+    user = changing(tmp_path / "runs", issuing({"token": "revoked"}), issuing({"token": control_plane.token}))
+    connection = Connection.load(write(tmp_path / "config", cluster_of(control_plane), user))
+
+    async def ask():
+        async with Client(connection) as client:
+            return await asyncio.gather(*(user_of(client) for _ in range(3)))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda _: asyncio.run(ask()), range(4))) == [["admin"] * 3] * 4
+    assert (tmp_path / "runs").read_text() == "xx"
+
+
+@pytest.mark.cluster
+@on_a_loop
+async def test_credentials_that_still_work_outlast_a_failed_renewal(control_plane, tmp_path, caplog):
+    expired = issuing({"token": control_plane.token, "expirationTimestamp": "2000-01-01T00:00:00Z"})
+    user = changing(tmp_path / "runs", expired, "raise SystemExit(1)")
+    async with Client(Connection.load(write(tmp_path / "config", cluster_of(control_plane), user))) as client:
+        await user_of(client)
+        await until(lambda: "could not renew the credentials" in caplog.text)
+        assert await user_of(client) == "admin"
+
+
+def test_brief_credentials_are_used_before_they_are_renewed(tmp_path):
+    expiry = datetime.now(UTC) + timedelta(seconds=29)
+    user = plugin(issuing({"token": SECRET, "expirationTimestamp": expiry.isoformat()}))
+    stale_at = Connection.load(write(tmp_path / "config", user=user)).credentials.stale_at
+    assert expiry.timestamp() - 15 < stale_at < expiry.timestamp()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from threading import Event
+    from rich.progress import Progress
 
 QUIET_SECONDS = 0.5
 REFRESH_SECONDS = 0.1
@@ -22,23 +22,42 @@ def progress(activity: str, *, reads_stdin: bool = False) -> Iterator[Callable[[
         yield None
         return
 
-    from threading import Event, Thread
+    from threading import Thread
 
-    display = _Display(activity, Event())
+    from moorage.kube import terminal
+
+    display = _Display(activity)
     thread = Thread(target=display.show, daemon=True)
     thread.start()
     try:
-        yield display.update
+        with terminal.drawn_on(display.paused):
+            yield display.update
     finally:
         display.finished.set()
         thread.join()
 
 
 class _Display:
-    def __init__(self, activity: str, finished: Event) -> None:
+    def __init__(self, activity: str) -> None:
+        from threading import Event, Lock
+
         self.activity = activity
-        self.finished = finished
+        self.finished = Event()
         self.counts: tuple[int, int] | None = None
+        self._drawing = Lock()
+        self._pauses = 0
+        self._bar: Progress | None = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._drawing:
+            self._pauses += 1
+            self._erase()
+        try:
+            yield
+        finally:
+            with self._drawing:
+                self._pauses -= 1
 
     def update(self, done: int, total: int) -> None:
         self.counts = done, total
@@ -49,7 +68,7 @@ class _Display:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-        with Progress(
+        bar = Progress(
             "{task.description}",
             BarColumn(),
             "{task.fields[counts]}",
@@ -58,10 +77,23 @@ class _Display:
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
-        ) as bar:
-            task = bar.add_task(self.activity, total=None, counts="")
+        )
+        task = bar.add_task(self.activity, total=None, counts="")
+        try:
             while not self.finished.wait(REFRESH_SECONDS):
                 if self.counts:
                     done, total = self.counts
                     bar.update(task, completed=done, total=total, counts=f"{done:,} of {total:,}")
-                bar.refresh()
+                with self._drawing:
+                    if not self._pauses:
+                        self._bar = bar
+                        bar.start()
+                        bar.refresh()
+        finally:
+            with self._drawing:
+                self._erase()
+
+    def _erase(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None

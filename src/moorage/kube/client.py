@@ -1,7 +1,6 @@
 """Requests to an API server."""
 
 import asyncio
-import logging
 import os
 import socket
 import ssl
@@ -12,19 +11,16 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from moorage.api.errors import InputError
 from moorage.kube.connection import Connection, Credentials
 from moorage.kube.exchange import Reply, Socket
 from moorage.kube.pool import Pool
 
-log = logging.getLogger(__name__)
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 MOST_IN_FLIGHT = 96
 _RETRIES = 10
 _LONGEST_RETRY_AFTER_SECONDS = 60
-_RELOAD_PAUSE_SECONDS = 5
 _REPEATABLE = ("GET", "PUT", "DELETE")
 
 
@@ -86,16 +82,12 @@ class Client:
         """Called just before each write is sent, when all waiting is over. It stops the write by raising."""
         self._limit = _RateLimit(qps, burst or 1) if qps and qps > 0 else None
         self._slots = asyncio.Semaphore(MOST_IN_FLIGHT)
-        self._reloading: asyncio.Task[None] | None = None
-        self._next_reload = 0.0
 
     async def __aenter__(self) -> Self:
         self._pool = Pool(self.connection)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._reloading:
-            self._reloading.cancel()
         self._pool.close()
 
     async def request(
@@ -171,7 +163,7 @@ class Client:
         method, path, body, content_type, seconds, urgent, is_streamed = request
         pool, credentials = self._pool, self.connection.credentials
         if time.time() > credentials.stale_at:
-            self._start_reloading()
+            self.connection.renew(credentials)
         pool.use(credentials)
         message, deadline = pool.message(method, path, body, content_type), pool.now() + seconds
         source, may_repeat = pool.take_idle() or await pool.connect(deadline), method in _REPEATABLE
@@ -196,23 +188,9 @@ class Client:
 
     async def _replace(self, refused: Credentials) -> bool:
         """Returns whether there are other credentials to try."""
-        if self.connection.credentials == refused:
-            self._start_reloading()
-            if self._reloading:
-                await asyncio.shield(self._reloading)
+        if self.connection.credentials == refused and (renewal := self.connection.renew(refused)):
+            await asyncio.wrap_future(renewal)
         return self.connection.credentials != refused
-
-    def _start_reloading(self) -> None:
-        if self._reloading is None and time.monotonic() >= self._next_reload:
-            self._reloading = asyncio.create_task(self._reload())
-
-    async def _reload(self) -> None:
-        try:
-            await asyncio.to_thread(self.connection.reload)
-        except InputError as error:
-            log.error("could not renew the credentials", extra={"cause": error})
-        finally:
-            self._reloading, self._next_reload = None, time.monotonic() + _RELOAD_PAUSE_SECONDS
 
     def _unreachable(self, error: OSError, seconds: float) -> Unreachable:
         if isinstance(error, TimeoutError):
@@ -221,7 +199,9 @@ class Client:
             cause = os.strerror(error.errno).lower()
         else:
             cause = str(error) or "connection reset"
-        return Unreachable(f"no answer from {self.connection.server}: {cause}")
+        proxy = self.connection.proxy
+        way = f" through the proxy {proxy.origin()}" if proxy else ""
+        return Unreachable(f"no answer from {self.connection.server}{way}: {cause}")
 
 
 class _RateLimit:

@@ -1,26 +1,29 @@
 """Where an API server is, how to trust it, and how to sign in to it."""
 
 import base64
+import logging
 import math
 import ssl
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote
 
-import msgspec
-from yarl import URL
-
-from moorage.api.decoding import convert
 from moorage.api.errors import InputError
-from moorage.api.meta import Model, Timestamp
+from moorage.api.meta import Timestamp
+from moorage.kube.exec_plugin import run_plugin
 from moorage.kube.kubeconfig import Cluster, Selection, User, read_file, select, select_from_secret
+from moorage.kube.proxies import parse_proxy, parse_url, proxy_from_environment
 from moorage.kube.tls import data_or_file, join_pair, tls_context
 
+log = logging.getLogger(__name__)
 _REREAD_SECONDS = 60
 """How often token and certificate files are read again, since they are rotated in place."""
 _EXPIRY_MARGIN_SECONDS = 30
+_RENEWAL_PAUSE_SECONDS = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,19 +36,24 @@ class Credentials:
 
 
 class Connection:
-    """Problems raise InputError, and no message holds a secret."""
+    """Problems raise InputError, and no message holds a secret. Clients on several threads may share one."""
 
     def __init__(self, selection: Selection, select_again: Callable[[], Selection]) -> None:
         self._select_again, self._cluster = select_again, selection.cluster
         self.context, self.namespace = selection.context, selection.namespace
         """`context` is empty for a pod's service account."""
         server = self._cluster.server
-        server = server if "://" in server else f"https://{server}"
-        self.server = str(_url(server, f"{selection.source}: server").with_user(None)).rstrip("/")
+        url = parse_url(server if "://" in server else f"https://{server}")
+        if url.scheme not in ("http", "https"):
+            raise InputError(f"{selection.source}: server: expected an http:// or https:// address")
+        self.server = str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
         self.server_name = self._cluster.tls_server_name or None
         proxy = self._cluster.proxy_url
-        self.proxy = _url(proxy, f"{selection.source}: proxy-url") if proxy else None
+        self.proxy = parse_proxy(proxy, f"{selection.source}: proxy-url") if proxy else proxy_from_environment(url)
         self.credentials = self._sign_in(selection, None)
+        self._lock = threading.Lock()
+        self._renewal: Future[None] | None = None
+        self._next_renewal = 0.0
 
     @classmethod
     def load(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
@@ -69,15 +77,36 @@ class Connection:
             raise InputError(f"{selection.source}: it now names another server")
         self.credentials = self._sign_in(selection, self.credentials)
 
+    def renew(self, old: Credentials) -> Future[None] | None:
+        """Reload on a thread, unless `old` are replaced or that was just tried. All callers share one attempt."""
+        with self._lock:
+            if self._renewal is None and self.credentials == old and time.monotonic() >= self._next_renewal:
+                self._renewal = Future()
+                self._renewal.set_running_or_notify_cancel()  # Now no caller can cancel it for the others.
+                # A daemon, so that a plugin that waits for an answer does not keep the process from ending.
+                threading.Thread(target=self._renew, args=(self._renewal,), daemon=True).start()
+            return self._renewal
+
+    def _renew(self, renewal: Future[None]) -> None:
+        try:
+            self.reload()
+        except InputError as error:
+            log.error("could not renew the credentials", extra={"cause": error})
+        finally:
+            with self._lock:
+                self._renewal, self._next_renewal = None, time.monotonic() + _RENEWAL_PAUSE_SECONDS
+            renewal.set_result(None)
+
     def _sign_in(self, selection: Selection, previous: Credentials | None) -> Credentials:
         source, cluster = selection.source, selection.cluster
         # As with kubectl, credentials never travel without TLS.
         user = selection.user if self.server.startswith("https:") else User()
         token, key_pair = _token(user, source), _key_pair(user, source)
         stale_at = time.time() + _REREAD_SECONDS if user.token_file or user.client_certificate else math.inf
-        if user.exec and not (token or key_pair):
-            issued = _run_plugin(user, cluster, source)
-            token, key_pair, stale_at = issued.token, issued.key_pair, issued.stale_at
+        if user.exec and not (token or key_pair or user.username):
+            issued = run_plugin(user.exec, cluster, _authority(cluster, source), source)
+            token, stale_at = issued.token, _shortly_before(issued.expiration_timestamp)
+            key_pair = join_pair(issued.client_certificate_data.encode(), issued.client_key_data.encode())
         headers = _headers(user, token)
         if not all(value.isprintable() for _, value in headers):
             raise InputError(f"{source}: the token or a name to act as holds a line break or a control character")
@@ -86,14 +115,11 @@ class Connection:
         return Credentials(headers, key_pair, tls, stale_at)
 
 
-def _url(text: str, what: str) -> URL:
-    try:
-        url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise InputError(f"{what}: expected an http:// or https:// address")
-    return url
+def _shortly_before(expiry: Timestamp | None) -> float:
+    """Never at once, or a plugin that issues brief credentials would be run, and prompt, again and again."""
+    if expiry is None:
+        return math.inf
+    return expiry.timestamp() - min(_EXPIRY_MARGIN_SECONDS, (expiry.timestamp() - time.time()) / 2)
 
 
 def _token(user: User, source: str) -> str:
@@ -125,45 +151,11 @@ def _headers(user: User, token: str) -> tuple[tuple[str, str], ...]:
     return tuple((name, value) for name, value in headers if value)
 
 
+def _authority(cluster: Cluster, source: str) -> bytes | None:
+    what = f"{source}: certificate-authority"
+    return data_or_file(cluster.certificate_authority_data, cluster.certificate_authority, what)
+
+
 def _tls(cluster: Cluster, key_pair: bytes, source: str) -> ssl.SSLContext:
-    fields = ("certificate-authority", "insecure-skip-tls-verify")
-    authority = data_or_file(
-        cluster.certificate_authority_data, cluster.certificate_authority, f"{source}: {fields[0]}"
-    )
+    authority, fields = _authority(cluster, source), ("certificate-authority", "insecure-skip-tls-verify")
     return tls_context(authority, key_pair, insecure=cluster.insecure_skip_tls_verify, source=source, fields=fields)
-
-
-class _Issued(Model, frozen=True):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
-    expiration_timestamp: Timestamp | None = None
-
-    @property
-    def key_pair(self) -> bytes:
-        return join_pair(self.client_certificate_data.encode(), self.client_key_data.encode())
-
-    @property
-    def stale_at(self) -> float:
-        expiry = self.expiration_timestamp
-        return expiry.timestamp() - _EXPIRY_MARGIN_SECONDS if expiry else math.inf
-
-
-def _run_plugin(user: User, cluster: Cluster, source: str) -> _Issued:
-    from kubernetes.config.config_exception import ConfigException
-    from kubernetes.config.exec_provider import ExecProvider
-    from kubernetes.config.kube_config import ConfigNode
-
-    what = f"{source}: exec plugin {user.exec.get('command', '')}"
-    try:
-        plugin = ExecProvider(ConfigNode("exec", user.exec), None, ConfigNode("cluster", msgspec.to_builtins(cluster)))
-        issued = convert(plugin.run(), _Issued)
-    except OSError as error:
-        raise InputError(f"{what}: {error.strerror}. {user.exec.get('installHint', '')}".rstrip()) from None
-    except (ConfigException, msgspec.ValidationError) as error:
-        raise InputError(f"{what}: {str(error).removeprefix('exec: ')}") from None
-    except (TypeError, LookupError, ValueError):
-        raise InputError(f"{what}: its args, its env or its output is malformed") from None
-    if not (issued.token or issued.key_pair):
-        raise InputError(f"{what}: it gave neither a token nor a certificate")
-    return issued

@@ -1,8 +1,4 @@
-"""Finds the cluster and the user to connect with, by kubectl's rules.
-
-The official client's reader is not used: its errors quote tokens, and of several files it takes the last one's
-current context where kubectl takes the first.
-"""
+"""Finds the cluster and the user to connect with, by kubectl's rules."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -31,12 +27,28 @@ class Cluster(_Section):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    disable_compression: bool = False
     extensions: list[dict[str, Any]] = []
 
 
 class AuthProvider(_Section):
     name: str = ""
     config: dict[str, Any] = {}
+
+
+class _Variable(_Section):
+    name: str = ""
+    value: str = ""
+
+
+class Exec(_Section, rename="camel"):
+    api_version: str = ""
+    command: str = ""
+    args: list[str] = []
+    env: list[_Variable] = []
+    install_hint: str = ""
+    interactive_mode: str = ""
+    provide_cluster_info: bool = False
 
 
 class User(_Section):
@@ -48,7 +60,7 @@ class User(_Section):
     client_key_data: bytes = b""
     username: str = ""
     password: str = ""
-    exec: dict[str, Any] = {}
+    exec: Exec | None = None
     auth_provider: AuthProvider | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
@@ -176,8 +188,8 @@ def _read(path: Path) -> _File:
     for user in (entry.user for entry in file.users):
         user.token_file, user.client_key = beside(user.token_file), beside(user.client_key)
         user.client_certificate = beside(user.client_certificate)
-        if os.sep in (command := str(user.exec.get("command"))):
-            user.exec["command"] = beside(command)
+        if user.exec and os.sep in user.exec.command:
+            user.exec.command = beside(user.exec.command)
     return file
 
 

@@ -16,6 +16,7 @@ from yarl import URL
 
 from moorage.kube.connection import Connection, Credentials
 from moorage.kube.exchange import BadReply, Socket
+from moorage.kube.proxies import connect_through_socks, is_socks
 
 _IDLE_SECONDS = 15
 """A socket that has rested longer may have been forgotten by a balancer on the way."""
@@ -27,7 +28,10 @@ _is_sendable = re.compile("[!-~]*").fullmatch
 class Pool:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._loop = connection, asyncio.get_running_loop()
-        self._server, self._proxy = URL(connection.server), connection.proxy
+        self._server, proxy = URL(connection.server), connection.proxy
+        # Once passed, a SOCKS proxy is not seen. One that speaks HTTP is asked for a tunnel, or relays plain requests.
+        self._socks = proxy if proxy and is_socks(proxy) else None
+        self._proxy = None if self._socks else proxy
         self._is_relayed = self._proxy is not None and self._server.scheme == "http"
         self._prefix = connection.server if self._is_relayed else self._server.raw_path.rstrip("/")
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
@@ -81,11 +85,7 @@ class Pool:
         name = self._connection.server_name or self._server.raw_host
         opened = Socket(self._buffer, self._forget)
         async with asyncio.timeout_at(deadline):
-            try:
-                addresses = await self._loop.getaddrinfo(hop.raw_host, hop.port, type=socket.SOCK_STREAM)
-            except UnicodeError:
-                raise socket.gaierror("not a valid host name") from None
-            raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+            raw = await (connect_through_socks(self._socks, hop) if self._socks else self._dial(hop))
             if hop.scheme == "https":
                 hop_name = hop.raw_host if self._proxy else name
                 await self._loop.create_connection(lambda: opened, sock=raw, ssl=tls, server_hostname=hop_name)
@@ -114,6 +114,13 @@ class Pool:
         self._is_closed = True
         for each in list(self._open):
             each.close()
+
+    async def _dial(self, hop: URL) -> socket.socket:
+        try:
+            addresses = await self._loop.getaddrinfo(hop.raw_host, hop.port, type=socket.SOCK_STREAM)
+        except UnicodeError:
+            raise socket.gaierror("not a valid host name") from None
+        return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
 
     async def _ask_for_tunnel(self, to_proxy: Socket, deadline: float) -> None:
         target = f"{self._server.host_subcomponent}:{self._server.port}"

@@ -1,11 +1,16 @@
 """TLS for a client, from the settings that kubeconfigs and extenders have in common."""
 
+import os
 import ssl
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from moorage.api.errors import InputError
 from moorage.kube.kubeconfig import read_file
+
+_OPEN_FILES = Path("/proc/self/fd")
 
 
 def data_or_file(data: bytes, path: str, what: str) -> bytes | None:
@@ -36,10 +41,21 @@ def tls_context(
         context.load_default_certs()
     if key_pair:
         try:
-            # The ssl module reads a key only from a file. This one is private, and gone at once.
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "pair.pem")).write_bytes(key_pair)
+            with _as_file(key_pair) as path:
                 context.load_cert_chain(path, password="")
         except OSError as error:
             raise InputError(f"{source}: cannot use the client certificate and key: {error}") from None
     return context
+
+
+@contextmanager
+def _as_file(secret: bytes) -> Iterator[Path]:
+    """The ssl module reads a key only from a path. On Linux it leads to memory, so no folder need be writable."""
+    if hasattr(os, "memfd_create") and _OPEN_FILES.is_dir():
+        with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as file:
+            file.write(secret)
+            yield _OPEN_FILES / str(file.fileno())
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "pair.pem")).write_bytes(secret)
+            yield path
