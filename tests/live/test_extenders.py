@@ -39,6 +39,7 @@ class Extender(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.verbs, self.requests, self.ending = {}, [], threading.Event()
+        self.signed_in = set()
 
     def config(self, *verbs, **fields):
         url = f"http://127.0.0.1:{self.server_port}/scheduler/"
@@ -49,6 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
+        self.server.signed_in.add(self.headers["Authorization"])
         reply = self.server.verbs[self.path.removeprefix("/scheduler/")](request)
         with suppress(ConnectionError):
             self.send_response(reply if isinstance(reply, int) else 200)

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import ssl
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import aiohttp
 import msgspec
 
 from moorage.api.config import ExtenderConfig, duration_seconds
@@ -16,8 +14,8 @@ from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice, interested
 from moorage.framework.extension import Binding
 from moorage.framework.victims import Candidate
-from moorage.kube.tls import data_or_file, join_pair, tls_context
 from moorage.live import extender_replies as replies
+from moorage.live.extender_http import Endpoint
 from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
@@ -34,10 +32,9 @@ class Extenders:
     def __init__(self, configs: Sequence[ExtenderConfig]) -> None:
         # As upstream, those whose failure is ignored go last.
         self.configs = sorted(configs, key=lambda each: each.ignorable)
-        self._tls = {each: _tls_context(each) for each in configs}
+        self._endpoints = {each: Endpoint(each) for each in configs}
         # Each has its own, so that one that hangs holds up only the pods that need it.
         self._slots = {each: asyncio.Semaphore(_CONCURRENT_CALLS) for each in configs}
-        self._session: aiohttp.ClientSession | None = None
         self._sends_nodes = any(not each.node_cache_capable for each in configs)
         self._sends_victims = any(each.preempt_verb and not each.node_cache_capable for each in configs)
         self._json: dict[tuple[str, str], msgspec.Raw] = {}
@@ -54,8 +51,8 @@ class Extenders:
             self._json.pop((source.kind, source.key), None)
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        for endpoint in self._endpoints.values():
+            await endpoint.close()
 
     async def advise(self, pod: PodRecord, nodes: Sequence[str]) -> Advice:
         concerned = interested(self.configs, pod)
@@ -107,7 +104,7 @@ class Extenders:
         reply = await self._post(config, config.filter_verb, self._offer(config, pod, nodes), replies.Filtered)
         passed = reply.names
         if strangers := set(passed) - set(nodes):
-            raise ExtenderError(f"extender {config.url_prefix} passed node {min(strangers)}, which it was not offered")
+            raise ExtenderError(f"extender {config.name} passed node {min(strangers)}, which it was not offered")
         reasons = (reply.failednodes or {}) | (reply.failedandunresolvablenodes or {})
         rejected |= {
             node: reasons.get(node) or "node(s) didn't satisfy an extender" for node in set(nodes) - set(passed)
@@ -145,7 +142,7 @@ class Extenders:
         for node, chosen in (reply.nodenametometavictims or {}).items():
             victims = [pods[each.uid] for each in chosen.pods or () if each.uid in pods]
             if node not in offer or len(victims) != len(chosen.pods or ()):
-                raise ExtenderError(f"extender {config.url_prefix} named a node or a victim that is unknown: {node}")
+                raise ExtenderError(f"extender {config.name} named a node or a victim that is unknown: {node}")
             if victims:
                 approved.append(Candidate(node, victims, chosen.numpdbviolations))
         return approved
@@ -176,26 +173,14 @@ class Extenders:
             return await self._exchange(config, verb, request, reply_type)
 
     async def _exchange(self, config: ExtenderConfig, verb: str, request: Any, reply_type: type[Reply]) -> Reply:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), headers={"Content-Type": "application/json"}
-        )
-        url, seconds = f"{config.url_prefix.rstrip('/')}/{verb}", duration_seconds(config.http_timeout)
+        url, seconds = f"{config.name.rstrip('/')}/{verb}", duration_seconds(config.http_timeout)
         try:
-            async with (
-                asyncio.timeout(seconds),
-                self._session.post(
-                    url,
-                    data=msgspec.json.encode(request),
-                    ssl=self._tls[config],
-                    server_hostname=(config.tls_config and config.tls_config.server_name) or None,
-                ) as response,
-            ):
-                if response.status != 200:
-                    raise ValueError(f"HTTP status {response.status}")
-                return replies.read(await response.read(), reply_type)
+            async with asyncio.timeout(seconds):
+                reply = await self._endpoints[config].post(verb, msgspec.json.encode(request))
+            return replies.read(reply, reply_type)
         except TimeoutError:
             raise ExtenderError(f"extender {url}: no reply within {seconds:g} s") from None
-        except (aiohttp.ClientError, ValueError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise ExtenderError(f"extender {url}: {error}") from None
 
 
@@ -203,16 +188,3 @@ def _raise_unless_ignorable(config: ExtenderConfig, error: ExtenderError) -> Non
     if not config.ignorable:
         raise error
     log.warning("going on without an ignorable extender", extra={"cause": error})
-
-
-def _tls_context(config: ExtenderConfig) -> ssl.SSLContext | bool:
-    tls, source = config.tls_config, f"extender {config.url_prefix}: tlsConfig"
-    if tls is None:
-        return True
-    authority = data_or_file(tls.ca_data, tls.ca_file, f"{source}.caFile")
-    key_pair = join_pair(
-        data_or_file(tls.cert_data, tls.cert_file, f"{source}.certFile"),
-        data_or_file(tls.key_data, tls.key_file, f"{source}.keyFile"),
-    )
-    fields = ("caData" if tls.ca_data else "caFile", "insecure")
-    return tls_context(authority, key_pair, insecure=tls.insecure, source=source, fields=fields)

@@ -41,7 +41,7 @@ class World:
         if problem := self.engine.cluster.topology.problem:
             raise InputError(problem)
         uncalled = [
-            f"extender {each.url_prefix} is not called when planning, and could change where pods go"
+            f"extender {each.name} is not called when planning, and could change where pods go"
             for each in settings.configuration.extenders
         ]
         self.warnings = [*warnings, *uncalled, *manifests.warnings, *prepared.warnings, *self._strays()]

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from moorage.api.config.arguments import PluginArgs
 from moorage.api.config.durations import duration_seconds
+from moorage.api.config.redaction import without_secrets
 from moorage.api.config.rules import Percentage, require_distinct, require_qualified_names
 from moorage.api.config.strict import convert_strictly
 from moorage.api.meta import Count, Model
@@ -115,6 +116,11 @@ class ExtenderConfig(Model, frozen=True):
         _settle_duration(self, "http_timeout")
         if self.prioritize_verb and self.weight <= 0:
             raise ValueError("prioritizeVerb needs a positive weight")
+
+    @property
+    def name(self) -> str:
+        """For messages: `url_prefix` may hold a password."""
+        return without_secrets(self.url_prefix)
 
 
 class LeaderElection(Model, frozen=True):

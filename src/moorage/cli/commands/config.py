@@ -11,12 +11,17 @@ SUMMARY = "print the scheduler configuration in effect"
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_output(parser, "yaml", "json")
     flags.add_scheduler(parser, seed=False)
+    parser.add_argument("--secrets", action="store_true", help="print keys, passwords and tokens too")
 
 
 def run(arguments: Namespace) -> int:
+    from moorage.api.config.redaction import placeholders, redacted
     from moorage.planning.profiles import effective_configuration
 
     document, warnings = effective_configuration(**flags.scheduler_options(arguments))
+    if not arguments.secrets:
+        document = redacted(document)
+        warnings += [f"{field} is redacted; to migrate a file, add --secrets" for field in placeholders(document)]
     output.warnings(warnings)
     if arguments.output == "json":
         output.json_document(document)

@@ -30,6 +30,9 @@ def run(arguments: Namespace) -> int:
 
     from msgspec.structs import replace
 
+    from moorage.api.config import to_v1
+    from moorage.api.config.redaction import placeholders
+    from moorage.api.errors import InputError
     from moorage.kube.connection import Connection
     from moorage.live.run import run_scheduler
     from moorage.planning.configuration import named
@@ -48,6 +51,8 @@ def run(arguments: Namespace) -> int:
     settings, warnings = load_settings(
         **flags.scheduler_options(arguments), fetch_config_map=fetch_config_map, unnamed="moorage"
     )
+    for field in placeholders(to_v1(settings.configuration)):
+        raise InputError(f"{arguments.config}: {field}: it is redacted; `moorage config --secrets` prints it whole")
     for warning in warnings:
         logging.getLogger(__name__).warning(warning)
     configuration = named(settings.configuration, arguments.scheduler_name)

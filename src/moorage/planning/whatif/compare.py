@@ -110,7 +110,7 @@ def _take_shared_warnings(columns: list[Column], questions: list[Question]) -> l
     for question in questions:
         shared.difference_update(question.warnings)
         for extender in question.settings.configuration.extenders:
-            shared = {warning for warning in shared if not warning.startswith(f"extender {extender.url_prefix} ")}
+            shared = {warning for warning in shared if not warning.startswith(f"extender {extender.name} ")}
     in_order = [warning for warning in columns[0].warnings if warning in shared]
     for column in columns:
         column.warnings = [warning for warning in column.warnings if warning not in shared]
