@@ -10,4 +10,4 @@ ENV PATH=/opt/moorage/bin:$PATH PYTHONUNBUFFERED=1
 USER 65532:65532
 EXPOSE 10251
 ENTRYPOINT ["moorage"]
-CMD ["run", "--listen", "0.0.0.0:10251"]
+CMD ["run", "--listen", ":10251"]

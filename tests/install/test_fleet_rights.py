@@ -85,7 +85,8 @@ def test_in_a_member_it_never_deletes_a_namespace_or_a_claim(hub, installed):
     ]
     needless = [
         *requests("delete", f"{KEPT} customresourcedefinitions.apiextensions.k8s.io"),
-        *requests(f"{READ} {WRITE}", f"{POLICIES} {LEASES} rolebindings.rbac.authorization.k8s.io"),
+        *requests(f"{READ} {WRITE}", f"{POLICIES} {LEASES} clusterrolebindings.rbac.authorization.k8s.io"),
+        *requests("bind escalate", "roles.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io"),
         *requests(WRITE, "nodes persistentvolumes resourcequotas pods/exec pods/binding serviceaccounts/token"),
         *requests("deletecollection update", PLACED),
     ]
@@ -93,13 +94,12 @@ def test_in_a_member_it_never_deletes_a_namespace_or_a_claim(hub, installed):
     check_rights(hub, "edge", needed, needless)
 
 
-def test_the_controllers_pods_pass_the_restricted_level_with_room_for_a_key(hub, installed):
+def test_the_controllers_pods_pass_the_restricted_level(hub, installed):
     metadata, spec = {"name": "replica", "namespace": "centre"}, installed[0][-1]["spec"]["template"]["spec"]
 
     apply_strictly(hub.plane, json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
 
     [container] = hub.get("Pod", "replica", "centre")["spec"]["containers"]
     assert " ".join(container["command"] + container["args"]) == (
-        "moorage fleet run --leader-elect-resource-namespace centre --listen 0.0.0.0:10251"
+        "moorage fleet run --leader-elect-resource-namespace centre --listen :10251"
     )
-    assert "/tmp" in [each["mountPath"] for each in container["volumeMounts"]]

@@ -49,22 +49,20 @@ def test_two_replicas_run_under_the_given_name():
     [container] = deployment["spec"]["template"]["spec"]["containers"]
     assert (deployment["spec"]["replicas"], container["image"]) == (2, "mine:1")
     assert " ".join(container["command"] + container["args"]) == (
-        "moorage run --scheduler-name gpu --leader-elect-resource-namespace ops --listen 0.0.0.0:10251"
+        "moorage run --scheduler-name gpu --leader-elect-resource-namespace ops --listen :10251"
     )
 
 
 def test_a_scheduler_never_takes_the_name_of_someone_elses_role():
     objects = yaml.safe_load_all(printed("--scheduler-name", "admin"))
-    objects = [each for each in objects if each["kind"] != "CustomResourceDefinition"]
 
     assert {each["metadata"]["name"].partition("-lws-")[0] for each in objects} == {"moorage-admin"}
 
 
-def test_the_crds_come_alone_or_before_the_scheduler():
+def test_the_crds_come_alone():
     alone = list(yaml.safe_load_all(printed("--crds")))
 
     assert [each["spec"]["names"]["kind"] for each in alone] == ["Cluster", "PlacementPolicy", "Placement", "Bundle"]
-    assert list(yaml.safe_load_all(printed()))[:4] == alone
 
 
 def apply_strictly(plane, manifests, *flags):
@@ -85,8 +83,7 @@ def installed(cluster):
     labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
     cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "locked", "labels": labels}})
     manifests = printed("--scheduler-name", "gpu", "-n", "locked", "--policy-config-map", "default/policy")
-    # The CRDs would outlast the test on the shared server, or be taken from under another's feet.
-    objects = [each for each in yaml.safe_load_all(manifests) if each["kind"] != "CustomResourceDefinition"]
+    objects = list(yaml.safe_load_all(manifests))
     apply_strictly(cluster.plane, listed(*objects))
     yield objects
     cluster.plane.kubectl("delete", "-f", "-", stdin=listed(*objects))

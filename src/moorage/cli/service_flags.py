@@ -31,7 +31,12 @@ def _host_and_port(text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise ArgumentTypeError(f"expected HOST:PORT; got {text!r}")
-    return host.strip("[]") or "0.0.0.0", int(port)
+    return host.strip("[]"), int(port)
+
+
+def _bind_address(text: str) -> str:
+    """To kube-scheduler, either family's unspecified address stands for all addresses of both."""
+    return "" if text in ("0.0.0.0", "::") else text
 
 
 def _host(text: str) -> str:
@@ -63,9 +68,11 @@ def add_service(parser: ArgumentParser) -> None:
         "--listen",
         type=_host_and_port,
         metavar="HOST:PORT",
-        help=f"plain HTTP; port 0 picks a free one (default: {_DEFAULT_HOST}:{_DEFAULT_PORT})",
+        help=f"plain HTTP; no host is all of IPv4 and IPv6; port 0 is any (default: {_DEFAULT_HOST}:{_DEFAULT_PORT})",
     )
-    where.add_argument("--bind-address", metavar="HOST", help="the host alone, as kube-scheduler writes it")
+    where.add_argument(
+        "--bind-address", type=_bind_address, metavar="HOST", help="the host alone, as kube-scheduler writes it"
+    )
     group.add_argument(
         "--page-host",
         action="append",
@@ -96,7 +103,10 @@ def address(arguments: Namespace) -> Address | None:
 
     if arguments.secure_port == 0 and not arguments.listen:
         return None
-    host, port = arguments.listen or (arguments.bind_address or _DEFAULT_HOST, _DEFAULT_PORT)
+    host, port = arguments.listen or (
+        _DEFAULT_HOST if arguments.bind_address is None else arguments.bind_address,
+        _DEFAULT_PORT,
+    )
     return Address(host, port, tuple(arguments.page_host))
 
 

@@ -72,8 +72,12 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
 
 
 def reader_role() -> Fields:
-    """What `plan`, `explain` and `snapshot` need."""
-    rules = rules_for(SCHEDULING_KINDS + PLANNING_KINDS, "list")
+    """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
+    rules = [
+        *rules_for(SCHEDULING_KINDS + PLANNING_KINDS, "list"),
+        rule("autoscaling", ["horizontalpodautoscalers"], ["list"]),
+        rule("batch", ["cronjobs"], ["list"]),
+    ]
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
 

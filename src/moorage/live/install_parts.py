@@ -70,7 +70,8 @@ def deployment(name: str, namespace: str, image: str, command: list[str], flags:
         "name": "moorage",
         "image": image,
         "command": ["moorage", *command],
-        "args": [*flags, "--leader-elect-resource-namespace", namespace, "--listen", f"0.0.0.0:{_PORT}"],
+        # With no host it listens on IPv4 and IPv6, so the probes arrive whichever the pod has.
+        "args": [*flags, "--leader-elect-resource-namespace", namespace, "--listen", f":{_PORT}"],
         "ports": [{"name": "http", "containerPort": _PORT}],
         # No limits: memory grows with the cluster, and a throttled leader could miss renewing its Lease.
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},

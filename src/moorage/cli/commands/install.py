@@ -17,9 +17,9 @@ _FLAGS = {
 _SCHEDULER_OPTIONS = ("scheduler_name", "namespace", "image", "policy_config_map")
 # What each prints instead of the scheduler, and the options that it takes.
 _INSTEAD = {
-    "--fleet-hub": ("the fleet's controller, its CRDs and its rights on the hub", ("namespace", "image", "resources")),
+    "--fleet-hub": ("the fleet's controller and its rights on the hub", ("namespace", "image", "resources")),
     "--fleet-member": ("the account that the fleet's controller uses in a member", ("namespace", "resources")),
-    "--crds": ("only Moorage's own CRDs", ()),
+    "--crds": ("the CRDs that a fleet's hub needs", ()),
     "--reader": ("only the ClusterRole that plan, explain and snapshot need", ()),
     "--lws-patch": ("only the JSON patch that adds spec.networkTopology to the LeaderWorkerSet CRD", ()),
 }
@@ -62,7 +62,9 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"{flag} needs --fleet-hub or --fleet-member")
     match arguments.instead:
         case "--fleet-hub":
-            print_yaml(hub_objects(**options))
+            objects = hub_objects(**options)
+            output.report([Line("# The hub also needs the CRDs: moorage install --crds | kubectl apply -f -")])
+            print_yaml(objects)
         case "--fleet-member":
             print_yaml(member_objects(**options))
         case "--crds":
@@ -79,5 +81,5 @@ def run(arguments: Namespace) -> int:
                 f"#   kubectl patch crd {LWS_CRD} --type json --patch-file patch.json",
             )
             output.report(map(Line, advice))
-            print_yaml([*crds(), *admission_policies(options.get("scheduler_name", "moorage")), *objects])
+            print_yaml([*admission_policies(options.get("scheduler_name", "moorage")), *objects])
     return ExitStatus.OK
