@@ -208,3 +208,47 @@ def test_the_room_that_is_reported_is_what_a_plan_of_the_member_places(seed):
     for workload, planned in zip(workloads, plan([*workloads, policy()], eu=objects).workloads, strict=True):
         fitting = gang.plan_of(*objects, workload).summary.placed
         assert f"room for {fitting} of 100" in planned.message
+
+
+def deployed(workload, on="a"):
+    """As a dump shows it, with its pods. Those that are not `on` a node are pending."""
+    name, template = workload["metadata"]["name"], workload["spec"]["template"]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-5d8f", "controller": True}
+    marks = {"labels": template["metadata"]["labels"] | {"pod-template-hash": "5d8f"}, "ownerReferences": [owner]}
+    pods = [
+        make.with_metadata(running(f"{name}-5d8f-{number}", on), **marks)
+        | {"spec": template["spec"] | {"nodeName": on}}
+        for number in range(workload["spec"]["replicas"])
+    ]
+    return [make.with_metadata(workload, uid=name), *pods]
+
+
+def test_a_canarys_pods_keep_their_room_although_the_selector_matches_them():
+    canary = make.with_metadata(deployment("web", 2, "1"), name="web-canary")
+    member = [node("a"), *deployed(deployment("web", 2, "1")), *deployed(canary)]
+
+    [planned] = plan([deployment("web", 2, "2"), policy()], eu=member).workloads
+
+    assert "room for 1 of 2" in planned.message
+
+
+def quota(hard, used):
+    hard = {"hard": {"requests.cpu": hard}}
+    return make.with_metadata(QUOTA, uid="q") | {"spec": hard, "status": hard | {"used": {"requests.cpu": used}}}
+
+
+QUOTA_CASES = {
+    "pods that are replaced give theirs back": ("a", [deployment("web", 4, "900m")], [True]),
+    "so do those that wait for a node": ("", [deployment("web", 4, "900m")], [True]),
+    "a scale-down frees it for others": ("a", [deployment("web", 1, "1"), deployment("api", 5, "1")], [True, True]),
+    "it is given back once": ("a", [deployment("web", 1, "1"), deployment("api", 6, "1")], [True, False]),
+    "a change that fails frees none": ("a", [deployment("web", 4, "2"), deployment("api", 3, "1")], [False, False]),
+}
+
+
+@pytest.mark.parametrize(("on", "hub", "fitting"), QUOTA_CASES.values(), ids=QUOTA_CASES)
+def test_quota_is_charged_once(on, hub, fitting):
+    old = deployment("web", 4, "1") if on else deployment("web", 4, "1", nodeSelector={"disk": "none"})
+    result = plan([*hub, policy()], eu=[node("a", "16"), quota("6", "4"), *deployed(old, on)])
+
+    assert [each.message is None for each in result.workloads] == fitting

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,8 +24,18 @@ from moorage.state.cluster import Trial
 from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
+from moorage.workloads.expanders.shortfall import is_active
 from moorage.workloads.inventory import LabelIndex
-from moorage.workloads.replicas import Replica, Replicas, count_field, joined, replica_count, selector_of, templates_of
+from moorage.workloads.replicas import (
+    Replica,
+    Replicas,
+    count_field,
+    is_own,
+    joined,
+    replica_count,
+    selector_of,
+    templates_of,
+)
 
 
 class Wish(NamedTuple):
@@ -71,6 +81,7 @@ class Member:
         self._may_reuse_verdicts = not has_user_plugins
         self.cluster = engine.cluster
         self._creator = Creator(engine.cluster, prepared, traits)
+        self._removed: set[str] = set()
 
     def trial(self) -> AbstractContextManager[Trial]:
         """The cluster's trial, which here also takes back new pods, their claims and their quota."""
@@ -104,8 +115,7 @@ class Member:
             return self._add_daemons(wish)
         running = self._make_way(workload)
         if share <= running.share:
-            for pod in (pod for pods in running.replicas[share:] for pod in pods):
-                self.cluster.unplace(pod)
+            self._remove(pod for pods in running.replicas[share:] for pod in pods)
             return Resized(share, [])
         lacking = list(islice(self._lacking(wish.replicas, running), share - running.share))
         batches = [lacking] if wish.replicas.is_one_gang and lacking else [[each] for each in lacking]
@@ -147,12 +157,23 @@ class Member:
             if may_stay and (len(placed) == len(pods) or isinstance(workload, DaemonSet)):
                 whole.append(placed)
             else:
-                for pod in placed:
-                    self.cluster.unplace(pod)
+                self._remove(filter(None, pods))
         # A Job near its end has fewer pods than its parallelism, and needs no room for the rest.
         present, broken = replica_count(existing), len(replicas) - len(whole)
         count = min(present, max(len(whole), present - broken)) if may_stay else 0
         return _Running(count, whole)
+
+    def _remove(self, pods: Iterable[PodRecord]) -> None:
+        """They give back their room, and their quota, which a pod without a node holds too."""
+        admission = self._prepared.admission
+        for pod in pods:
+            if pod.node:
+                self.cluster.unplace(pod)
+            if pod.key not in self._removed:
+                self._removed.add(pod.key)
+                admission.release(self._stored[pod.key])
+                self._creator.on_undo(partial(self._removed.remove, pod.key))
+                self._creator.on_undo(partial(admission.restore, self._stored[pod.key]))
 
     def _pods_by_replica(self, existing: Object) -> list[list[PodRecord | None]]:
         """In the order of their ordinals. None stands for a pod that the member refused."""
@@ -160,7 +181,7 @@ class Member:
         sources = [existing] if selector is None else self._pods.select(existing.metadata.namespace, selector)
         groups: dict[str, list[PodRecord | None]] = {}
         for source in sources:
-            if isinstance(source, Pod) and not source.is_finished and not source.metadata.deletion_timestamp:
+            if isinstance(source, Pod) and is_active(source) and is_own(source, existing, self._prepared.inventory):
                 group = source.metadata.labels.get(lws.GROUP_INDEX, source.key) if count_field(existing) else ""
                 groups.setdefault(group, []).append(self._engine.ledger.pods.get(source.key))
         return [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
@@ -183,9 +204,12 @@ class Member:
         return Context(self.cluster, self._engine.profile_for(replica.pods[0].spec.scheduler_name), self._seed)
 
     @cached_property
+    def _stored(self) -> dict[str, Pod]:
+        return {each.key: each for each in self._prepared.objects if type(each) is Pod}
+
+    @cached_property
     def _pods(self) -> LabelIndex[Pod]:
-        given = [each for each in self._prepared.objects if type(each) is Pod]
-        return LabelIndex([*given, *(each.pod for each in self._prepared.refused)])
+        return LabelIndex([*self._stored.values(), *(each.pod for each in self._prepared.refused)])
 
 
 @contextmanager

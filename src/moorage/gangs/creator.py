@@ -46,6 +46,10 @@ class Creator:
     def mark(self) -> int:
         return len(self._undo)
 
+    def on_undo(self, action: Callable[[], object]) -> None:
+        """For a change of the caller's own that a trial must take back too."""
+        self._undo.append(action)
+
     def undo_to(self, mark: int) -> None:
         """Take back what was created since the mark. None of it may be placed."""
         while len(self._undo) > mark:

@@ -87,14 +87,22 @@ class Inventory:
         """The object in the input that controls `dependent`, or has adopted it."""
         return self._referenced_owner(dependent) or self._adopters.get(_identity(dependent))
 
+    def is_owned_by(self, pod: Pod, workload: Object) -> bool:
+        """Directly or not. Labels cannot tell: a canary's pods often match the selector of its release too."""
+        return any(_identity(each) == _identity(workload) for each in self._lineage(pod))
+
+    def _lineage(self, pod: Pod) -> list[Object]:
+        """The pod, its owner, and so on."""
+        chain: list[Object] = [pod]
+        while (owner := self.owner_of(chain[-1])) is not None and not any(owner is each for each in chain):
+            chain.append(owner)
+        return chain
+
     def workload_of(self, pod: Pod) -> str | None:
         """`Kind/name` of the pod's topmost owner, whether or not that is in the input."""
         if pod.metadata.controller is None:
             return None
-        chain: list[Object] = [pod]
-        while (owner := self.owner_of(chain[-1])) is not None and not any(owner is each for each in chain):
-            chain.append(owner)
-        top = chain[-1]
+        top = self._lineage(pod)[-1]
         reference = top.metadata.controller
         if reference is None:
             return f"{top.kind}/{top.metadata.name}"

@@ -84,6 +84,11 @@ def selector_of(workload: Object) -> Selector | None:
     return None
 
 
+def is_own(pod: Pod, workload: Object, inventory: Inventory) -> bool:
+    """For a pod that its selector matches. A label that only its controller sets is proof enough."""
+    return isinstance(workload, lws.LeaderWorkerSet | volcano.VolcanoJob) or inventory.is_owned_by(pod, workload)
+
+
 class Replicas:
     """The replicas that a workload would have in a cluster that runs none, made as they are asked for.
 

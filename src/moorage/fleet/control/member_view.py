@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.api.fleet.documents import Body, Document, Ref
 from moorage.api.fleet.model import Site
 from moorage.api.gangs import lws
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS
+from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -13,7 +13,8 @@ from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
 from moorage.fleet.sites import site_from_nodes
 from moorage.fleet.workloads import AutoscalerSpec
-from moorage.workloads.replicas import count_field, replica_count, selector_of
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.replicas import count_field, is_own, replica_count, selector_of
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
 ROOM_KINDS = (*SCHEDULING_KINDS, *PLANNING_KINDS)
@@ -98,17 +99,23 @@ class MemberView:
         return any(each.scales(ref) for each in self._autoscalers.get(ref.namespace, {}).values())
 
     def is_newly_waiting(self, ref: Ref, now: float) -> bool:
-        return ref.kind == "Pod" and self._waiting.get(ref.namespace, {}).get(ref.name) == now
+        return ref[:2] == ("", "Pod") and self._waiting.get(ref.namespace, {}).get(ref.name) == now
 
     def waiting_since(self, ref: Ref) -> Iterator[float]:
         """For each replica of the workload that has a pod without a node."""
         source, groups = self.objects.get(ref), dict[str, float]()
         selector = selector_of(source) if source else None
         for name, since in self._waiting.get(ref.namespace, {}).items() if selector else ():
-            labels = self.objects[Ref("", "Pod", ref.namespace, name)].metadata.labels
-            if selector and selector.matches(labels):
-                groups.setdefault(labels.get(lws.GROUP_INDEX, name), since)
+            pod = self.objects[Ref("", "Pod", ref.namespace, name)]
+            if source and selector and selector.matches(pod.metadata.labels) and self._owns(source, pod):
+                groups.setdefault(pod.metadata.labels.get(lws.GROUP_INDEX, name), since)
         return iter(groups.values())
+
+    def _owns(self, workload: Object, pod: Object) -> bool:
+        if not isinstance(pod, Pod) or (owner := pod.metadata.controller) is None:
+            return True  # Its controller is about to adopt it.
+        between = self.objects.get(Ref(group_of(owner.api_version), owner.kind, pod.metadata.namespace, owner.name))
+        return is_own(pod, workload, Inventory([workload, between] if between else [workload]))
 
 
 def _discard(by_namespace: "dict[str, dict[str, float]] | dict[str, dict[str, AutoscalerSpec]]", ref: Ref) -> None:

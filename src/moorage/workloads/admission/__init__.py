@@ -66,6 +66,10 @@ class Admission:
         """Take a pod that is deleted off its quotas."""
         self._quotas.release(stored)
 
+    def restore(self, stored: Pod) -> None:
+        """Undo `release`."""
+        self._quotas.count(stored)
+
     def _judge(self, namespace: str, given: PodSpec) -> _Verdict:
         limits = self._limits.get(namespace)
         try:

@@ -66,11 +66,15 @@ class Quotas:
             for charge in self._charges(pod.metadata.namespace, pod.spec):
                 charge.used.subtract(charge.due_from(pod))
 
+    def count(self, pod: Pod) -> None:
+        """Charge for a pod that exists, whether or not that exceeds a quota."""
+        if pod.metadata.namespace in self._ledgers:
+            for charge in self._charges(pod.metadata.namespace, pod.spec):
+                charge.used.update(charge.due_from(pod))
+
     def _count(self, existing: Iterable[Pod]) -> None:
         for pod in existing:
-            if pod.metadata.namespace in self._ledgers:
-                for charge in self._charges(pod.metadata.namespace, pod.spec):
-                    charge.used.update(charge.due_from(pod))
+            self.count(pod)
         for ledgers in self._ledgers.values():
             for quota, used in ledgers:
                 for name, amount in quota.status.used.items() if quota.status else ():
