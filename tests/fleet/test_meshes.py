@@ -15,9 +15,16 @@ def meshed(folder, mesh, *others, service=SERVICE, **policy):
     return written(folder, [WEB, service, *others, placement(WEB, mesh=mesh, **policy)])
 
 
+def traffic_policy(objects):
+    return objects["DestinationRule/web"]["spec"]["trafficPolicy"]
+
+
+def locality_setting(objects):
+    return traffic_policy(objects)["loadBalancer"]["localityLbSetting"]
+
+
 def localities(objects):
-    setting = objects["DestinationRule/web"]["spec"]["trafficPolicy"]["loadBalancer"]["localityLbSetting"]
-    return {each["from"]: each["to"] for each in setting["distribute"]}
+    return {each["from"]: each["to"] for each in locality_setting(objects)["distribute"]}
 
 
 def test_submariner_exports_the_service_where_it_has_pods(tmp_path):
@@ -72,8 +79,14 @@ def test_istio_follows_the_plans_routing(tmp_path):
         )
         for name, ms in {"eu": (2, 80), "us": (80, 2), "ap": (150, 200)}.items()
     ]
-    found = localities(meshed(tmp_path, "Istio", *clusters, demand={"eu-west": 2, "us-east": 1})["eu"])
-    assert (found["eu-west/*"], found["us-east/*"]) == ({"eu-west/*": 100}, {"us-east/*": 100})
+    out = meshed(tmp_path, "Istio", *clusters, demand={"eu-west": 2, "us-east": 1})
+    at_home = {"enabled": True, "failoverPriority": ["topology.kubernetes.io/region"]}
+    assert locality_setting(out["eu"]) == locality_setting(out["us"]) == at_home
+    assert localities(out["ap"]) == {
+        "eu-west/*": {"eu-west/*": 99, "us-east/*": 1},
+        "us-east/*": {"eu-west/*": 1, "us-east/*": 99},
+        "ap-south/*": {"eu-west/*": 67, "us-east/*": 33},
+    }
 
 
 def test_istio_counts_every_workload_behind_the_service(tmp_path):
@@ -86,7 +99,26 @@ def test_the_users_destination_rule_keeps_its_other_fields(tmp_path):
     out = meshed(tmp_path, "Istio", document("networking.istio.io/v1", "DestinationRule", "web", "shop", spec=spec))
     assert localities(out["eu"])["eu-west/*"] == {"eu-west/*": 67, "us-east/*": 33}
     del out["eu"]["DestinationRule/web"]["spec"]["trafficPolicy"]["loadBalancer"]
+    spec["trafficPolicy"]["outlierDetection"] |= {"maxEjectionPercent": 100, "minHealthPercent": 1}
     assert out["eu"]["DestinationRule/web"]["spec"] == spec
+
+
+@pytest.mark.parametrize(("slo", "percent"), [({}, 20), ({"survive": {"by": "region", "fraction": 0.3}}, 100)])
+def test_the_users_limit_on_ejection_holds_unless_a_loss_must_be_survived(tmp_path, slo, percent):
+    own = {"outlierDetection": {"maxEjectionPercent": 20}}
+    spec = {
+        "trafficPolicy": own | {"portLevelSettings": [{"port": {"number": 80}} | own]},
+        "subsets": [{"name": "v1", "trafficPolicy": {"loadBalancer": {"simple": "RANDOM"}}}],
+    }
+    rule = document("networking.istio.io/v1", "DestinationRule", "web", "shop", spec=spec)
+
+    out = meshed(tmp_path, "Istio", rule, slo=slo)["eu"]
+
+    top, subset = traffic_policy(out), out["DestinationRule/web"]["spec"]["subsets"][0]["trafficPolicy"]
+    for each in (top, *top["portLevelSettings"], subset):
+        assert each["outlierDetection"]["maxEjectionPercent"] == percent
+        assert each["loadBalancer"]["localityLbSetting"] == locality_setting(out)
+    assert subset["loadBalancer"]["simple"] == "RANDOM"
 
 
 def test_a_mesh_without_a_service_is_warned_of(tmp_path):

@@ -7,7 +7,16 @@ import stat
 import pytest
 
 from tests.support.builders import claim, deployment, document, pod_spec, service, with_metadata, with_spec
-from tests.support.fleet_output import objects_in, override, placement, plan_into, written
+from tests.support.fleet_output import (
+    autoscaler,
+    files_under,
+    objects_in,
+    override,
+    placement,
+    plan_into,
+    secret,
+    written,
+)
 
 WEB = deployment("web", 6, "1")
 SERVICE = service("web", {"app": "web"})
@@ -19,27 +28,13 @@ def config_map(name):
     return document("v1", "ConfigMap", name, "default", data={"answer": "n", "octal": "0o7", "script": "a\n  é\n"})
 
 
-def secret(name, **fields):
-    return document("v1", "Secret", name, "default", data={"token": "aHVudGVyMg=="}, **fields)
-
-
 def job(**spec):
     return document("batch/v1", "Job", "crunch", "default", spec={"template": {"spec": pod_spec("1")}, **spec})
-
-
-def autoscaler(least, most):
-    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
-    spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": most, "behavior": {"scaleDown": {}}}
-    return document("autoscaling/v2", "HorizontalPodAutoscaler", "web", "default", spec=spec)
 
 
 def stored(original, **metadata):
     assigned = {"uid": "1", "resourceVersion": "7", "generation": 2, "creationTimestamp": "2025-01-01T00:00:00Z"}
     return with_metadata(original, **assigned, **metadata) | {"status": {}}
-
-
-def files_under(folder):
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
 def test_each_member_gets_its_share_and_every_field_that_the_user_wrote(tmp_path):
@@ -211,17 +206,6 @@ def test_our_stale_files_are_removed_and_the_users_stay(tmp_path):
     assert {path.name for path in us.iterdir()} == {"my-copy.yaml", "notes.txt", "patches"}
 
 
-def test_a_workload_that_loses_its_policy_keeps_its_files_until_it_leaves_the_input(tmp_path):
-    before = written(tmp_path, [WEB, placement(WEB)])
-
-    done = plan_into(tmp_path, [WEB])
-
-    assert done.returncode == 2
-    assert "no policy selects Deployment default/web any more" in done.stderr
-    assert objects_in(tmp_path / "out" / "us") == before["us"] != {}
-    assert written(tmp_path, [document("v1", "ConfigMap", "other", "default")])["us"] == {}
-
-
 @pytest.mark.parametrize("is_link", [False, True])
 def test_a_users_file_in_the_way_stops_all_writing(tmp_path, is_link):
     taken, mine = tmp_path / "out" / "us" / "2_default_deployment_web.yaml", tmp_path / "mine"
@@ -232,16 +216,6 @@ def test_a_users_file_in_the_way_stops_all_writing(tmp_path, is_link):
     assert (done.returncode, taken.read_text()) == (2, "mine")
     assert f"{taken} was not written by Moorage" in done.stderr
     assert not (tmp_path / "out" / "eu").exists()
-
-
-def test_an_unknown_member_keeps_its_folder_and_a_lost_one_is_emptied(tmp_path):
-    hub = [WEB, placement(WEB, strategy="Replicate"), document("moorage.dev/v1alpha1", "Cluster", "us")]
-    written(tmp_path, hub)
-    before = files_under(tmp_path / "out" / "us")
-    done = plan_into(tmp_path, hub, "--lose", "ap", regions={"eu": "eu-west", "ap": "ap-south"})
-    assert "us is left as it was" in done.stderr
-    assert before == files_under(tmp_path / "out" / "us") != {}
-    assert objects_in(tmp_path / "out" / "ap") == {}
 
 
 def test_any_name_becomes_one_file_in_the_members_folder(tmp_path):

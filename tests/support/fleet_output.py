@@ -5,6 +5,7 @@ import yaml
 from tests.cli.command import listed, moorage
 from tests.support.builders import document, node
 
+RBAC = "rbac.authorization.k8s.io"
 REGIONS = {"eu": "eu-west", "us": "us-east", "ap": "ap-south"}
 
 
@@ -26,6 +27,43 @@ def override(cluster, kind, *patches, api_version="apps/v1"):
     rule = {"targetCluster": {"clusterNames": [cluster]}, "overriders": {"plaintext": plaintext}}
     spec = {"resourceSelectors": [{"apiVersion": api_version, "kind": kind}], "overrideRules": [rule]}
     return document("policy.karmada.io/v1alpha1", "OverridePolicy", f"{cluster}-{kind.lower()}", "default", spec=spec)
+
+
+def secret(name, **fields):
+    return document("v1", "Secret", name, "default", data={"token": "aHVudGVyMg=="}, **fields)
+
+
+def autoscaler(least, most):
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": most, "behavior": {"scaleDown": {}}}
+    return document("autoscaling/v2", "HorizontalPodAutoscaler", "web", "default", spec=spec)
+
+
+def network_policy(name, selector, namespace="default"):
+    return document("networking.k8s.io/v1", "NetworkPolicy", name, namespace, spec={"podSelector": selector})
+
+
+def disruption_budget(app="web", **spec):
+    selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": app.split()}]}
+    return document("policy/v1", "PodDisruptionBudget", "budget", "default", spec={"selector": selector, **spec})
+
+
+def role(name, resource="configmaps"):
+    rules = [{"apiGroups": [""], "resources": [resource], "verbs": ["get"]}]
+    return document(f"{RBAC}/v1", "Role", name, "default", rules=rules)
+
+
+def binding(name, account="robot", role_kind="Role", role_name=None, namespace="default", subject=()):
+    """Without a namespace, a ClusterRoleBinding."""
+    fields = {
+        "subjects": [{"kind": "ServiceAccount", "name": account} | dict(subject)],
+        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role_name or name},
+    }
+    return document(f"{RBAC}/v1", "RoleBinding" if namespace else "ClusterRoleBinding", name, namespace, **fields)
+
+
+def files_under(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
 def plan_into(folder, objects, *flags, regions=REGIONS):

@@ -17,6 +17,10 @@ def warnings(messages: Iterable[str]) -> None:
     _write_lines(sys.stderr, [Line(f"warning: {message}", "yellow") for message in messages])
 
 
+def note(message: str) -> None:
+    _write_lines(sys.stderr, [Line(message)])
+
+
 def report(lines: Iterable[Line]) -> None:
     _write_lines(sys.stdout, list(lines))
 

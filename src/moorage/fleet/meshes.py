@@ -1,19 +1,23 @@
 """The objects that let a Service be called across clusters."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import Body, Document, Ref, maps_in
+from moorage.api.fleet.documents import SERVICE, Body, Document, Ref, maps_in
 from moorage.api.fleet.model import Mesh, Site
 from moorage.api.kinds import group_of
 from moorage.api.meta import Labels, Model
 from moorage.fleet.decision import Decision
 from moorage.fleet.webster import webster
 
-# Without it, Istio would go on sending a region its share when its pods are failing.
 _OUTLIER_DETECTION = {"consecutive5xxErrors": 5, "interval": "10s", "baseEjectionTime": "30s"}
+# A lost cluster's endpoints stay listed until Envoy ejects them, and by default it ejects a tenth at most.
+# Should it have ejected nearly all, it tries them all again rather than refuse every request.
+_EJECTING_A_REGION = {"maxEjectionPercent": 100, "minHealthPercent": 1}
+_REGION_LABEL = "topology.kubernetes.io/region"
 Flows = dict[str, dict[str, float]]
 """From each origin, how much goes to each destination."""
 
@@ -56,6 +60,16 @@ class Exposure(NamedTuple):
         """The Service with these labels or annotations, unless the user gave them other values."""
         meta = self.service.metadata
         return self.service.body | {"metadata": {**meta, field: {**marks, **(meta.get(field) or {})}}}
+
+
+def service_of(ref: Ref) -> Ref | None:
+    """The Service for which a mesh adds an object of this kind and name."""
+    match ref[:2]:
+        case ("multicluster.x-k8s.io", "ServiceExport") | ("networking.istio.io", "DestinationRule"):
+            return Ref(*SERVICE, ref.namespace, ref.name)
+        case "skupper.io", "Connector" | "Listener":
+            return Ref(*SERVICE, ref.namespace, ref.name.rpartition("-")[0])
+    return None
 
 
 def _submariner(exposure: Exposure) -> Iterator[Body]:
@@ -104,16 +118,55 @@ def _container_port(exposure: Exposure, port: _Port) -> int:
 
 def _istio(exposure: Exposure) -> Iterator[Body]:
     ref, rule = exposure.service.ref, exposure.beside("networking.istio.io/v1", "DestinationRule")
-    distribute = [
-        {"from": f"{origin}/*", "to": {f"{region}/*": part for region, part in webster(100, flows).items() if part}}
-        for origin, flows in sorted(_flows_between_regions(exposure.decisions, exposure.sites).items())
-    ]
-    _inside(rule, "spec").setdefault("host", f"{ref.name}.{ref.namespace}.svc.cluster.local")
-    traffic = _inside(rule, "spec", "trafficPolicy")
-    _inside(traffic, "loadBalancer")["localityLbSetting"] = {"enabled": True, "distribute": distribute}
-    traffic.setdefault("outlierDetection", _OUTLIER_DETECTION)
+    spec = _inside(rule, "spec")
+    spec.setdefault("host", f"{ref.name}.{ref.namespace}.svc.cluster.local")
+    setting = {"enabled": True} | _localities(exposure)
+    must_survive = any(each.workload.policy.slo.survive for each in exposure.decisions)
+    for traffic in _traffic_policies(spec):
+        _inside(traffic, "loadBalancer")["localityLbSetting"] = deepcopy(setting)
+        own = _inside(traffic, "outlierDetection") or _OUTLIER_DETECTION
+        traffic["outlierDetection"] = own | _EJECTING_A_REGION if must_survive else _EJECTING_A_REGION | own
     yield exposure.service.body
     yield rule
+
+
+def _traffic_policies(spec: Body) -> list[Body]:
+    """The rule's own, and those of subsets and ports, which replace its settings rather than add to them."""
+    subsets = (each.get("trafficPolicy") for each in _maps(spec.get("subsets")))
+    replacing = [each for each in subsets if isinstance(each, dict)]
+    policies = [_inside(spec, "trafficPolicy"), *replacing]
+    ports = [port for each in policies for port in _maps(each.get("portLevelSettings"))]
+    for each in replacing:
+        for field in ("loadBalancer", "outlierDetection"):
+            each.setdefault(field, deepcopy(policies[0].get(field)))
+    return policies + ports
+
+
+def _localities(exposure: Exposure) -> Body:
+    """Under `distribute`, Istio ignores failover and drops the endpoints of every region that is left out.
+
+    So where the plan sends all of this member's traffic to one region, that region gets priority instead. Where it
+    splits the traffic, every region that serves keeps a part, and Envoy shares out the part of one that fails.
+    """
+    sites, home = exposure.sites, exposure.sites[exposure.member].region
+    flows = _flows_between_regions(exposure.decisions, sites)
+    serving = {sites[name].region for each in exposure.decisions for name in each.shares}
+    first, *others = flows.get(home) or serving
+    if not others and home in ("", first):
+        # Without the label, callers would keep to their own zone too, which the plan does not size for.
+        return {"failoverPriority": [_REGION_LABEL]}
+    if not others and home not in serving:
+        return {"failover": [{"from": home, "to": first}]}
+    distribute = [{"from": f"{origin}/*", "to": _percentages(flows[origin], serving)} for origin in sorted(flows)]
+    return {"distribute": distribute}
+
+
+def _percentages(flows: Mapping[str, float], serving: Collection[str]) -> dict[str, int]:
+    """Istio takes whole numbers from 1 that add up to 100."""
+    regions = sorted(serving, key=lambda each: (-flows.get(each, 0), each))[:100]
+    weights = {each: flows.get(each, 0) for each in regions}
+    parts = webster(100 - len(regions), weights, given=dict.fromkeys(regions, 1))
+    return {f"{region}/*": part for region, part in sorted(parts.items())}
 
 
 def _flows_between_regions(decisions: Sequence[Decision], sites: Mapping[str, Site]) -> Flows:
@@ -139,6 +192,10 @@ def _flows_to_clusters(decision: Decision, sites: Mapping[str, Site]) -> Mapping
             routed[origin][name] += demand[place] * fraction
     regions = filter(None, (sites[name].region for name in (*decision.allowed, *decision.shares)))
     return dict.fromkeys(regions, decision.shares) | routed
+
+
+def _maps(items: object) -> list[Body]:
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
 
 
 def _inside(fields: Body, *path: str) -> Body:

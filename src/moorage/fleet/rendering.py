@@ -3,10 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import SECRET, Body, Document, Ref
+from moorage.api.fleet.documents import BUDGET, NAMESPACE, RBAC, ROLE_BINDING, SECRET, Body, Document, Ref
 from moorage.api.fleet.hub import Hub, overridden
 from moorage.api.fleet.model import Mesh, Site
+from moorage.api.policy import BudgetSpec
+from moorage.fleet.budgets import budget_in
 from moorage.fleet.cleaning import cleaned
+from moorage.fleet.companions import Companions, read_binding
 from moorage.fleet.decision import Decision
 from moorage.fleet.meshes import MESHES, Exposure
 from moorage.fleet.planner import Copied
@@ -31,42 +34,52 @@ class Renderer:
     def everything(self, decisions: Iterable[Decision], copies: Collection[Copied]) -> dict[str, Contents]:
         """By member. Raises InputError when an override or a mesh cannot be applied."""
         placed = [each for each in decisions if each.shares]
-        behind = _behind_services(placed)
+        behind = _behind(placed)
         self.warnings += (caveat for decision in placed for caveat in _caveats(decision))
+        self.warnings += self._rights_left_behind(placed, copies)
         contents = {member: self._contents(member, copies, placed, behind) for member in self._sites}
         if names := ", ".join(f"{ref.namespace}/{ref.name}" for ref in sorted(self._withheld)):
             self.warnings.append(f"Secrets are left out unless you ask with --secrets: {names}")
         return contents
 
     def one(self, decision: Decision, others: Iterable[Decision]) -> dict[str, Contents]:
-        """What one workload needs. The `others` count where they share a Service with it."""
-        own = {service.ref for service in decision.workload.services} if decision.shares else set()
+        """What one workload needs. The `others` count where they share a Service or a budget with it."""
+        own = {each.ref for each in decision.workload.selected_by} if decision.shares else set()
         placed = sorted((each for each in (decision, *others) if each.shares), key=lambda each: each.workload.ref)
-        behind = {ref: each for ref, each in _behind_services(placed).items() if ref in own}
+        behind = {ref: each for ref, each in _behind(placed).items() if ref in own}
         return {member: self._contents(member, (), [decision], behind) for member in self._sites}
 
     def _contents(
         self, member: str, copies: Iterable[Copied], decisions: Iterable[Decision], behind: Mapping[Ref, list[Decision]]
     ) -> Contents:
-        """`behind` has the workloads that each Service selects."""
+        """`behind` has the workloads that each Service and each disruption budget selects."""
         here = [each for each in decisions if member in each.shares]
         plain = [each.document for each in copies if member in each.clusters]
+        plain += [document for each in plain for document in self._needed_by(each, member)]
         plain += [document for each in here for document in each.workload.dependencies(self._sites[member])]
         bodies = [self._own(document, member) for document in plain if self._is_written(document.ref)]
         bodies += [body for each in here for body in self._scaled(each, member)]
         namespaces = set()
         for ref, selected in behind.items():
-            mesh = _mesh_of(ref, selected)
-            if mesh and any(member in each.shares or member in each.allowed for each in selected):
+            serves = any(member in each.shares for each in selected)
+            if ref[:2] == BUDGET:
+                bodies += [self._budget(self._hub.objects[ref], selected, member)] if serves else []
+            elif (mesh := _mesh_of(ref, selected)) and (serves or any(member in each.allowed for each in selected)):
                 bodies += self._exposed(mesh, self._hub.objects[ref], selected, member)
                 namespaces.add(ref.namespace)  # Even a member that only calls needs it.
-        # A later version of an object wins: that of a Service with its mesh's marks.
+        # A later version of an object wins: a Service with its mesh's marks, or a budget's part.
         contents = {Document(body).ref: body for body in bodies}
         for name in sorted(namespaces.union(ref.namespace for ref in contents) - _BUILT_IN_NAMESPACES):
             ref, meta = Ref("", "Namespace", "", name), {"name": name, "annotations": _NEVER_PRUNE}
             bare = Document({"apiVersion": "v1", "kind": "Namespace", "metadata": meta})
             contents[ref] = self._own(self._hub.objects.get(ref, bare), member)
         return contents
+
+    def _needed_by(self, copied: Document, member: str) -> list[Document]:
+        """Its pods are not planned, as a CronJob's, but they need the same as any."""
+        body = overridden(copied.body, self._hub.overrides_of(copied), self._sites[member])
+        companions = Companions(copied._replace(body=body), self._hub.objects)
+        return companions.all() if companions.has_pods else []
 
     def _is_written(self, ref: Ref) -> bool:
         if ref[:2] == SECRET and not self._with_secrets:
@@ -94,6 +107,21 @@ class Renderer:
             body["spec"][field] = decision.shares[member]
         yield body
 
+    def _budget(self, budget: Document, selected: Sequence[Decision], member: str) -> Body:
+        body = self._own(budget, member)
+        body["spec"] |= budget_in(member, budget._replace(body=body).read("spec", BudgetSpec), selected)
+        return body
+
+    def _rights_left_behind(self, decisions: Iterable[Decision], copies: Iterable[Copied]) -> Iterator[str]:
+        """A namespace's policy must not grant rights beyond that namespace."""
+        copied, kinds = {each.document.ref for each in copies}, (ROLE_BINDING, (RBAC, "ClusterRoleBinding"))
+        bindings = [each for ref, each in self._hub.objects.items() if ref[:2] in kinds and ref not in copied]
+        accounts = {account for each in decisions if bindings for account in each.workload.companions.accounts()}
+        for each in bindings:
+            for account in sorted(read_binding(each).accounts & accounts):
+                if account.namespace != each.ref.namespace:
+                    yield f"{each.ref} gives {account} rights outside its namespace, so it needs a policy of its own"
+
     def _exposed(self, mesh: Mesh, service: Document, decisions: Sequence[Decision], member: str) -> Iterator[Body]:
         def users_own(ref: Ref) -> Body | None:
             return self._own(self._hub.objects[ref], member) if ref in self._hub.objects else None
@@ -102,11 +130,17 @@ class Renderer:
         return MESHES[mesh](Exposure(own, member, decisions, self._sites, users_own))
 
 
-def _behind_services(decisions: Iterable[Decision]) -> dict[Ref, list[Decision]]:
+def is_stand_in(body: Body) -> bool:
+    """Whether it is the Namespace that is made up when the input has none. It must not replace a real one."""
+    meta = body["metadata"]
+    return Document(body).ref[:2] == NAMESPACE and meta.get("annotations") == _NEVER_PRUNE and not meta.get("labels")
+
+
+def _behind(decisions: Iterable[Decision]) -> dict[Ref, list[Decision]]:
     behind: dict[Ref, list[Decision]] = {}
     for decision in decisions:
-        for service in decision.workload.services:
-            behind.setdefault(service.ref, []).append(decision)
+        for selecting in decision.workload.selected_by:
+            behind.setdefault(selecting.ref, []).append(decision)
     return behind
 
 

@@ -1,5 +1,6 @@
 """The hub's objects, matched with their policies."""
 
+from collections import Counter
 from functools import cached_property
 
 from moorage.api.fleet.documents import Document, Ref
@@ -14,7 +15,7 @@ class Selection:
         self.unselected: list[Document] = []
         """Workloads that no policy selects."""
         self.others: dict[Ref, tuple[Document, Policy]] = {}
-        """What the policies select besides workloads and their autoscalers, which go with them."""
+        """What the policies select besides workloads and what is divided with them."""
         for ref, document in hub.objects.items():
             policy = hub.policy_of(document)
             if not makes_pods(document):
@@ -25,9 +26,12 @@ class Selection:
                 self.workloads[ref] = Workload(hub, document, policy)
             else:
                 self.unselected.append(document)
-        for workload in self.workloads.values():
-            if workload.autoscaler:
-                self.others.pop(workload.autoscaler[0].ref, None)
+        budgets = Counter(each.ref for workload in self.workloads.values() for each in workload.budgets)
+        self.has_shared_budget = any(count > 1 for count in budgets.values())
+        self.divided = {*budgets, *(each.autoscaler[0].ref for each in self.workloads.values() if each.autoscaler)}
+        """The workloads' autoscalers and disruption budgets."""
+        for ref in self.divided:
+            self.others.pop(ref, None)
 
     @cached_property
     def applications(self) -> list[list[Workload]]:

@@ -1,38 +1,23 @@
 """A hub object that a policy places, and what goes with it."""
 
-from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from moorage.api.config.strict import convert_naming_fields
-from moorage.api.controllers import Job
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import Body, Document, Ref, maps_in
+from moorage.api.fleet.documents import Body, Document, Ref
 from moorage.api.fleet.hub import Hub, overridden
 from moorage.api.fleet.model import Policy, Site
-from moorage.api.gangs import coscheduling, lws, volcano
 from moorage.api.kinds import find_kind, group_of
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Positive
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.fleet.companions import Companions
 from moorage.fleet.member import Wish
 from moorage.workloads import MAX_PODS
 from moorage.workloads.errors import FieldError
-from moorage.workloads.replicas import POD_MAKERS, Replicas, count_field, replica_count, templates_of
+from moorage.workloads.replicas import POD_MAKERS, Replicas, count_field, replica_count
 
-# The field that holds a reference, the field there that holds the name, and the kind that it names.
-_REFERENCES = (
-    ("configMap", "name", "ConfigMap"),
-    ("configMapRef", "name", "ConfigMap"),
-    ("configMapKeyRef", "name", "ConfigMap"),
-    ("secret", "secretName", "Secret"),
-    ("secret", "name", "Secret"),
-    ("secretRef", "name", "Secret"),
-    ("secretKeyRef", "name", "Secret"),
-    ("nodePublishSecretRef", "name", "Secret"),
-    ("azureFile", "secretName", "Secret"),
-    ("imagePullSecrets", "name", "Secret"),
-    ("persistentVolumeClaim", "claimName", "PersistentVolumeClaim"),
-)
+AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")
 
 
 class _ScaleTarget(Model, frozen=True):
@@ -57,6 +42,10 @@ class AutoscalerSpec(Model, frozen=True):
     def scales(self, ref: Ref) -> bool:
         target = self.scale_target_ref
         return (target.kind, target.name) == (ref.kind, ref.name) and group_of(target.api_version) in ("", ref.group)
+
+
+def read_autoscaler(document: Document) -> AutoscalerSpec:
+    return document.read("spec", AutoscalerSpec)
 
 
 def typed(document: Document) -> Object | None:
@@ -96,10 +85,8 @@ class Workload:
 
     @cached_property
     def autoscaler(self) -> tuple[Document, AutoscalerSpec] | None:
-        for document in self._hub.of_kind("autoscaling", "HorizontalPodAutoscaler", self.ref.namespace):
-            if (spec := document.read("spec", AutoscalerSpec)).scales(self.ref):
-                return document, spec
-        return None
+        autoscalers = self._hub.objects.read_all(AUTOSCALING, self.ref.namespace, read_autoscaler)
+        return next(((document, spec) for document, spec in autoscalers if spec.scales(self.ref)), None)
 
     def body_for(self, site: Site) -> Body:
         return overridden(self.document.body, self._overrides, site)
@@ -119,59 +106,30 @@ class Workload:
         return self._wishes[key]
 
     @cached_property
-    def services(self) -> list[Document]:
-        """Those that select its pods, and a StatefulSet's governing one."""
-        governing = (self.document.body.get("spec") or {}).get("serviceName")
-        services = self._hub.of_kind("", "Service", self.ref.namespace)
-        return [each for each in services if each.ref.name == governing or self._is_selected_by(each)]
-
-    def dependencies(self, site: Site | None = None) -> list[Document]:
-        """Those on the hub, of what its pods name after the site's overrides and the Services that select them."""
-        namespace, spec = self.ref.namespace, (self.body_for(site) if site else self.document.body).get("spec")
-        accounts = self._on_hub(_service_accounts(spec, namespace))
-        named = _named_in([spec, *(each.body for each in accounts)], namespace)
-        return [*accounts, *self._on_hub([*named, *self._pod_groups()]), *self.services]
-
-    def _on_hub(self, refs: Iterable[Ref]) -> list[Document]:
-        return [self._hub.objects[ref] for ref in dict.fromkeys(refs) if ref in self._hub.objects]
-
-    def _is_selected_by(self, service: Document) -> bool:
-        selector = (service.body.get("spec") or {}).get("selector") or {}
-        return bool(selector) and any(selector.items() <= labels.items() for labels in self._pod_labels)
+    def companions(self) -> Companions:
+        return Companions(self.document, self._hub.objects)
 
     @cached_property
-    def _pod_labels(self) -> list[Mapping[str, str]]:
-        """Each template's, with those that its controller adds and that Services are known to select."""
-        added: dict[str, str] = {}
-        if isinstance(self.source, lws.LeaderWorkerSet):
-            added = {lws.NAME: self.ref.name, lws.WORKER_INDEX: "0"}
-        elif isinstance(self.source, volcano.VolcanoJob):
-            added = {volcano.JOB_NAME: self.ref.name}
-        elif isinstance(self.source, Job):
-            added = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), self.ref.name)
-        return [{**template.metadata.labels, **added} for template in templates_of(self.source)]
+    def services(self) -> list[Document]:
+        return self.companions.services()
 
-    def _pod_groups(self) -> Iterator[Ref]:
-        for meta in (template.metadata for template in templates_of(self.source)):
-            for kind, name in (
-                (volcano.PodGroup, meta.annotations.get(volcano.GROUP_NAME)),
-                (coscheduling.CoschedulingGroup, meta.labels.get(coscheduling.GROUP_LABEL)),
-            ):
-                if name:
-                    yield Ref(group_of(kind.api_version), kind.kind, self.ref.namespace, name)
+    @cached_property
+    def budgets(self) -> list[Document]:
+        return self.companions.budgets()
 
+    @property
+    def selected_by(self) -> list[Document]:
+        """What a member gets of these depends on the shares of every workload that they select."""
+        return self.services + self.budgets
 
-def _service_accounts(spec: object, namespace: str) -> Iterator[Ref]:
-    for fields in maps_in(spec):
-        name = fields.get("serviceAccountName") or fields.get("serviceAccount")
-        if isinstance(name, str) and name != "default":
-            yield Ref("", "ServiceAccount", namespace, name)
+    def dependencies(self, site: Site | None = None) -> list[Document]:
+        """Its companions on the hub, after the site's overrides."""
+        body = self.body_for(site) if site else self.document.body
+        if body is self.document.body:
+            return self._own_dependencies
+        changed = Companions(self.document._replace(body=body), self._hub.objects).all()
+        return list({each.ref: each for each in (*changed, *self.services)}.values())
 
-
-def _named_in(value: object, namespace: str) -> Iterator[Ref]:
-    """The ConfigMaps, Secrets and claims that some JSON refers to, at any depth."""
-    for fields in maps_in(value):
-        for holder, name_field, kind in _REFERENCES:
-            for reference in maps_in(fields.get(holder)):
-                if isinstance(name := reference.get(name_field), str):
-                    yield Ref("", kind, namespace, name)
+    @cached_property
+    def _own_dependencies(self) -> list[Document]:
+        return self.companions.all()

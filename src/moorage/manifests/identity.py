@@ -15,7 +15,15 @@ _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A
 # The names that support bundles give to files and folders, where they are not the kind's plural.
 _BUNDLE_NAMES = {"pvs": "persistentvolumes", "pvcs": "persistentvolumeclaims", "resourcequota": "resourcequotas"}
 # These describe or match pods that something else makes.
-_MAKE_NO_PODS = frozenset({"Workload", "Policy", "ClusterPolicy", "CustomResourceDefinition"})
+_MAKE_NO_PODS = frozenset(
+    {
+        ("kueue.x-k8s.io", "Workload"),
+        ("scheduling.k8s.io", "Workload"),
+        ("kyverno.io", "Policy"),
+        ("kyverno.io", "ClusterPolicy"),
+        ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    }
+)
 _FOREIGN_TO_GANGS = frozenset({("scheduling.k8s.io", "Workload"), ("kai.scheduler", "Topology")})
 
 
@@ -71,11 +79,15 @@ def is_foreign_to_gangs(api_version: str, kind: str) -> bool:
     return kind.endswith("PodGroup") or (group_of(api_version), kind) in _FOREIGN_TO_GANGS
 
 
-def makes_pods(kind: str, json: bytes) -> bool:
+def is_cron_job(api_version: str, kind: str) -> bool:
+    return kind == "CronJob" and _is_built_in(group_of(api_version))
+
+
+def makes_pods(api_version: str, kind: str, json: bytes) -> bool:
     """Whether an object of an unknown kind has a pod template in its spec."""
-    if kind == "CronJob":
-        return True
-    return kind not in _MAKE_NO_PODS and b'"containers"' in json and _holds_containers(to_plain(json).get("spec"))
+    if (group_of(api_version), kind) in _MAKE_NO_PODS:
+        return False
+    return is_cron_job(api_version, kind) or (b'"containers"' in json and _holds_containers(to_plain(json).get("spec")))
 
 
 def _holds_containers(value: Any) -> bool:

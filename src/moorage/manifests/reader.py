@@ -22,7 +22,7 @@ from moorage.manifests.causes import describe
 from moorage.manifests.collection import Manifests, Other
 from moorage.manifests.documents import Document, Json, text_at, to_plain
 from moorage.manifests.files import files_in, is_folder, source_name
-from moorage.manifests.identity import identify, is_foreign_to_gangs, kind_from_path, makes_pods
+from moorage.manifests.identity import identify, is_cron_job, is_foreign_to_gangs, kind_from_path, makes_pods
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -135,7 +135,8 @@ class _Reader:
                     for given, fallback in zip((header.api_version, header.kind), implied, strict=True)
                 )
                 may_be_list = kind.endswith("List") or (kind and isinstance(header.items, list))
-                if kind == "List" or (may_be_list and not text_at(json, "metadata", "name")):
+                is_plain_list = kind == "List" and not group_of(api_version)
+                if is_plain_list or (may_be_list and not text_at(json, "metadata", "name")):
                     item_kind = kind.removesuffix("List") if kind.endswith("List") else ""
                     self._read_list(document, json, header, (api_version, item_kind), in_folder)
                 elif kind:
@@ -243,10 +244,11 @@ class _Reader:
         unplanned = self._manifests.unplanned
         if earlier is not None and earlier in unplanned:
             unplanned[unplanned.index(earlier)] = other
-        elif makes_pods(kind, json):
+        elif makes_pods(api_version, kind, json):
             unplanned.append(other)
             name = f"{other.namespace or self._namespace}/{other.name or text_at(json, 'metadata', 'generateName')}"
-            why = "its pods come only on its schedule" if kind == "CronJob" else f"{api_version} {kind} is not known"
+            is_scheduled = is_cron_job(api_version, kind)
+            why = "its pods come only on its schedule" if is_scheduled else f"{api_version} {kind} is not known"
             self._manifests.warnings.append(f"{location}: {kind} {name}: not planned, because {why}")
         elif is_foreign_to_gangs(api_version, kind):
             self.warn(f"{location}: {kind} {other.name}", f"ignored, because {api_version} {kind} is not supported")

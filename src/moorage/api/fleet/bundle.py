@@ -19,9 +19,10 @@ def unwrap(bundle: Document) -> list[Document]:
         for field, value in identity.items():
             if not value or not isinstance(value, str):
                 raise InputError(f"{where}.{field}: missing")
-        if is_cluster_scoped(body["kind"]) or (meta.get("namespace") or namespace) != namespace:
+        given = meta.get("namespace")
+        if is_cluster_scoped(body["apiVersion"], body["kind"], given) or (given or namespace) != namespace:
             raise InputError(f"{where}: a Bundle holds only objects of its own namespace, {namespace}")
-        if body["kind"] in ("Bundle", "List"):
+        if Document(body).ref[:2] in (bundle.ref[:2], ("", "List")):
             raise InputError(f"{where}: a Bundle cannot hold a {body['kind']}")
         documents.append(with_namespace(Document(body, where), namespace))
     return documents

@@ -30,7 +30,8 @@ class _Feed(Model, frozen=True):
     namespace: str = ""
 
     def compile(self, default_namespace: str) -> Target:
-        namespace = "" if is_cluster_scoped(self.kind) else self.namespace or default_namespace
+        is_global = is_cluster_scoped(self.api_version, self.kind, self.namespace)
+        namespace = "" if is_global else self.namespace or default_namespace
         return Target(self.api_version, self.kind, namespace, self.name)
 
 

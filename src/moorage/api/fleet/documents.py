@@ -1,6 +1,7 @@
 """Whole objects as plain JSON. The fleet copies objects to other clusters, so it may lose no field."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from moorage.api.config.strict import convert_naming_fields, convert_strictly, unknown_fields
@@ -12,12 +13,35 @@ T = TypeVar("T")
 Body = dict[str, Any]
 Warn = Callable[[str], None]
 # A group and a kind, as a Ref begins.
-NAMESPACE, SECRET = ("", "Namespace"), ("", "Secret")
+NAMESPACE, SECRET, SERVICE = ("", "Namespace"), ("", "Secret"), ("", "Service")
 DEFINITION = ("apiextensions.k8s.io", "CustomResourceDefinition")
-_CLUSTER_SCOPED = frozenset(
-    {"Namespace", "Node", "PersistentVolume", "PriorityClass", "StorageClass", "RuntimeClass", "IngressClass"}
-    | {"CustomResourceDefinition", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "APIService"}
-)
+BUDGET, NETWORK_POLICY = ("policy", "PodDisruptionBudget"), ("networking.k8s.io", "NetworkPolicy")
+RBAC = "rbac.authorization.k8s.io"
+ROLE, ROLE_BINDING = (RBAC, "Role"), (RBAC, "RoleBinding")
+_CLUSTER_SCOPED = {
+    "": {"Namespace", "Node", "PersistentVolume"},
+    "admissionregistration.k8s.io": {
+        f"{verb}{kind}"
+        for verb in ("Validating", "Mutating")
+        for kind in ("WebhookConfiguration", "AdmissionPolicy", "AdmissionPolicyBinding")
+    },
+    "apiextensions.k8s.io": {"CustomResourceDefinition"},
+    "apiregistration.k8s.io": {"APIService"},
+    "networking.k8s.io": {"IngressClass"},
+    "node.k8s.io": {"RuntimeClass"},
+    RBAC: {"ClusterRole", "ClusterRoleBinding"},
+    "scheduling.k8s.io": {"PriorityClass"},
+    "storage.k8s.io": {"StorageClass", "CSIDriver"},
+    "moorage.dev": {"Cluster"},
+    "cluster.karmada.io": {"Cluster"},
+    "policy.karmada.io": {"ClusterPropagationPolicy", "ClusterOverridePolicy"},
+    "types.kubefed.io": {"FederatedClusterRole", "FederatedClusterRoleBinding"},
+    # Charts often give these a namespace, which a server ignores.
+    "cert-manager.io": {"ClusterIssuer"},
+    "external-secrets.io": {"ClusterSecretStore", "ClusterExternalSecret"},
+    "kueue.x-k8s.io": {"ClusterQueue"},
+    "kyverno.io": {"ClusterPolicy"},
+}
 
 
 class Ref(NamedTuple):
@@ -76,6 +100,30 @@ class Document(NamedTuple):
         return typed
 
 
+class Catalogue(dict[Ref, Document]):
+    """Objects by their full name. It must not change once it has been searched."""
+
+    def read_all(
+        self, kind: tuple[str, str], namespace: str, read: Callable[[Document], T]
+    ) -> list[tuple[Document, T]]:
+        """The namespace's objects of a kind, each with what `read` makes of it. Each is read once."""
+        key = (*kind, namespace)
+        if (key, read) not in self._read:
+            self._read[key, read] = [(each, read(each)) for each in self._by_kind.get(key, ())]
+        return self._read[key, read]
+
+    @cached_property
+    def _read(self) -> dict[object, list[tuple[Document, Any]]]:
+        return {}
+
+    @cached_property
+    def _by_kind(self) -> dict[tuple[str, str, str], list[Document]]:
+        by_kind: dict[tuple[str, str, str], list[Document]] = {}
+        for ref, document in self.items():
+            by_kind.setdefault(ref[:3], []).append(document)
+        return by_kind
+
+
 def maps_in(value: Any) -> Iterator[Body]:
     """Every map in some JSON, at any depth."""
     if isinstance(value, dict):
@@ -86,13 +134,15 @@ def maps_in(value: Any) -> Iterator[Body]:
             yield from maps_in(each)
 
 
-def is_cluster_scoped(kind: str) -> bool:
-    """A file need not say whether a kind is namespaced, so for the few that are not, the name has to tell."""
-    return kind in _CLUSTER_SCOPED or kind.removeprefix("Federated").startswith("Cluster")
+def is_cluster_scoped(api_version: str, kind: str, namespace: object = "") -> bool:
+    """A file need not say. A custom kind named like `ClusterIssuer` is taken to be, unless it has a `namespace`."""
+    if kind in _CLUSTER_SCOPED.get(group_of(api_version), ()):
+        return True
+    return not namespace and kind.startswith("Cluster") and kind != "Cluster"
 
 
 def with_namespace(document: Document, default: str) -> Document:
     meta = {key: value for key, value in document.metadata.items() if key != "namespace"}
-    if not is_cluster_scoped(document.body["kind"]):
+    if not is_cluster_scoped(document.body["apiVersion"], document.body["kind"], document.metadata.get("namespace")):
         meta["namespace"] = document.metadata.get("namespace") or default
     return document._replace(body=document.body | {"metadata": meta})

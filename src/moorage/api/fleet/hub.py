@@ -1,5 +1,6 @@
 """The hub's objects, sorted into clusters, policies and the things that those policies place."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import deepcopy
 from functools import cached_property
@@ -8,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from moorage.api.errors import InputError
 from moorage.api.fleet import cluster_profile, clusternet, karmada, kubefed, native
-from moorage.api.fleet.documents import Body, Document, Ref, Warn
+from moorage.api.fleet.documents import NAMESPACE, Body, Catalogue, Document, Ref, Warn
 from moorage.api.fleet.karmada_overrides import OverridePolicy
 from moorage.api.fleet.model import Override, Policy, Site
 from moorage.api.suggestions import did_you_mean
@@ -33,6 +34,7 @@ _POLICY_GROUPS = {
     *(f"{each}.karmada.io" for each in ("policy", "apps", "autoscaling", "networking")),
 }
 """Their objects are instructions to a hub, and never something to place."""
+_SYSTEM_NAMESPACE = re.compile("kube-.*|karmada-(system|cluster|es-.*)")
 
 
 class Hub:
@@ -41,7 +43,7 @@ class Hub:
     def __init__(self, documents: Iterable[Document], policies: Iterable[Policy] = ()) -> None:
         """`policies` have been translated already."""
         self.sites: dict[str, Site] = {}
-        self.objects: dict[Ref, Document] = {}
+        self.objects = Catalogue()
         """Workloads, and whatever else could be placed."""
         self.warnings: list[str] = []
         self.policies = list(policies)
@@ -53,16 +55,6 @@ class Hub:
             self._add(document)
         self._unwrap_federated(by_ref)
         self.warnings += self._overruled_replicas()
-
-    def of_kind(self, group: str, kind: str, namespace: str) -> list[Document]:
-        return self._by_kind.get((group, kind, namespace), [])
-
-    @cached_property
-    def _by_kind(self) -> dict[tuple[str, str, str], list[Document]]:
-        by_kind: dict[tuple[str, str, str], list[Document]] = {}
-        for ref, document in self.objects.items():
-            by_kind.setdefault(ref[:3], []).append(document)
-        return by_kind
 
     @cached_property
     def _policies_naming(self) -> dict[tuple[str, str], list[Policy]]:
@@ -78,7 +70,7 @@ class Hub:
             return federated.policy
         ref, naming = document.ref, self._policies_naming
         named = {each.ref: each for name in (ref.name, "") for each in naming.get((ref.kind, name), ())}
-        fits = {each.ref: fit for each in named.values() if (fit := each.specificity(document))}
+        fits = {each.ref: fit for each in named.values() if (fit := _fit(each, document))}
         rivals = [named[each] for each in fits]
         rivals.sort(key=lambda each: (each.precedence, -fits[each.ref], each.ref))
         if owner := next((each for each in rivals if each.owns(document)), None):
@@ -95,7 +87,7 @@ class Hub:
                 named.setdefault((ref.kind, name), []).append(document)
         for policy in self.policies:
             candidates = {id(each): named.get((each.kind, each.name), []) for each in policy.targets}
-            if not any(policy.specificity(each) for found in candidates.values() for each in found):
+            if not any(_fit(policy, each) for found in candidates.values() for each in found):
                 yield policy.ref, f"{policy.ref} selects nothing {where}"
                 continue
             for target in policy.targets:
@@ -153,6 +145,17 @@ class Hub:
             if origins and (policy := self.policy_of(document)) and policy.strategy != "Replicate":
                 for origin in origins:
                     yield f"{origin}: /spec/replicas is not honoured for {ref}, because {policy.ref} divides them"
+
+
+def _fit(policy: Policy, document: Document) -> int:
+    """Each cluster has its own system objects, so a policy gets one only by name, or by labels within its namespace."""
+    fit, ref = policy.specificity(document), document.ref
+    if not fit or not _SYSTEM_NAMESPACE.fullmatch(ref.name if ref[:2] == NAMESPACE else ref.namespace):
+        return fit
+    meant = (
+        each for each in policy.targets if each.name or (each.selector and (each.namespace or policy.ref.namespace))
+    )
+    return max((each.specificity(document) for each in meant), default=0)
 
 
 def filled_in(site: Site, other: Site) -> Site:

@@ -144,7 +144,8 @@ def _inner(wrapper: Document, template: Body) -> Document:
     api_version = template.get("apiVersion") or _API_VERSIONS.get(kind)
     if api_version is None:
         raise InputError(f"{wrapper.origin}: spec.template.apiVersion: is needed for the kind {kind}")
-    identity = {"name": ref.name} if is_cluster_scoped(kind) else {"name": ref.name, "namespace": ref.namespace}
+    is_global = is_cluster_scoped(api_version, kind)
+    identity = {"name": ref.name} if is_global else {"name": ref.name, "namespace": ref.namespace}
     header = {"apiVersion": api_version, "kind": kind, "metadata": template.get("metadata", {}) | identity}
     return Document(header | template | header, wrapper.location)
 

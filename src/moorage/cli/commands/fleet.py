@@ -18,6 +18,7 @@ from moorage.cli.progress import progress
 if TYPE_CHECKING:
     from moorage.kube.connection import Connection
     from moorage.planning.fleet.members import MemberSource
+    from moorage.planning.fleet.plan import FleetPlanning
     from moorage.planning.inputs import Input
 
 SUMMARY = "divide workloads between clusters, and keep them placed"
@@ -76,6 +77,9 @@ def _add_offline_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="write each member's manifests into DIR/NAME/")
     parser.add_argument("--secrets", action="store_true", help="with --out, write Secrets too")
+    parser.add_argument(
+        "--prune", action="store_true", help="with --out, also remove the files of all that is not in this input"
+    )
 
 
 def _add_apply_options(parser: ArgumentParser) -> None:
@@ -155,8 +159,9 @@ def _plan(arguments: Namespace) -> int:
     from moorage.report.fleet import fails_check, fleet_plan_report
 
     _require_workloads(arguments)
-    if arguments.secrets and not arguments.out:
-        raise InputError("--secrets says what --out writes: give --out DIR too")
+    for flag in ("secrets", "prune"):
+        if getattr(arguments, flag) and not arguments.out:
+            raise InputError(f"--{flag} says what --out does: give --out DIR too")
     with progress("Planning", reads_stdin="-" in arguments.filename):
         planning = FleetPlanning(
             _hub(arguments),
@@ -167,12 +172,8 @@ def _plan(arguments: Namespace) -> int:
             **flags.scheduler_options(arguments),
         )
         result = planning.result()
-        if arguments.out:
-            from moorage.cli.manifest_output import as_yaml
-            from moorage.planning.fleet.folders import write_folders
-
-            contents, warnings = planning.contents(with_secrets=arguments.secrets)
-            result.warnings += warnings + write_folders(arguments.out, contents, planning.planner.unselected, as_yaml)
+    if arguments.out:
+        result.warnings += _write_folders(planning, arguments)
     output.warnings(result.warnings)
     if arguments.output == "json":
         output.json_document(result)
@@ -183,6 +184,19 @@ def _plan(arguments: Namespace) -> int:
     else:
         output.report(fleet_plan_report(result, wide=arguments.output == "wide"))
     return failed_if(arguments.check and fails_check(result))
+
+
+def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
+    """Returns warnings."""
+    from moorage.cli.manifest_output import as_yaml
+    from moorage.planning.fleet.folders import Folders
+
+    if arguments.lose:
+        return [f"--lose is a rehearsal, so nothing is written to {arguments.out}"]
+    contents, warnings = planning.contents(with_secrets=arguments.secrets)
+    folders = Folders(arguments.out, contents, planning, with_secrets=arguments.secrets, prune=arguments.prune)
+    folders.write(as_yaml, lambda path: output.note(f"removed {path}"))
+    return warnings + folders.warnings
 
 
 def _apply(arguments: Namespace) -> int:

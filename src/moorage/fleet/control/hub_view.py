@@ -8,12 +8,13 @@ from moorage.api.config.strict import convert_naming_fields
 from moorage.api.errors import InputError
 from moorage.api.fleet import native
 from moorage.api.fleet.bundle import unwrap
-from moorage.api.fleet.documents import NAMESPACE, SECRET, Document, Ref
+from moorage.api.fleet.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.fleet.hub import Hub
 from moorage.api.fleet.model import Policy, Site
 from moorage.api.fleet.status import Placement
 from moorage.api.gangs import coscheduling, volcano
 from moorage.fleet.cleaning import cleaned
+from moorage.fleet.companions import check_companion
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Note
@@ -32,6 +33,10 @@ HUB_KINDS = (
     *_PLACING,
     *_OVERRIDING,
     AUTOSCALER,
+    Kind("policy/v1", "PodDisruptionBudget"),
+    Kind("networking.k8s.io/v1", "NetworkPolicy"),
+    Kind(f"{RBAC}/v1", "Role"),
+    Kind(f"{RBAC}/v1", "RoleBinding"),
     *(Kind(each.api_version, each.kind) for each in (volcano.PodGroup, coscheduling.CoschedulingGroup)),
     *(
         Kind("v1", kind)
@@ -225,6 +230,7 @@ def _placeable(document: Document) -> Document:
         raise InputError(f"{document.origin}: only `fleet plan` and `fleet apply` read this kind")
     # No API server has checked what a Bundle holds.
     document.check_metadata()
+    check_companion(document)
     if document.ref[:2] == AUTOSCALER.key:
         document.read("spec", AutoscalerSpec)
     elif document.ref[:2] == SECRET:

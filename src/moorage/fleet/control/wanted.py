@@ -30,12 +30,12 @@ def render(subject: Subject, scope: Scope, sites: Sites, fleet: str) -> dict[str
 
 
 def _peers(subject: Subject, scope: Scope) -> list[Subject]:
-    """A mesh's objects for a Service follow the shares of all that it selects."""
-    if not scope.has_mesh or subject.workload is None:
+    """A budget's parts, and a mesh's objects for a Service, follow the shares of all that it selects."""
+    if subject.workload is None or not (scope.has_mesh or scope.selection.has_shared_budget):
         return []
-    own = {each.ref for each in subject.workload.services}
+    own = {each.ref for each in (subject.workload.selected_by if scope.has_mesh else subject.workload.budgets)}
     others = (each for each in scope.subjects.values() if each is not subject and each.is_active and not each.error)
-    return [each for each in others if each.workload and any(service.ref in own for service in each.workload.services)]
+    return [each for each in others if each.workload and any(other.ref in own for other in each.workload.selected_by)]
 
 
 def _decision(subject: Subject, sites: Sites) -> Decision:

@@ -48,6 +48,10 @@ _PLACED = {
     "ingresses.networking.k8s.io",
     "networkpolicies.networking.k8s.io",
     "poddisruptionbudgets.policy",
+    # Never with `bind` or `escalate`, so a member lets the controller grant only the rights that it holds there.
+    # No server checks a Bundle's objects, and whoever may write one could otherwise grant themselves anything.
+    "roles.rbac.authorization.k8s.io",
+    "rolebindings.rbac.authorization.k8s.io",
     "podgroups.scheduling.volcano.sh",
     "podgroups.scheduling.x-k8s.io",
     "serviceexports.multicluster.x-k8s.io",
