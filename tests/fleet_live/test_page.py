@@ -26,3 +26,16 @@ def test_the_page_shows_the_shares_and_the_cost_that_the_plan_gave(fleet, app, v
     page.get_by_label("Search").fill(f"{app.namespace}/drawn-")
     page.keyboard.press("Enter")
     expect(page.locator("#details")).to_contain_text(f"{app.namespace}/drawn-")
+
+
+@pytest.mark.slow
+def test_cut_off_from_the_hub_the_page_says_so(fleet, visit):  # noqa: F811
+    address = fleet.controller.wait_for_log(r"serving\W+address\W+([\d.]+:\d+)")[1]
+    caption = visit(f"http://{address}/").locator("#caption")
+    expect(caption).to_have_text("The fleet now, read-only")
+
+    fleet.cut("hub", silently=True)
+    expect(caption).to_contain_text("Cut off from the API server")
+
+    fleet.restore()
+    expect(caption).to_have_text("The fleet now, read-only")

@@ -1,3 +1,4 @@
+import re
 from http.client import HTTPConnection
 
 import pytest
@@ -6,6 +7,7 @@ from playwright.sync_api import expect
 from tests.pages.looking import cell, names, region, text_of
 from tests.support.builders import node
 from tests.support.live import ALONE, Installation, pod
+from tests.support.proxy import FaultProxy
 
 pytestmark = pytest.mark.cluster
 
@@ -65,3 +67,23 @@ def test_on_every_address_the_page_is_served_only_when_asked_for(moorage):
 
     assert [status(installed, path, "localhost") for path in ("/", "/picture.json", "/readyz")] == [404, 404, 200]
     assert [status(asked, "/picture.json", host) for host in ("map.example:80", "other.example")] == [200, 403]
+
+
+def test_cut_off_from_the_api_server_the_page_says_so_until_it_has_caught_up(cluster, moorage, visit):
+    cluster.create(node("alpha"))
+    with FaultProxy(cluster.plane) as proxy:
+        page = visit(f"http://127.0.0.1:{port_of(moorage.start(ALONE, proxy=proxy))}/")
+        caption = page.locator("#caption")
+        expect(caption).to_have_text("The cluster now, read-only")
+
+        cut = proxy.drop(".*", "", count=None)
+        proxy.cut_watches()
+        cluster.create(node("beta"))
+
+        expect(caption).to_have_text(re.compile(r"Cut off from the API server \(.+\)\. .* last seen, at \d"))
+        assert (caption.get_attribute("class"), names(page)) == ("bad", ["alpha"])
+
+        cut.release()
+
+        expect(caption).to_have_text("The cluster now, read-only")
+        assert names(page) == ["alpha", "beta"]

@@ -97,7 +97,7 @@ def test_drained_lost_and_added_nodes_are_marked_and_what_blocks_is_named(page_o
     objects = [node("a"), node("b"), node("c"), guarded, budget("db", 0), deployment("web", 1, "1")]
     page = page_of("plan", objects, "--drain=b", "--lose=c", "--add-nodes=a=1")
 
-    assert names(page, "[data-state=drained]") == ["b"]
+    assert (names(page, "[data-state=drained]"), names(page, "[data-state=undrained]")) == ([], ["b"])
     assert names(page, "[data-state=lost]") == ["c"]
     assert len(names(page, "[data-state=added]")) == 1
     region(page, "Drain and loss").get_by_role("button", name="default/db blocks the drain").first.click()

@@ -57,7 +57,7 @@ async def endpoints(
         except EngineBusy as busy:
             raise NothingToDraw(str(busy)) from None
 
-    page = Page(draw, page_hosts)
+    page = Page(draw, contact, page_hosts)
     app = web.Application()
     app.add_routes([web.get("/healthz", live), web.get("/livez", live), web.get("/readyz", ready)])
     app.add_routes([web.get("/metrics", metrics), *page.routes()])

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from moorage.live.contact import Contact, CutOff
+
 if TYPE_CHECKING:
     from moorage.planning.picture.model import Picture
 
@@ -31,9 +33,11 @@ class NothingToDraw(Exception):
 
 
 class Page:
-    def __init__(self, draw: Callable[[], Awaitable["Picture"]], hosts: Collection[str]) -> None:
+    def __init__(self, draw: Callable[[], Awaitable["Picture"]], contact: Contact, hosts: Collection[str]) -> None:
         self.is_on_loopback = False
         self._draw, self._hosts = draw, {each.lower().strip("[]") for each in hosts}
+        self._contact = contact
+        self._drawn_under: CutOff | None = None
         self._drawing = asyncio.Lock()
         self._data, self._version, self._good_until = b"", "", -math.inf
 
@@ -50,7 +54,7 @@ class Page:
     async def _picture(self, request: web.Request) -> web.Response:
         self._admit(request)
         async with self._drawing:
-            if time.monotonic() >= self._good_until:
+            if time.monotonic() >= self._good_until or self._contact.cut_off != self._drawn_under:
                 await self._redraw()
         headers = _HEADERS | {"ETag": self._version}
         if request.headers.get("If-None-Match") == self._version:
@@ -60,11 +64,16 @@ class Page:
     async def _redraw(self) -> None:
         from moorage.report.page.document import encoded
 
-        started = time.monotonic()
+        started, cut_off = time.monotonic(), self._contact.cut_off
         try:
-            self._data = encoded(await self._draw())
+            picture = await self._draw()
         except NothingToDraw as why:
-            raise web.HTTPServiceUnavailable(text=str(why), headers=_HEADERS) from None
+            text = f"cut off from the API server ({cut_off.cause}); {why}" if cut_off else str(why)
+            raise web.HTTPServiceUnavailable(text=text, headers=_HEADERS) from None
+        if cut_off:
+            picture.caption = f"Cut off from the API server ({cut_off.cause}). This is what was last seen"
+            picture.last_seen = cut_off.since
+        self._data, self._drawn_under = encoded(picture), cut_off
         self._version = f'"{blake2b(self._data, digest_size=12).hexdigest()}"'
         took = time.monotonic() - started
         self._good_until = started + took + max(_SHORTEST_REST_SECONDS, took * _REST_FACTOR)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from moorage.planning.results import Domain, Network, Tier
+from moorage.planning.room import closed_as, free_by_node
 from moorage.planning.world import World
 from moorage.state.cluster import Cluster
 from moorage.state.topology import Level
@@ -45,17 +46,18 @@ class _Tree:
     def __init__(self, cluster: Cluster) -> None:
         count = len(cluster.nodes)
         self._resources = ["cpu", "memory", *accelerators(cluster)]
-        self._cordoned = cluster.nodes.cordoned()
+        self._cordoned, self._unready = closed_as(cluster, "cordoned"), closed_as(cluster, "unready")
         columns = [cluster.resources.of(name) for name in self._resources]
-        self._free = np.array([each.free[:count] for each in columns], float).clip(0) * ~self._cordoned
+        self._free = np.array([free_by_node(cluster, name) for name in self._resources], float)
         self._allocatable = np.array([each.allocatable[:count] for each in columns], float)
 
     def domain(self, name: str, levels: Sequence[Level], rows: list[int]) -> Domain:
         """It is of the last of `levels`."""
         *below, level = levels
         free, allocatable = (self._amounts(each[:, rows].sum(1).tolist()) for each in (self._free, self._allocatable))
-        cordoned = int(self._cordoned[rows].sum())
-        return Domain(name, level.tier, level.noun, len(rows), cordoned, free, allocatable, self._children(below, rows))
+        cordoned, unready = int(self._cordoned[rows].sum()), int(self._unready[rows].sum())
+        children = self._children(below, rows)
+        return Domain(name, level.tier, level.noun, len(rows), cordoned, free, allocatable, children, unready)
 
     def _children(self, levels: Sequence[Level], rows: list[int]) -> list[Domain]:
         """Nodes that are in no domain of the last level hang from the domain above, by way of the next level down."""

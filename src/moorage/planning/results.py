@@ -54,10 +54,13 @@ class Casualty(Struct):
 
 class Disruption(Struct):
     drained: list[str]
+    """Only the nodes whose drain ends."""
     lost: list[str]
     blocked: list[Casualty]
-    """The pods that stay on a drained node."""
+    """The pods that keep their node from being drained."""
     harmed: list[Casualty]
+    undrained: list[str] = []
+    """The nodes of the `blocked` pods, which stay cordoned."""
 
 
 class Rollout(Struct):
@@ -186,9 +189,11 @@ class Domain(Struct, gc=False):
     nodes: int
     cordoned: int
     free: dict[str, float]
-    """Cores, bytes and devices. Nothing is free on a cordoned node."""
+    """Cores, bytes and devices. Nothing is free on a node that is cordoned or unready."""
     allocatable: dict[str, float]
     children: list["Domain"]
+    unready: int = 0
+    """Nodes that are not cordoned, and are tainted as not ready, unreachable or under pressure."""
 
 
 class Tier(Struct):

@@ -19,13 +19,13 @@ def disruption_blocks(disruption: Disruption, wide: bool) -> Iterator[Iterator[L
 
 
 def _verdicts(disruption: Disruption, wide: bool) -> Iterator[Line]:
-    limit, blocked = None if wide else MAX_NAMES, {each.node for each in disruption.blocked}
+    limit = None if wide else MAX_NAMES
     if disruption.lost:
         yield Line(f"Lost: {some(disruption.lost, limit)}.")
-    if emptied := [name for name in disruption.drained if name not in blocked]:
-        yield Line(f"Drained: {some(emptied, limit)}.")
-    if blocked:
-        yield Line(f"Cannot be drained: {some(sorted(blocked), limit)}.", "bold red")
+    if disruption.drained:
+        yield Line(f"Drained: {some(disruption.drained, limit)}.")
+    if disruption.undrained:
+        yield Line(f"Cannot be drained: {some(disruption.undrained, limit)}.", "bold red")
 
 
 def _casualties(title: str, style: str, casualties: Sequence[Casualty], wide: bool) -> Iterator[Line]:

@@ -51,7 +51,9 @@ def _count_rows(domain: Domain, limit: int | None) -> int:
 
 def _rows(domain: Domain, indent: str, limit: int | None) -> Iterator[Row]:
     """Without a limit, nodes too."""
-    nodes = f"{domain.nodes:,}" + (f" ({domain.cordoned:,} cordoned)" if domain.cordoned else "")
+    counts = {"cordoned": domain.cordoned, "unready": domain.unready}
+    closed = ", ".join(f"{count:,} {why}" for why, count in counts.items() if count)
+    nodes = f"{domain.nodes:,}" + (f" ({closed})" if closed else "")
     amounts = [f"{_amount(name, free)}/{_amount(name, domain.allocatable[name])}" for name, free in domain.free.items()]
     yield [indent + (domain.name or "(cluster)"), str(domain.tier), domain.level, nodes, *amounts], "none"
     shown = domain.children if limit is None else _roomiest(domain, limit)

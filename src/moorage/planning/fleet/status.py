@@ -12,6 +12,7 @@ from moorage.planning.fleet.results import FleetStatus, MemberStatus, Usage
 from moorage.planning.inputs import Input
 from moorage.planning.network import accelerators, in_display_units
 from moorage.planning.profiles import load_settings
+from moorage.planning.room import free_by_node, open_nodes
 from moorage.planning.world import World
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
@@ -40,12 +41,12 @@ def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetSta
 
 
 def member_status(site: Site, cluster: Cluster) -> MemberStatus:
-    count, devices, is_open = len(cluster.nodes), list(accelerators(cluster)), _open_nodes(cluster)
+    count, devices, is_open = len(cluster.nodes), list(accelerators(cluster)), open_nodes(cluster)
     resources, allocatable = {}, {}
     for name in ("cpu", "memory", "ephemeral-storage", *devices):
         columns = cluster.resources.of(name)
         allocatable[name] = int(columns.allocatable[:count].sum(dtype=float))
-        used, free = columns.requested[:count].sum(dtype=float), columns.free[:count][is_open].clip(0).sum(dtype=float)
+        used, free = columns.requested[:count].sum(dtype=float), free_by_node(cluster, name).sum(dtype=float)
         resources[name] = _usage(*(in_display_units(name, amount) for amount in (allocatable[name], used, free)))
     if "ephemeral-storage" not in site.prices:
         del allocatable["ephemeral-storage"]  # A node's disk comes with it.
@@ -62,15 +63,6 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
         hourly_cost=None if unpriced else round(cost, 4),
         unpriced=unpriced,
     )
-
-
-def _open_nodes(cluster: Cluster) -> Mask:
-    """GPU nodes are usually tainted for GPU pods, so only the taints of a node in trouble rule it out."""
-    is_down = [
-        any(taint.key.startswith("node.kubernetes.io/") and taint.effect != "PreferNoSchedule" for taint in node.taints)
-        for node in cluster.nodes.records
-    ]
-    return ~cluster.nodes.cordoned() & ~np.array(is_down, np.bool_)
 
 
 def _largest_pod(cluster: Cluster, is_open: Mask, devices: Sequence[str]) -> dict[str, float] | None:

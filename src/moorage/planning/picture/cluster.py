@@ -6,10 +6,19 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.planning.explain import judged
-from moorage.planning.picture.drawing import by_reason, drawn
-from moorage.planning.picture.model import Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.planning.picture.drawing import by_reason, drawn, header, unless_zero
+from moorage.planning.picture.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
 from moorage.planning.plan import Outcome
-from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, Network, NodeVerdict, Plan, PlannedPod
+from moorage.planning.results import (
+    ExplainedGang,
+    ExplainedPod,
+    Explanation,
+    Network,
+    NodeVerdict,
+    Plan,
+    PlannedGang,
+    PlannedPod,
+)
 from moorage.planning.world import World
 
 _MOST_VERDICTS = 60_000
@@ -19,7 +28,7 @@ _MOST_JUDGED = 200
 
 def plan_picture(outcome: Outcome) -> Picture:
     plan, world = outcome
-    picture = Picture("plan", "The cluster as the plan leaves it", [], list(_figures(plan)), warnings=plan.warnings)
+    picture = Picture("plan", "The cluster as the plan leaves it", [], warnings=plan.warnings)
     picture.pending = by_reason((_key(pod), pod.message or "") for pod in plan.pods if not pod.node)
     picture.findings = list(_findings(plan))
     _score_planned(picture, plan, world)
@@ -27,8 +36,11 @@ def plan_picture(outcome: Outcome) -> Picture:
     states: dict[str, NodeState] = {name: "added" for name in world.engine.cluster.nodes.names if name not in given}
     if plan.disruption:
         states |= dict.fromkeys(plan.disruption.drained, "drained")
+        states |= dict.fromkeys(plan.disruption.undrained, "undrained")
         states |= dict.fromkeys(plan.disruption.lost, "lost")
     picture.clusters = [drawn(world.engine.cluster, {_key(pod) for pod in plan.pods if pod.node}, states)]
+    _draw_gangs(picture.clusters[0], plan.gangs)
+    picture.figures = header(picture, plan.summary.nodes, plan.summary.pending, *_figures(plan))
     return picture
 
 
@@ -38,28 +50,54 @@ def explain_picture(explanation: Explanation, world: World) -> Picture:
     picture.warnings = explanation.warnings
     explained = {_key(gang): gang for gang in explanation.gangs}
     picture.about_scores = "Each pod is judged alone against the input. Scores are normalised and weighted."
-    table, waiting = _ScoreTable(picture, len(cluster.nodes)), []
+    table, waiting = _ScoreTable(picture, len(cluster.nodes)), dict(_members_left_out(explanation, world))
     for pod in explanation.pods:
         node, message = pod.node, pod.message
         if (gang := explained.get(f"{pod.namespace}/{pod.gang}")) and _key(pod) in world.engine.ledger.units:
             node = gang.nodes.get(pod.name)
             message = None if node else gang.message or message
-        if message:
-            waiting.append((_key(pod), message))
+        if message and not _is_bound(world, pod):
+            waiting[_key(pod)] = message
         picture.judged.append(JudgedPod(_key(pod), node, _notes(pod), table.add(pod.nodes)))
-    picture.pending = by_reason(waiting)
+    picture.pending, picture.figures = by_reason(waiting.items()), header(picture, len(cluster.nodes), len(waiting))
+    _draw_gangs(cluster, explanation.gangs)
     for each in cluster.gangs:
         if gang := explained.get(each.name):
-            each.is_whole, each.tier, each.domain = gang.placed, gang.tier, gang.domain
-            each.placed, each.pending = gang.pods_placed, gang.pods_pending
             each.notes, each.nodes = list(_gang_notes(gang)), sorted({*each.nodes, *gang.nodes.values()})
     return picture
+
+
+def _is_bound(world: World, pod: ExplainedPod) -> bool:
+    record = world.engine.ledger.pods.get(_key(pod))
+    return record is not None and bool(record.node)
+
+
+def _members_left_out(explanation: Explanation, world: World) -> Iterator[tuple[str, str]]:
+    explained = {_key(gang): gang for gang in explanation.gangs}
+    for gang in world.engine.cluster.gangs.by_key.values():
+        if verdict := explained.get(str(gang.key)):
+            for pod in gang.seats:
+                if not (pod.node or pod.is_expected or pod.name in verdict.nodes):
+                    yield pod.key, verdict.message or ""
+
+
+def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
+    """Those that the result speaks of are shown as it has them."""
+    by_name = {_key(gang): gang for gang in gangs}
+    for each in cluster.gangs:
+        if gang := by_name.get(each.name):
+            each.is_whole, each.tier, each.domain = gang.placed, gang.tier, gang.domain
+            each.placed, each.pending = gang.pods_placed, gang.pods_pending
+            each.notes = list(dict.fromkeys(filter(None, (gang.message, *each.notes))))
 
 
 def topology_picture(network: Network, world: World) -> Picture:
     picture = Picture("topology", "The cluster as it stands", [drawn(world.engine.cluster)], warnings=network.warnings)
     reason = "It has no node in the input. `moorage plan` says where it would go."
     picture.pending = by_reason((key, reason) for key in world.engine.ledger.units)
+    root = network.cluster
+    closed = unless_zero({"cordoned": root.cordoned, "unready": root.unready})
+    picture.figures = header(picture, root.nodes, len(world.engine.ledger.units), *closed)
     picture.findings = [
         Finding("Outside the topology", f"In no {tier.level}", tier.why_outside or "", nodes=tier.outside)
         for tier in network.tiers
@@ -68,27 +106,27 @@ def topology_picture(network: Network, world: World) -> Picture:
     return picture
 
 
-def _key(each: PlannedPod | ExplainedPod | ExplainedGang) -> str:
+def _key(each: PlannedPod | ExplainedPod | PlannedGang) -> str:
     return f"{each.namespace}/{each.name}"
 
 
-def _figures(plan: Plan) -> Iterator[Figure]:
-    summary = plan.summary
-    yield Figure(summary.placed, "placed")
-    counts = {"evicted": summary.evicted, "removed": len(plan.removed), "added": summary.added_nodes}
-    yield from (Figure(count, label) for label, count in counts.items() if count)
-    blocked = len(plan.disruption.blocked) if plan.disruption else 0
-    counts = {"blocking": blocked, "stalled": sum(each.stalled for each in plan.rollouts)}
-    yield from (Figure(count, label, is_bad=True) for label, count in counts.items() if count)
+def _figures(plan: Plan) -> list[Figure]:
+    summary, disruption = plan.summary, plan.disruption
+    nodes = {"added": summary.added_nodes, "lost": len(disruption.lost) if disruption else 0}
+    pods = {"evicted": summary.evicted, "removed": len(plan.removed)}
+    blocked = len(disruption.blocked) if disruption else 0
+    stuck = {"blocking": blocked, "stalled": sum(each.stalled for each in plan.rollouts)}
+    return [Figure(summary.placed, "placed"), *unless_zero(pods | nodes), *unless_zero(stuck, is_bad=True)]
 
 
 def _findings(plan: Plan) -> Iterator[Finding]:
     if disruption := plan.disruption:
         section = "Drain and loss"
-        for title, nodes in (("Drained", disruption.drained), ("Lost", disruption.lost)):
+        fates = {"Drained": disruption.drained, "Cannot be drained": disruption.undrained, "Lost": disruption.lost}
+        for title, nodes in fates.items():
             if nodes:
                 more = f" and {len(nodes) - 3:,} more" if len(nodes) > 3 else ""
-                yield Finding(section, title, ", ".join(nodes[:3]) + more, nodes=nodes)
+                yield Finding(section, title, ", ".join(nodes[:3]) + more, nodes is disruption.undrained, nodes)
         for verb, casualties in (("blocks the drain", disruption.blocked), ("is harmed", disruption.harmed)):
             for pod in casualties:
                 yield Finding(section, f"{pod.namespace}/{pod.name} {verb}", pod.message, True, [pod.node])

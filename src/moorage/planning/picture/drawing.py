@@ -4,11 +4,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from moorage.gangs.status import status_of
 from moorage.planning.network import accelerators, in_display_units
-from moorage.planning.picture.model import DrawnCluster, DrawnGang, DrawnLevel, DrawnNode, NodeState, PodKind, Waiting
+from moorage.planning.picture.model import (
+    DrawnCluster,
+    DrawnGang,
+    DrawnLevel,
+    DrawnNode,
+    Figure,
+    NodeState,
+    Picture,
+    PodKind,
+    Waiting,
+)
+from moorage.planning.room import closure_of, free_by_node
 from moorage.state.arrays import Numbers
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
+
+_ABSENT = ("lost", "addable")
 
 
 def drawn(cluster: Cluster, new: Collection[str] = (), states: Mapping[str, NodeState] = {}) -> DrawnCluster:
@@ -27,6 +40,20 @@ def by_reason(pods: Iterable[tuple[str, str]]) -> list[Waiting]:
     return sorted((Waiting(*each) for each in groups.items()), key=lambda each: -len(each.pods))
 
 
+def header(picture: Picture, nodes: int, pending: int, *between: Figure) -> list[Figure]:
+    """Only the count of pods is the picture's own; no result has it."""
+    pods = sum(len(node.pods) for each in picture.clusters for node in each.nodes if node.state not in _ABSENT)
+    return [counted(nodes, "node"), counted(pods, "pod"), *between, Figure(pending, "pending", is_bad=pending > 0)]
+
+
+def counted(count: int, noun: str) -> Figure:
+    return Figure(count, noun if count == 1 else f"{noun}s")
+
+
+def unless_zero(counts: Mapping[str, int], *, is_bad: bool = False) -> list[Figure]:
+    return [Figure(count, label, is_bad) for label, count in counts.items() if count]
+
+
 class Drawing:
     """Notes at once what is where. The slow part comes in `steps`, between which the cluster may change."""
 
@@ -34,6 +61,7 @@ class Drawing:
         self._cluster, self._new, self._states = cluster, new, states
         self._nodes = [(node, tuple(cluster.pods_on(node.name))) for node in cluster.nodes.records]
         self._gangs = list(cluster.gangs.by_key.values())
+        self._held = {node for node, pods in cluster.holds.items() if any(pod.gang for pod in pods)}
         self._texts: dict[str, int] = {}
         self._kinds: dict[object, int] = {}
         self.result = result = DrawnCluster()
@@ -47,15 +75,18 @@ class Drawing:
             if columns.allocatable[:count].any():
                 result.requested[name] = _amounts(name, columns.requested[:count])
                 result.allocatable[name] = _amounts(name, columns.allocatable[:count])
+                result.free[name] = _amounts(name, free_by_node(cluster, name))
 
     def steps(self) -> Iterator[None]:
         result = self.result
         for node, pods in self._nodes:
-            state = self._states.get(node.name) or ("cordoned" if node.unschedulable else "")
+            closure = closure_of(node)
+            state = self._states.get(node.name) or closure or ("held" if node.name in self._held else "")
+            is_room = not closure and state not in _ABSENT
             labels = [self._text(f"{key}={value}") for key, value in node.labels.items()]
             taints = [self._text(str(taint)) for taint in node.taints]
             seated = [(pod.name, self._kind(pod), int(pod.key in self._new)) for pod in pods if not pod.is_expected]
-            result.nodes.append(DrawnNode(node.name, state, labels, taints, seated))
+            result.nodes.append(DrawnNode(node.name, state, labels, taints, seated, is_room))
             yield
         result.texts = list(self._texts)
         for gang in self._gangs:
@@ -77,7 +108,7 @@ class Drawing:
     def _gang(self, gang: Gang) -> DrawnGang:
         status = status_of(self._cluster, gang)
         notes = [each for each in (status.message, status.violation and f"It {status.violation}.") if each]
-        nodes = sorted({pod.node for pod in gang.placed})
+        nodes = sorted({pod.node for pod in gang.placed} | {pod.held_on for pod in gang.seats if pod.held_on})
         name = f"{gang.key.namespace}/{gang.key.name}"
         return DrawnGang(name, status.is_whole, status.placed, status.pending, status.tier, status.domain, notes, nodes)
 

@@ -1,12 +1,13 @@
 """The picture of a fleet's plan."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from moorage.api.fleet.model import Site
-from moorage.fleet.sites import nodes_of_pool
 from moorage.planning.fleet.plan import FleetPlanning
+from moorage.planning.fleet.pools import pool_nodes
 from moorage.planning.fleet.results import FleetPlan, PlannedWorkload
-from moorage.planning.picture.drawing import by_reason, drawn
+from moorage.planning.picture.drawing import by_reason, counted, drawn, header, unless_zero
 from moorage.planning.picture.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, Finding, NodeState, Picture
 
 
@@ -22,12 +23,21 @@ def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
         gangs.append(DrawnGang(name, True, gang.pods_placed, 0, gang.tier, gang.domain, [], sorted(set(nodes))))
     picture = Picture("fleet plan", "The fleet as the plan leaves it", list(clusters.values()), warnings=plan.warnings)
     picture.workloads = [_workload(each) for each in sorted(plan.workloads, key=lambda each: not each.message)]
-    picture.figures = [Figure(plan.summary.placed, "placed"), *cost_figure(picture.workloads)]
+    summary, short = plan.summary, sum(bool(each.message) for each in plan.workloads)
+    figures = [Figure(summary.placed, "placed"), *unless_zero({"added": summary.added_nodes})]
+    figures += [*cost_figure(picture.workloads), *unless_zero({"not as asked": short}, is_bad=True)]
+    picture.figures = [*cluster_figures(picture.clusters), *header(picture, summary.nodes, summary.pending, *figures)]
     picture.pending = by_reason((f"{pod.namespace}/{pod.name}", pod.message or "") for pod in plan.pods if not pod.node)
     picture.findings = [
         Finding("Not planned", name, "Moorage cannot tell which pods it would make.", True) for name in plan.unplanned
     ]
     return picture
+
+
+def cluster_figures(clusters: list[DrawnCluster]) -> list[Figure]:
+    """Those that are ready, and then the others by their state."""
+    states = Counter(each.state for each in clusters)
+    return [counted(states.pop("", 0), "cluster"), *unless_zero(states, is_bad=True)]
 
 
 def cost_figure(workloads: list[DrawnWorkload]) -> Iterator[Figure]:
@@ -48,9 +58,7 @@ def _member(planning: FleetPlanning, name: str, state: str, new: set[str]) -> Dr
     if name in members.unknown:
         return described(DrawnCluster(), site, state, members.unknown[name])
     cluster = members.member(name).cluster
-    states: dict[str, NodeState] = {}
-    for node in (node for pool in site.node_pools for node in nodes_of_pool(pool)):
-        states[node.key] = "added" if any(pod.key in new for pod in cluster.pods_on(node.key)) else "addable"
+    states: dict[str, NodeState] = {node: "added" if used else "addable" for node, used in pool_nodes(cluster).items()}
     if state == "lost":
         states = dict.fromkeys(cluster.nodes.names, "lost")
     return described(drawn(cluster, new, states), site, state)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-NodeState = Literal["", "cordoned", "drained", "lost", "added", "addable"]
+NodeState = Literal["", "cordoned", "unready", "held", "drained", "undrained", "lost", "added", "addable"]
 
 
 class PodKind(Struct):
@@ -24,6 +24,7 @@ class DrawnNode(Struct, gc=False):
     """Both are places in the cluster's `texts`."""
     pods: list[tuple[str, int, int]]
     """Name, place in the cluster's `kinds`, and 1 if the plan put it there."""
+    is_room: bool
 
 
 class DrawnLevel(Struct):
@@ -53,6 +54,7 @@ class DrawnCluster(Struct):
     nodes: list[DrawnNode] = []
     requested: dict[str, list[float]] = {}
     allocatable: dict[str, list[float]] = {}
+    free: dict[str, list[float]] = {}
     """By resource, for each node, in cores, bytes or devices."""
     texts: list[str] = []
     kinds: list[PodKind] = []
@@ -111,11 +113,13 @@ class Picture(Struct):
     caption: str
     clusters: list[DrawnCluster]
     figures: list[Figure] = []
-    """Besides the counts of clusters, nodes, pods and pending pods."""
+    """All of the header. The script counts nothing there, so that it cannot differ from the text and the JSON."""
     pending: list[Waiting] = []
     findings: list[Finding] = []
     workloads: list[DrawnWorkload] = []
     judged: list[JudgedPod] = []
     scores: list[Scores] = []
     about_scores: str = ""
+    last_seen: float | None = None
+    """For a served page that is cut off, when the API server last answered, in seconds since 1970."""
     warnings: list[str] = []

@@ -7,7 +7,7 @@ from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
-from moorage.planning.picture.drawing import Drawing, by_reason
+from moorage.planning.picture.drawing import Drawing, by_reason, header
 from moorage.planning.picture.model import Picture
 
 
@@ -22,6 +22,7 @@ def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
             waiting.append((key, (unit.stage is Stage.GATED and unit.gate) or recorded_reason(pod.source)))
         yield
     picture.clusters, picture.pending = [drawing.result], by_reason(waiting)
+    picture.figures = header(picture, len(drawing.result.nodes), len(waiting))
 
 
 def recorded_reason(pod: Pod) -> str:

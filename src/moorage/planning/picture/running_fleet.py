@@ -14,8 +14,8 @@ from moorage.fleet.member import Member
 from moorage.fleet.sites import Matrix, Sites
 from moorage.fleet.workloads import Workload
 from moorage.planning.fleet.rooms import Surveyor
-from moorage.planning.picture.drawing import by_reason, drawn
-from moorage.planning.picture.fleet import cost_figure, described
+from moorage.planning.picture.drawing import by_reason, drawn, header
+from moorage.planning.picture.fleet import cluster_figures, cost_figure, described
 from moorage.planning.picture.model import DrawnCluster, DrawnWorkload, Picture
 from moorage.planning.picture.running import recorded_reason
 
@@ -45,6 +45,7 @@ class Sighting:
     def picture(self, surveyor: Surveyor, latency: Matrix) -> Picture:
         picture = Picture("fleet run", "The fleet now, read-only", [])
         if not self._has_hub:
+            picture.caption = "The fleet, with the hub as it was last seen"
             picture.warnings.append("The hub cannot be reached: the shares are the last that were seen.")
         members, waiting = {}, list[tuple[str, str]]()
         for name, (site, health, why, objects) in self._members.items():
@@ -64,7 +65,9 @@ class Sighting:
             if workload:
                 _add_figures(row, workload, sites, members)
         picture.workloads.sort(key=lambda each: not each.problem)
-        picture.pending, picture.figures = by_reason(waiting), list(cost_figure(picture.workloads))
+        nodes, picture.pending = sum(len(each.nodes) for each in picture.clusters), by_reason(waiting)
+        totals = header(picture, nodes, len(waiting), *cost_figure(picture.workloads))
+        picture.figures = [*cluster_figures(picture.clusters), *totals]
         return picture
 
 

@@ -74,7 +74,9 @@ class Disrupter:
                         is_moving = True
             simulation.settle()
         blocked = [each for budgets, pods in lines.items() for each in _blocked(pods, budgets, simulation)]
-        return Disruption(sorted(self._drained), sorted(self._lost), blocked, self._casualties.all())
+        undrained = {each.node for each in blocked}
+        harmed = self._casualties.all()
+        return Disruption(sorted(self._drained - undrained), sorted(self._lost), blocked, harmed, sorted(undrained))
 
 
 def lose_pods(pods: Sequence[PodRecord], world: World, simulation: Simulation, casualties: Casualties) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from moorage.planning.room import free_by_node, open_nodes
 from moorage.planning.world import World
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.pods import NOWHERE
@@ -27,7 +28,6 @@ def nodes_in_use(world: World) -> Mask:
 
 
 def gpus_of(world: World, in_use: Mask) -> Gpus | None:
-    """Nothing is free on a cordoned node."""
     cluster, count = world.engine.cluster, len(in_use)
     kinds = {
         name: columns
@@ -36,11 +36,11 @@ def gpus_of(world: World, in_use: Mask) -> Gpus | None:
     }
     if not kinds:
         return None
-    is_open, needs = ~cluster.nodes.cordoned(), _needs(world)
+    is_open, needs = open_nodes(cluster), _needs(world)
     total = stranded = 0
     has_gpus, is_taken = np.zeros(count, bool), in_use.copy()
     for name, columns in kinds.items():
-        free = np.maximum(columns.free[:count], 0) * is_open
+        free = free_by_node(cluster, name)
         usable = _usable(world, name, [each for each in needs if name in each])
         total += int(free.sum())
         stranded += int((free - usable)[in_use & is_open].sum())

@@ -64,8 +64,8 @@ function amount(resource, value) {
 }
 
 function usage(node, resource) {
-  const { requested, allocatable } = node.cluster;
-  return Object.hasOwn(allocatable, resource) ? [requested[resource][node.row], allocatable[resource][node.row]] : [0, 0];
+  const { requested, allocatable, free } = node.cluster;
+  return [requested, allocatable, free].map((each) => (Object.hasOwn(each, resource) ? each[resource][node.row] : 0));
 }
 
 function verdictOn(node, pod) {
@@ -78,7 +78,7 @@ const podKey = (node, [name, kind]) => `${node.cluster.kinds[kind].namespace}/${
 function searchText(node) {
   const { texts, kinds, levels, name } = node.cluster;
   return (node.text ??= [
-    name, node.name, node.state,
+    name, node.name, STATES[node.state] ?? "",
     ...levels.map((level) => level.titles[level.ids[node.row]] ?? ""),
     ...[...node.labels, ...node.taints].map((each) => texts[each]),
     ...node.pods.map((pod) => `${podKey(node, pod)}\n${kinds[pod[1]].owner}`),

@@ -83,17 +83,7 @@ function drawWorkloads() {
 }
 
 function drawHeader() {
-  const present = nodes.filter((node) => node.state !== "lost" && node.state !== "addable");
-  const pending = sum(picture.pending.map(({ pods }) => pods.length));
-  const count = (value, noun) => ({ value, label: value === 1 ? noun : `${noun}s` });
-  const figures = [
-    picture.clusters[0]?.name && count(picture.clusters.length, "cluster"),
-    count(present.length, "node"),
-    count(sum(present.map((node) => node.pods.length)), "pod"),
-    ...picture.figures,
-    { value: pending, label: "pending", is_bad: pending > 0 },
-  ].filter(Boolean);
   document.title = `moorage ${picture.command}`;
   fill(byId("command"), picture.command);
-  fill(byId("figures"), figures.map((each) => make("li", each.is_bad ? "bad" : "", make("b", "", number(each.value)), " ", each.label)));
+  fill(byId("figures"), picture.figures.map((each) => make("li", each.is_bad ? "bad" : "", make("b", "", number(each.value)), " ", each.label)));
 }

@@ -89,7 +89,8 @@ async function keepRefreshing() {
           version = reply.headers.get("ETag");
         }
         heardAt = new Date();
-        say(picture.caption, false);
+        const isStale = picture.last_seen !== null;
+        say(picture.caption + (isStale ? `, at ${new Date(picture.last_seen * 1000).toLocaleString()}` : ""), isStale);
       } catch (error) {
         say(`${heardAt ? `Not updated since ${heardAt.toLocaleTimeString()}` : "Nothing to show yet"}: ${error.message}`, true);
       }

@@ -1,5 +1,8 @@
 const SCORE = " score"; // No resource's name has a space.
-const STATES = { cordoned: "cordoned", drained: "drained", lost: "lost", added: "added", addable: "could be added" };
+const STATES = {
+  cordoned: "cordoned", unready: "unready", held: "held for a gang", drained: "drained", undrained: "drain blocked",
+  lost: "lost", added: "added", addable: "could be added",
+};
 const nodeOfCell = new WeakMap();
 let domains = [], cells = [], paintedFor = null;
 
@@ -59,6 +62,7 @@ function scale() {
   if (chosen.colour !== SCORE) {
     const measure = (node) => {
       const [requested, allocatable] = usage(node, chosen.colour), part = requested / allocatable;
+      if (!node.is_room && node.state !== "addable") return ["closed", "no room"];
       return allocatable ? [Math.min(5, Math.ceil(part * 5)), percent(part)] : ["none", "none"];
     };
     const labels = ["0", "≤ 20%", "≤ 40%", "≤ 60%", "≤ 80%", "> 80%"];
@@ -89,14 +93,14 @@ function paint() {
     node.cell.title = visible([node.name, value, pods, STATES[node.state]].filter(Boolean).join(" · "));
     if (hasCards) {
       const note = node.state ? `${STATES[node.state]}, ${counted(node.pods.length, "pod")}` : pods;
-      fill(node.cell, make("span", "", node.name), make("b", "", node.state === "lost" ? "–" : value), make("span", "", note));
+      fill(node.cell, make("span", "", node.name), make("b", "", value), make("span", "", note));
     }
   }
   for (const { share, own } of domains) {
-    const amounts = own.filter((node) => node.state !== "lost" && node.state !== "addable").map((node) => usage(node, chosen.colour));
-    const [requested, allocatable] = [0, 1].map((side) => sum(amounts.map((each) => each[side])));
-    share.textContent = allocatable ? percent(requested / allocatable) : "";
-    share.title = visible(`${amount(chosen.colour, requested)} of ${amount(chosen.colour, allocatable)} requested`);
+    const amounts = own.filter((node) => node.is_room).map((node) => usage(node, chosen.colour));
+    const [allocatable, free] = [1, 2].map((side) => sum(amounts.map((each) => each[side])));
+    share.textContent = allocatable ? percent(1 - free / allocatable) : amounts.length || !own.length ? "" : "no room";
+    share.title = allocatable ? visible(`${amount(chosen.colour, free)} ${chosen.colour} free`) : "";
   }
   const entry = (data, label) => {
     const swatch = make("i", "swatch");
