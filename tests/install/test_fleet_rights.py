@@ -14,7 +14,8 @@ PLACED = (
     "leaderworkersets.leaderworkerset.x-k8s.io podgroups.scheduling.volcano.sh podgroups.scheduling.x-k8s.io "
     "configmaps secrets serviceaccounts services horizontalpodautoscalers.autoscaling poddisruptionbudgets.policy "
     "ingresses.networking.k8s.io networkpolicies.networking.k8s.io serviceexports.multicluster.x-k8s.io "
-    "destinationrules.networking.istio.io listeners.skupper.io connectors.skupper.io rollouts.argoproj.io"
+    "destinationrules.networking.istio.io listeners.skupper.io connectors.skupper.io rollouts.argoproj.io "
+    "roles.rbac.authorization.k8s.io rolebindings.rbac.authorization.k8s.io"
 )
 KEPT = "namespaces persistentvolumeclaims"
 POLICIES = (

@@ -9,7 +9,7 @@ from moorage.api.fleet.native import GROUP
 from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
-from moorage.live.fleet.crds import PLURALS, crds
+from moorage.live.fleet.crds import PLURALS
 from moorage.live.install_parts import (
     DEFAULT_IMAGE,
     FLEET,
@@ -68,7 +68,10 @@ _INSTRUCTIONS = {
 def hub_objects(
     *, namespace: str = "kube-system", image: str = DEFAULT_IMAGE, resources: Iterable[str] = ()
 ) -> list[Fields]:
-    """The CRDs first and the Deployment last. `resources` are further kinds to place, as `PLURAL.GROUP`."""
+    """The Deployment last. `resources` are further kinds to place, as `PLURAL.GROUP`.
+
+    The CRDs are not among them: deleting one deletes all its objects.
+    """
     rules = [
         *_rules(_INSTRUCTIONS | _placed(resources), "list", "watch"),
         # Server-side apply needs `create` for a new object.
@@ -79,10 +82,9 @@ def hub_objects(
         rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"], only=f"bundles.{GROUP}"),
     ]
     return [
-        *crds(),
         *_account(namespace, "hub", rules),
         *grant(_subject(namespace), f"{FLEET}:hub", namespace, lease_rules(FLEET)),
-        _controller(namespace, image),
+        deployment(FLEET, namespace, image, ["fleet", "run"], []),
     ]
 
 
@@ -129,12 +131,3 @@ def _account(namespace: str, role: str, rules: list[Fields]) -> list[Fields]:
     check_name("--namespace", namespace, DNS_LABEL, 63)
     account = labelled("v1", "ServiceAccount", FLEET, namespace, FLEET)
     return [account, *grant(_subject(namespace), f"{FLEET}:{role}", None, rules)]
-
-
-def _controller(namespace: str, image: str) -> Fields:
-    controller = deployment(FLEET, namespace, image, ["fleet", "run"], [])
-    pod = controller["spec"]["template"]["spec"]
-    # A member's client key reaches the ssl module through a temporary file, and the root file system is read-only.
-    pod["volumes"] = [{"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}]
-    pod["containers"][0]["volumeMounts"] = [{"name": "tmp", "mountPath": "/tmp"}]
-    return controller
