@@ -67,3 +67,10 @@ def test_a_migration_keeps_the_secrets_or_cannot_be_run(tmp_path):
     refused = moorage("run", "--config", new, "--kubeconfig", tmp_path / "absent")
     assert refused.returncode == 2
     assert f"{new}: extenders[0].urlPrefix: it is redacted" in refused.stderr
+
+
+@pytest.mark.parametrize("value", [f"*{SECRET}", f"!!binary {SECRET}!", f"{SECRET}: x", f"[{SECRET}]", f"{SECRET}!"])
+def test_a_key_that_cannot_be_read_is_not_quoted(tmp_path, value):
+    head = "".join(f"{field}: {text}\n" for field, text in HEAD.items())
+    (config := tmp_path / "config").write_text(f"{head}extenders:\n- tlsConfig:\n    keyData: {value}\n")
+    assert told("config", "--config", config).startswith(f"error: {config}")

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -109,3 +110,14 @@ async def test_the_rate_limit_lets_a_burst_and_urgent_requests_through(connectio
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(client.request("GET", MAPS), 0.2)
         assert await client.request("GET", MAPS, urgent=True)
+
+
+@pytest.mark.parametrize("data", [{"pin": 271828}, "271828", {"pin": {"inner": "271828"}}], ids=str)
+@on_a_loop
+async def test_the_refusal_of_a_secret_does_not_quote_it(connection, data):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": data}
+    path, body = "/api/v1/namespaces/default/secrets/s?fieldManager=test", json.dumps(secret).encode()
+    async with Client(connection) as client:
+        with pytest.raises(ApiError, match=r"\.data(\.pin)?: expected") as caught:
+            await client.request("PATCH", path, body, content_type="application/apply-patch+yaml")
+    assert "271828" not in str(caught.value)

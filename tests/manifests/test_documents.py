@@ -75,13 +75,13 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
 CHAIN = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(300))
 REFUSED = {
     "infinity": ("a: 1\nb: .inf", "f:2: .inf is not a number"),
-    "an anchor from another document": ("a: &x 1\n---\nb: *x", r"f:3: alias \*x"),
-    "an alias inside its own anchor": ("a: &x [*x]", r"f:1: alias \*x"),
+    "an anchor from another document": ("a: &x 1\n---\nb: *x", "f:3: an alias has no"),
+    "an alias inside its own anchor": ("a: &x [*x]", "f:1: an alias has no"),
     "content after the separator": ("a: 1\n--- {b: 2}", "f:2: only a comment"),
     "an unrendered template": ("a: {{ .Values.a }}", "f:1: .*template"),
     "bad indentation": ("a:\n  b: 1\n c: 2", "f:3: invalid YAML"),
     "a control character": ("a: 1\nb: \0", "f:2: invalid YAML"),
-    "text tagged as a number": ("a: 1\nb: !!int x", "f:2: 'x' does not suit its tag, !!int"),
+    "text tagged as a number": ("a: 1\nb: !!int x", "f:2: the value does not suit its tag, !!int"),
     "a number tagged as a boolean": ("a: !!bool 1", "!!bool"),
     "bad base64": ("a: !!binary a-k=", "!!binary"),
     "a bad date": ("a: !!timestamp soon", "!!timestamp"),

@@ -38,6 +38,9 @@ class ApiError(Exception):
             told = msgspec.json.decode(body, type=_Status)
         except (msgspec.DecodeError, UnicodeDecodeError):
             told = _Status(message=" ".join(bytes(body)[:200].decode(errors="replace").split()))
+        if "Kind=Secret)" in told.message:
+            # Server-side apply quotes a value of the wrong type, even that of a Secret.
+            told.message = told.message.partition(", got ")[0]
         return cls(status or told.code, told.reason or reason, told.message)
 
     @property

@@ -36,7 +36,7 @@ def resolve(text: str) -> Scalar:
 def resolve_tagged(text: str, tag: str) -> Scalar:
     """Raises ValueError if the text is not what its tag says. Under an unknown tag it stays text."""
     name = tag.removeprefix(_STANDARD_TAG) if tag.startswith(_STANDARD_TAG) else ""
-    mismatch = ValueError(f"{text[:40]!r} does not suit its tag, !!{name}")
+    mismatch = ValueError(f"the value does not suit its tag, !!{name}")  # It may be a secret.
     if name in _TAGGED_TYPES:
         if type(value := resolve(text)) not in _TAGGED_TYPES[name]:
             raise mismatch

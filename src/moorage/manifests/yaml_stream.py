@@ -140,7 +140,8 @@ class _Builder:
     def _expand(self, anchors: dict[str, _Anchored], depth: int) -> _Anchored:
         anchored = anchors.get(self._event.anchor)
         if anchored is None:
-            raise ValueError(f"alias *{self._event.anchor} has no complete anchor before it in this document")
+            # Its name is not given: it may be a password that begins with a star.
+            raise ValueError("an alias has no complete anchor before it in this document; quote it if it is text")
         self._alias_size += anchored.size
         if self._alias_size > self._alias_allowance:
             raise ValueError(f"aliases expand beyond the limit, {self._alias_allowance >> 20} MiB for this file")
