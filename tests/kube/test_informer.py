@@ -50,7 +50,7 @@ class Mirror:
 
     @property
     def values(self):
-        return {name: source.data["value"] for name, source in self.objects.items()}
+        return {name: source.data.get("value") for name, source in self.objects.items()}
 
 
 @asynccontextmanager
@@ -237,13 +237,13 @@ async def test_an_unreadable_object_affects_only_itself(cluster, connection, cap
         create(cluster, "c")
         await until(lambda: "c" in mirror.objects)
         await mirror.informer.catch_up()
-        assert mirror.values == {"a": "1", "c": "1"}
+        assert {name for name, each in mirror.objects.items() if each.unreadable} == {"a", "b"}
         cluster.delete("ConfigMap", "a")
         change(cluster, "b", unknown=None)
         await until(lambda: mirror.values == {"b": "1", "c": "1"})
     reports = [record for record in caplog.records if record.levelname == "ERROR"]
     assert [record.object for record in reports] == ["default/b", "default/a"]
-    assert "$.data" in reports[0].cause
+    assert reports[0].cause.startswith("data")
 
 
 @on_a_loop

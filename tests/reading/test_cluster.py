@@ -103,14 +103,15 @@ def test_a_kind_that_the_server_lacks_is_done_without(small, reader, monkeypatch
 
 
 def test_an_object_that_cannot_be_read_affects_only_itself(small, reader):
-    small.create(pod("odd", cpu="1e30"))
+    small.create(pod("odd") | {"status": {"startTime": "0000-01-01T00:00:00Z"}})
     reader()
 
     plan = answer("plan")
 
-    assert placements(plan) == {"default/waiting": "n2"}
+    assert placements(plan)["default/waiting"] == "n2"
+    assert not placements(plan).get("default/odd")
     [warning] = plan["warnings"]
-    assert warning.startswith("the cluster: Pod default/odd: spec.containers[0]")
+    assert warning.startswith("the cluster: Pod default/odd: status.startTime")
 
 
 def test_a_server_that_does_not_answer_is_named(cluster):

@@ -1,5 +1,6 @@
 """JSON to typed objects."""
 
+import re
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ T = TypeVar("T")
 # In these maps a null value is an empty string or a zero quantity. Anywhere else it is an absent field.
 _STRING_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
 _QUANTITY_MAPS = frozenset({"requests", "limits", "capacity", "allocatable", "overhead", "hard"})
+_DEEPEST = 100
+_TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
 def decode(data: bytes | msgspec.Raw, type_: type[T]) -> T:
@@ -26,7 +29,19 @@ def decode(data: bytes | msgspec.Raw, type_: type[T]) -> T:
 
 def convert(document: object, type_: type[T]) -> T:
     """As `decode`, from plain dicts and lists."""
-    return msgspec.convert(_normalised(document, ""), type_, dec_hook=_decode_quantities)
+    return msgspec.convert(normalised(document), type_, dec_hook=_decode_quantities)
+
+
+def shallow(data: bytes | msgspec.Raw) -> bytes:
+    """With null in place of what is nested very deep. An API server stores JSON deeper than a decoder can even skip."""
+    text, kept, start, depth = bytes(data), [], 0, 0
+    for token in _TEXT_OR_BRACKET.finditer(text):
+        if token[0] in (b"{", b"["):
+            if (depth := depth + 1) == _DEEPEST:
+                kept += [text[start : token.start()], b"null"]
+        elif token[0] in (b"}", b"]") and (depth := depth - 1) == _DEEPEST - 1:
+            start = token.end()
+    return b"".join([*kept, text[start:]])
 
 
 @cache
@@ -48,13 +63,14 @@ def _decode_quantities(type_: type, value: Any) -> object:
     return resources
 
 
-def _normalised(value: object, field: str) -> object:
+def normalised(value: object, field: str = "") -> object:
+    """Without the nulls that stand for nothing."""
     if isinstance(value, float) and value.is_integer():
         return int(value)  # kubectl takes `3.0` for 3
     if isinstance(value, list):
-        return [_normalised(item, "") for item in value if item is not None]
+        return [normalised(item) for item in value if item is not None]
     if not isinstance(value, dict) or field in _QUANTITY_MAPS:
         return value
     if field in _STRING_MAPS:
         return {key: "" if item is None else item for key, item in value.items()}
-    return {key: _normalised(item, key) for key, item in value.items() if item is not None}
+    return {key: normalised(item, key) for key, item in value.items() if item is not None}

@@ -10,6 +10,8 @@ Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Labels = dict[str, str]
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+UNREADABLE = "moorage.dev/unreadable"
+"""Marks what was salvaged of an object. It is never written to a cluster."""
 
 
 class Model(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -71,6 +73,11 @@ class Object(Model, frozen=True):
     def is_new(self) -> bool:
         """An object without a uid has not been through an API server."""
         return not self.metadata.uid
+
+    @property
+    def unreadable(self) -> str:
+        """What could not be read, if this is only what was salvaged of an object."""
+        return self.metadata.annotations.get(UNREADABLE, "")
 
 
 def find_condition(conditions: tuple[Condition, ...], type_: str) -> Condition | None:

@@ -132,6 +132,8 @@ class PodStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: ResourceList = NO_RESOURCES
 
 
 class Pod(Object, frozen=True):

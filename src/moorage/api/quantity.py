@@ -4,26 +4,53 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-_SYNTAX = re.compile(r"([+-]?)([0-9]{0,40})(?:\.([0-9]{0,40}))?(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]))?")
+_SPACE = "[ \x85\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]*+"  # The server trims only what JSON does not escape.
+_SYNTAX = re.compile(
+    rf"{_SPACE}(?=\S)([+-]?)([0-9]*+)(?:\.([0-9]*+))?(?:[eE]([+-]?)0*([0-9]{{1,19}})|([KMGTPE]i|[numkMGTPE]))?{_SPACE}"
+)
 _DECIMAL_EXPONENTS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY_SHIFTS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
-_LARGEST = (2**63 - 1) * 1000
+_LARGEST_BINARY = (2**63 - 1) * 1000
+"""Where the API server caps a quantity with a binary suffix. It caps no other."""
+_MOST_DIGITS = 33
+LARGEST: int = 10**_MOST_DIGITS
+"""In thousandths. Anything above counts as this: it is beyond any machine, and sums of it are far from infinite."""
+_SIGNIFICANT_DIGITS = 120
 
 
 @lru_cache(maxsize=4096)
 def _parse_text(text: str) -> int:
-    match = _SYNTAX.fullmatch(text.strip(" "))
-    if not match or not (match[2] or match[3]):
-        raise ValueError(f"{text!r} is not a quantity (write it like 500m, 2, 1.5Gi or 1G)")
-    sign, whole, fraction, exponent, suffix = match.groups("")
-    digits = int(whole + fraction) << _BINARY_SHIFTS.get(suffix, 0)
-    power = 3 - len(fraction) + (int(exponent) if exponent else _DECIMAL_EXPONENTS.get(suffix, 0))
-    milli: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
-    if sign == "-" and milli:
+    match = _SYNTAX.fullmatch(text)
+    if not match:
+        raise _malformed(text)
+    sign, whole, fraction, exponent_sign, exponent, suffix = match.groups("")
+    scale, shift = int(exponent_sign + exponent) if exponent else 0, _BINARY_SHIFTS.get(suffix, 0)
+    if not -(2**63) <= scale < 2**63:
+        raise _malformed(text)
+    scale = (scale + 2**31) % 2**32 - 2**31 + _DECIMAL_EXPONENTS.get(suffix, 0)  # The server keeps 32 bits of it.
+    # It takes a number without digits, such as "Gi", for 0, except where it needs arbitrary precision.
+    if not (whole or fraction) and (shift > 40 or scale < -9):
+        raise _malformed(text)
+    digits = (whole + fraction).lstrip("0")
+    if sign == "-" and digits:
         raise ValueError(f"{text!r} is negative")
-    if milli > _LARGEST:
-        raise ValueError(f"{text!r} is larger than a quantity can be")
+    milli = _rounded_up(digits, 3 - len(fraction) + scale, shift) if digits else 0
+    return min(milli, _LARGEST_BINARY if shift else LARGEST)
+
+
+def _rounded_up(digits: str, power: int, shift: int) -> int:
+    """digits * 10**power * 2**shift, without building a number as long as the text or its exponent asks for."""
+    if len(digits) + power > _MOST_DIGITS:
+        return LARGEST
+    kept, dropped = digits[:_SIGNIFICANT_DIGITS], digits[_SIGNIFICANT_DIGITS:]
+    number = (int(kept) + bool(dropped.strip("0"))) << shift
+    power = max(power + len(dropped), -2 * _SIGNIFICANT_DIGITS)
+    milli: int = number * 10**power if power >= 0 else -(-number // 10**-power)
     return milli
+
+
+def _malformed(text: str) -> ValueError:
+    return ValueError(f"{text!r} is not a quantity (write it like 500m, 2, 1.5Gi or 1G)")
 
 
 def parse_quantity(value: object) -> int:
@@ -54,7 +81,7 @@ NO_RESOURCES = ResourceList()
 
 def scheduling_units(resources: Mapping[str, int]) -> dict[str, int]:
     """Convert thousandths to what the scheduler counts: millicores of CPU, and whole units of the rest."""
-    return {name: min(milli if name == "cpu" else -(-milli // 1000), 2**63 - 1) for name, milli in resources.items()}
+    return {name: milli if name == "cpu" else -(-milli // 1000) for name, milli in resources.items()}
 
 
 def format_quantity(milli: int) -> str:
@@ -63,7 +90,7 @@ def format_quantity(milli: int) -> str:
         return f"{milli}m"
     whole = milli // 1000
     for suffix, shift in reversed(_BINARY_SHIFTS.items()):
-        if whole and whole % (1 << shift) == 0:
+        if whole and whole % (1 << shift) == 0 and milli <= _LARGEST_BINARY:
             return f"{whole >> shift}{suffix}"
     for suffix in "EPTGM":
         unit = 10 ** _DECIMAL_EXPONENTS[suffix]

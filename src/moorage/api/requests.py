@@ -1,11 +1,19 @@
 """What a pod asks of a node: its containers, sidecars, init peak, pod-level figures and overhead together."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from moorage.api.meta import find_condition
 from moorage.api.pod import Container, PodSpec, PodStatus
 
 Amounts = Mapping[str, int]
+
+
+class Resize(NamedTuple):
+    """What a pod holds in place of its spec's requests, because a resize in place is under way."""
+
+    containers: Mapping[str, Amounts]
+    pod_level: Amounts
 
 
 def container_total(spec: PodSpec, amounts_of: Callable[[Container], Amounts]) -> dict[str, int]:
@@ -29,14 +37,13 @@ def is_pod_level_resource(name: str) -> bool:
 def pod_requests(
     spec: PodSpec,
     *,
-    resized: Mapping[str, Amounts] | None = None,
+    resized: Resize | None = None,
     missing: Amounts | None = None,
     pod_level: bool = True,
 ) -> dict[str, int]:
     """The pod's request in thousandths.
 
-    `resized` replaces the requests of the containers that it names, and `missing` stands in for the keys that a
-    container lacks.
+    `resized` replaces the requests that it names, and `missing` stands in for the keys that a container lacks.
     """
 
     def amounts_of(container: Container) -> Amounts:
@@ -44,7 +51,7 @@ def pod_requests(
         # A limit without a request is the request. The API server fills that in, but a hand-edited dump may not.
         requests: Amounts = resources.limits | resources.requests if resources.limits else resources.requests
         if resized:
-            requests = resized.get(container.name, requests)
+            requests = resized.containers.get(container.name, requests)
         return {**missing, **requests} if missing else requests
 
     total = container_total(spec, amounts_of)
@@ -52,14 +59,35 @@ def pod_requests(
         for name, amount in spec.resources.requests.items():
             if is_pod_level_resource(name):
                 total[name] = amount
+        if resized:
+            total.update(resized.pod_level)
     return _add(total, spec.overhead)
 
 
-def resized_requests(spec: PodSpec, status: PodStatus) -> dict[str, Amounts]:
-    """The containers that hold something other than their spec, because a resize in place is under way."""
-    reported = {each.name: each for each in status.container_statuses + status.init_container_statuses}
+def resize_of(spec: PodSpec, status: PodStatus) -> Resize | None:
+    """Each request is the most of what is wanted, allotted and in force. A wish that is infeasible does not count."""
+    if not (status.container_statuses or status.init_container_statuses or spec.resources.requests):
+        return None
     pending = find_condition(status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
+    resize = Resize(_resized_containers(spec, status, infeasible), _resized_pod_level(spec, status, infeasible))
+    return resize if any(resize) else None
+
+
+def _resized_pod_level(spec: PodSpec, status: PodStatus, infeasible: bool) -> Amounts:
+    wanted = spec.resources.requests
+    if not any(map(is_pod_level_resource, wanted)):
+        return {}
+    reported = _raise_to(dict(status.allocated_resources), status.resources.requests if status.resources else {})
+    # The kubelet's figures for the whole pod include its overhead.
+    held = {name: max(0, amount - spec.overhead.get(name, 0)) for name, amount in reported.items()}
+    if not infeasible:
+        _raise_to(held, wanted)
+    return {name: amount for name, amount in held.items() if is_pod_level_resource(name) and amount != wanted.get(name)}
+
+
+def _resized_containers(spec: PodSpec, status: PodStatus, infeasible: bool) -> dict[str, Amounts]:
+    reported = {each.name: each for each in status.container_statuses + status.init_container_statuses}
     resized: dict[str, Amounts] = {}
     for container in (*spec.containers, *(each for each in spec.init_containers if each.is_sidecar)):
         actual = reported.get(container.name)

@@ -1,9 +1,9 @@
 """The objects that declare a network's shape: Volcano's HyperNode and Kueue's Topology."""
 
-import re
 from typing import Literal
 
 from moorage.api.meta import Count, Model, Object
+from moorage.api.patterns import compile_pattern
 from moorage.api.selectors import LabelSelector
 
 RACK = "topology.kubernetes.io/rack"
@@ -18,8 +18,8 @@ class RegexMatch(Model, frozen=True):
 
     def __post_init__(self) -> None:
         try:
-            re.compile(self.pattern)
-        except re.error as error:
+            compile_pattern(self.pattern)
+        except ValueError as error:
             raise ValueError(f"pattern: {error}") from None
 
 

@@ -8,13 +8,14 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import cast
+from typing import TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
 
-from moorage.api.decoding import decode
+from moorage.api.decoding import decode, shallow
 from moorage.api.meta import Model, Object, ObjectMeta
+from moorage.api.salvage import salvage
 from moorage.kube.client import ApiError, Client, Unreachable
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,14 @@ class _Change(Model, frozen=True):
     object: msgspec.Raw
 
 
-_decode_change = msgspec.json.Decoder(_Change).decode
+_Envelope = TypeVar("_Envelope", _Page, _Change)
+
+
+def _unwrap(reply: bytes, envelope: type[_Envelope]) -> _Envelope:
+    try:
+        return decode(reply, envelope)
+    except RecursionError:
+        return decode(shallow(reply), envelope)
 
 
 def collection_path(kind: type[Object], namespace: str | None = None) -> str:
@@ -99,7 +107,7 @@ async def _pages(client: Client, path: str, query: dict[str, str], size: int) ->
 async def _page(client: Client, path: str, query: dict[str, str], size: int) -> _Page:
     address = _address(path, {**query, "limit": str(size)})
     try:
-        return decode(await client.request("GET", address, seconds=_PAGE_SECONDS, urgent=True), _Page)
+        return _unwrap(await client.request("GET", address, seconds=_PAGE_SECONDS, urgent=True), _Page)
     except msgspec.DecodeError as error:
         raise Unreachable(f"the reply from {client.connection.server}{path} is not a list: {error}") from None
 
@@ -118,7 +126,7 @@ class Informer:
 
     `on_upsert` also gets the object's JSON, as a view of a larger buffer: copy it to keep it. `on_delete` may get an
     object that has only its namespace, name and uid. A watch is renewed at least every `watch_seconds`, and one that
-    the server has not ended soon after is taken for dead.
+    the server has not ended soon after is taken for dead. An object that cannot be decoded is salvaged.
     """
 
     reports_silence = True
@@ -207,7 +215,7 @@ class Informer:
             log.warning("could not list or watch; trying again", extra=fields)
 
     async def _list(self) -> None:
-        self._version, missing = "", self._delivered.keys() | self._undecodable
+        self._version, missing = "", set(self._delivered)
         try:
             async with aclosing(_pages(self._client, self._path, self._selectors, PAGE_SIZE)) as pages:
                 async for page in pages:
@@ -279,7 +287,7 @@ class Informer:
     def _apply(self, line: bytes) -> str:
         """Returns the change's resource version."""
         try:
-            change = _decode_change(line)
+            change = _unwrap(line, _Change)
         except msgspec.DecodeError as error:
             raise Unreachable(f"the watch sent something that is not an event: {error}") from None
         if change.type in ("ADDED", "MODIFIED"):
@@ -299,13 +307,12 @@ class Informer:
         known = self._delivered.get(key)
         if known and known[0] != uid:
             self._delete(key)
-        if problem:
-            if key not in self._undecodable:
-                self._undecodable.add(key)
-                fields = {"kind": self._kind.kind, "object": key, "cause": problem}
-                log.error("cannot read an object; going on with its last readable version, if any", extra=fields)
-        elif known != (uid, version):
+        if not problem:
             self._undecodable.discard(key)
+        elif key not in self._undecodable:
+            self._undecodable.add(key)
+            log.error("cannot read all of an object", extra={"kind": self._kind.kind, "object": key, "cause": problem})
+        if known != (uid, version):
             self._delivered[key] = (uid, version)
             self._on_upsert(source, cast(bytes, json))
         return key, version
@@ -317,10 +324,9 @@ class Informer:
             self._on_delete(source or self._kind(metadata=ObjectMeta(name=name, namespace=namespace, uid=known[0])))
 
     def _decode(self, json: msgspec.Raw) -> tuple[Object, str]:
-        """The object, or else a stub of it and what is wrong."""
+        """The object, or else its salvage and what is wrong."""
         try:
             return decode(json, self._kind), ""
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            head = decode(json, _Head).metadata
-            meta = ObjectMeta(head.name, namespace=head.namespace, uid=head.uid, resource_version=head.resource_version)
-            return self._kind(metadata=meta), str(error)
+            source = salvage(json, self._kind, error)
+            return source, source.unreadable

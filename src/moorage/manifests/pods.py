@@ -21,7 +21,14 @@ _ALIKE_IN_SPEC = (
     "tolerations",
     "topology_spread_constraints",
 )
-_ALIKE_IN_STATUS = ("phase", "conditions", "container_statuses", "init_container_statuses")
+_ALIKE_IN_STATUS = (
+    "phase",
+    "conditions",
+    "container_statuses",
+    "init_container_statuses",
+    "resources",
+    "allocated_resources",
+)
 
 
 class Parts(msgspec.Struct, rename="camel", gc=False):

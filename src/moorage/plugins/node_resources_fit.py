@@ -27,16 +27,15 @@ class _Fits(Filter):
         self.needs, self.key = needs, tuple(needs.items())
         self._cluster = cluster
         self._checks = [
-            (columns := cluster.resource(name), columns.operand(amount), shortage_reason(name))
-            for name, amount in needs.items()
+            (cluster.resource(name), float(amount), shortage_reason(name)) for name, amount in needs.items()
         ]
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
-        return [Rejection(columns.free[rows] < amount, reason) for columns, amount, reason in self._checks]
+        return [Rejection(columns.exact_free[rows] < amount, reason) for columns, amount, reason in self._checks]
 
     def passes(self, row: int) -> bool:
         for columns, amount, _ in self._checks:  # noqa: SIM110 (`all` takes twice as long)
-            if columns.free.item(row) < amount:
+            if columns.exact_free.item(row) < amount:
                 return False
         return True
 
@@ -49,7 +48,7 @@ class _Fits(Filter):
     def details(self, row: int) -> Iterator[str]:
         for name, amount in self.needs.items():
             columns = self._cluster.resource(name)
-            allocatable, free = int(columns.allocatable[row]), int(columns.free[row])
+            allocatable, free = int(columns.allocatable[row]), int(columns.exact_free[row])
             if free >= amount:
                 continue
             if name == "pods":
@@ -65,6 +64,8 @@ class _Fits(Filter):
 def _percentage(resource: ScoredResource, rows: Rows | int, math: Arithmetic, used: bool) -> Values:
     """How much of the resource would be used, or left, with the pod on each node. 0 where a node has none."""
     columns, read = resource.columns, math.read
+    if columns.is_wide:
+        return columns.wide_percentage(resource.exact_amount, rows, used=used)
     part = math.maximum(read(columns.padded_free, rows) - resource.amount, read(columns.zeros, rows))
     if used:
         part = read(columns.allocatable, rows) - part
@@ -78,7 +79,7 @@ class _Allocation(Scorer):
     reach = Reach.ROW
 
     def __init__(self, resources: list[ScoredResource], *, used: bool) -> None:
-        self.key = tuple([(each.name, each.amount) for each in resources])
+        self.key = tuple([(each.name, each.exact_amount) for each in resources])
         self._resources, self._used = resources, used
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
@@ -101,7 +102,7 @@ class _CapacityRatio(Scorer):
     reach = Reach.ROW
 
     def __init__(self, resources: list[ScoredResource], line: Numbers) -> None:
-        self.key = tuple([(each.name, each.amount) for each in resources])
+        self.key = tuple([(each.name, each.exact_amount) for each in resources])
         self._resources, self._line = resources, line
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:

@@ -26,6 +26,7 @@ from moorage.plugins.pod_topology_spread import PodTopologySpread
 from moorage.plugins.priority_sort import PrioritySort
 from moorage.plugins.scheduling_gates import SchedulingGates
 from moorage.plugins.taint_toleration import TaintToleration
+from moorage.plugins.unhonoured_fields import UnhonouredFields
 from moorage.plugins.volume_binding import VolumeBinding
 from moorage.plugins.volume_restrictions import VolumeRestrictions
 from moorage.plugins.volume_zone import VolumeZone
@@ -54,8 +55,11 @@ _BUILT_IN: dict[str, MakeExtension] = {
         NodeResourcesBalancedAllocation,
         ImageLocality,
         DefaultBinder,
+        UnhonouredFields,
     )
 }
+# The API server refuses to bind a gated pod, whatever the scheduler's profile.
+_IN_EVERY_PROFILE = {"preEnqueue": SchedulingGates.name, "filter": UnhonouredFields.name}
 
 
 class Settings(NamedTuple):
@@ -79,7 +83,7 @@ def resolve_profiles(settings: Settings) -> list[Mapping[str, Sequence[PluginRef
     settings.gang_args  # noqa: B018 - reading them checks them
     implemented = {**UPSTREAM_POINTS, GangArgs.plugin: frozenset[str]()}
     for plugin in settings.plugins:
-        if plugin.name in implemented:
+        if plugin.name in implemented or plugin.name in _BUILT_IN:
             raise InputError(f"plugin {plugin.name}: another plugin already has this name")
         implemented[plugin.name] = points_of(plugin)
         if not implemented[plugin.name]:
@@ -91,6 +95,11 @@ def build_profiles(cluster: Cluster, settings: Settings) -> list[Profile]:
     registry = _BUILT_IN | {plugin.name: partial(UserExtension, plugin) for plugin in settings.plugins}
     profiles = []
     for profile, points in zip(settings.configuration.profiles, resolve_profiles(settings), strict=True):
-        cacheable = all(ref.name in _BUILT_IN for ref in (*points["filter"], *points["score"]))
-        profiles.append(Profile(cluster, Setup(ClusterView(cluster), profile), points, registry, cacheable))
+        cacheable = all(ref.name in _BUILT_IN for ref in (*points["preFilter"], *points["filter"], *points["score"]))
+        profiles.append(Profile(cluster, Setup(ClusterView(cluster), profile), _guarded(points), registry, cacheable))
     return profiles
+
+
+def _guarded(points: Mapping[str, Sequence[PluginRef]]) -> Mapping[str, Sequence[PluginRef]]:
+    lacking = {point: name for point, name in _IN_EVERY_PROFILE.items() if all(r.name != name for r in points[point])}
+    return {**points, **{point: (PluginRef(name), *points[point]) for point, name in lacking.items()}}

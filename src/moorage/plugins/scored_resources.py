@@ -17,6 +17,7 @@ class ScoredResource(msgspec.Struct, gc=False):
     name: str
     weight: int
     amount: float
+    exact_amount: int
     columns: ResourceColumns
     offered: Mask | None
     """The nodes that have any; None if all do. The others leave it out, weight and all."""
@@ -36,7 +37,7 @@ class ScoredResources:
         for name, weight, offered, divisor in self._cluster.derived(self, self._offers):
             if (amount := requests.get(name, 0)) or name in _ALWAYS_SCORED:
                 columns = self._cluster.resource(name)
-                scored.append(ScoredResource(name, weight, columns.operand(amount), columns, offered, divisor))
+                scored.append(ScoredResource(name, weight, float(amount), amount, columns, offered, divisor))
         return scored
 
     def _offers(self) -> list[tuple[str, int, Mask | None, Numbers]]:

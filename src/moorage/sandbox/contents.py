@@ -11,7 +11,7 @@ from moorage.api.node import CORDON, Node
 from moorage.api.pod import Pod
 from moorage.api.policy import Namespace, PriorityClass
 from moorage.api.quantity import ResourceList
-from moorage.api.requests import resized_requests
+from moorage.api.requests import Resize, resize_of
 from moorage.kube.client import ApiError, Client
 from moorage.manifests import Manifests
 from moorage.manifests.overlay import to_fields
@@ -123,7 +123,10 @@ def _pod(pod: Pod) -> Document:
         spec.pop(field, None)
     if not pod.is_new:
         _drop_label_keys(spec.get("affinity"))
-    resized = resized_requests(pod.spec, pod.status)
+    resized, pod_level = resize_of(pod.spec, pod.status) or Resize({}, {})
+    if pod_level:
+        # A limit that is being lowered too may be below what the pod still holds.
+        spec["resources"] = {"requests": spec["resources"]["requests"] | to_fields(ResourceList(pod_level))}
     for index, container in enumerate((*spec.get("initContainers", ()), *spec.get("containers", ()))):
         container.setdefault("image", "unknown")
         name = container.setdefault("name", f"container-{index}")

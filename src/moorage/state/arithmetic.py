@@ -61,4 +61,4 @@ ON_ONE_ROW = Arithmetic(
     sqrt=math.sqrt,
     where=lambda condition, if_so, if_not: if_so if condition else if_not,
 )
-"""Only for float64 columns: Python's integers do not wrap round as upstream's do."""
+"""Only for amounts below EXACT_IN_FLOAT: above it, `//` and a division that is floored can differ."""

@@ -10,12 +10,11 @@ Indexes = NDArray[np.intp]
 Rows = Indexes | slice
 """Some rows of the node table. A slice has both its ends, and indexes without copying."""
 Numbers = NDArray[Any]
-"""Whole numbers. They are float64, which divides several times faster, or int64 where that would not be exact."""
+"""Whole numbers, as float64: it divides several times faster than int64, and no sum or product wraps round."""
 
 EXACT_IN_FLOAT = 2**46
 """A hundred times this is still below 2**53, so percentages of smaller amounts are exact in float64."""
 
-_FLOAT = np.dtype(np.float64)
 Array = TypeVar("Array", bound=NDArray[Any])
 
 
@@ -34,9 +33,7 @@ def as_indexes(rows: Rows) -> Indexes:
 
 
 def floor_divide(dividend: Numbers, divisor: Numbers | float) -> Numbers:
-    """Divide as Go divides integers, giving float64. Neither side is negative, and the dividend is used up."""
-    if dividend.dtype is not _FLOAT:
-        return (dividend // divisor).astype(np.float64)
+    """Divide as Go divides integers. Neither side is negative, and the dividend is used up."""
     dividend /= divisor
     np.floor(dividend, dividend)
     return dividend

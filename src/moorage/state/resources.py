@@ -9,6 +9,21 @@ from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, re
 from moorage.state.loads import load_of_node
 from moorage.state.traits import Traits
 
+_MOST_COPIES = 2.0**31
+
+
+class _BothCells:
+    """Writes a cell of the exact column, and rounds it into the float one."""
+
+    def __init__(self, exact: Numbers, rounded: Numbers) -> None:
+        self._exact, self._rounded = exact, rounded
+
+    def __getitem__(self, row: int) -> Any:
+        return self._exact[row]
+
+    def __setitem__(self, row: int, value: int) -> None:
+        self._exact[row], self._rounded[row] = value, float(value)
+
 
 class ResourceColumns:
     """One resource on every node. The columns are longer than the node table, so that adding a node is cheap."""
@@ -20,36 +35,53 @@ class ResourceColumns:
     """As `free`, with the defaults that NodeResourcesFit's score assumes of pods that ask for nothing."""
     zeros: Numbers
     """NumPy takes the maximum of two arrays in half the time of that of an array and a number."""
+    exact_free: Numbers
+    """`free` itself, until the resource is widened."""
 
     def __init__(self, capacity: int) -> None:
+        self._exact: Numbers | None = None
+        """Once widened, the table in Python's integers. So what a huge amount rounds away comes back as it leaves."""
         self._adopt(np.zeros((4, capacity)))
 
     def _adopt(self, table: Numbers) -> None:
-        self._table = table
+        self._table, exact = table, self._exact
         self.zeros = read_only(np.zeros_like(table[0]))
         self.allocatable, self.requested, self.free, self.padded_free = read_only(table)
-        self.operand: type[float] = float if table.dtype.kind == "f" else int
-        """Gives an amount the columns' type, which saves NumPy a conversion as dear as the operation."""
-        # A memoryview changes one cell fastest, but only NumPy's integers wrap round as upstream's do.
-        cells: list[Any] = [column.data if table.dtype.kind == "f" else column for column in table]
+        self.is_wide = exact is not None
+        self.exact_free = self.free if exact is None else read_only(exact[2])
+        self.operand: type[float] = float if exact is None else int
+        """Gives an amount the type of `exact_free`, which saves NumPy a conversion as dear as the operation."""
+        # A memoryview changes one cell fastest.
+        cells: list[Any] = [each.data for each in table] if exact is None else list(map(_BothCells, exact, table))
         self._allocatable, self._requested, self._free, self._padded_free = cells
 
     def room(self, amount: float, rows: Rows) -> Numbers:
         """How many times the amount is free on each of these nodes."""
-        return floor_divide(np.maximum(self.free[rows], self.zeros[rows]), amount)
+        if not self.is_wide:
+            return floor_divide(np.maximum(self.free[rows], self.zeros[rows]), amount)
+        # Callers turn counts into integers, and add them up.
+        return (self.exact_free[rows] // int(amount)).astype(float).clip(0, _MOST_COPIES)
+
+    def wide_percentage(self, amount: int, rows: Rows | int, *, used: bool) -> Numbers:
+        """How much of a widened resource would be used, or left, with this much more padded demand on each node."""
+        assert self._exact is not None
+        whole, left = self._exact[0][rows], np.maximum(self._exact[3][rows] - amount, 0)
+        return np.array((whole - left if used else left) * 100 // np.maximum(whole, 1), float)
 
     def grow(self, capacity: int) -> None:
-        table = np.zeros((4, capacity), self._table.dtype)
-        table[:, : self._table.shape[1]] = self._table
-        self._adopt(table)
+        added = (4, capacity - self._table.shape[1])
+        if self._exact is not None:
+            self._exact = np.hstack([self._exact, np.zeros(added, object)])
+        self._adopt(np.hstack([self._table, np.zeros(added)]))
 
     @property
     def is_used(self) -> bool:
         return bool(self._table.any())
 
     def widen(self) -> None:
-        if self._table.dtype.kind == "f":
-            self._adopt(self._table.astype(np.int64))
+        if self._exact is None:
+            self._exact = np.array([list(map(int, column)) for column in self._table.tolist()], object)
+            self._adopt(self._table)
 
     def set_allocatable(self, row: int, amount: int) -> None:
         added = amount - self._allocatable[row]
@@ -70,9 +102,8 @@ class ResourceTable:
         self.columns = dict[str, ResourceColumns]()
         self.absent = ResourceColumns(self._capacity)
         """Stands for any resource that no node offers and no placed pod requests."""
-        self.absent.widen()
         self.has_widened = False
-        """Whether some amount has been too large for float64."""
+        """Whether some amount has been too large to be exact in float64."""
 
     def of(self, name: str) -> ResourceColumns:
         """Read its columns afresh each time: they are replaced when they grow or widen."""

@@ -61,6 +61,9 @@ class Storage:
         """Add, replace or remove an object. Returns the version that was there before."""
         table = self._table_of(source)
         before = table.pop(source.key, None)
+        # Pods wait for such an object while it is missing, whereas half of it might let them use the wrong volume.
+        if source.unreadable and not isinstance(source, CSINode | CSIDriver | VolumeAttachment):
+            present = False
         if present:
             table[source.key] = source
         if isinstance(source, CSIStorageCapacity):

@@ -9,7 +9,7 @@ import numpy as np
 from moorage.api.node import HOSTNAME, REGION, ZONE
 from moorage.api.topology import RACK, HyperNode, KueueTopology
 from moorage.state.arrays import Indexes, read_only
-from moorage.state.hypernodes import HyperNodeTree, TopologyError
+from moorage.state.hypernodes import HyperNodeTree
 from moorage.state.nodes import NodeTable
 from moorage.state.partition import Partition
 
@@ -50,10 +50,10 @@ class Topology:
     def put(self, source: HyperNode | KueueTopology, *, present: bool) -> bool:
         """Returns whether anything changed."""
         if isinstance(source, HyperNode):
-            changed = self._tree.put(source.key, source.spec if present else None)
+            changed = self._tree.put(source, present=present)
         else:
             before = self._kueue.pop(source.key, None)
-            if present:
+            if present and not source.unreadable:
                 self._kueue[source.key] = tuple(level.node_label for level in source.spec.levels)
             changed = before != self._kueue.get(source.key)
         self._version += changed
@@ -61,12 +61,18 @@ class Topology:
 
     @property
     def levels(self) -> list[Level]:
-        """From tier 0 to the whole cluster. While there is a `problem`, only those two."""
+        """From tier 0 to the whole cluster."""
         return self._nodes.column(("levels", self._version), self._build)[0]
 
     @property
+    def conflicts(self) -> dict[str, str]:
+        """By HyperNode, why a member of it is left out."""
+        return self._nodes.column(("levels", self._version), self._build)[1] if self._tree else {}
+
+    @property
     def problem(self) -> str:
-        return self._nodes.column(("levels", self._version), self._build)[1] if self._tree else ""
+        """A conflict that is a mistake in the input, since no cluster has stored that HyperNode yet."""
+        return next((why for name, why in self.conflicts.items() if self._tree.is_new(name)), "")
 
     @property
     def positions(self) -> Indexes:
@@ -88,13 +94,10 @@ class Topology:
         """A level for any label. Where it lies among the tiers is unknown, so it gets the highest."""
         return Level(self.levels[-1].tier, label, _noun(label), self._nodes.by_label(label), label)
 
-    def _build(self) -> tuple[list[Level], str]:
-        problem = ""
+    def _build(self) -> tuple[list[Level], dict[str, str]]:
+        conflicts: dict[str, str] = {}
         if self._tree:
-            try:
-                tiers = list(self._tree.tiers())
-            except TopologyError as error:
-                tiers, problem = [], str(error)
+            tiers = self._tree.tiers(conflicts)
             middle = [Level(tier, name, name or f"tier-{tier} HyperNode", domains) for tier, name, domains in tiers]
         else:
             declared = self._configured or (self._kueue[min(self._kueue)] if self._kueue else _DEFAULT_LABELS)
@@ -102,7 +105,7 @@ class Topology:
             middle = [self._by_path(labels[:depth], len(labels) + 1 - depth) for depth in range(len(labels), 0, -1)]
         everything = Partition(np.zeros(len(self._nodes), np.intp), {"": 0})
         top = Level(middle[-1].tier + 1 if middle else 1, "", "cluster", everything)
-        return [Level(0, HOSTNAME, "node", self._nodes.by_name()), *middle, top], problem
+        return [Level(0, HOSTNAME, "node", self._nodes.by_name()), *middle, top], conflicts
 
     def _by_path(self, labels: Sequence[str], tier: int) -> Level:
         """A domain is its whole path: rack-1 in two zones is two racks."""

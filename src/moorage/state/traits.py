@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.api.node import Toleration
 from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, Resources, TopologySpreadConstraint
 from moorage.api.quantity import scheduling_units
-from moorage.api.requests import Amounts, pod_requests, resized_requests
+from moorage.api.requests import Resize, pod_requests, resize_of
 from moorage.api.selectors import NOTHING, NodeSelector, PreferredSchedulingTerm, Selector, compile_selector
 from moorage.state.cache import BoundedCache
 from moorage.state.loads import load_of_pod
@@ -84,8 +84,8 @@ class Traits(msgspec.Struct, frozen=True, eq=False, gc=False):
     spread: tuple[SpreadRule, ...]
     ports: tuple[HostPort, ...]
     images: tuple[str, ...]
-    unsupported: tuple[str, ...]
-    """Fields that the spec sets, that bear on placement, and that Moorage does not honour."""
+    unsupported: str
+    """Why the pod is placed nowhere: Moorage does not honour, or cannot read, something that it asks for."""
     load: int
     rules: object
     """The same for traits that differ only in their demand."""
@@ -100,11 +100,15 @@ class TraitsInterner:
         self._encode = msgspec.json.Encoder().encode  # Quantities in thousandths can outgrow MessagePack's integers.
 
     def of(self, pod: Pod) -> Traits:
+        traits = self._of_spec(pod)
+        if not (pod.metadata.annotations and pod.unreadable):
+            return traits
+        key, why = (traits, pod.unreadable), f"Moorage cannot read this pod: {pod.unreadable}"
+        return self._by_content.get(key) or self._by_content.keep(key, replace(traits, unsupported=why, rules=object()))
+
+    def _of_spec(self, pod: Pod) -> Traits:
         spec, namespace = pod.spec, pod.metadata.namespace
-        status = pod.status
-        resized = (
-            resized_requests(spec, status) if status.container_statuses or status.init_container_statuses else None
-        )
+        resized = resize_of(spec, pod.status)
         known = self._by_identity.get(id(spec))
         if known is not None and known[1].namespace == namespace and not resized:
             return known[1]
@@ -118,7 +122,7 @@ class TraitsInterner:
             self._by_identity.keep(id(spec), (spec, traits))
         return traits
 
-    def _new(self, pod: Pod, keyed: Mapping[str, str | None], resized: Mapping[str, Amounts] | None) -> Traits:
+    def _new(self, pod: Pod, keyed: Mapping[str, str | None], resized: Resize | None) -> Traits:
         spec = pod.spec
         demand, ports = _demand(spec, resized), _host_ports(spec)
         images = tuple([each.image for each in spec.init_containers + spec.containers])
@@ -137,9 +141,9 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
     spec, namespace = pod.spec, pod.metadata.namespace
     nodes = spec.affinity.node_affinity
     unsupported = {
-        "spec.resourceClaims": spec.resource_claims,
-        "spec.workloadRef": spec.workload_ref,
-        "spec.schedulingGroup": spec.scheduling_group,
+        "device claims (spec.resourceClaims) are": spec.resource_claims,
+        "spec.workloadRef is": spec.workload_ref,
+        "spec.schedulingGroup is": spec.scheduling_group,
     }
     return Traits(
         namespace,
@@ -153,13 +157,13 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
         tuple([_spread_rule(each, pod) for each in spec.topology_spread_constraints]),
         ports,
         images,
-        tuple([field for field, value in unsupported.items() if value]),
+        next((f"{what} not supported by Moorage" for what, value in unsupported.items() if value), ""),
         load_of_pod(demand.charges, ports),
         rules=object(),
     )
 
 
-def _demand(spec: PodSpec, resized: Mapping[str, Amounts] | None) -> Demand:
+def _demand(spec: PodSpec, resized: Resize | None) -> Demand:
     requests = pod_requests(spec, resized=resized)
     units = {name: amount for name, amount in scheduling_units(requests).items() if amount}
     units["pods"] = 1

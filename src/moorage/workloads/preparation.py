@@ -117,7 +117,7 @@ def _shortfalls(inventory: Inventory, origin: Origin) -> dict[int, Shortfall]:
     shortfalls = {}
     for kind, expand in EXPANDERS.items():
         for workload in inventory.all(kind):
-            if workload.metadata.deletion_timestamp is not None:
+            if workload.metadata.deletion_timestamp is not None or workload.unreadable:
                 continue
             with _blaming(workload, origin):
                 shortfall = shortfalls[id(workload)] = expand(workload, inventory)

@@ -1,0 +1,13 @@
+"""Refuses a pod rather than place it against something that it asks for. No profile can switch this off."""
+
+from moorage.framework.extension import Extension
+from moorage.framework.plugin import Refusal
+from moorage.state.pods import PodRecord
+
+
+class UnhonouredFields(Extension):
+    name = "UnhonouredFields"
+    reads_only_rules = True
+
+    def pre_filter(self, pod: PodRecord) -> Refusal | None:
+        return Refusal(pod.traits.unsupported) if pod.traits.unsupported else None
