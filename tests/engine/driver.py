@@ -2,7 +2,7 @@
 
 from moorage.api.config import Configuration, preset_configuration
 from moorage.api.decoding import convert
-from moorage.engine.actions import Abandon, Bind, GangPlaced, Reject
+from moorage.engine.actions import Abandon, Bind, GangPlaced, Prepare, Reject, Withhold
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Upserted
 from moorage.plugins.registry import Settings
@@ -56,6 +56,10 @@ def outcome(action):
         return f"{action.binding.pod.name} on {action.binding.node}"
     if isinstance(action, Reject):
         return f"{action.pod.name} {'failed' if action.is_error else 'rejected'}"
+    if isinstance(action, Prepare):
+        return f"prepares {action.bind.binding.pod.name}"
+    if isinstance(action, Withhold):
+        return f"withholds [{' '.join(each.name for each in action.pods)}]"
     if isinstance(action, Abandon):
         return f"deletes [{' '.join(sorted(each.name for each in action.pods))}]"
     if isinstance(action, GangPlaced):

@@ -2,6 +2,7 @@
 
 from moorage.api.gangs import lws, volcano
 from moorage.api.topology import RACK
+from moorage.engine.actions import Bind
 from tests.support import builders as b
 
 
@@ -45,3 +46,25 @@ def lws_pod(name, worker, cpu="4", **fields):
     labels = {lws.NAME: name, lws.GROUP_INDEX: "0", lws.WORKER_INDEX: str(worker)}
     pod_name = f"{name}-0-{worker}" if worker else f"{name}-0"
     return b.with_metadata(b.pod(pod_name, cpu, labels=labels, **fields), uid=pod_name)
+
+
+def nodes(count, rack="r1"):
+    return [racked(f"{rack}-n{number}", rack=rack) for number in range(count)]
+
+
+def occupants(count):
+    return [b.running(f"old-{number}", f"r1-n{number}", "4") for number in range(count)]
+
+
+def bindings(actions):
+    return {each.binding.pod.name: each.binding for each in actions if isinstance(each, Bind)}
+
+
+def bound(document, binding):
+    """The pod as the API server shows it after the binding."""
+    annotations = {**document["metadata"].get("annotations", {}), **binding.annotations}
+    return b.with_metadata(b.with_spec(document, nodeName=binding.node), annotations=annotations)
+
+
+def held_nodes(driver):
+    return sorted(driver.engine.cluster.holds)

@@ -2,38 +2,17 @@
 
 import pytest
 
-from moorage.engine.actions import Bind, Reject
+from moorage.engine.actions import Reject
 from moorage.engine.events import AttemptFailed, Succeeded
 from moorage.framework.plugin import Plugin, Refusal, Wait
 from tests.engine import gangs as g
 from tests.engine.driver import Driver, configured, outcome, with_gang_args
+from tests.engine.gangs import bindings, bound, held_nodes, nodes, occupants
 from tests.support import builders as b
-
-
-def nodes(count, rack="r1"):
-    return [g.racked(f"{rack}-n{number}", rack=rack) for number in range(count)]
-
-
-def occupants(count):
-    return [b.running(f"old-{number}", f"r1-n{number}", "4") for number in range(count)]
-
-
-def bindings(actions):
-    return {each.binding.pod.name: each.binding for each in actions if isinstance(each, Bind)}
-
-
-def bound(document, binding):
-    """The pod as the API server shows it after the binding."""
-    annotations = {**document["metadata"].get("annotations", {}), **binding.annotations}
-    return b.with_metadata(b.with_spec(document, nodeName=binding.node), annotations=annotations)
 
 
 def deletions(driver, at):
     return [each for each in driver.outcomes(at) if each.startswith("deletes")]
-
-
-def held_nodes(driver):
-    return sorted(driver.engine.cluster.holds)
 
 
 def test_a_growing_gang_gets_no_complaint_until_it_has_stopped_growing():

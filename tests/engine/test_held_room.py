@@ -1,7 +1,7 @@
 """What others are told while room is held."""
 
 from moorage.engine.actions import Reject
-from tests.engine.driver import Driver
+from tests.engine.driver import Driver, with_gang_args
 from tests.engine.gangs import gang, leader_worker_set, lws_pod, racked
 from tests.support.builders import pod, running
 
@@ -60,3 +60,24 @@ def test_the_message_stays_short_however_many_gangs_hold_room():
 
     assert message.count(HELD) == 5
     assert "35 node(s) had room held for other gangs" in message
+
+
+def test_a_waiting_pod_learns_when_a_freed_node_is_held_and_when_the_hold_has_ended():
+    old = [running(f"old-{name}", name, "4") for name in "ab"]
+    driver = Driver(racked("a"), racked("b"), *old, *gang("g", 2), configuration=with_gang_args(reserveAfter="0s"))
+    driver.run(5)
+    driver.put(pod("p", "1"))
+    assert told(driver) == {"p": "0/2 nodes are available: 2 Insufficient cpu."}
+
+    driver.delete(old[0])
+    assert told(driver, 20)["p"] == f"0/2 nodes are available: 1 Insufficient cpu, 1 {HELD}g."
+
+    driver.delete(old[1])
+    assert told(driver, 40) == {"p": "0/2 nodes are available: 2 Insufficient cpu."}
+
+
+def test_a_gang_is_told_of_the_room_that_is_held_for_another():
+    driver = awaiting_a_worker()
+    driver.put(*gang("g", 1))
+
+    assert "room on 1 node is held for gang default/s-0" in told(driver, 5)["g-0"]

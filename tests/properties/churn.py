@@ -4,9 +4,9 @@ import random
 from itertools import count
 
 from moorage.api.config import preset_configuration
-from moorage.engine.actions import Bind, Preempt
+from moorage.engine.actions import Bind, Preempt, Prepare
 from moorage.engine.engine import Engine
-from moorage.engine.events import AttemptFailed, Deleted, PreemptionFailed, Upserted
+from moorage.engine.events import AttemptFailed, Deleted, PreemptionFailed, Prepared, Upserted
 from moorage.plugins.registry import Settings
 from tests.support import builders as b
 
@@ -199,14 +199,19 @@ class Churn:
     def _perform(self, actions):
         for action in actions:
             if isinstance(action, Bind):
+                if not action.is_prepared:
+                    self._prepare(action.binding)
                 self._bind(action.binding)
+            elif isinstance(action, Prepare):
+                self._prepare(action.bind.binding)
+                self.engine.handle(Prepared(action.bind.binding.pod))
             elif isinstance(action, Preempt):
                 self._evict(action)
 
     def _document(self, record):
         return self.objects["Pod", record.namespace, record.name]
 
-    def _bind(self, binding):
+    def _prepare(self, binding):
         for claim, volume, node in binding.volumes:
             meta = claim.metadata
             document = self.objects["PersistentVolumeClaim", meta.namespace, meta.name]
@@ -216,6 +221,8 @@ class Churn:
                 reference = {"namespace": meta.namespace, "name": meta.name}
                 self.put(b.with_spec(self.objects["PersistentVolume", "", volume.key], claimRef=reference))
                 self.put(b.bound_claim(document, volume.key))
+
+    def _bind(self, binding):
         self.unconfirmed[binding.pod.key] = binding
 
     def _answer(self, binding):

@@ -18,6 +18,22 @@ class Bind(msgspec.Struct, gc=False):
     profile: Profile
     attempts: int
     queued_at: float
+    is_prepared: bool = True
+    """Whether PreBind has run, or has nothing to do."""
+
+
+class Prepare(msgspec.Struct):
+    """Run PreBind alone, and answer with Prepared or AttemptFailed. The Bind follows once the gang can run."""
+
+    bind: Bind
+
+
+class Withhold(msgspec.Struct):
+    """Nothing to do but say so: these members have their nodes, and are bound when others are prepared."""
+
+    pods: Sequence[PodRecord]
+    message: str
+    profile: Profile
 
 
 class Reject(msgspec.Struct, gc=False):
@@ -27,6 +43,8 @@ class Reject(msgspec.Struct, gc=False):
     message: str
     profile: Profile
     is_error: bool = False
+    fault: Exception | None = None
+    """What was raised, where that is Moorage's own fault."""
 
 
 class Preempt(msgspec.Struct):
@@ -73,4 +91,4 @@ class ReviewVictims(msgspec.Struct):
     candidates: Sequence[Candidate]
 
 
-Action = Bind | Reject | Preempt | ClearNomination | Abandon | GangPlaced | Consult | ReviewVictims
+Action = Bind | Prepare | Withhold | Reject | Preempt | ClearNomination | Abandon | GangPlaced | Consult | ReviewVictims

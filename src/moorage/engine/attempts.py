@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from moorage.api.config import ExtenderConfig
+from moorage.engine import gang_binds
 from moorage.engine.actions import Action, Bind, ClearNomination, Consult, GangPlaced, Preempt, Reject, ReviewVictims
 from moorage.engine.extenders import interested
 from moorage.engine.ledger import Ledger
@@ -10,36 +11,54 @@ from moorage.engine.units import Stage, Unit
 from moorage.framework.extension import PluginError
 from moorage.framework.holds import keeps_room
 from moorage.framework.judge import Judge
+from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal
 from moorage.framework.reprieve import Scope
 from moorage.framework.victims import Preemption, VictimSearch
 from moorage.gangs.status import status_of
 from moorage.state.arrays import as_indexes
 from moorage.state.changes import Cause, Change
+from moorage.state.gangs import Gang
 from moorage.state.pods import NOWHERE, PodRecord
 
 PARKED_SECONDS = 300
 _PERMIT_SECONDS = 900
+Outcome = list[Action] | Paced[list[Action]]
+"""Most attempts end at once, and should not pay for being able to pause."""
 
 
 class Attempts:
-    def __init__(self, ledger: Ledger, seed: int, extenders: Sequence[ExtenderConfig]) -> None:
+    def __init__(self, ledger: Ledger, seed: int, extenders: Sequence[ExtenderConfig], live: bool) -> None:
         self.victim_searches = 0
         self._ledger, self._cluster, self._queues = ledger, ledger.cluster, ledger.queues
-        self._seed = seed
+        self._seed, self._live = seed, live
         self._advisers = [each for each in extenders if each.filter_verb or each.prioritize_verb]
         self._reviewers = [each for each in extenders if each.preempt_verb]
 
-    def run(self, unit: Unit, now: float) -> list[Action]:
+    def run(self, unit: Unit, now: float) -> Outcome:
         unit.attempts += unit.advice is None and unit.approved is None
-        pod = unit.pods[0]
-        nominated = pod.held_on
+        nominated = unit.pods[0].held_on
         if nominated:
-            self._cluster.release(pod)
+            self._cluster.release(unit.pods[0])
         try:
-            actions = self._decide(unit, nominated, now)
+            outcome = self._decide(unit, nominated, now)
+        except PluginError as error:
+            outcome = self.fail(unit, str(error), now)
+        if isinstance(outcome, list):
+            return self._conclude(unit, nominated, outcome)
+        return self._conclude_after(outcome, unit, nominated, now)
+
+    def _conclude_after(
+        self, search: Paced[list[Action]], unit: Unit, nominated: str, now: float
+    ) -> Paced[list[Action]]:
+        try:
+            actions = yield from search
         except PluginError as error:
             actions = self.fail(unit, str(error), now)
+        return self._conclude(unit, nominated, actions)
+
+    def _conclude(self, unit: Unit, nominated: str, actions: list[Action]) -> list[Action]:
+        pod = unit.pods[0]
         if actions and isinstance(actions[0], (Consult, ReviewVictims)):
             if nominated:
                 self._cluster.hold(pod, nominated)
@@ -49,7 +68,7 @@ class Attempts:
             self._ledger.parking.note(Change(Cause.POD_LEFT, nominated, pod))
         return actions
 
-    def _decide(self, unit: Unit, nominated: str, now: float) -> list[Action]:
+    def _decide(self, unit: Unit, nominated: str, now: float) -> Outcome:
         pod, table = unit.pods[0], self._cluster.nodes
         judge = unit.profile.judge(pod)
         row = self.pick(judge, pod, nominated)
@@ -87,21 +106,37 @@ class Attempts:
         self.fail(unit, message, now)
         return [Reject(pod, message, unit.profile) for pod in unit.pods if not pod.is_expected]
 
+    def contain(self, unit: Unit, fault: Exception, now: float) -> list[Action]:
+        """Moorage itself raised over this unit. That fails its attempt, and the others go on."""
+        assumed = {each.pod for each in unit.bindings}
+        for pod in unit.pods:
+            if pod.node and pod not in assumed:
+                self._cluster.unplace(pod)
+        message = f"Moorage failed on this pod: {type(fault).__name__}: {str(fault)[:200]}"
+        self.fail(unit, message, now)
+        pods = [pod for pod in unit.pods if not pod.is_expected]
+        return [Reject(pod, message, unit.profile, True, fault if pod is pods[0] else None) for pod in pods]
+
     def _bind(self, unit: Unit) -> list[Action]:
         self._queues.note_success()
-        actions: list[Action] = []
+        profile, binds = unit.profile, []
         for binding in unit.bindings:
             self._ledger.parking.note_arrival(binding.pod)
             if self._cluster.budgets:
                 self._cluster.refund(binding.pod)
-            actions.append(Bind(binding, unit.profile, unit.attempts, unit.queued_at))
-        if gang := unit.gang:
-            status, newcomers = status_of(self._cluster, gang), {each.pod for each in unit.bindings}
-            is_complete = status.is_whole and status.tier is not None and not any(pod.is_expected for pod in unit.pods)
-            if is_complete and gang.quorum(set(gang.placed) - newcomers).lack():
-                actions.append(GangPlaced(status, unit.queued_at))
-            self._ledger.split(unit, gang)
-        return actions
+            is_prepared = not (self._live and (binding.volumes or profile.has_own_pre_binder))
+            binds.append(Bind(binding, profile, unit.attempts, unit.queued_at, is_prepared))
+        return self._bind_gang(unit, unit.gang, binds) if unit.gang else list(binds)
+
+    def _bind_gang(self, unit: Unit, gang: Gang, binds: list[Bind]) -> list[Action]:
+        status, newcomers = status_of(self._cluster, gang), {each.pod for each in unit.bindings}
+        is_complete = status.is_whole and status.tier is not None and not any(pod.is_expected for pod in unit.pods)
+        is_news = is_complete and gang.quorum(set(gang.placed) - newcomers).lack()
+        # Only a leader that goes alone has no seal, and nobody to wait for.
+        goes_together = self._live and all(each.annotations for each in unit.bindings)
+        self._ledger.split(unit, gang)
+        actions = gang_binds.stage(self._ledger, gang, binds) if goes_together else list[Action](binds)
+        return [*actions, GangPlaced(status, unit.queued_at)] if is_news else actions
 
     def admit(self, unit: Unit, now: float) -> list[Action]:
         """Take a unit that has its nodes through Reserve and Permit."""
@@ -134,7 +169,7 @@ class Attempts:
 
     def _post_filter(
         self, unit: Unit, judge: Judge, nominated: str, now: float, extenders_said: str = ""
-    ) -> list[Action]:
+    ) -> Paced[list[Action]]:
         pod, diagnosis = unit.pods[0], judge.diagnose()
         outcome = Preemption()
         if unit.approved is not None:
@@ -143,7 +178,7 @@ class Attempts:
         elif not diagnosis.is_refusal and len(self._cluster.nodes):
             reviewed = bool(self._reviewers and interested(self._reviewers, pod))
             self.victim_searches += 1
-            outcome = unit.profile.post_filter(
+            outcome = yield from unit.profile.post_filter(
                 pod, VictimSearch(self._cluster, judge, diagnosis, Scope(pod.priority), nominated, reviewed)
             )
             if reviewed and outcome.candidates:
@@ -174,8 +209,10 @@ class Attempts:
         """Hold the nodes for the unit's pods, and have the victims deleted."""
         ledger, cluster = self._ledger, self._cluster
         actions: list[Action] = []
+        # A gang counts as its least member, or it could take turns with another, and with itself, for ever.
+        priority = min(pod.priority for pod in nodes)
         for pod, node in nodes.items():
-            for other in [each for each in cluster.holds.get(node, ()) if not keeps_room(each, pod.priority)]:
+            for other in [each for each in cluster.holds.get(node, ()) if not keeps_room(each, priority)]:
                 ledger.release(other)
                 ledger.gangs.touch(other.gang)
                 if displaced := ledger.units.get(other.key):
@@ -191,7 +228,7 @@ class Attempts:
         doomed = [victim for victim in victims if victim.node]
         for victim in doomed:
             # Marked at once: until the watch shows it terminating, the pod would otherwise preempt again.
-            victim.being_preempted = True
+            ledger.mark_preempted(victim)
             for budget in () if victim.is_terminating else cluster.budgets.covering(victim):
                 cluster.spend(budget, victim)
-        return [*actions, Preempt(first, nodes[first], doomed, unit.profile)]
+        return [*actions, Preempt(first, nodes[first], doomed, unit.profile)] if victims or not unit.gang else actions

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, cast
 
 from moorage.api.pod import Pod
+from moorage.engine import gang_binds
 from moorage.engine.actions import Action
-from moorage.engine.attempts import Attempts
+from moorage.engine.attempts import Attempts, Outcome
 from moorage.engine.events import (
     Advised,
     AttemptFailed,
     Deleted,
     Event,
     PreemptionFailed,
+    Prepared,
     Succeeded,
     Upserted,
     VictimsReviewed,
@@ -22,15 +25,18 @@ from moorage.engine.queues import Queues
 from moorage.engine.units import Stage, Unit
 from moorage.framework.examination import Examination, examine
 from moorage.framework.extension import Binding
+from moorage.framework.pacing import Paced, finish
 from moorage.framework.profile import Profile
 from moorage.gangs.status import GangStatus, status_of
 from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE
+from moorage.state.pods import NOWHERE, PodRecord
 
 if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts
+
+_MEMBERS_REQUEUED_PER_STEP = 2000
 
 
 class Engine:
@@ -42,9 +48,17 @@ class Engine:
         self._queues = Queues(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
         self.ledger = Ledger(self.cluster, self._queues, self.profiles.get if live else self.profile_for)
         extenders = configuration.extenders if live else ()
-        self._attempts = Attempts(self.ledger, seed, extenders)
+        self._attempts = Attempts(self.ledger, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live
         self._failures: list[tuple[Unit, str]] = []
+        self._live = live
+        self._paused: Paced[list[Action]] | None = None
+        self._undelivered: list[Action] | None = None
+
+    @property
+    def is_deciding(self) -> bool:
+        """Whether an attempt is paused between two steps. An event would have it finished at once, however long."""
+        return self._paused is not None
 
     @cached_property
     def _gangs(self) -> "GangAttempts":
@@ -55,6 +69,8 @@ class Engine:
 
     def handle(self, event: Event) -> None:
         ledger = self.ledger
+        if self._paused:
+            self._undelivered, self._paused = finish(self._paused), None
         if isinstance(event, (Upserted, Deleted)):
             source, present = event.source, isinstance(event, Upserted)
             if not isinstance(source, Pod):
@@ -76,10 +92,10 @@ class Engine:
             return
         if isinstance(event, PreemptionFailed):
             for survivor in filter(None, map(ledger.pods.get, event.survivors)):
-                survivor.being_preempted = False
-                self.cluster.refund(survivor)
-        unit = ledger.units.get(event.pod.key)
-        if unit is None or event.pod not in unit.pods:
+                ledger.spare(survivor)
+        pod = event.pod
+        unit = ledger.gangs.by_gang.get(pod.gang) if pod.is_expected and pod.gang else ledger.units.get(pod.key)
+        if unit is None or pod not in unit.pods:
             return  # The pod has been bound, changed or deleted since.
         match event:
             case PreemptionFailed() if unit.stage is Stage.PARKED:
@@ -87,12 +103,19 @@ class Engine:
                 self._queues.move(unit, Stage.BACKOFF, unit.retry_at)
             case AttemptFailed() if unit.stage is Stage.BUSY:
                 self._failures.append((unit, event.message))
+            case Prepared() if unit.withheld:
+                unit.withheld.is_prepared = True
+                ledger.gangs.touch(pod.gang)
             case Advised():
                 unit.advice = event.advice
                 ledger.activate(unit)
             case VictimsReviewed():
                 unit.approved = event.approved
                 ledger.activate(unit)
+
+    def is_waiting(self, pod: PodRecord) -> bool:
+        """Whether it still exists, or is expected, and is not known to be bound."""
+        return pod.source is not None and (pod.gang is not None or self.ledger.pods.get(pod.key) is pod)
 
     def obstacle_to(self, binding: Binding) -> str | None:
         """What has happened since the decision that makes carrying it out pointless, if anything."""
@@ -101,13 +124,21 @@ class Engine:
         return None if binding.pod.row != NOWHERE else f"node {binding.node} was deleted"
 
     def step(self, now: float) -> list[Action] | None:
-        """Decide about one unit. None means that there is nothing to do before the next event, or `next_timer`."""
+        """Decide about one unit, or go on with a long search.
+
+        None means that there is nothing to do before the next event, or `next_timer`.
+        """
         ledger, queues = self.ledger, self._queues
         ledger.now = now
+        if self._paused:
+            return self._resume(self._paused)
+        if (actions := self._undelivered) is not None:
+            self._undelivered = None
+            return actions
         if self._failures:
             return self._take_failure(*self._failures.pop(), now)
-        if ledger.gangs.changed:
-            ledger.requeue_gangs()
+        if ledger.gangs.changed and ((actions := self._requeue_gangs(now)) or ledger.gangs.changed or self._failures):
+            return actions
         if queues.next_timer <= now:
             for due in queues.expired(now):
                 if due.stage is Stage.PERMIT:
@@ -123,7 +154,48 @@ class Engine:
         if unit is None:
             return None
         self.cluster.tidy()
-        return self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
+        try:
+            outcome: Outcome = self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
+        except Exception as fault:
+            return self._contain(unit, fault, now)
+        return outcome if isinstance(outcome, list) else self._resume(self._contained(outcome, unit, now))
+
+    def _resume(self, attempt: Paced[list[Action]]) -> list[Action]:
+        self._paused = None
+        try:
+            next(attempt)
+        except StopIteration as end:
+            return cast("list[Action]", end.value)
+        self._paused = attempt
+        return []
+
+    def _contained(self, attempt: Paced[list[Action]], unit: Unit, now: float) -> Paced[list[Action]]:
+        try:
+            return (yield from attempt)
+        except Exception as fault:
+            return self._contain(unit, fault, now)
+
+    def _contain(self, unit: Unit | None, fault: Exception, now: float) -> list[Action]:
+        """A scheduler goes on with the other pods. A plan that did would be wrong."""
+        if not self._live or unit is None:
+            raise fault
+        return self._attempts.contain(unit, fault, now)
+
+    def _requeue_gangs(self, now: float) -> list[Action]:
+        ledger, actions, members = self.ledger, list[Action](), 0
+        for gang in list(islice(ledger.gangs.changed, _MEMBERS_REQUEUED_PER_STEP)):
+            try:
+                ledger.requeue(gang)
+            except Exception as fault:
+                actions += self._contain(ledger.gangs.by_gang.get(gang), fault, now)
+            if self._live:
+                released, stranded = gang_binds.review(ledger, gang)
+                actions += released
+                message = gang.message or f"gang {gang.key} lost a member or a node before it was bound"
+                self._failures += [(unit, message) for unit in stranded]
+            if (members := members + len(gang.seats)) > _MEMBERS_REQUEUED_PER_STEP:
+                break
+        return actions
 
     def _take_failure(self, unit: Unit, message: str, now: float) -> list[Action]:
         pod = unit.pods[0]
@@ -176,10 +248,10 @@ class Engine:
         cluster, unit = self.cluster, self.ledger.gangs.by_gang.get(gang)
         if unit is None:
             return status_of(cluster, gang), {}
+        reason, nodes = self._gangs.obstacle(unit, gang) or finish(self._gangs.make_stand_ins(unit, gang)), {}
         with cluster.trial():
             for pod in unit.pods:
                 cluster.release(pod)
-            reason, nodes = self._gangs.obstacle(unit, gang), {}
             if not reason:
                 placement = self._gangs.placement(unit, gang)
                 nodes = {each.pod.key: each.node for each in placement.place()}

@@ -33,6 +33,12 @@ class AttemptFailed(msgspec.Struct):
     message: str
 
 
+class Prepared(msgspec.Struct):
+    """The answer to Prepare."""
+
+    pod: PodRecord
+
+
 class PreemptionFailed(msgspec.Struct):
     """Some of the victims could not be deleted."""
 
@@ -54,4 +60,4 @@ class VictimsReviewed(msgspec.Struct):
     approved: list[Candidate]
 
 
-Event = Upserted | Deleted | Succeeded | AttemptFailed | PreemptionFailed | Advised | VictimsReviewed
+Event = Upserted | Deleted | Succeeded | AttemptFailed | Prepared | PreemptionFailed | Advised | VictimsReviewed

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.config import ExtenderConfig, GangArgs
@@ -12,6 +13,7 @@ from moorage.engine.gang_units import FIRST_OF_ALL
 from moorage.engine.ledger import Ledger
 from moorage.engine.units import Stage, Unit
 from moorage.framework.extension import Binding, PluginError
+from moorage.framework.pacing import Paced
 from moorage.framework.reprieve import Scope
 from moorage.gangs.eviction import Clearance, Evictor
 from moorage.gangs.placement import Placement
@@ -23,6 +25,8 @@ from moorage.state.pods import NEVER, PodRecord
 
 _GATHERING_SECONDS = 1
 """Live, members arrive one by one, and a gang that is still growing is not worth a complaint on each."""
+_FIRM_SECONDS = 300
+"""The longest that binds may keep failing before the members' room is given up."""
 _Holds = dict[PodRecord, str]
 
 
@@ -49,12 +53,13 @@ class GangAttempts:
         """The one gang for which room is held as it frees up. Two could each hold half of what the other needs."""
         self._reserving_since = 0.0
 
-    def run(self, unit: Unit, gang: Gang, now: float) -> list[Action]:
+    def run(self, unit: Unit, gang: Gang, now: float) -> Paced[list[Action]]:
         unit.attempts += 1
-        pods, held = unit.pods, self._release(unit)
+        held = self._release(unit)
         rival, borrowed = self._reserving, self._borrow_reservation(unit, now)
+        pods = unit.pods
         try:
-            actions = self._decide(unit, gang, held, now)
+            actions = yield from self._decide(unit, gang, held, now)
         except PluginError as error:
             actions = self._attempts.fail(unit, str(error), now)
         if rival and borrowed:
@@ -69,12 +74,38 @@ class GangAttempts:
         return actions
 
     def bind_failed(self, own: Unit, gang: Gang, message: str, now: float) -> list[Action]:
-        node = own.bindings[0].node
+        pod, node = own.pods[0], own.bindings[0].node
         actions = self._attempts.fail(own, message, now)
-        self._ledger.rejoin(own, node)
+        gang.message = gang.message or f"gang {gang.key} could not bind {pod.name}: {message}"
+        gang.refused_since = now if gang.refused_since is None else gang.refused_since
+        has_rejoined = self._ledger.rejoin(own)
+        if not gang.placed or now >= gang.refused_since + min(_FIRM_SECONDS, self._incomplete_timeout):
+            # Room is kept only to finish a gang that is in part. Binds that never succeed must not block others.
+            for member in gang.seats:
+                self._ledger.release(member)
+        elif has_rejoined:
+            self._cluster.hold(pod, node)
+            pod.is_hold_quiet = pod.is_hold_firm = True
         if self._is_doomed(gang, now) and self._give_up_at(gang) <= now:
             actions.append(self._abandon(own, gang, f"gang {gang.key} was never whole: {message}"))
         return actions
+
+    def make_stand_ins(self, unit: Unit, gang: Gang) -> Paced[str]:
+        """Make the rest of them, or say why that is not worth it."""
+        samples = [pod for pod in unit.pods if pod.is_expected] if unit.unmade else []
+        if samples:
+            judge, count = unit.profile.judge(samples[0]), len(samples) + len(unit.unmade)
+            copies = np.where(judge.could_ever_pass(), float(count), 0)
+            for name, amount in judge.needs.items():
+                copies = np.minimum(copies, self._cluster.resources.of(name).allocatable[judge.everywhere] // amount)
+            if (most := int(copies.sum())) < count:
+                return (
+                    f"needs room for {count} pods that are yet to come; the nodes would hold {most} if they were empty"
+                )
+        while unit.unmade:
+            self._ledger.gangs.add_stand_ins(unit, gang)
+            yield
+        return ""
 
     def obstacle(self, unit: Unit, gang: Gang) -> str:
         """What keeps the gang from being searched for at all."""
@@ -86,9 +117,7 @@ class GangAttempts:
             return f"cannot be placed: {problem}"
         for pod in unit.pods if self._vetoing else ():
             if vetoing := interested(self._vetoing, pod):
-                return (
-                    f"cannot be placed: gangs are not sent to extenders, and {vetoing[0].url_prefix} is not ignorable"
-                )
+                return f"cannot be placed: gangs are not sent to extenders, and {vetoing[0].name} is not ignorable"
         return ""
 
     def placement(self, unit: Unit, gang: Gang, pods: Sequence[PodRecord] | None = None) -> Placement:
@@ -97,8 +126,12 @@ class GangAttempts:
             Context(self._cluster, unit.profile, self._seed), gang, gang.spec, unit.pods if pods is None else pods
         )
 
-    def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> list[Action]:
+    def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
         obstacle = self.obstacle(unit, gang)
+        if not obstacle:
+            obstacle = yield from self.make_stand_ins(unit, gang)
+            if obstacle and (bindings := self._leader_alone(unit, gang, now)):
+                return self._accept(unit, gang, bindings, now, sealed=False)
         placement = None if obstacle else self.placement(unit, gang)
         if placement is None or placement.demands.lack() or not placement.demands.pods:
             if self._live and now < unit.last_arrival + _GATHERING_SECONDS:
@@ -118,7 +151,7 @@ class GangAttempts:
         if bindings := self._leader_alone(unit, gang, now):
             return self._accept(unit, gang, bindings, now, sealed=False)
         reason = why_waiting(placement)
-        preempting = self._make_room(unit, gang, placement, held, now) if placement.needed else []
+        preempting = (yield from self._make_room(unit, gang, placement, held, now)) if placement.needed else []
         if any(pod.held_on for pod in unit.pods):
             reason += "; room is held for it " + (
                 "as it frees up" if self._reserving is unit else "while preempted pods leave"
@@ -138,7 +171,7 @@ class GangAttempts:
             gang.seats[each.pod] = gang.seats[each.pod]._replace(seal=annotations.get(SEAL, ""))
         gang.message, unit.reported = "", None
         if not unit.rests_until:
-            gang.stuck_since = None
+            gang.stuck_since = gang.refused_since = None
         return self._attempts.admit(unit, now) if unit.bindings else []
 
     def _leader_alone(self, unit: Unit, gang: Gang, now: float) -> list[Binding]:
@@ -151,25 +184,27 @@ class GangAttempts:
         part = placement.demands.part([real])
         return placement.search(part._replace(levels=part.levels[::-1], by_score=False), roomiest=True) or []
 
-    def _make_room(self, unit: Unit, gang: Gang, placement: Placement, held: _Holds, now: float) -> list[Action]:
+    def _make_room(self, unit: Unit, gang: Gang, placement: Placement, held: _Holds, now: float) -> Paced[list[Action]]:
         pods, cluster = [pod for batch in placement.needed for pod in batch], self._cluster
         priority = min(pod.priority for pod in pods)
-        if self._reserving is not unit and any(
-            each.being_preempted for node in set(held.values()) for each in cluster.pods_on(node)
-        ):
-            self._keep(held)
-            return []
+        preempted = self._ledger.preempted
+        is_intact = len(held) >= len(pods) and all(node in cluster.nodes.row_of for node in held.values())
+        if self._reserving is not unit and held:
+            if is_intact and not {pod.node for pod in preempted}.isdisjoint(held.values()):
+                self._keep(held)
+                return []
+            unit.reported = None  # While the search is paused, its pods' statuses may lose their nominations.
         if unit.profile.preempts and all(pod.may_preempt for pod in pods):
             self._attempts.victim_searches += 1
-            if clearance := Evictor(placement, Scope(priority, gang)).run():
+            if clearance := (yield from Evictor(placement, Scope(priority, gang), preempted).run()):
                 self._reserving = None if self._reserving is unit else self._reserving
                 return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
-        is_intact = len(held) == len(pods) and all(node in cluster.nodes.row_of for node in held.values())
         if self._reserving is unit and is_intact and now < self._reserving_since + PARKED_SECONDS:
             self._keep(held)
         elif now >= unit.queued_at + self._reserve_after and self._reserving in (None, unit):
             # Nothing is evicted: this finds the room that the fewest pods of its own priority or below must leave.
-            self._reserve(unit, Evictor(placement, Scope(priority + 1, gang, spares_daemons=True)).run(), now)
+            evictor = Evictor(placement, Scope(priority + 1, gang, spares_daemons=True), preempted)
+            self._reserve(unit, (yield from evictor.run()), now)
         return []
 
     def _reserve(self, unit: Unit, clearance: Clearance | None, now: float) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection
 
-from msgspec.structs import replace
-
 from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
+from moorage.engine.stand_ins import foresee
 from moorage.engine.units import Unit
 from moorage.framework.extension import PluginError
 from moorage.framework.profile import Profile
@@ -14,6 +13,7 @@ from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
 
 FIRST_OF_ALL = -float("inf")
+_STAND_INS_AT_ONCE = 256
 
 
 def _sort_key(profile: Profile, pod: PodRecord) -> tuple[float, ...]:
@@ -55,20 +55,23 @@ class GangUnits:
 
     def refresh(self, gang: Gang, now: float) -> Unit | None:
         """Bring the unit's stand-ins and its place in the queue up to date. Without pods it is dropped."""
-        unit, wanted = self.by_gang.get(gang), self._followers(gang)
+        unit, wanted = self.by_gang.get(gang), _awaited_ranks(gang)
         if wanted and unit is None and gang.placed and (profile := self._profile_for(gang.scheduler_name)):
             unit = self.by_gang[gang] = Unit(
                 [], profile, (*_sort_key(profile, gang.placed[0]), 0), queued_at=now, gang=gang
             )
         if unit is None:
             return None
-        for stand_in in [pod for pod in unit.pods if pod.is_expected]:
-            if wanted.get(stand_in.key) == stand_in.source:
-                del wanted[stand_in.key]
-            else:
-                self._cluster.forget(stand_in)
-        unit.pods = [pod for pod in unit.pods if pod.gang]
-        unit.pods += [self._stand_in(source) for source in wanted.values()]
+        stand_ins = {gang.seats[pod].rank: pod for pod in unit.pods if pod.is_expected}
+        kept = sorted(stand_ins.keys() & wanted)
+        # They are all made alike, so the first and the last show whether any is out of date.
+        if kept and any(_foresee(gang)(rank) != stand_ins[rank].source for rank in (kept[0], kept[-1])):
+            kept = []
+        for rank in stand_ins.keys() - kept:
+            self._cluster.forget(stand_ins[rank])
+        unit.pods, unit.unmade = [pod for pod in unit.pods if pod.gang], sorted(wanted.difference(kept))
+        if unit.unmade and len(kept) < _STAND_INS_AT_ONCE:
+            self.add_stand_ins(unit, gang)
         if not unit.pods:
             del self.by_gang[gang]
             return None
@@ -79,25 +82,27 @@ class GangUnits:
             unit.order = (_sort_key(unit.profile, unit.pods[0])[0], *unit.order[1:])
         return unit
 
-    def _followers(self, gang: Gang) -> dict[str, Pod]:
-        """The members that do not exist yet, because they come only after the leader has a node."""
-        if gang.spec is None or gang.spec.followers is None:
-            return {}
-        living = {pod.key: pod for pod in gang.seats if not pod.is_expected and not pod.is_terminating}
-        leader = next((pod for pod in living.values() if gang.seats[pod].rank == 0), None)
-        if leader is None:
-            return {}
-        expected = (pod for pod in gang.spec.followers(leader.cohort.labels) if pod.key not in living)
-        # Admission has not seen them, so the leader's priority is the best guess at theirs.
-        return {
-            pod.key: replace(pod, spec=replace(pod.spec, priority=leader.priority))
-            for pod in expected
-            if pod.key not in gang.succeeded
-        }
+    def add_stand_ins(self, unit: Unit, gang: Gang) -> None:
+        """Make some of those that are `unmade`."""
+        ranks, unit.unmade = unit.unmade[:_STAND_INS_AT_ONCE], unit.unmade[_STAND_INS_AT_ONCE:]
+        for source in map(_foresee(gang), ranks):
+            pod, member = self._cluster.track(source), member_of(source)
+            assert member is not None
+            pod.is_expected = True
+            self._cluster.gangs.join(pod, source, member)
+            unit.pods.append(pod)
 
-    def _stand_in(self, source: Pod) -> PodRecord:
-        pod, member = self._cluster.track(source), member_of(source)
-        assert member is not None
-        pod.is_expected = True
-        self._cluster.gangs.join(pod, source, member)
-        return pod
+
+def _awaited_ranks(gang: Gang) -> set[int]:
+    """Of the members that do not exist yet, because they come only after the leader has a node."""
+    if gang.spec is None or gang.spec.followers is None:
+        return set()
+    living = {seat.rank for pod, seat in gang.seats.items() if not pod.is_expected and not pod.is_terminating}
+    if 0 not in living:
+        return set()
+    return set(range(1, gang.spec.minimum)).difference(living, (seat.rank for seat in gang.succeeded.values()))
+
+
+def _foresee(gang: Gang) -> Callable[[int], Pod]:
+    assert gang.spec and gang.spec.followers and gang.leader
+    return foresee(gang.spec.followers, gang.leader, gang.follower)

@@ -26,6 +26,8 @@ class Ledger:
         self.units: dict[str, Unit] = {}
         """By the key of each of its pods, until the pod is seen bound."""
         self.permit_waiters: dict[Unit, None] = {}
+        self.preempted: dict[PodRecord, None] = {}
+        """The pods that are `being_preempted`."""
         self.now = 0.0
         """The latest time that the engine was told."""
         self.gangs = GangUnits(cluster, profile_for)
@@ -67,23 +69,26 @@ class Ledger:
         if node := pod.node or pod.held_on:
             self.parking.note(Change(Cause.POD_LEFT, node, pod))
         del self.pods[pod.key]
+        self.preempted.pop(pod, None)
         self.cluster.forget(pod)
         self.gangs.touch(gang)
 
     def requeue_gangs(self) -> None:
-        changed, self.gangs.changed = self.gangs.changed, {}
-        for gang in changed:
-            if unit := self.gangs.by_gang.get(gang):
-                self.let_go(unit)
-                self._dequeue(unit)
-            held = [(pod, pod.held_on) for pod in unit.pods if pod.is_expected and pod.held_on] if unit else []
-            if unit := self.gangs.refresh(gang, self.now):
-                self.queues.move(
-                    unit, Stage.ACTIVE if unit.rests_until <= self.now else Stage.BACKOFF, unit.rests_until
-                )
-            for pod, node in held:
-                if not pod.held_on:
-                    self.parking.note(Change(Cause.POD_LEFT, node, pod))
+        for gang in list(self.gangs.changed):
+            self.requeue(gang)
+
+    def requeue(self, gang: Gang) -> None:
+        """Take in what has changed in the gang."""
+        del self.gangs.changed[gang]
+        if unit := self.gangs.by_gang.get(gang):
+            self.let_go(unit)
+            self._dequeue(unit)
+        held = [(pod, pod.held_on) for pod in unit.pods if pod.is_expected and pod.held_on] if unit else []
+        if unit := self.gangs.refresh(gang, self.now):
+            self.queues.move(unit, Stage.ACTIVE if unit.rests_until <= self.now else Stage.BACKOFF, unit.rests_until)
+        for pod, node in held:
+            if not pod.held_on:
+                self.parking.note(Change(Cause.POD_LEFT, node, pod))
 
     def split(self, unit: Unit, gang: Gang) -> None:
         """The gang's decision is final. From here each pod is bound, or fails to be, on its own."""
@@ -97,14 +102,14 @@ class Ledger:
         if not all(pod.is_expected for pod in unit.pods):
             self.gangs.touch(gang)
 
-    def rejoin(self, own: Unit, node: str) -> None:
-        """A member could not be bound. It goes back to its gang, and keeps its room."""
+    def rejoin(self, own: Unit) -> bool:
+        """A member could not be bound. Returns whether it goes back to its gang, and was not replaced meanwhile."""
         pod = own.pods[0]
-        if pod.gang and self.units.get(pod.key) is own:
-            self._dequeue(own)
-            self.units[pod.key] = self.gangs.enlist(pod.gang, own)
-            self.cluster.hold(pod, node)
-            pod.is_hold_quiet = pod.is_hold_firm = True
+        if pod.gang is None or self.units.get(pod.key) is not own:
+            return False
+        self._dequeue(own)
+        self.units[pod.key] = self.gangs.enlist(pod.gang, own)
+        return True
 
     def let_go(self, unit: Unit) -> None:
         """Take back the nodes and volumes that the unit was given."""
@@ -115,7 +120,7 @@ class Ledger:
             self.parking.note(Change(Cause.POD_LEFT, binding.node, binding.pod))
             if binding.volumes:
                 self.parking.note(Change(Cause.STORAGE))
-        unit.bindings = ()
+        unit.bindings, unit.withheld = (), None
 
     def catch_up(self, unit: Unit) -> Unit:
         """Take in what changed while the unit was assumed. Returns it, or the unit that replaces it."""
@@ -130,6 +135,16 @@ class Ledger:
         if pod.held_on:
             self.parking.note(Change(Cause.POD_LEFT, pod.held_on, pod))
             self.cluster.release(pod)
+
+    def mark_preempted(self, pod: PodRecord) -> None:
+        pod.being_preempted = True
+        self.preempted[pod] = None
+
+    def spare(self, pod: PodRecord) -> None:
+        """It was to be preempted, and stays after all."""
+        pod.being_preempted = False
+        self.preempted.pop(pod, None)
+        self.cluster.refund(pod)
 
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)
@@ -153,6 +168,8 @@ class Ledger:
             self.drop(old)
         self.pods[pod.key] = pod
         self._join_gang(pod, source)
+        if pod.being_preempted:
+            self.preempted[pod] = None
         cluster.place(pod, node)
         self.parking.note_arrival(pod)
 
@@ -160,7 +177,9 @@ class Ledger:
         """The pod is where it was thought to be, so no count changes and nothing is woken."""
         if unit := self.units.pop(known.key, None):
             self._dequeue(unit)
-        known.source, known.owner, known.being_preempted = None, seen.owner, seen.being_preempted
+        known.source, known.owner = None, seen.owner
+        if seen.being_preempted:
+            self.mark_preempted(known)
         known.stays_with_its_node = seen.stays_with_its_node
         self.cluster.set_started(known, seen.started)
         self.cluster.forget(seen)

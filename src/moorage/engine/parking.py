@@ -12,8 +12,8 @@ import numpy as np
 
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.extension import PluginError, Reach
-from moorage.framework.holds import rejected_for_holds
+from moorage.framework.extension import Reach
+from moorage.framework.holds import holders_by_row, rejected_for_holds
 from moorage.framework.judge import Judge
 from moorage.framework.victims import awaits_victims
 from moorage.state.arrays import Indexes
@@ -30,6 +30,7 @@ class _Lot:
         self.units: dict[Unit, None] = {}
         self.profile, self.gang = unit.profile, unit.gang
         self.plugins = sorted(diagnosis.plugins) if diagnosis else []
+        self.blamed = diagnosis.gangs if diagnosis else set()
         filters = diagnosis.filters if diagnosis else []
         self.wide_filters = [each for each in filters if each.reach is Reach.CLUSTER]
         self.lacks_room = any(each.reach is Reach.ROW for each in filters)
@@ -44,7 +45,7 @@ class _Lot:
 
     def awaited(self) -> list[PodMatcher] | None:
         """One of these selects any pod whose arrival could help. None if that is not known."""
-        if self.gang or Cause.POD_ARRIVED in self.wakes_on:
+        if self.gang or self.blamed or Cause.POD_ARRIVED in self.wakes_on:
             return None
         traits, matchers = self.pod.traits, []
         for each in self.wide_filters:
@@ -100,12 +101,12 @@ class Parking:
         pod = unit.pods[0]
         key: Hashable = unit
         if diagnosis and not (pod.claims or pod.disks or pod.held_on):
-            key = (unit.profile, self._cluster.shapes.of(pod), frozenset(diagnosis.plugins))
+            key = (unit.profile, self._cluster.shapes.of(pod), frozenset(diagnosis.plugins | diagnosis.gangs))
         is_new = key not in self._lots
         lot = self._lots.setdefault(key, _Lot(key, unit, diagnosis)) if is_new else self._lots[key]
         lot.units[unit] = None
         self._lot_of[unit] = lot
-        if is_new and (lot.wide_filters or Cause.POD_ARRIVED in lot.wakes_on):
+        if is_new and (lot.wide_filters or lot.blamed or Cause.POD_ARRIVED in lot.wakes_on):
             self._watching_arrivals.add(lot)
 
     def park_gang(self, unit: Unit, judges: Sequence[Judge]) -> None:
@@ -164,6 +165,9 @@ class _News:
         self._has_room: dict[Judge, bool] = {}
 
     def could_help(self, lot: _Lot) -> bool:
+        """Or could make its message name the wrong gangs' held room."""
+        if not all(any(pod.held_on for pod in gang.seats) for gang in lot.blamed):
+            return True
         if self._of_pods_alone and not (lot.gang or lot.wide_filters or lot.wakes_on_pods):
             if lot.pod.held_on and lot.pod.held_on in self._left:
                 return True
@@ -174,8 +178,8 @@ class _News:
             lot.lacks_room = True
         try:
             return lot.lacks_room and len(self._rows) > 0 and self._opens_a_node(lot)
-        except PluginError:
-            return True
+        except Exception:
+            return True  # The attempt will meet it too, and report it on the pod.
 
     @cached_property
     def _rows(self) -> Indexes:
@@ -188,13 +192,18 @@ class _News:
         judge = lot.profile.judge(pod)
         if judge not in self._has_room:
             self._has_room[judge] = self._finds_room(judge)
-        if self._has_room[judge]:
+        if self._has_room[judge] or (not lot.blamed and not pod.held_on and self._finds_gangs_room(judge)):
             return True
         could_preempt = pod.may_preempt and cluster.placed.any_below(pod.priority)
         if not could_preempt or awaits_victims(pod, cluster.pods_on(pod.held_on)):
             return False
         nodes = (cluster.nodes.names[row] for row in rows[judge.could_ever_pass()[rows]].tolist())
         return any(other.priority < pod.priority for node in nodes for other in cluster.pods_on(node))
+
+    def _finds_gangs_room(self, judge: Judge) -> bool:
+        holders = holders_by_row(self._cluster, judge.priority, self._rows)
+        rows = [row for row, pods in holders.items() if any(pod.gang for pod in pods)]
+        return bool(rows) and bool(judge.passes_locally(np.array(rows, np.intp)).any())
 
     def _finds_room(self, judge: Judge) -> bool:
         """Room that is held for others does not count, or each victim's end would wake every preemptor."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from moorage.api.pod import Pod
+from moorage.engine.actions import Bind
 from moorage.engine.extenders import Advice
 from moorage.framework.extension import Binding
 from moorage.framework.profile import Profile
@@ -46,6 +47,10 @@ class Unit(msgspec.Struct, eq=False, gc=False):
     """A change to the pod that came while it was assumed. It takes effect if the binding comes to nothing."""
     gang: Gang | None = None
     """Set on the unit of a gang's pending members. A member that is gated, or being bound, has a unit of its own."""
+    withheld: Bind | None = None
+    """A member's Bind, until it and enough of its gang are prepared."""
+    unmade: Sequence[int] = ()
+    """The ranks of a large gang's expected members that have no stand-in yet."""
     last_arrival: float = 0
     rests_until: float = 0
     """A gang's back-off after a failed binding, which no change cuts short."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from moorage.api.errors import InputError
 from moorage.framework.extension import MAX_SCORE, Binding, Extension, Filter, PluginError, Scorer, Setup
+from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Eviction, Plugin, Refusal, Rejection, Room, Skip, Wait
 from moorage.framework.victims import Candidate, Preemption, VictimSearch
 from moorage.state.arrays import Numbers, Rows, count_rows
@@ -129,7 +130,8 @@ class UserExtension(Extension):
             return _UserFilter(self._plugin, PodView(pod), self.cluster)
         return answer if isinstance(answer, Refusal) else None
 
-    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Preemption | None:
+    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption | None]:
+        yield from ()  # A user's hook cannot be paused.
         nodes = self.cluster.nodes(slice(0, self.cluster.node_count))
         eviction = _answer(self._plugin, "post_filter", (Eviction,), PodView(pod), nodes)
         if eviction is None:

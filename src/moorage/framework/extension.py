@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from moorage.api.config import ProfileConfig
+from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Refusal, Rejection, Room, Skip, Wait
 from moorage.state.arithmetic import ON_COLUMNS, Arithmetic, Values
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
@@ -163,6 +164,9 @@ class Extension:
     """Whether its PreFilter and PreScore read neither the pod's requests nor its volumes, so pods that differ only in
     those can share their answers."""
 
+    patience_seconds: float = 0
+    """How long a binding may wait for `is_prepared`."""
+
     def __init__(self, setup: Setup) -> None:
         self.cluster = setup.cluster
 
@@ -175,8 +179,8 @@ class Extension:
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         return None
 
-    def post_filter(self, pod: PodRecord, search: "VictimSearch") -> "Preemption | None":
-        return None
+    def post_filter(self, pod: PodRecord, search: "VictimSearch") -> "Paced[Preemption | None]":
+        raise NotImplementedError
 
     def pre_score(self, pod: PodRecord) -> Scorer | None:
         return None
@@ -196,6 +200,10 @@ class Extension:
 
     async def pre_bind(self, binding: Binding, api: ApiClient) -> None:
         return None
+
+    def is_prepared(self, binding: Binding) -> bool:
+        """Whether others have done what `pre_bind` asked of them. It is asked again when the pod's storage changes."""
+        return True
 
     async def bind(self, binding: Binding, api: ApiClient) -> Skip | None:
         return SKIP

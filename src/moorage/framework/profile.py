@@ -6,6 +6,7 @@ from contextlib import suppress
 from moorage.api.config import PluginRef
 from moorage.framework.extension import Binding, Extension, Filter, PluginError, Scorer, Setup
 from moorage.framework.judge import Judge
+from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal, Wait
 from moorage.framework.standing import Standing, cache_key
 from moorage.framework.victims import Preemption, VictimSearch
@@ -78,10 +79,10 @@ class Profile:
             return self._new_judge(pod, shape)
         return self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
 
-    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Preemption:
+    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption]:
         outcome = Preemption()
         for each in self._post_filters:
-            outcome = each.post_filter(pod, search) or outcome
+            outcome = (yield from each.post_filter(pod, search)) or outcome
             if outcome.candidates:
                 break
         return outcome

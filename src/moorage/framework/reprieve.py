@@ -46,12 +46,17 @@ def count_violations(cluster: Cluster, victims: Collection[PodRecord]) -> int:
 
 
 def reprieve(
-    cluster: Cluster, removed: dict[PodRecord, str], fits: Callable[[PodRecord], bool], scope: Scope
+    cluster: Cluster,
+    removed: dict[PodRecord, str],
+    fits: Callable[[PodRecord], bool],
+    scope: Scope,
+    is_too_dear: Callable[[dict[Gang, list[PodRecord]]], bool] = lambda _: False,
 ) -> tuple[list[PodRecord], int] | None:
     """Within a trial, put back each removed pod with which the preemptor still `fits`.
 
     Returns the victims, and how many of them break a disruption budget. A gang that cannot run without its victims is
-    taken whole, and if some of it is out of scope the answer is None.
+    taken whole, and if some of it is out of scope the answer is None. So it is if one of some gangs must fall, and
+    each `is_too_dear`. That is asked with all their members, before any is moved.
     """
     guarded, spare, nodes = _beyond_budget(cluster, removed), _spare_members(removed), dict(removed)
 
@@ -72,9 +77,14 @@ def reprieve(
 
     put_back(removed)
     hit = dict.fromkeys(pod.gang for pod in removed if not pod.node and pod.gang and not pod.is_terminating)
-    if rest := [pod for gang in hit for pod in _pointless(gang)]:
+    pointless = {gang: _pointless(gang) for gang in hit}
+    if rest := [pod for pods in pointless.values() for pod in pods]:
         if not all(map(scope.allows, rest)):
             return None
+        if all(pods and not (gang.spec and gang.spec.subgroups) for gang, pods in pointless.items()):
+            gone = [pod for pod in removed if not pod.node and not pod.is_terminating and not pod.being_preempted]
+            if is_too_dear({gang: pointless[gang] + [pod for pod in gone if pod.gang is gang] for gang in hit}):
+                return None
         take_out(rest)
         # That has made more room, so the others get a second chance, each gang as a whole.
         parties: dict[Gang | PodRecord, list[PodRecord]] = {}
@@ -91,6 +101,8 @@ def reprieve(
 def _pointless(gang: Gang) -> list[PodRecord]:
     """The members that are left unable to run: those of subgroups in part, or else all."""
     placed = gang.placed
+    if gang.spec and len(placed) + len(gang.succeeded) < gang.spec.minimum:
+        return placed
     intact = gang.in_full_subgroups(placed)
     return [pod for pod in placed if pod not in intact] if gang.is_whole_with(intact) else placed
 

@@ -3,7 +3,8 @@
 Columns discard the hopeless nodes and give each of the rest a bound: the least harm that preempting there could do.
 Nodes are then tried from the best bound on. A trial removes every lower-priority pod of one node and reprieves as many
 as it can. The search ends when no bound beats the best found, so it usually tries a few nodes and still finds the
-cluster's best, where upstream settles for the best of a random tenth.
+cluster's best, where upstream settles for the best of a random tenth. A gang is weighed once, and a node that would
+cost a gang which cannot beat the best is given up without moving that gang.
 """
 
 from collections import Counter
@@ -14,13 +15,16 @@ import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis, count_sentence, shortage_reason
 from moorage.framework.judge import Judge
-from moorage.framework.reprieve import PRIORITY_OFFSET, Harm, Scope, harm_of, reprieve
+from moorage.framework.pacing import Paced
+from moorage.framework.reprieve import PRIORITY_OFFSET, Harm, Scope, count_violations, harm_of, reprieve
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
+from moorage.state.gangs import Gang
 from moorage.state.placed import Bands
 from moorage.state.pods import PodRecord
 
 _PICKED_SINGLY = 3
+_PODS_WEIGHED_PER_STEP = 1000
 
 
 class Candidate(NamedTuple):
@@ -62,13 +66,21 @@ class VictimSearch:
         self.nominated = nominated
         self._cluster, self._judge, self._diagnosis = cluster, judge, diagnosis
         self._scope, self._wants_all = scope, wants_all
+        self._best: Harm | None = None
+        self._harm_of_gang: dict[Gang, Harm] = {}
+        self._possible = 0
+        """On how many nodes the pod was seen to fit."""
+        self._pods_weighed = 0
 
     def is_still_possible(self, node: str) -> bool:
         row = self._cluster.nodes.row_of.get(node)
         return row is not None and bool(self._helpful()[row])
 
-    def run(self, percentage: int, least: int) -> Preemption:
-        """Try at most that percentage of the nodes, but no fewer than `least`, once one breaks no budget."""
+    def run(self, percentage: int, least: int, most: float = np.inf) -> Paced[Preemption]:
+        """Find at most that percentage of the nodes, but no fewer than `least`, once one breaks no budget.
+
+        While all of them break one, it finds up to `most`.
+        """
         is_plain = self._scope.within is None
         if is_plain and self._diagnosis.why_not_preempt is not None:
             return Preemption(reason=self._diagnosis.why_not_preempt)
@@ -77,13 +89,17 @@ class VictimSearch:
         limit = max(least, count * percentage // 100)
         reasons = Counter({"Preemption is not helpful for scheduling": len(helpful) - count})
         found: list[tuple[Harm, Candidate]] = []
-        best: Harm | None = None
         for row, bound in self._nodes_by_promise(helpful, reasons):
-            if best is not None and best[0] == 0 and (len(found) >= limit or (bound >= best and not self._wants_all)):
+            if (best := self._best) and self._possible >= (most if best[0] else limit):
                 break
+            if best and bound >= best and not self._wants_all:
+                break
+            if self._pods_weighed > _PODS_WEIGHED_PER_STEP:
+                self._pods_weighed = 0
+                yield
             if candidate := self._try(row, reasons):
-                found.append((candidate.harm, candidate))
-                best = found[-1][0] if best is None else min(best, found[-1][0])
+                found.append((harm := candidate.harm, candidate))
+                self._best = min(best or harm, harm)
         if not found:
             reason = count_sentence(len(helpful), reasons)
             if is_plain:
@@ -99,15 +115,30 @@ class VictimSearch:
         cluster, judge = self._cluster, self._judge
         node = cluster.nodes.names[row]
         lower = {pod: node for pod in cluster.pods_on(node) if self._scope.allows(pod)}
+        gangs = {pod.gang for pod in lower if pod.gang}
+        self._pods_weighed += 1 + len(lower) + sum(len(gang.seats) for gang in gangs)
         with cluster.trial():
             for pod in lower:
                 cluster.unplace(pod)
             if rejection := judge.first_rejection(row):
                 reasons[rejection.reason] += 1
                 return None
-            outcome = reprieve(cluster, lower, lambda _: judge.passes(row), self._scope)
-            reasons["node(s) had only victims whose gang has more important members"] += outcome is None
-            return Candidate(node, *outcome) if outcome else None
+            outcome = reprieve(cluster, lower, lambda _: judge.passes(row), self._scope, self._is_too_dear)
+        if outcome is None:
+            # The reasons are read only if nothing was found, and then no gang was too dear.
+            reasons["node(s) had only victims whose gang has more important members"] += 1
+            return None
+        self._possible += 1
+        return Candidate(node, *outcome)
+
+    def _is_too_dear(self, gangs: dict[Gang, list[PodRecord]]) -> bool:
+        if self._best is None or self._wants_all:
+            return False
+        for gang in gangs.keys() - self._harm_of_gang.keys():
+            self._harm_of_gang[gang] = harm_of(gangs[gang], count_violations(self._cluster, gangs[gang]))
+        is_too_dear = all(self._harm_of_gang[gang] >= self._best for gang in gangs)
+        self._possible += is_too_dear
+        return is_too_dear
 
     def _nodes_by_promise(self, helpful: Mask, reasons: Counter[str]) -> Iterator[tuple[int, Harm]]:
         cluster, needs = self._cluster, self._judge.needs

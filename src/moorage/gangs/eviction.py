@@ -9,13 +9,17 @@ the rest. In each of the best few, two ways are tried, and the one that does the
   finds what the first way packs itself out of, and prefers one large victim to many small ones.
 
 Both spare only those who can stay beside one placement, so the winner's victims are then tried against a new search.
+Pods that were preempted earlier and are still leaving count as gone throughout.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from moorage.framework.pacing import Paced, finish
 from moorage.framework.reprieve import Harm, Scope, count_violations, harm_of, reprieve
 from moorage.framework.victims import VictimSearch
 from moorage.gangs.counting import by_domain
@@ -26,7 +30,7 @@ from moorage.state.pods import NOWHERE, PodRecord
 
 _DOMAINS_TRIED = 4
 _MOST_SINGLE_SEARCHES = 32
-_NODES_PER_SEARCH = 20
+_NODES_PER_SEARCH, _NODES_IF_ALL_ARE_GUARDED = 20, 100
 _PRIORITY_STEPS = 8
 _MOST_VICTIMS_RECONSIDERED = 32
 
@@ -45,7 +49,8 @@ class _Prospect(NamedTuple):
 
 
 class Evictor:
-    def __init__(self, placement: Placement, scope: Scope) -> None:
+    def __init__(self, placement: Placement, scope: Scope, preempted: Iterable[PodRecord]) -> None:
+        self._leaving = [pod for pod in preempted if pod.row != NOWHERE and scope.allows(pod)]
         self._placement, self._scope = placement, scope
         self._cluster, self._roles = placement.context.cluster, placement.roles
         self._part: Part = placement.demands.part(placement.needed)
@@ -53,23 +58,37 @@ class Evictor:
         self._counts = np.array([len(pods) for pods in self._by_role.values()])
         self._everywhere = slice(0, len(self._cluster.nodes))
 
-    def run(self) -> Clearance | None:
+    def run(self) -> Paced[Clearance | None]:
         """Changes nothing. There is an answer only if the minimum was seen to fit without the victims."""
         cluster = self._cluster
         if not cluster.placed.any_below(self._scope.below) or any(judge.refusal for judge in self._roles.judges):
             return None
-        self._rooms_now = self._roles.rooms(self._by_role, self._everywhere)
-        self._pods = cluster.placed.below(self._scope.below, np.ones(len(cluster.nodes), bool), self._roles.resources)
+        if self._leaving and (clearance := self._verified([])):
+            return clearance
+        with self._trial():
+            self._rooms_now = self._roles.rooms(self._by_role, self._everywhere)
+            everywhere = np.ones(len(cluster.nodes), bool)
+            self._pods = cluster.placed.below(self._scope.below, everywhere, self._roles.resources)
+            prospects = list(islice(self._prospects(), 4 * _DOMAINS_TRIED)) if len(self._pods.rows) else []
         best: tuple[Harm, Clearance] | None = None
-        for tried, prospect in enumerate(self._prospects()):
-            if tried >= _DOMAINS_TRIED * (1 if best else 4):
+        for tried, prospect in enumerate(prospects):
+            if best and tried >= _DOMAINS_TRIED:
                 break
             for way in (self._pod_by_pod, self._by_clearing):
-                with cluster.trial():
+                yield
+                with self._trial():
                     victims = way(prospect)
+                yield
                 if victims and (best is None or self._harm(victims) < best[0]) and (found := self._verified(victims)):
                     best = self._harm(victims), found
+        yield
         return self._pared(best[1]) if best else None
+
+    @contextmanager
+    def _trial(self) -> Iterator[None]:
+        with self._cluster.trial():
+            self._remove(self._leaving)
+            yield
 
     def _pared(self, clearance: Clearance) -> Clearance:
         def still_fits(_: PodRecord) -> bool:
@@ -78,7 +97,7 @@ class Evictor:
 
         if not 1 < len(clearance.victims) <= _MOST_VICTIMS_RECONSIDERED:
             return clearance
-        with self._cluster.trial():
+        with self._trial():
             outcome = reprieve(self._cluster, self._remove(clearance.victims), still_fits, self._scope)
         if outcome and 0 < len(outcome[0]) < len(clearance.victims):
             return self._verified(outcome[0]) or clearance
@@ -129,9 +148,8 @@ class Evictor:
                 judge = profile.judge(pod)
                 row = judge.choose(pod, seed, prospect.nodes)
                 if row == NOWHERE:
-                    candidates = (
-                        VictimSearch(cluster, judge, judge.diagnose(), scope).run(0, _NODES_PER_SEARCH).candidates
-                    )
+                    search = VictimSearch(cluster, judge, judge.diagnose(), scope)
+                    candidates = finish(search.run(0, _NODES_PER_SEARCH, _NODES_IF_ALL_ARE_GUARDED)).candidates
                     if not candidates:
                         return None
                     removed |= self._remove(candidates[0].victims)
@@ -199,7 +217,7 @@ class Evictor:
         return check
 
     def _verified(self, victims: list[PodRecord]) -> Clearance | None:
-        with self._cluster.trial():
+        with self._trial():
             self._remove(victims)
             bindings = self._placement.search(self._part)
         return Clearance(victims, {each.pod: each.node for each in bindings}) if bindings else None

@@ -10,12 +10,13 @@ import msgspec
 from moorage.api.decoding import decode
 from moorage.api.pod import Pod
 from moorage.engine.actions import Bind
-from moorage.framework.extension import Binding, PluginError
+from moorage.framework.extension import Binding, Extension, PluginError
 from moorage.framework.plugin import SKIP
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.statuses import pod_path
+from moorage.live.storage_news import StorageNews
 
 log = logging.getLogger(__name__)
 _FAILURES = (ApiError, Unreachable, PluginError, ExtenderError)
@@ -40,15 +41,27 @@ class Binder:
     ) -> None:
         """`obstacle` says what has happened since the decision to make a binding pointless, if anything has."""
         self._client, self._extenders, self._metrics, self._obstacle = client, extenders, metrics, obstacle
+        self.news = StorageNews()
         self.unsettled = 0
         """How many pods are being bound, with an outcome that is not known yet."""
 
     async def pre_bind(self, action: Bind) -> None:
         for plugin in action.profile.pre_binders:
             try:
-                await self._timed("PreBind", action, plugin.pre_bind(action.binding, self._client))
+                await self._timed("PreBind", action, self._prepare(plugin, action.binding))
             except _FAILURES as error:
                 raise NotBound(f'running PreBind plugin "{plugin.name}": {error}') from None
+
+    async def _prepare(self, plugin: Extension, binding: Binding) -> None:
+        await plugin.pre_bind(binding, self._client)
+        try:
+            with self.news.about(binding) as news:
+                async with asyncio.timeout(plugin.patience_seconds):
+                    while not plugin.is_prepared(binding):
+                        news.clear()
+                        await news.wait()
+        except TimeoutError:
+            raise PluginError(f"binding volumes: timed out after {plugin.patience_seconds:g} s") from None
 
     async def bind(self, action: Bind) -> bool:
         """Returns False if the pod turns out to be gone or bound elsewhere, which the watch will show.

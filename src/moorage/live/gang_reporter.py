@@ -91,7 +91,10 @@ class GangReporter:
                 changed.update(key for key in gangs if Reference.of_owner(key) in self._changed_owners)
                 self._changed_owners.clear()
             for key in changed:
-                self._report(key, gangs.get(key))
+                try:
+                    self._report(key, gangs.get(key))
+                except Exception:
+                    log.exception("could not report on a gang", extra={"gang": key})
                 await asyncio.sleep(0)
             self._groups.release_due()
             await asyncio.sleep(_TICK_SECONDS)

@@ -4,11 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
 
 import msgspec
 
+from moorage.api.meta import Object
+from moorage.api.pod import Pod
 from moorage.engine.actions import (
     Abandon,
     Action,
@@ -17,11 +20,14 @@ from moorage.engine.actions import (
     Consult,
     GangPlaced,
     Preempt,
+    Prepare,
     Reject,
     ReviewVictims,
+    Withhold,
 )
 from moorage.engine.engine import Engine
-from moorage.engine.events import Advised, AttemptFailed, Event, PreemptionFailed, VictimsReviewed
+from moorage.engine.events import Advised, AttemptFailed, Event, PreemptionFailed, Prepared, VictimsReviewed
+from moorage.framework.extension import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.binder import Binder, NotBound
@@ -58,6 +64,8 @@ class Performer:
         self._events = EventRecorder(client, is_busy=self._is_busy)
         self._binds = 0
         self._tasks: set[asyncio.Task[None]] = set()
+        self._preparing: dict[str, tuple[Binding, asyncio.Task[None]]] = {}
+        """By the pod's key, the tasks that are in PreBind, or have yet to begin it."""
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
@@ -79,7 +87,7 @@ class Performer:
 
     async def drain(self) -> None:
         self.is_engine_busy = False
-        if self._tasks:
+        while self._tasks:
             await asyncio.wait(self._tasks)
         while len(self._statuses) or len(self._events):  # noqa: ASYNC110 - happens once, at the end
             await asyncio.sleep(0.05)
@@ -87,10 +95,24 @@ class Performer:
     def perform(self, action: Action, started: float) -> None:
         """`started` is when the attempt began."""
         match action:
+            case Bind() if action.is_prepared:
+                self._start_binding(action, started)
             case Bind():
-                self._binds += 1
-                self._spawn(self._bind(action, started))
+                self._start_preparing(action, partial(self._start_binding, action, started))
+            case Prepare():
+                self._start_preparing(action.bind, partial(self._tell, Prepared(action.bind.binding.pod)))
+            case Withhold():
+                for pod in action.pods:
+                    self._events.record(
+                        _regarding(pod),
+                        "Normal",
+                        "WaitingForGang",
+                        "Binding",
+                        action.message,
+                        controller=action.profile.name,
+                    )
             case Reject():
+                self._stop_preparing(action.pod.key)
                 self._reject(action, started)
             case Preempt():
                 self._spawn(self._preempt(action))
@@ -107,26 +129,64 @@ class Performer:
             case Consult() | ReviewVictims():
                 self._spawn(self._consult(action))
 
+    def note(self, source: Object) -> None:
+        """The engine has taken in a change to this object."""
+        if self._preparing:
+            self._binder.news.note(source)
+            preparing = self._preparing.get(source.key) if isinstance(source, Pod) else None
+            if preparing and not self._engine.is_waiting(preparing[0].pod):
+                self._stop_preparing(source.key)
+
+    def report_fault(self, source: Object, fault: Exception) -> None:
+        """Moorage itself raised over this object, and goes on with the others."""
+        log.error("could not take in an object", extra={"kind": source.kind, "object": source.key}, exc_info=fault)
+        meta, profile = source.metadata, next(iter(self._engine.profiles))
+        regarding = Regarding(source.api_version, source.kind, meta.namespace, meta.name, meta.uid)
+        note = f"Moorage failed on this object: {type(fault).__name__}: {fault}"
+        self._events.record(regarding, "Warning", "Unreadable", "Reading", note, controller=profile)
+
     def _is_busy(self) -> bool:
         """A pod that fits may be queued behind thousands that do not, and should not wait for their statuses."""
         return self._binds > 0 or self.is_engine_busy
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._reap)
+        return task
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) and not self._crash.done():
             self._crash.set_exception(error)
 
+    def _start_preparing(self, action: Bind, then: Callable[[], None]) -> None:
+        """Waiting for a volume must not keep other pods from being bound, so it does not count as a bind."""
+        key = action.binding.pod.key
+        self._stop_preparing(key)
+        self._preparing[key] = action.binding, self._spawn(self._prepare(action, then))
+
+    def _stop_preparing(self, key: str) -> None:
+        if preparing := self._preparing.pop(key, None):
+            preparing[1].cancel()
+
+    async def _prepare(self, action: Bind, then: Callable[[], None]) -> None:
+        pod = action.binding.pod
+        try:
+            await self._binder.pre_bind(action)
+        except NotBound as error:
+            then = partial(self._tell, AttemptFailed(pod, str(error)))
+        del self._preparing[pod.key]
+        then()
+
+    def _start_binding(self, action: Bind, started: float) -> None:
+        self._binds += 1
+        self._spawn(self._bind(action, started))
+
     async def _bind(self, action: Bind, started: float) -> None:
         pod, node, profile = action.binding.pod, action.binding.node, action.profile.name
         try:
             await self._statuses.withdraw(pod)
-            if action.binding.volumes or action.profile.has_own_pre_binder:
-                await self._stepping_aside(self._binder.pre_bind(action))
             binding = self._binder.bind(action)
             is_bound = await (self._stepping_aside(binding) if self._extenders.binders(pod) else binding)
         except NotBound as error:
@@ -145,7 +205,7 @@ class Performer:
             await self._binder.post_bind(action)
 
     async def _stepping_aside(self, slow: Coroutine[Any, Any, Result]) -> Result:
-        """Waiting for a volume or an extender must not keep other pods from being bound."""
+        """Waiting for an extender must not keep other pods from being bound."""
         self._binds -= 1
         self._tell(None)
         try:
@@ -162,9 +222,14 @@ class Performer:
             logging.WARNING if action.is_error else logging.DEBUG,
             "not scheduled",
             extra={"pod": pod.key, "cause": message},
+            exc_info=action.fault,
         )
 
     async def _preempt(self, action: Preempt) -> None:
+        if not self._engine.is_waiting(action.pod):
+            # It was deleted during a long search.
+            self._tell(PreemptionFailed(action.pod, [each.key for each in action.victims if not each.is_terminating]))
+            return
         self._metrics.victims.observe(len(action.victims))
         log.info("preempting", extra={"pod": action.pod.key, "node": action.node, "victims": len(action.victims)})
         running = [victim for victim in action.victims if not victim.is_terminating]

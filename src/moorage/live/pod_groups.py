@@ -15,6 +15,7 @@ from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.discovery import object_path
 from moorage.kube.informer import collection_path
+from moorage.kube.lease import LeadershipLost
 from moorage.live.gang_members import GangMembers, Reference
 from moorage.live.lws_pod_groups import CREATED_BY, changes, group_spec, leader_of, new_group, owned_by
 from moorage.live.owners import schedulers_of
@@ -76,6 +77,10 @@ class PodGroups:
                 await self._reconcile(ref)
             except (ApiError, Unreachable) as error:
                 self._try_again(ref, error)
+            except LeadershipLost:
+                raise
+            except Exception:
+                log.exception("could not keep a PodGroup up to date", extra={"podgroup": ref})
             else:
                 self._pauses.pop(ref, None)
             self._taken.discard(ref)
@@ -144,7 +149,9 @@ class PodGroups:
 
     def _spec(self, gang: Gang, *, is_ours: bool) -> Fields:
         owner = self._members.owners.get(Reference.of_owner(gang.key))
-        return group_spec(owner, is_ours=is_ours) if isinstance(owner, LeaderWorkerSet) else {}
+        if not isinstance(owner, LeaderWorkerSet):
+            return {}
+        return group_spec(owner.as_made(gang.leader) if gang.leader else owner, is_ours=is_ours)
 
     async def _is_ours_without_pods(self, ref: Reference, stored: _Stored) -> bool:
         owners = stored.metadata.owner_references

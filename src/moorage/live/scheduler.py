@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 from moorage.api.gangs import member_of
@@ -11,7 +12,7 @@ from moorage.api.gangs.volcano import PodGroup
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.engine.actions import Reject
+from moorage.engine.actions import Action, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Succeeded, Upserted
 from moorage.kube.client import Client
@@ -38,6 +39,9 @@ class Scheduler:
         self.registry = self._metrics.registry
         self._performer = Performer(self.engine, client, self._extenders, self._metrics, self._tell)
         self._woken = asyncio.Event()
+        self._deferred: list[Callable[[], None]] = []
+        """What came while the engine had a search paused."""
+        self._attempt_began = 0.0
         self._informers = [
             Informer(client, kind, self._upserted, self._deleted, field_selector=_UNFINISHED if kind is Pod else "")
             for kind in SCHEDULING_KINDS
@@ -111,39 +115,63 @@ class Scheduler:
 
     def _take_turn(self) -> bool:
         """Returns whether there may be more to decide at once."""
-        now = time.monotonic()
+        engine, now = self.engine, time.monotonic()
         deadline = now + _TURN_SECONDS
-        while not self._performer.is_saturated and (actions := self.engine.step(started := now)) is not None:
+        while engine.is_deciding or not self._performer.is_saturated:
+            started = self._attempt_began = self._attempt_began if engine.is_deciding else now
+            if (actions := engine.step(now)) is None:
+                break
             now = time.monotonic()
-            self._metrics.algorithm_seconds.observe(now - started)
-            for action in actions:
-                self._performer.perform(action, started)
-                if isinstance(action, Reject) and action.pod.gang:
-                    self._gangs.touch(action.pod.gang.key)
+            if not engine.is_deciding:
+                self._metrics.algorithm_seconds.observe(now - started)
+                self._perform(actions, started)
             if now > deadline:
                 return True
         return False
 
+    def _perform(self, actions: list[Action], started: float) -> None:
+        for action in actions:
+            self._performer.perform(action, started)
+            if isinstance(action, Reject) and action.pod.gang:
+                self._gangs.touch(action.pod.gang.key)
+        if self._deferred:
+            deferred, self._deferred = self._deferred, []
+            for take_in in deferred:
+                take_in()
+
     def _tell(self, event: Event | None) -> None:
         if event is not None:
+            if self.engine.is_deciding:
+                self._deferred.append(partial(self._tell, event))
+                return
             self.engine.handle(event)
         if not self._performer.is_saturated:  # Otherwise the end of a bind will tell.
             self._woken.set()
 
     def _upserted(self, source: Object, json: bytes) -> None:
-        self.engine.ledger.now = time.monotonic()
-        if self._extenders.configs:
-            self._extenders.remember(source, json)
-        self._tell(Upserted(source))
-        self._gangs.observe(source, json)
+        self._take_in(Upserted(source), json)
+
+    def _deleted(self, source: Object) -> None:
+        self._take_in(Deleted(source), None)
 
     def _succeeded(self, source: Object, *, present: bool) -> None:
         assert isinstance(source, Pod)
-        self._tell(Succeeded(source, present))
-        if member := member_of(source):
-            self._gangs.touch(member.gang)
+        self._take_in(Succeeded(source, present), None)
 
-    def _deleted(self, source: Object) -> None:
-        self._extenders.remember(source, None)
-        self._tell(Deleted(source))
-        self._gangs.observe(source, None)
+    def _take_in(self, event: Upserted | Deleted | Succeeded, json: bytes | None) -> None:
+        if self.engine.is_deciding:
+            self._deferred.append(partial(self._take_in, event, json and bytes(json)))
+            return
+        source = event.source
+        self.engine.ledger.now = time.monotonic()
+        try:
+            self._tell(event)
+            self._performer.note(source)
+            if not isinstance(event, Succeeded):
+                if self._extenders.configs:
+                    self._extenders.remember(source, json)
+                self._gangs.observe(source, json)
+            elif member := member_of(event.source):
+                self._gangs.touch(member.gang)
+        except Exception as fault:
+            self._performer.report_fault(source, fault)

@@ -2,6 +2,7 @@
 
 from moorage.api.config import DefaultPreemptionArgs
 from moorage.framework.extension import Extension, Setup
+from moorage.framework.pacing import Paced
 from moorage.framework.victims import Preemption, VictimSearch, awaits_victims
 from moorage.state.pods import PodRecord
 
@@ -13,11 +14,12 @@ class DefaultPreemption(Extension):
         super().__init__(setup)
         self._args = setup.profile.args(DefaultPreemptionArgs)
 
-    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Preemption:
+    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption]:
         if not pod.may_preempt:
             return Preemption(reason="not eligible due to preemptionPolicy=Never.", keeps_nomination=True)
         if awaits_victims(pod, self.cluster.pods_on(search.nominated)) and search.is_still_possible(search.nominated):
             return Preemption(
                 reason="not eligible due to a terminating pod on the nominated node.", keeps_nomination=True
             )
-        return search.run(self._args.min_candidate_nodes_percentage, self._args.min_candidate_nodes_absolute)
+        args = self._args
+        return (yield from search.run(args.min_candidate_nodes_percentage, args.min_candidate_nodes_absolute))

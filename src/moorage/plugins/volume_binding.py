@@ -1,7 +1,6 @@
 """Finds nodes that can reach a pod's bound volumes, and that can get volumes for its unbound claims."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 
 import numpy as np
 
@@ -124,7 +123,7 @@ class VolumeBinding(Extension):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._timeout = setup.profile.args(VolumeBindingArgs).bind_timeout_seconds
+        self.patience_seconds = setup.profile.args(VolumeBindingArgs).bind_timeout_seconds
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         if not pod.claims:
@@ -143,7 +142,7 @@ class VolumeBinding(Extension):
         return _Fitting(self.cluster, waiting).choices(row) if waiting else ()
 
     async def pre_bind(self, binding: Binding, api: ApiClient) -> None:
-        """Tell the volume controller and the provisioners what was chosen, and wait until they have done it."""
+        """Tell the volume controller and the provisioners what was chosen."""
         for claim, volume, node in binding.volumes:
             meta = claim.metadata
             if volume is None and meta.annotations.get(SELECTED_NODE) != node:
@@ -153,12 +152,9 @@ class VolumeBinding(Extension):
                 )
             elif volume is not None and volume.spec.claim_ref is None:
                 await api.call("PATCH", f"/api/v1/persistentvolumes/{volume.key}", _reservation(volume, claim))
-        for tenths in count():
-            if all(self._is_done(choice) for choice in binding.volumes):
-                return
-            if tenths >= self._timeout * 10:
-                raise PluginError(f"binding volumes: timed out after {self._timeout} s")
-            await api.sleep(0.1)
+
+    def is_prepared(self, binding: Binding) -> bool:
+        return all(self._is_done(choice) for choice in binding.volumes)
 
     def _is_done(self, choice: VolumeChoice) -> bool:
         storage, key = self.cluster.storage, choice.claim.key

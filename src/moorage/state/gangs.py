@@ -10,6 +10,7 @@ from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey, GangSpec, Member, SubgroupRule
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.selectors import as_integer
 from moorage.state.pods import NEVER, PodRecord
 
 SEAL = "moorage.dev/gang-members"
@@ -86,6 +87,9 @@ class Gang:
         self.spec: GangSpec | None = None
         """None until the object that describes it is known."""
         self.stated: GangSpec | None = None
+        self.leader: Pod | None = None
+        self.follower: Pod | None = None
+        """With `leader`, the latest of each as it was admitted, where the gang has a leader. They outlast the pods."""
         self.scheduler_name = ""
         self.seats: dict[PodRecord, Seat] = {}
         """The members that have not finished, and those that are expected."""
@@ -94,6 +98,8 @@ class Gang:
         """Why its pending members wait."""
         self.stuck_since: float | None = None
         """Since when it has been in part without a way to finish."""
+        self.refused_since: float | None = None
+        """Since when its binds have been failing."""
 
     @property
     def placed(self) -> list[PodRecord]:
@@ -128,10 +134,11 @@ class Gang:
         If every member that was there at each binding is still there, none was lost, so there never were more placed.
         A leader that was bound before its workers existed proves nothing: they may have come, run and gone.
         """
-        counts = {seal: seal.partition("/")[0] for seal in {self.seats[pod].seal for pod in self.placed}}
-        if not all(count.isdecimal() and self.seal(int(count)) == seal for seal, count in counts.items()):
+        seals = {self.seats[pod].seal for pod in self.placed}
+        counts = {seal: as_integer(seal.partition("/")[0]) or 0 for seal in seals}
+        if not all(self.seal(count) == seal for seal, count in counts.items()):
             return False
-        return self.spec is not None and any(int(count) >= self.spec.minimum for count in counts.values())
+        return self.spec is not None and any(count >= self.spec.minimum for count in counts.values())
 
 
 class Gangs:
@@ -155,6 +162,12 @@ class Gangs:
 
     def join(self, pod: PodRecord, source: Pod, member: Member) -> Gang:
         gang = pod.gang = self._gang_of(source, member)
+        if member.has_leader and not pod.is_expected and not pod.is_terminating:
+            if member.rank:
+                gang.follower = source
+            else:
+                gang.leader, gang.stated = source, member.stated or gang.stated
+                self._describe(gang)
         gang.seats[pod] = Seat.of(source, member, gang.spec)
         return gang
 
@@ -202,7 +215,7 @@ class Gangs:
         owner = self._owners.get(_owner_key(gang))
         # A Job's pods do not say how many they are, so those wait for the Job.
         stands_alone = owner is None and gang.key.kind in (Pod, LeaderWorkerSet)
-        gang.spec = gang.stated if stands_alone else gangs.describe(owner, gang.stated)
+        gang.spec = gang.stated if stands_alone else gangs.describe(owner, gang.stated, gang.leader)
         gang.seats = {pod: seat.under(gang.spec) for pod, seat in gang.seats.items()}
         gang.succeeded = {key: seat.under(gang.spec) for key, seat in gang.succeeded.items()}
 

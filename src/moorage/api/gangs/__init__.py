@@ -22,11 +22,11 @@ def may_describe_gangs(source: Object) -> bool:
     return isinstance(source, lws.LeaderWorkerSet | volcano.PodGroup | coscheduling.CoschedulingGroup)
 
 
-def describe(owner: Object | None, stated: GangSpec | None) -> GangSpec | None:
+def describe(owner: Object | None, stated: GangSpec | None, leader: Pod | None = None) -> GangSpec | None:
     """From the object that describes the gang and what its pods say. None while that is not enough."""
     match owner:
         case lws.LeaderWorkerSet():
-            return lws.describe(owner)
+            return lws.describe(owner, leader)
         case volcano.PodGroup():
             return volcano.describe(owner)
         case coscheduling.CoschedulingGroup():

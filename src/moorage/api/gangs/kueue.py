@@ -45,6 +45,10 @@ def stated_topology(annotations: Mapping[str, str]) -> GangSpec:
     return GangSpec(1, confinement=Confinement(bool(required), level=level) if level else None, subgroups=slices)
 
 
+def is_managed(pod: Pod) -> bool:
+    return QUEUE_NAME in pod.metadata.labels or "kueue.x-k8s.io/managed" in pod.metadata.labels
+
+
 def member_of(pod: Pod) -> Member | None:
     meta = pod.metadata
     group = meta.labels.get(GROUP_NAME)

@@ -1,6 +1,5 @@
 """LeaderWorkerSet: each replica is a gang."""
 
-from collections.abc import Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Literal
@@ -8,7 +7,16 @@ from typing import Literal
 from msgspec.structs import replace
 
 from moorage.api.gangs import kueue
-from moorage.api.gangs.model import Confinement, GangKey, GangSpec, Member, NetworkTopology, SubgroupRule, rank_of
+from moorage.api.gangs.model import (
+    Confinement,
+    Followers,
+    GangKey,
+    GangSpec,
+    Member,
+    NetworkTopology,
+    SubgroupRule,
+    rank_of,
+)
 from moorage.api.gangs.volcano import annotated_topology
 from moorage.api.meta import Count, Model, Object, ObjectMeta, OwnerReference
 from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, PodTemplate, Positive
@@ -20,6 +28,7 @@ NAME, GROUP_INDEX, WORKER_INDEX = f"{_PREFIX}name", f"{_PREFIX}group-index", f"{
 GROUP_KEY, SUBGROUP_INDEX, SUBGROUP_KEY = f"{_PREFIX}group-key", f"{_PREFIX}subgroup-index", f"{_PREFIX}subgroup-key"
 SIZE, REVISION = f"{_PREFIX}size", f"{_PREFIX}template-revision-hash"
 EXCLUSIVE, SUBGROUP_EXCLUSIVE = f"{_PREFIX}exclusive-topology", f"{_PREFIX}subgroup-exclusive-topology"
+_SUBGROUP_SIZE = f"{_PREFIX}subgroup-size"
 TIER_ZERO = "tier 0 is a single node, so each group must fit on one; a rack is tier 1"
 _DEFAULT_TIER = 1
 _LARGEST_GROUP = 100_000
@@ -66,6 +75,18 @@ class LeaderWorkerSet(Object, frozen=True):
         templates = self.spec.leader_worker_template
         return (templates.leader_template if worker == 0 else None) or templates.worker_template
 
+    def as_made(self, leader: Pod) -> "LeaderWorkerSet":
+        """The set with the sizes of this leader's group. An edit reaches a group only by replacing its leader."""
+        templates, annotations = self.spec.leader_worker_template, leader.metadata.annotations
+        size, subgroup_size = (max(0, as_integer(annotations.get(key, "")) or 0) for key in (SIZE, _SUBGROUP_SIZE))
+        policy = templates.sub_group_policy
+        if subgroup_size:
+            policy = replace(policy, sub_group_size=subgroup_size) if policy else LwsSubGroupPolicy(subgroup_size)
+        elif size and size != templates.size:
+            policy = None
+        templates = replace(templates, size=size or templates.size, sub_group_policy=policy)
+        return replace(self, spec=replace(self.spec, leader_worker_template=templates))
+
     def subgroup_of(self, worker: int) -> int | None:
         templates = self.spec.leader_worker_template
         policy = templates.sub_group_policy
@@ -87,9 +108,8 @@ def member_of(pod: Pod) -> Member | None:
         if size and meta.uid
         else None
     )
-    return Member(
-        GangKey(LeaderWorkerSet, meta.namespace, name, f"{name}-{group}"), rank_of(pod, WORKER_INDEX), stated=stated
-    )
+    key = GangKey(LeaderWorkerSet, meta.namespace, name, f"{name}-{group}")
+    return Member(key, rank_of(pod, WORKER_INDEX), stated=stated, has_leader=True)
 
 
 def network_topology(lws: LeaderWorkerSet) -> NetworkTopology | None:
@@ -100,7 +120,9 @@ def network_topology(lws: LeaderWorkerSet) -> NetworkTopology | None:
     )
 
 
-def describe(lws: LeaderWorkerSet) -> GangSpec:
+def describe(lws: LeaderWorkerSet, leader: Pod | None = None) -> GangSpec:
+    """This leader's group, or else a new one."""
+    lws = lws.as_made(leader) if leader else lws
     templates, annotations = lws.spec.leader_worker_template, lws.metadata.annotations
     try:
         if templates.size > _LARGEST_GROUP:
@@ -127,13 +149,14 @@ def describe(lws: LeaderWorkerSet) -> GangSpec:
         shared_label=annotations.get(EXCLUSIVE, ""),
         subgroups=subgroups,
         family={NAME: lws.metadata.name},
-        followers=partial(_workers, lws) if leader_goes_first else None,
+        followers=_workers(lws, leader) if leader and leader_goes_first else None,
     )
 
 
-def _workers(lws: LeaderWorkerSet, leader_labels: Mapping[str, str]) -> list[Pod]:
-    group, key = leader_labels[GROUP_INDEX], leader_labels.get(GROUP_KEY)
-    return [make_pod(lws, group, worker, key) for worker in range(1, lws.spec.leader_worker_template.size)]
+def _workers(lws: LeaderWorkerSet, leader: Pod) -> Followers:
+    labels = leader.metadata.labels
+    make = partial(make_pod, lws, labels[GROUP_INDEX], group_key=labels.get(GROUP_KEY))
+    return Followers(make, lws.template_of(0).spec, REVISION)
 
 
 def make_pod(lws: LeaderWorkerSet, group: str, worker: int, group_key: str | None = None) -> Pod:

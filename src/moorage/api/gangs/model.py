@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from moorage.api.meta import Count, Labels, Model, Object
-from moorage.api.pod import Pod
+from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import EVERYTHING, Selector, as_integer
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -60,6 +60,17 @@ class SubgroupRule(Model, frozen=True):
         return tuple(labels[key] for key in self.keys)
 
 
+class Followers(Model, frozen=True):
+    """The members that are created only after the leader has a node. They have every rank but 0."""
+
+    make: Callable[[int], Pod]
+    """From a rank, the pod as its controller would send it."""
+    leader_template: PodSpec
+    """Whatever else the leader has was added by admission."""
+    revision_label: str
+    """Pods that agree on it were made from the same templates."""
+
+
 class GangSpec(Model, frozen=True):
     minimum: int
     role_minimums: dict[str, int] = {}
@@ -69,8 +80,7 @@ class GangSpec(Model, frozen=True):
     subgroups: tuple[SubgroupRule, ...] = ()
     family: Labels = {}
     """The labels of the other replicas of the same workload, which should be on other nodes."""
-    followers: Callable[[Mapping[str, str]], list[Pod]] | None = None
-    """From the leader's labels, the members that are created only after the leader has a node."""
+    followers: Followers | None = None
     problem: str = ""
     """Why the gang cannot be placed as it is written."""
 
@@ -92,6 +102,8 @@ class Member(Model, frozen=True):
     role: str = ""
     stated: GangSpec | None = None
     """What the pod itself says of its gang."""
+    has_leader: bool = False
+    """Whether rank 0 is made first, and decides what the others are like."""
 
 
 def rank_of(pod: Pod, *keys: str) -> int:

@@ -6,6 +6,7 @@ from moorage.api.gangs import lws
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.selectors import as_integer
 from moorage.workloads.changes import Change, Pace, Update, is_edited, is_steered, pace
 from moorage.workloads.errors import FieldError
 from moorage.workloads.expanders.shortfall import LEFT_MIDWAY, Shortfall, is_active, is_made_from, pod_made_from
@@ -23,7 +24,7 @@ def expand(workload: LeaderWorkerSet, inventory: Inventory) -> Shortfall:
         pod.metadata.name: pod for pod in inventory.labelled(meta.namespace, lws.NAME, meta.name) if not pod.is_finished
     }
     wanted = [pod for pod in present.values() if _is_wanted(pod, groups, size)]
-    active = [pod for pod in present.values() if is_active(pod) and _group_of(pod).isdecimal()]
+    active = [pod for pod in present.values() if is_active(pod) and _is_index(_group_of(pod))]
     old_groups = _old_groups(workload, active, inventory)
     if wanted and not old_groups and not any(pod_made_from(workload.template_of(worker), wanted) for worker in (0, 1)):
         warnings.append(LEFT_MIDWAY)
@@ -43,9 +44,10 @@ def expand(workload: LeaderWorkerSet, inventory: Inventory) -> Shortfall:
             if str(group) in old_groups:
                 continue  # It is replaced whole.
             leader = present.get(f"{meta.name}-{group}")
-            for worker in range(size):
+            made = workload.as_made(leader) if leader else workload
+            for worker in range(min(size, made.spec.leader_worker_template.size)):
                 pod = lws.make_pod(
-                    workload, str(group), worker, leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
+                    made, str(group), worker, leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
                 )
                 other = inventory.find(Pod, meta.namespace, pod.metadata.name)
                 if other is None or other.is_finished:
@@ -88,7 +90,11 @@ def _pace(workload: LeaderWorkerSet) -> Pace:
 
 def _is_wanted(pod: Pod, groups: int, size: int) -> bool:
     group, worker = (pod.metadata.labels.get(key, "") for key in (lws.GROUP_INDEX, lws.WORKER_INDEX))
-    return group.isdecimal() and worker.isdecimal() and int(group) < groups and int(worker) < size
+    return _is_index(group) and _is_index(worker) and int(group) < groups and int(worker) < size
+
+
+def _is_index(text: str) -> bool:
+    return text.isdecimal() and as_integer(text) is not None
 
 
 def _check(workload: LeaderWorkerSet) -> list[str]:

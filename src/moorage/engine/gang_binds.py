@@ -1,0 +1,47 @@
+"""Holds a gang's binds back while members wait for volumes or another PreBind, so that it is not bound in part."""
+
+from collections.abc import Sequence
+
+from moorage.engine.actions import Action, Bind, Prepare, Withhold
+from moorage.engine.ledger import Ledger
+from moorage.engine.units import Unit
+from moorage.state.gangs import Gang
+from moorage.state.pods import NOWHERE, PodRecord
+
+
+def stage(ledger: Ledger, gang: Gang, binds: Sequence[Bind]) -> list[Action]:
+    """What takes the place of one decision's binds. Each pod has a unit of its own by now."""
+    unprepared = [each for each in binds if not each.is_prepared]
+    if not unprepared and not _withheld(ledger, gang):
+        return list(binds)
+    for each in binds:
+        ledger.units[each.binding.pod.key].withheld = each
+    actions: list[Action] = [*map(Prepare, unprepared), *review(ledger, gang)[0]]
+    waiting = _withheld(ledger, gang)
+    if idle := [each.binding.pod for each in binds if each.is_prepared and each.binding.pod in waiting]:
+        first = next(pod for pod, bind in waiting.items() if not bind.is_prepared)
+        message = f"gang {gang.key} has its nodes, and waits for the volumes or the PreBind plugins of {first.name}."
+        actions.append(Withhold(idle, message, binds[0].profile))
+    return actions
+
+
+def review(ledger: Ledger, gang: Gang) -> tuple[list[Bind], list[Unit]]:
+    """The binds that may go now, and the units that wait in vain, because members have failed or gone."""
+    waiting = _withheld(ledger, gang)
+    if not waiting:
+        return [], []
+    decided = {pod for pod in gang.placed if pod.row != NOWHERE or pod not in waiting}
+    decided.update(pod for pod in gang.seats if pod.is_expected)
+    prepared = [pod for pod in decided if pod not in waiting or waiting[pod].is_prepared]
+    hopeful, ready = (
+        set() if gang.quorum(each).lack() else gang.in_full_subgroups(each) for each in (decided, prepared)
+    )
+    released = [bind for pod, bind in waiting.items() if pod in ready]
+    for each in released:
+        ledger.units[each.binding.pod.key].withheld = None
+    return released, [ledger.units[pod.key] for pod in waiting if pod not in hopeful]
+
+
+def _withheld(ledger: Ledger, gang: Gang) -> dict[PodRecord, Bind]:
+    units = (ledger.units.get(pod.key) for pod in gang.seats if pod.source is not None and pod.node)
+    return {unit.pods[0]: unit.withheld for unit in units if unit and unit.withheld}

@@ -1,0 +1,99 @@
+"""A gang is never bound in part because of a volume, and binds that never succeed block nobody."""
+
+import pytest
+
+from moorage.engine.events import AttemptFailed, Prepared
+from tests.engine import gangs as g
+from tests.engine.driver import Driver
+from tests.engine.gangs import bindings, bound, held_nodes, nodes
+from tests.support import builders as b
+
+STORAGE = [b.storage_class(), b.claim("data")]
+SLOW = g.member("g", 0, claims=["data"])
+
+
+def fail(driver, *names):
+    for name in names:
+        driver.engine.handle(AttemptFailed(driver.record(name), "refused"))
+
+
+class TestVolumes:
+    @pytest.fixture
+    def waiting(self):
+        driver = Driver(*nodes(4), *STORAGE, g.pod_group("g", 3), SLOW, g.member("g", 1), g.member("g", 2))
+        assert driver.outcomes() == ["prepares g-0", "withholds [g-1 g-2]", "g is whole at tier 1"]
+        return driver
+
+    def test_all_are_bound_once_the_volume_is_there(self, waiting):
+        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        assert sorted(bindings(waiting.run())) == ["g-0", "g-1", "g-2"]
+
+    def test_none_is_bound_and_no_room_is_kept_if_it_fails(self, waiting):
+        fail(waiting, "g-0")
+        told = waiting.run()
+        assert [each.message for each in told] == ["refused", *["gang default/g could not bind g-0: refused"] * 2]
+        waiting.put(*(b.pod(f"p{number}", "4") for number in range(4)))
+        assert len(bindings(waiting.run())) == 4
+
+    @pytest.mark.parametrize("lost", [0, 1])
+    def test_the_others_are_let_go_when_a_member_is_deleted(self, waiting, lost):
+        waiting.delete(g.member("g", lost))
+        assert sorted(waiting.outcomes()) == [f"g-{rank} failed" for rank in range(3) if rank != lost]
+        assert not any(pod.node for pod in waiting.engine.ledger.pods.values())
+
+    def test_none_is_bound_if_a_node_went_meanwhile(self, waiting):
+        waiting.delete(b.node(waiting.record("g-1").node))
+        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        assert not bindings(waiting.run())
+
+    def test_a_member_that_comes_later_may_complete_the_minimum(self, waiting):
+        waiting.put(g.member("g", 3))
+        assert sorted(bindings(waiting.run())) == ["g-1", "g-2", "g-3"]
+
+    def test_a_member_that_comes_later_does_not_go_alone(self):
+        slow = [b.claim("more"), g.member("g", 1, claims=["more"])]
+        driver = Driver(*nodes(3), *STORAGE, g.pod_group("g", 2), SLOW, *slow)
+        driver.run()
+        driver.put(g.member("g", 2))
+        assert driver.outcomes() == ["withholds [g-2]"]
+
+    def test_a_spare_members_volume_holds_nobody_up(self):
+        driver = Driver(*nodes(3), *STORAGE, g.pod_group("g", 2), SLOW, g.member("g", 1), g.member("g", 2))
+        assert sorted(bindings(driver.run())) == ["g-1", "g-2"]
+
+
+class TestRefusals:
+    GROUP, FIRST, SECOND = g.gang("g", 2)
+
+    @pytest.mark.parametrize("priority", [-1, 0, 9])
+    def test_a_gang_of_which_nothing_is_bound_keeps_no_room(self, priority):
+        driver = Driver(*nodes(2), self.GROUP, self.FIRST, self.SECOND)
+        driver.run()
+        fail(driver, "g-0", "g-1")
+        driver.put(b.pod("other", "4", priority=priority, preemptionPolicy="Never"))
+        assert list(bindings(driver.run())) == ["other"]
+
+    def test_nor_for_the_workers_of_a_leader_that_cannot_be_bound(self):
+        driver = Driver(*nodes(3), g.leader_worker_set("s", 3), g.lws_pod("s", 0))
+        driver.run()
+        fail(driver, "s-0")
+        driver.run()
+        assert held_nodes(driver) == []
+
+    def test_a_replacement_that_is_always_refused_keeps_its_room_for_five_minutes(self):
+        driver = Driver(*nodes(2), self.GROUP, b.with_spec(self.FIRST, nodeName="r1-n0"), self.SECOND)
+        driver.put(b.pod("urgent", "4", priority=9, preemptionPolicy="Never"))
+        for now in range(0, 320, 20):
+            assert list(bindings(driver.run(at=now))) == ["g-1"]
+            fail(driver, "g-1")
+            assert list(bindings(driver.run())) == (["urgent"] if now == 300 else [])
+
+
+@pytest.mark.parametrize("seal", ["9" * 5000 + "/x", "-1/x", "\u0663/x", "/", ""], ids=lambda seal: seal[:5])
+def test_a_seal_that_is_not_ours_proves_nothing(seal):
+    group, first, second = g.gang("g", 2)
+    binding = bindings(Driver(*nodes(2), group, first, second).run())["g-0"]
+    forged = bound(first, binding)
+    forged["metadata"]["annotations"]["moorage.dev/gang-members"] = seal
+    driver = Driver(g.racked(binding.node), group, forged, second)
+    assert driver.outcomes(at=5) + driver.outcomes(at=10_000) == ["g-1 rejected"]
