@@ -22,7 +22,7 @@ from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
 from moorage.fleet.control.writes import HUB, Write
 from moorage.planning.fleet.rooms import Surveyor
 from moorage.planning.profiles import load_settings
-from tests.support.builders import node
+from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2
 LABEL = "moorage.dev/fleet"
@@ -44,9 +44,10 @@ def merged(target, patch):
 
 
 def ref_for(name, kind="Deployment", namespace="default"):
-    groups = {"Deployment": "apps", "StatefulSet": "apps", "Job": "batch", "HorizontalPodAutoscaler": "autoscaling"}
+    groups = {"Deployment": "apps", "StatefulSet": "apps", "HorizontalPodAutoscaler": "autoscaling"}
+    groups |= {"Job": "batch", "CronJob": "batch", "PyTorchJob": "kubeflow.org"}
     is_ours = kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")
-    namespace = "" if kind in ("Cluster", "Node", "Namespace") else namespace
+    namespace = "" if kind in ("Cluster", "Node", "Namespace", "PersistentVolume") else namespace
     return Ref("moorage.dev" if is_ours else groups.get(kind, ""), kind, namespace, name)
 
 
@@ -57,6 +58,8 @@ class Server:
         self.objects, self.version, self.watchers = {}, 1, []
         self.is_stalled = False
         """No more replicas become ready."""
+        self.collected = []
+        """The claims that the garbage collector has deleted."""
 
     def get(self, *name):
         return self.objects.get(ref_for(*name))
@@ -91,6 +94,9 @@ class Server:
                 raise Conflict
         if write.verb == "delete":
             return self.delete(write.ref.name, write.ref.kind, write.ref.namespace)
+        if write.verb == "merge":
+            owners = stored["metadata"].get("ownerReferences", []) + write.body["metadata"]["ownerReferences"]
+            return self.put(merged(stored, {"metadata": {"ownerReferences": owners}}))
         if write.verb != "apply":
             return self.put(merged(stored, write.body))
         fields = {f"f:{key}": {} for key in write.body}
@@ -108,8 +114,42 @@ class Server:
             return 0
         return min(body["spec"]["replicas"], body.get("status", {}).get("readyReplicas", 0))
 
+    def claims(self):
+        return {ref.name for ref in self.objects if ref.kind == "PersistentVolumeClaim"}
+
+    def _tend_claims(self, body):
+        """As the StatefulSet controller and a provisioner do. A claim goes when its last owner does."""
+        name, spec = body["metadata"]["name"], body["spec"]
+        rules = spec.get("persistentVolumeClaimRetentionPolicy", {})
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": body["metadata"]["uid"]}
+        for template in spec.get("volumeClaimTemplates", ()):
+            for ordinal in range(max(spec["replicas"], body.get("status", {}).get("replicas", 0))):
+                own = f"{template['metadata']['name']}-{name}-{ordinal}"
+                if ordinal < spec["replicas"] and own not in self.claims():
+                    owners = [owner] if rules.get("whenDeleted") == "Delete" else []
+                    self.put(document("v1", "PersistentVolume", own))
+                    self.put(merged(claim(own, volume=own), {"metadata": {"ownerReferences": owners}}))
+                elif ordinal >= spec["replicas"] and rules.get("whenScaled") == "Delete" and own in self.claims():
+                    self._disown(self.get(own, "PersistentVolumeClaim"), owner["uid"])
+
+    def _disown(self, body, uid):
+        if owners := [each for each in body["metadata"].get("ownerReferences", ()) if each["uid"] != uid]:
+            self.put(merged(body, {"metadata": {"ownerReferences": owners}}))
+        else:
+            self.collected.append(body["metadata"]["name"])
+            self.delete(body["metadata"]["name"], body["kind"])
+
+    def _collect_garbage(self):
+        uids = {body["metadata"]["uid"] for body in self.objects.values()}
+        for body in list(self.objects.values()):
+            if gone := [each["uid"] for each in body["metadata"].get("ownerReferences", ()) if each["uid"] not in uids]:
+                self._disown(body, gone[0])
+
     def run_controllers(self, chance):
+        self._collect_garbage()
         for ref, body in list(self.objects.items()):
+            if ref.kind == "StatefulSet":
+                self._tend_claims(body)
             if ref.kind in ("Deployment", "StatefulSet"):
                 wanted, ready = body["spec"]["replicas"], self.ready(ref)
                 is_broken = "broken" in json.dumps(body["spec"]["template"])
@@ -168,6 +208,8 @@ class Fleet:
         for name, cpu in (cores or dict.fromkeys("abc", 40)).items():
             self.members[name] = Server()
             self.members[name].put(node("n", str(cpu)))
+            self.members[name].put(storage_class())
+            self.members[name].put(document("v1", "Namespace", "default"))
         self.links = {name: Link(name, server) for name, server in {HUB: self.hub, **self.members}.items()}
         self.written, self.notes, self.flagged = [], [], set(self.members)
         self.observers = [self._touches_only_its_own, self._is_recorded_first]
@@ -285,6 +327,10 @@ class Fleet:
     def _touches_only_its_own(self, write, before, _):
         policies = [body["spec"] for ref, body in self.hub.objects.items() if ref.kind == "PlacementPolicy"]
         is_own = before is None or before["metadata"].get("labels", {}).get(LABEL) == "default"
+        if write.verb == "merge":
+            # Of the claims that its copy's controller made, it changes nothing but the owners.
+            owner = self[write.cluster].get(write.ref.name.split("-")[1], "StatefulSet")
+            is_own = owner is None or owner["metadata"]["labels"][LABEL] == "default"
         assert is_own or any(each.get("takeOver") for each in policies), write
 
     def _is_recorded_first(self, write, before, _):

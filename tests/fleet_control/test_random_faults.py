@@ -4,11 +4,13 @@ from collections import Counter
 
 import pytest
 
+from moorage.fleet import anchoring, planner
+from moorage.fleet.control import keeping, subject
 from moorage.fleet.control.writes import HUB
 from tests.fleet_control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
 from tests.support.seeds import seeds
-from tests.support.small_fleets import app, cluster, policy
+from tests.support.small_fleets import AFRESH, DELETING, app, batch_job, cluster, cron_job, database, policy, policy_for
 
 SETTINGS = document("v1", "ConfigMap", "settings", "default", data={"a": "b"})
 USES_SETTINGS = {"volumes": [{"name": "settings", "configMap": {"name": "settings"}}]}
@@ -172,3 +174,144 @@ def test_the_fleet_keeps_its_promises_and_converges(seed):
     assert fleet["b"].get("settings", "ConfigMap") == storm.foreign[1]
     writes = len(fleet.written)
     assert len(fleet.run(2 * GRACE).written) == writes
+
+
+EDITS = [
+    {},
+    {"fewestClusters": True},
+    {"weights": {"a": 1, "b": 3}},
+    {"weights": {"b": 1, "c": 1}, "spread": [{"maxGroups": 1}]},
+    {"bounds": [{"clusters": {"names": ["a"]}, "maxReplicas": 1}]},
+    *({"clusters": {"names": list(names)}} for names in ("a", "b", "c", "ab", "bc")),
+]
+
+
+class DataStorm:
+    """Policy edits, taints and losses, on work with claims and work that must run once. Half has leave to restart."""
+
+    def __init__(self, seed):
+        self.fleet = fleet = Fleet(*map(cluster, "abc"), cores=dict.fromkeys("abc", 60), seed=seed, flakiness=0.1)
+        self.random = fleet.random
+        self.held = [database(3, "held", **DELETING), batch_job(2, 8, "batch"), cron_job("billing")]
+        self.free = [database(3, "free", **DELETING), batch_job(2, 8, "retry"), cron_job("report")]
+        self.unwanted, self.may_collect = 0, 0
+        """By how many replicas `held` was scaled down, less those that have gone, and less the claims that have."""
+        self.reachable_since = dict.fromkeys("abc", fleet.now)
+        for each in self.held + self.free:
+            fleet.put(each)
+            self.edit(each)
+        fleet.observers += [self.abandons_no_claim, self.gives_work_once]
+
+    def edit(self, obj):
+        self.fleet.put(policy_for(obj, **self.random.choice(EDITS), **AFRESH if obj in self.free else {}))
+
+    def scale(self, name, change):
+        before = self.fleet.hub.get(name, "StatefulSet")["spec"]["replicas"]
+        self.fleet.hub.edit(name, {"spec": {"replicas": max(0, before + change)}}, "StatefulSet")
+        fewer = min(before, max(0, -change))
+        self.unwanted, self.may_collect = self.unwanted + fewer, self.may_collect + fewer
+
+    def strike(self):
+        fleet, chosen = self.fleet, self.random.choice("abc")
+        match self.random.randrange(12):
+            case 0 | 1 | 2:
+                for each in self.random.sample(self.held + self.free, 4):
+                    self.edit(each)
+            case 3 | 4:
+                taints = [{"key": "closed", "effect": self.random.choice(["NoExecute", "NoSchedule"])}]
+                fleet.put(cluster(chosen, taints=self.random.choice([taints, taints, []])))
+            case 5 | 6:
+                fleet.cut(chosen, silently=self.random.random() < 0.5)
+            case 7 | 8:
+                fleet.restore()
+            case 9:
+                fleet.restart()
+            case 10:
+                self.scale("held", self.random.choice([-2, -1, 1, 3]))
+            case 11:
+                self.scale("free", 2)
+
+    def wait(self, seconds):
+        fleet = self.fleet
+        for _ in range(int(2 * seconds)):
+            fleet.run(0.5)
+            for name, member in fleet.members.items():
+                if fleet.links[name].cut_at is not None:
+                    self.reachable_since[name] = fleet.now
+                while member.collected:
+                    claim = member.collected.pop()
+                    self.may_collect -= 1
+                    assert "held" in claim and self.may_collect >= 0, f"{claim} was deleted in {name}"
+            for name in ("billing", "report"):
+                assert len(self.reachable(name, "CronJob", 2 * STALE_SECONDS)) <= 1, f"{name} runs twice"
+
+    def reachable(self, name, kind, seconds):
+        """The copies in the members that have answered for so long."""
+        fleet = self.fleet
+        answering = (each for each in fleet.having(name, kind) if fleet.links[each].cut_at is None)
+        return [fleet[each].get(name, kind) for each in answering if fleet.now >= self.reachable_since[each] + seconds]
+
+    def abandons_no_claim(self, write, before, _):
+        if write.ref.name == "held" and before:
+            after = self.fleet.replicas("held", "StatefulSet").get(write.cluster, 0)
+            self.unwanted -= max(0, before["spec"]["replicas"] - after)
+            assert self.unwanted >= 0, f"a claim was abandoned by {write}"
+
+    def gives_work_once(self, write, before, _):
+        name, kind = write.ref.name, write.ref.kind
+        if before is None and kind in ("Job", "CronJob"):
+            fleet, new = self.fleet, self.fleet[write.cluster].get(name, kind)
+            # Without leave, not even a member that is cut off is replaced.
+            everywhere = [fleet[each].get(name, kind) for each in fleet.having(name, kind)]
+            copies = self.reachable(name, kind, STALE_SECONDS) if name in ("retry", "report") else everywhere
+            work = [each["spec"].get("completions", 8) for each in (new, *copies) if each is not new]
+            assert sum(work) + new["spec"].get("completions", 8) <= 8, f"{name} runs twice after {write}"
+
+    def play(self):
+        fleet = self.fleet
+        self.wait(5)
+        for _ in range(12):
+            self.strike()
+            self.wait(self.random.choice([0.5, 2, 5, 14]))
+        fleet.restore()
+        fleet.flakiness = 0
+        fleet.put(
+            *map(cluster, "abc"), *map(policy_for, self.held), *(policy_for(each, **AFRESH) for each in self.free)
+        )
+        for _ in range(40):
+            self.wait(GRACE)
+            if {fleet.hub.get(name, "Cluster")["status"]["health"] for name in fleet.members} == {"Ready"}:
+                break
+        self.wait(GRACE)
+        return fleet
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_no_claim_is_lost_and_nothing_runs_twice(seed):
+    fleet = DataStorm(seed).play()
+
+    for name in ("held", "free"):
+        asked = fleet.hub.get(name, "StatefulSet")["spec"]["replicas"]
+        assert sum(fleet.replicas(name, "StatefulSet").values()) == asked
+        assert fleet.status(name, "StatefulSet")["reason"] == "Settled"
+    assert [len(fleet.having(name, "CronJob")) for name in ("billing", "report")] == [1, 1]
+    for name in ("batch", "retry"):
+        assert sum(fleet[each].get(name, "Job")["spec"]["completions"] for each in fleet.having(name, "Job")) == 8
+    writes = len(fleet.written)
+    assert len(fleet.run(2 * GRACE).written) == writes
+
+
+SABOTAGE = {
+    "replicas leave their claims": (anchoring, "objection", lambda *_: "", "was abandoned"),
+    "a move lets claims be collected": (keeping, "endangered", lambda *_: (), "was deleted"),
+    "a CronJob is copied like a ConfigMap": (planner.once, "has_one_home", lambda *_: False, "runs twice"),
+    "a member that returns keeps its work": (subject.Subject, "may_not_overlap", False, "runs twice"),
+}
+
+
+@pytest.mark.parametrize(("owner", "name", "broken", "complaint"), SABOTAGE.values(), ids=list(SABOTAGE))
+def test_the_invariants_notice_a_broken_controller(monkeypatch, owner, name, broken, complaint):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(12):
+            DataStorm(seed).play()

@@ -2,7 +2,17 @@
 
 import moorage
 from moorage.planning.fleet.plan import FleetPlanning
-from tests.support.builders import deployment, document, node, running, with_metadata
+from tests.support.builders import (
+    claim,
+    deployment,
+    document,
+    node,
+    pod_spec,
+    running,
+    with_metadata,
+    with_spec,
+    workload,
+)
 
 API_VERSION = "moorage.dev/v1alpha1"
 
@@ -19,6 +29,31 @@ def policy(target="web", kind="Deployment", api_version="apps/v1", **spec):
 
 def app(replicas, name="web", **spec):
     return deployment(name, replicas, "1", **spec)
+
+
+DELETING = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Delete"}}
+AFRESH = {"failover": {"stateful": True}}
+
+
+def database(replicas, name="db", **spec):
+    """A StatefulSet whose replicas have the claims `data-NAME-N`."""
+    template = {"metadata": {"name": "data"}, "spec": claim("data")["spec"]}
+    return with_spec(workload("StatefulSet", name, replicas, "1"), volumeClaimTemplates=[template], **spec)
+
+
+def batch_job(parallelism, completions, name="batch"):
+    template = {"spec": pod_spec("1", restartPolicy="Never")}
+    spec = {"parallelism": parallelism, "completions": completions, "template": template}
+    return document("batch/v1", "Job", name, "default", spec=spec)
+
+
+def cron_job(name="billing", cpu="1"):
+    run = {"spec": {"template": {"spec": pod_spec(cpu, restartPolicy="Never")}}}
+    return document("batch/v1", "CronJob", name, "default", spec={"schedule": "0 0 1 1 *", "jobTemplate": run})
+
+
+def policy_for(obj, **spec):
+    return policy(obj["metadata"]["name"], obj["kind"], obj["apiVersion"], **spec)
 
 
 def member(cores, **shares):

@@ -5,6 +5,7 @@ the member's nodes. A member that takes fewer has its room lowered to what it to
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -54,6 +55,8 @@ class Attempt:
         is_weightless = self.policy.weights is not None and not any(each.weight for each in self.offers.values())
         if is_weightless and self.policy.weights_are_optional:
             self.offers = {name: replace(each, weight=1) for name, each in self.offers.items()}
+        if situation.anchor and self.policy.strategy == "Divide":
+            self._return_to(situation.anchor.dormant)
 
     def in_full(self) -> Decision:
         """Its pods stay placed if there is no `message`. Replicate always places what it can."""
@@ -94,12 +97,41 @@ class Attempt:
     def _replicas(self) -> int:
         workload, situation = self._workload, self._situation
         count = workload.replicas
-        is_divided = self.policy.strategy == "Divide"
         if workload.autoscaler:
             # The autoscalers set the numbers. The shares only say in what proportion their limits are divided.
-            running = sum(situation.present.values()) if is_divided else 0
-            count = workload.autoscaler[1].within_limits(running or count)
+            running = list({**situation.unplaced, **situation.lost, **situation.pinned, **situation.present}.values())
+            count = workload.autoscaler[1].within_limits(self._count_behind(running) or count)
         return count
+
+    def _count_behind(self, shares: Sequence[int]) -> int:
+        """The most that a workload can ask for whose shares these are. Replicate divides nothing."""
+        if self.policy.strategy == "Replicate" or not shares:
+            return 0
+        return bisect_right(range(sum(shares) + 1), sum(shares), key=lambda count: self._due(count, len(shares))) - 1
+
+    def _due(self, count: int, members: int) -> int:
+        return count + floor_of(self.policy, count) * max(0, members - 1)
+
+    def _unwanted(self) -> int:
+        present = self._situation.present
+        if self.policy.strategy == "Replicate":
+            is_scaled = self._workload.autoscaler is not None
+            return 0 if is_scaled else sum(max(0, share - self._asked_in(name)) for name, share in present.items())
+        return max(0, sum(present.values()) - self._due(self.replicas, len(present)))
+
+    def _return_to(self, dormant: Mapping[str, int]) -> None:
+        """Replicas that are added go first to the volumes that earlier ones left, as far as the policy lets them."""
+        present, is_weighted = self._situation.present, self.policy.weights is not None
+        waiting = {
+            name: min(count, offer.most - offer.present)
+            for name, count in dormant.items()
+            if (offer := self.offers.get(name)) and (offer.weight or not is_weighted)
+            if offer.present or not any(rule.most for rule in self.policy.spread)
+        }
+        for name, count in webster(self.replicas - sum(present.values()), waiting, waiting).items():
+            if count:
+                offer = self.offers[name]
+                self.offers[name] = replace(offer, least=max(offer.least, offer.present + count))
 
     def _leave_out(self, pinned: Mapping[str, int]) -> None:
         floor = floor_of(self.policy, self.replicas)
@@ -147,10 +179,13 @@ class Attempt:
             latency_ms=self._sites.latencies(site, policy),
         )
 
-    def _wanted_in(self, offer: Offer) -> int:
+    def _asked_in(self, name: str) -> int:
         """For Replicate. An override may give a cluster a number of its own."""
-        own = replica_count(self._workload.wish(offer.site).replicas.workload)
-        count = own if own != replica_count(self._workload.source) else self.replicas
+        own = replica_count(self._workload.wish(self._sites.by_name[name]).replicas.workload)
+        return own if own != replica_count(self._workload.source) else self.replicas
+
+    def _wanted_in(self, offer: Offer) -> int:
+        count = self._asked_in(offer.name)
         if self._workload.autoscaler and offer.present:
             count = min(offer.present, offer.room) or count
         return max(offer.least, count if offer.limit is None else min(count, offer.limit))
@@ -210,6 +245,7 @@ class Attempt:
             passed_over=passed_over,
             notes=notes,
             figures=self.figures(shares),
+            unwanted=self._unwanted(),
         )
 
     def _missing(self, shares: Shares) -> dict[str | None, int]:

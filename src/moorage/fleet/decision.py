@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from moorage.fleet.claims import Claims
 from moorage.fleet.problem import Shares
 from moorage.fleet.workloads import Workload
 
@@ -10,9 +11,17 @@ if TYPE_CHECKING:
     from moorage.fleet.programme import Routing
 
 
-class Situation(NamedTuple):
-    """Where a workload stands before the decision."""
+class Anchor(NamedTuple):
+    """The data of a workload that may not start afresh."""
 
+    claims: Claims
+    homes: frozenset[str]
+    """The members that run it, or have volumes from when they did."""
+    dormant: Mapping[str, int]
+    """How many replicas beyond its share would find their volumes in each member."""
+
+
+class Situation(NamedTuple):
     present: Mapping[str, int]
     """Its share in each member that has one."""
     after_loss: bool = False
@@ -25,6 +34,13 @@ class Situation(NamedTuple):
     ceilings: Mapping[str, int] = {}
     has_started: bool = False
     """It runs once, and its work has been given out: each member in `present` keeps it, and no other gets it."""
+    lost: Mapping[str, int] = {}
+    """The shares that are to be placed elsewhere."""
+    unplaced: Mapping[str, int] = {}
+    """Shares that were lost earlier, and have not all found room since."""
+    stuck: tuple[str, ...] = ()
+    """The lost members whose shares may not be."""
+    anchor: Anchor | None = None
 
 
 class PlacedPod(NamedTuple):
@@ -43,7 +59,7 @@ class Figures(NamedTuple):
 class Decision(NamedTuple):
     workload: Workload
     shares: Shares
-    """Without zeros."""
+    """Without zeros, and with those that are pinned."""
     replicas: int
     """How many were to be placed."""
     message: str = ""
@@ -56,3 +72,5 @@ class Decision(NamedTuple):
     """Why each other cluster got nothing."""
     notes: Sequence[str] = ()
     figures: Figures = Figures()
+    unwanted: int = 0
+    """How many of the present replicas the workload no longer asks for."""

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.api.fleet.documents import Document, Ref
+from moorage.api.fleet.hub import Hub
 from moorage.api.fleet.model import Policy, Relation, Spread, Tier
+from moorage.fleet import anchoring, homes, once
 from moorage.fleet.attempt import Attempt, MemberOf
 from moorage.fleet.decision import Decision, Situation
 from moorage.fleet.divider import choose_clusters
@@ -15,6 +17,7 @@ from moorage.fleet.member import trials
 from moorage.fleet.problem import Offer
 from moorage.fleet.selection import Selection
 from moorage.fleet.sites import Sites
+from moorage.fleet.situation import State
 from moorage.fleet.workloads import Workload
 
 
@@ -26,26 +29,33 @@ class Survey(NamedTuple):
     """Why each member that can take nothing cannot: it is lost, or unknown."""
     member_of: MemberOf
     situation_of: Callable[[Workload], Situation]
-    holders_of: Callable[[Ref], Collection[str]]
+    holders_of: Callable[[Ref], Mapping[str, State]]
     """The members that have this object."""
 
 
 class Copied(NamedTuple):
-    """An object without pods that a policy selects. It goes to every cluster that the policy allows."""
+    """An object without pods that a policy selects. Most go to every cluster that the policy allows."""
 
     document: Document
     policy: Policy
     clusters: Sequence[str]
+    message: str = ""
+    """What is not as the policy asks."""
 
 
 class Planner:
-    def __init__(self, selection: Selection, survey: Survey) -> None:
-        self._selection, self._survey = selection, survey
+    def __init__(self, hub: Hub, selection: Selection, survey: Survey) -> None:
+        self._hub, self._selection, self._survey = hub, selection, survey
         self.workloads, self.unselected = selection.workloads, selection.unselected
         self.decisions: dict[Ref, Decision] = {}
 
-    def decide_all(self) -> None:
-        applications = self._selection.applications
+    def decide_all(self, *, skips_suspended: bool = False) -> None:
+        applications = []
+        for application in self._selection.applications:
+            if skips_suspended and application[0].policy.conduct.is_suspended:
+                self.decisions |= {each.ref: self._suspended(each) for each in application}
+            else:
+                applications.append(application)
         for application in applications:
             self.decide(application)
         # A later workload that shrank may have freed what an earlier one lacked.
@@ -55,29 +65,55 @@ class Planner:
                     self.decide(application)
 
     def decide(self, application: Sequence[Workload]) -> None:
-        decisions = self._together(application) if len(application) > 1 else [self._alone(application[0])]
-        self.decisions |= {each.workload.ref: each for each in decisions}
+        situations = {each.ref: self._survey.situation_of(each) for each in application}
+        is_anchored = any(each.anchor for each in situations.values())
+        for decision in (self._with_their_data if is_anchored else self._decided)(application, situations):
+            ref = decision.workload.ref
+            self.decisions[ref] = _with_pinned(decision, situations[ref])
 
     def copied(self) -> list[Copied]:
         """Call it once the workloads are decided: a policy's other objects stay with them."""
         return [self.copy_of(document, policy) for document, policy in self._selection.others.values()]
 
     def copy_of(self, document: Document, policy: Policy) -> Copied:
-        beside = [each for each in self.decisions.values() if each.workload.policy is policy]
-        if beside and (policy.spread or len(policy.choices) > 1 or policy.together):
-            names = list({name: 0 for each in beside for name in each.shares})
-        else:
-            names = self._homes(document, policy)
-        return Copied(document, policy, [name for name in names if name not in self._survey.absent])
+        if refusal := once.refusal(document, policy):
+            return Copied(document, policy, [], refusal)
+        holders, beside = self._survey.holders_of(document.ref), None
+        if policy.spread or len(policy.choices) > 1 or policy.together:
+            decided = [each for each in self.decisions.values() if each.workload.policy is policy]
+            beside = list({name: 0 for each in decided for name in each.shares}) if decided else None
+        if once.has_one_home(document.ref, policy):
+            return Copied(document, policy, *self._one_home(document, policy, holders, beside))
+        names = self._homes(document, policy) if beside is None else beside
+        names = [name for name in names if name not in self._survey.absent]
+        return Copied(document, policy, *homes.with_its_claims(document, policy, holders, names))
 
     def allowed(self, workload: Workload, situation: Situation) -> tuple[set[str], dict[str, str]]:
         """The members that some choice of its policy allows, and why the first choice refuses the others."""
         options = [self._allowed(workload, choice, situation, None) for choice in workload.policy.choices]
         return {name for tiers, _ in options for name in tiers}, options[0][1]
 
+    def _one_home(
+        self, cron_job: Document, policy: Policy, holders: Mapping[str, State], only: Collection[str] | None
+    ) -> tuple[list[str], str]:
+        """A new home must have room for a pod now, but none is kept: the pods come and go."""
+        job = Workload(self._hub, once.job_of(cron_job), policy)
+        if any(state != "lost" for state in holders.values()):
+            allowed, refused = self.allowed(job, Situation(dict.fromkeys(holders, 1)))
+            barred = {name: why for name, why in refused.items() if name not in allowed}
+            return homes.one_home(policy, holders, sorted(allowed), barred)
+        refused = {}
+        for attempt in self.attempts(job, Situation({}), only):
+            refused = dict(attempt.kept("unplaced").passed_over)
+            able = [each for each in attempt.offers.values() if each.most and (each.weight or not policy.weights)]
+            if able:
+                best = min(able, key=lambda each: (each.tier, -each.weight, -each.room, each.name))
+                return homes.one_home(policy, holders, [best.name], {})
+        return homes.one_home(policy, holders, [], refused)
+
     def _homes(self, document: Document, policy: Policy) -> list[str]:
         """For an object without pods: the clusters of the first choice that meets the spread."""
-        sites, holders = self._survey.sites, self._survey.holders_of(document.ref)
+        sites, holders = self._survey.sites, self._holders(document.ref)
         for choice in policy.choices:
             allowed = [name for name in sites.tiers(policy, choice, holders)[0] if name not in self._survey.absent]
             offers = [Offer(sites.by_name[name], present=int(name in holders), room=1) for name in allowed]
@@ -95,8 +131,65 @@ class Planner:
         for tiers, refused in options[start:]:
             yield Attempt(workload, situation, self._survey.sites, self._survey.member_of, tiers, refused)
 
-    def _alone(self, workload: Workload) -> Decision:
+    def _holders(self, ref: Ref) -> list[str]:
+        return [name for name, state in self._survey.holders_of(ref).items() if state != "lost"]
+
+    def _suspended(self, workload: Workload) -> Decision:
         situation = self._survey.situation_of(workload)
+        shares = {**situation.present, **situation.pinned}
+        notes = [f"{workload.policy.ref} is suspended; the present shares are kept"]
+        return Decision(workload, shares, sum(shares.values()), notes=notes)
+
+    def _decided(self, application: Sequence[Workload], situations: Mapping[Ref, Situation]) -> list[Decision]:
+        if len(application) > 1:
+            return self._together(application, situations)
+        return [self._alone(application[0], situations[application[0].ref])]
+
+    def _with_their_data(self, application: Sequence[Workload], situations: Mapping[Ref, Situation]) -> list[Decision]:
+        free, objections = self._unless_objected_to(application, situations)
+        if not objections:
+            return free
+        sites, narrowed = self._survey.sites.by_name, dict(situations)
+        for decision in (each for each in free if each.workload.ref in objections):
+            ref = decision.workload.ref
+            narrowed[ref] = anchoring.anchored(situations[ref], decision, sites)
+        holds_replicas = any(narrowed[ref].pinned != situations[ref].pinned for ref in objections)
+        # An application stays whole, so none of it moves unless all of it can.
+        decisions, more = free, objections
+        if len(application) == 1 or not holds_replicas:
+            decisions, more = self._unless_objected_to(application, narrowed)
+        if more:
+            narrowed = dict(situations)
+            decisions = [next(self.attempts(each, situations[each.ref])).kept("") for each in application]
+        elif not (holds_replicas or application[0].policy.says_where or any(each.message for each in decisions)):
+            return decisions  # Only new replicas were kept at home, which meets the policy as well.
+        first = "{}: {}".format(*next(iter(objections.items())))
+        explained = []
+        for decision in decisions:
+            ref = decision.workload.ref
+            message = objections.get(ref) or f"the application stays together, and for {first}"
+            if decision.missing and decision.allowed:
+                message = f"{decision.message.strip('; ')}; {message}"
+            explained.append(_with_pinned(decision._replace(message=message), narrowed[ref]))
+        return explained
+
+    def _unless_objected_to(
+        self, application: Sequence[Workload], situations: Mapping[Ref, Situation]
+    ) -> tuple[list[Decision], dict[Ref, str]]:
+        """The decisions use up room only if none would part a workload from its data."""
+        names = {
+            name
+            for each in application
+            for name in (*self.allowed(each, situations[each.ref])[0], *situations[each.ref].present)
+        }
+        with self._trials(names) as commit:
+            decisions = self._decided(application, situations)
+            found = {each.workload.ref: anchoring.objection(situations[each.workload.ref], each) for each in decisions}
+            if not (objections := {ref: why for ref, why in found.items() if why}):
+                commit()
+        return decisions, objections
+
+    def _alone(self, workload: Workload, situation: Situation) -> Decision:
         failures = []
         for attempt in self.attempts(workload, situation):
             decision = self._tried(attempt, situation, may_fall_short=False)
@@ -107,7 +200,9 @@ class Planner:
         if attempt.policy.strategy == "Replicate":
             partly = self._tried(attempt, situation, may_fall_short=True)
             return partly if partly.shares else attempt.kept(why)
-        return attempt.in_part(why) if situation.after_loss else attempt.kept(why)
+        # Only members that start a Job anew can take over a share's completions, and only all of them.
+        may_fall_short = situation.after_loss and not (situation.lost and once.runs_once(workload.ref[:2]))
+        return attempt.in_part(why) if may_fall_short else attempt.kept(why)
 
     def _tried(self, attempt: Attempt, situation: Situation, *, may_fall_short: bool) -> Decision:
         """A failure leaves the members as they were, unless it placed something and `may_fall_short`."""
@@ -117,9 +212,8 @@ class Planner:
                 commit()
         return decision
 
-    def _together(self, application: Sequence[Workload]) -> list[Decision]:
+    def _together(self, application: Sequence[Workload], situations: Mapping[Ref, Situation]) -> list[Decision]:
         """Each workload in turn picks the clusters for all. Failing that, each single cluster is tried."""
-        situations = {each.ref: self._survey.situation_of(each) for each in application}
         firsts = {each.ref: next(self.attempts(each, situations[each.ref])) for each in application}
         wanting = [each for each in application if firsts[each.ref].replicas] or list(application)
         viable = [
@@ -205,7 +299,7 @@ class Planner:
         holders = {
             name
             for ref in others
-            for name in (self.decisions[ref].shares if ref in self.decisions else self._survey.holders_of(ref))
+            for name in (self.decisions[ref].shares if ref in self.decisions else self._holders(ref))
         }
         if not others or (relation.label and not holders):
             return {}
@@ -227,3 +321,14 @@ class Planner:
     def _has_shrunk(self, decision: Decision) -> bool:
         present = self._survey.situation_of(decision.workload).present
         return any(decision.shares.get(name, 0) < share for name, share in present.items())
+
+
+def _with_pinned(decision: Decision, situation: Situation) -> Decision:
+    """A Job's share that could not fail over stays with its lost member too."""
+    is_kept = decision.message and once.runs_once(decision.workload.ref[:2])
+    kept = {**situation.pinned, **(situation.lost if is_kept else {})}
+    if not kept:
+        return decision
+    shares = {name: share for name, share in sorted({**decision.shares, **kept}.items()) if share}
+    passed_over = {name: why for name, why in decision.passed_over.items() if name not in shares}
+    return decision._replace(shares=shares, passed_over=passed_over)

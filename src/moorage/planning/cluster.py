@@ -87,6 +87,19 @@ def read_cluster(connection: Connection) -> Manifests:
     return manifests
 
 
+def read_kind(connection: Connection, kind: type[Object], namespaces: Sequence[str]) -> list[bytes]:
+    """The objects of a kind that `read_cluster` leaves out. Raises InputError."""
+
+    async def read() -> list[bytes]:
+        async with Client(connection) as client:
+            return [item for each in namespaces for item in await list_objects(client, kind, namespace=each)]
+
+    try:
+        return asyncio.run(read())
+    except (ApiError, Unreachable) as error:
+        raise InputError(f"cannot list its {kind.kind}s: {error}") from None
+
+
 def config_map_fetcher(connection: Connection) -> Callable[[str, str], Mapping[str, Any]]:
     """A `fetch_config_map` for `load_settings`. It runs an event loop of its own, so call it outside of any."""
 

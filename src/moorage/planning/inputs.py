@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from moorage.manifests import Manifests, manifests_from, read_manifests
+
+if TYPE_CHECKING:
+    from moorage.kube.connection import Connection
 
 
 class Input:
@@ -15,8 +18,10 @@ class Input:
         manifests: Manifests,
         namespace: str,
         fetch_config_map: Callable[[str, str], Mapping[str, Any]] | None = None,
+        connection: "Connection | None" = None,
     ) -> None:
         self._manifests = manifests
+        self._connection = connection
         self._namespace = namespace
         self._fetch_config_map = fetch_config_map
 
@@ -35,7 +40,7 @@ def load(
     With `live`, `kubeconfig` or `context`, all of that is laid over a cluster, whose context gives the default
     `namespace`. Reading one runs an event loop, so from a coroutine use `asyncio.to_thread`.
     """
-    manifests, fetch_config_map = Manifests(), None
+    manifests, fetch_config_map, connection = Manifests(), None, None
     if live or kubeconfig is not None or context is not None:
         from moorage.kube.connection import Connection
         from moorage.planning.cluster import config_map_fetcher, read_cluster
@@ -52,4 +57,4 @@ def load(
         from moorage.planning.snapshot import restore_template_annotations
 
         restore_template_annotations(manifests)
-    return Input(manifests, namespace, fetch_config_map)
+    return Input(manifests, namespace, fetch_config_map, connection)

@@ -11,7 +11,8 @@ _GIBIBYTE = 2**30
 
 
 def fails_check(plan: FleetPlan) -> bool:
-    return bool(plan.unplanned) or "unknown" in plan.members.values() or any(each.message for each in plan.workloads)
+    messages = [each.message for each in plan.workloads] + [each.message for each in plan.objects]
+    return bool(plan.unplanned) or "unknown" in plan.members.values() or any(messages)
 
 
 def fleet_plan_report(plan: FleetPlan, *, wide: bool) -> Iterator[Line]:
@@ -67,6 +68,9 @@ def _copied(plan: FleetPlan, wide: bool) -> Iterator[Line]:
     for clusters, objects in grouped(plan.objects, lambda each: tuple(each.clusters)).items():
         names = _names([f"{each.kind}/{each.name}" for each in objects], wide)
         yield Line(f"Copied to {_names(clusters, wide) or 'no cluster'}: {names}")
+    for each in plan.objects:
+        if each.message:
+            yield Line(f"{each.kind} {'/'.join(filter(None, (each.namespace, each.name)))}: {each.message}", "red")
     if plan.unplanned:
         yield Line(f"Not planned: {_names(plan.unplanned, wide)}", "yellow")
 

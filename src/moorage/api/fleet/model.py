@@ -170,7 +170,7 @@ class Slo(Model, frozen=True):
 
 class Failover(Model, frozen=True):
     stateful: bool = False
-    """Whether a Job, or a workload with volumes, may start afresh in another cluster."""
+    """Whether a Job, a CronJob or a workload with claims may start afresh in another cluster."""
     move_back: bool = False
 
 
@@ -186,7 +186,7 @@ class Rebalance(Model, frozen=True):
 
 
 class Conduct(Model, frozen=True):
-    """What a policy says about acting on a plan. None of it changes the plan."""
+    """What a policy says about acting on a plan. Only `failover.stateful` changes the plan."""
 
     take_over: bool = False
     failover: Failover = Failover()
@@ -248,6 +248,11 @@ class Policy(Model, frozen=True):
     def reaches_any_namespace(self) -> bool:
         # A Subscription lists its objects by full name, and Clusternet lets it name any.
         return self.ref.kind == "Subscription"
+
+    @property
+    def says_where(self) -> bool:
+        """Whether replicas belong in certain clusters, and not just wherever there is room."""
+        return self.weights is not None or self.minimize is not None
 
     def owns(self, document: Document) -> bool:
         annotations = document.metadata.get("annotations") or {}

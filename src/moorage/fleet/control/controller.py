@@ -33,6 +33,7 @@ from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Sync, list_objects
 from moorage.fleet.control.wanted import render
 from moorage.fleet.control.writes import HUB, Write
+from moorage.fleet.once import refusal
 from moorage.fleet.sites import Matrix, Sites
 
 _REPORT_SECONDS = 0.5
@@ -231,8 +232,11 @@ class FleetController:
     def _write_placement(
         self, subject: Subject, recorded: Recorded | None, now: float, *, is_urgent: bool
     ) -> Iterator[Write]:
-        pending = self.observed.pending
-        if recorded is None and (subject.is_over or not (subject.is_active or (subject.objects and subject.entries))):
+        pending, document, policy = self.observed.pending, subject.document, subject.policy
+        is_refused = document and policy and not subject.workload and refusal(document, policy)
+        if recorded is None and (
+            subject.is_over or not (subject.is_active or is_refused or (subject.objects and subject.entries))
+        ):
             self._roster.drop(subject)
             return
         if recorded and (subject.is_over or (recorded.is_leaving and not subject.is_deleting)):

@@ -9,14 +9,13 @@ import msgspec
 
 from moorage.api.fleet.documents import SECRET, Body, Document
 from moorage.api.kinds import group_of
+from moorage.fleet.once import JOB, runs_once
 
 MANAGER = "moorage"
 FLEET_LABEL = "moorage.dev/fleet"
 REVISION = "moorage.dev/revision"
 SUSPEND = "moorage.dev/suspend"
 
-_JOB = ("batch", "Job")
-_RUN_ONCE = {_JOB, ("batch.volcano.sh", "Job"), ("", "Pod")}
 _ROLLING = {("apps", "Deployment"), ("apps", "StatefulSet"), ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")}
 _REPLICATED = {*_ROLLING, ("apps", "ReplicaSet"), ("", "ReplicationController")}
 _DAEMON_SET = ("apps", "DaemonSet")
@@ -26,13 +25,9 @@ def kind_of(body: Body) -> tuple[str, str]:
     return group_of(body["apiVersion"]), body["kind"]
 
 
-def runs_once(kind: tuple[str, str]) -> bool:
-    return kind in _RUN_ONCE
-
-
 def count_field_of(body: Body) -> str | None:
     kind = kind_of(body)
-    return "replicas" if kind in _REPLICATED else "parallelism" if kind == _JOB else None
+    return "replicas" if kind in _REPLICATED else "parallelism" if kind == JOB else None
 
 
 def digest(value: object) -> str:
@@ -51,7 +46,7 @@ def without_counts(body: Body) -> Body:
     field = count_field_of(body)
     if field is None:
         return body
-    counts = (field, "completions", "suspend") if kind_of(body) == _JOB else (field,)
+    counts = (field, "completions", "suspend") if kind_of(body) == JOB else (field,)
     return body | {"spec": {key: value for key, value in body["spec"].items() if key not in counts}}
 
 
@@ -64,7 +59,7 @@ def marked(body: Body, fleet: str) -> Body:
         body["data"] = (body.get("data") or {}) | encoded
     meta = body["metadata"]
     notes = {REVISION: digest(without_counts(body))}
-    if kind_of(body) == _JOB:
+    if kind_of(body) == JOB:
         notes[SUSPEND] = str(bool(body["spec"].get("suspend"))).lower()
     labels, annotations = (meta.get("labels") or {}) | {FLEET_LABEL: fleet}, (meta.get("annotations") or {}) | notes
     return body | {"metadata": meta | {"labels": labels, "annotations": annotations}}
@@ -99,14 +94,14 @@ class Copy:
         status = self._status
         if self._kind in _REPLICATED:
             return min(self.replicas, int(status.get("readyReplicas", 0)))
-        if self._kind == _JOB:
+        if self._kind == JOB:
             # A Job near its end needs fewer pods than its parallelism.
             succeeded, ready = status.get("succeeded", 0), int(status.get("ready", 0))
             left = self._spec.get("completions", self.replicas + succeeded) - succeeded
             return self.replicas if ready >= min(left, self.replicas) else ready
         if self._kind == _DAEMON_SET:
             return int("observedGeneration" in status and status["numberReady"] >= status["desiredNumberScheduled"])
-        if self._kind in _RUN_ONCE:
+        if runs_once(self._kind):
             is_running = self._phase == "Running" and (self._kind[1] == "Job" or self._holds("Ready"))
             return int(is_running or self._phase in ("Succeeded", "Completed"))
         return 1
@@ -131,7 +126,7 @@ class Copy:
     @property
     def is_finished(self) -> bool:
         has_ended = self._phase in ("Succeeded", "Failed", "Completed", "Terminated")
-        return self._kind in _RUN_ONCE and (has_ended or self._holds("Complete") or self._holds("Failed"))
+        return runs_once(self._kind) and (has_ended or self._holds("Complete") or self._holds("Failed"))
 
     @property
     def own_fields(self) -> Body | None:

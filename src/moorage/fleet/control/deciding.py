@@ -11,18 +11,21 @@ from msgspec.structs import replace
 
 from moorage.api.errors import InputError
 from moorage.api.fleet.documents import Ref
+from moorage.fleet.anchoring import HELD
 from moorage.fleet.control import following, moves
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.rooms import Rooms
 from moorage.fleet.control.scope import Scope
-from moorage.fleet.control.situations import Assessment, assess
+from moorage.fleet.control.situations import Assessment, assess, state_of
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decision import Decision, Situation
 from moorage.fleet.member import trials
+from moorage.fleet.once import has_one_home
 from moorage.fleet.planner import Planner, Survey
 from moorage.fleet.rendering import divide_completions
 from moorage.fleet.sites import Sites
+from moorage.fleet.situation import State, for_newcomers
 
 _LISTING_SECONDS = 3
 
@@ -43,7 +46,7 @@ class Decider:
         self._changes = sum(view.changes for view in observed.members.values())
         absent = {name: why for name in observed.members if (why := observed.unusable(name))}
         survey = Survey(sites, absent, rooms.member, lambda each: self._situations[each.ref], self._holders)
-        self._planner = Planner(scope.selection, survey)
+        self._planner = Planner(scope.hub, scope.selection, survey)
         self.allowed: dict[Ref, set[str]] = {}
 
     def decide(self, subjects: Sequence[Subject]) -> None:
@@ -60,27 +63,39 @@ class Decider:
             for ref, workload in self._planner.workloads.items():
                 self._planner.decisions[ref] = Decision(workload, self._scope.subjects[ref].serving, 0)
             for subject in others:
-                self._copy(subject)
+                try:
+                    self._copy(subject)
+                except InputError as error:
+                    subject.error = str(error)
 
-    def _holders(self, ref: Ref) -> Collection[str]:
-        if (subject := self._scope.subjects.get(ref)) and subject.basis.request:
-            return subject.shares
-        healths = self._observed.healths
-        return [
-            name for name, view in self._observed.members.items() if ref in view.objects and healths.of(name) != "Lost"
-        ]
+    def _holders(self, ref: Ref) -> Mapping[str, State]:
+        subject, observed = self._scope.subjects.get(ref), self._observed
+        if subject and subject.basis.request and (subject.shares or subject.workload):
+            names = set(subject.shares)
+        else:
+            names = {name for name, view in observed.members.items() if ref in view.objects}
+            names |= {name for name, each in subject.entries.items() if each.held} if subject else set()
+        return {name: state_of(name, ref, observed) for name in sorted(names)}
 
     def _copy(self, subject: Subject) -> None:
         """An object without pods follows its policy at once, wherever it can."""
         assert subject.document and subject.policy
-        observed = self._observed
-        names = set(self._planner.copy_of(subject.document, subject.policy).clusters)
-        self.allowed[subject.ref] = names
-        names |= {name for name in subject.shares if name in observed.members and observed.unusable(name)}
+        observed, is_single = self._observed, has_one_home(subject.ref, subject.policy)
+        self.allowed[subject.ref] = set(subject.shares)
+        # A member that has not been listed may have it already.
+        if is_single and self._is_listing(subject):
+            return
+        copied = self._planner.copy_of(subject.document, subject.policy)
+        self.allowed[subject.ref] = names = set(copied.clusters)
+        if not is_single:
+            names = names | {name for name in subject.shares if name in observed.members and observed.unusable(name)}
         for name in names | subject.shares.keys():
-            held = subject.entries[name].held if name in subject.entries else 0
-            subject.change(name, replicas=int(name in names), held=max(held, int(name in names)))
-        subject.basis = replace(subject.basis, request="copy")
+            held = max(subject.entries[name].held if name in subject.entries else 0, int(name in names))
+            is_lost = is_single and name not in names and observed.healths.of(name) == "Lost"
+            subject.change(name, replicas=int(name in names), held=held, failed_over=is_lost)
+        subject.basis = replace(subject.basis, request="copy", shortfall=copied.message)
+        if is_single and copied.message:
+            subject.wake(self._now + RETRY_SECONDS)
 
     def _consider(self, application: Sequence[Subject]) -> None:
         observed, assessments, causes = self._observed, {}, {}
@@ -88,7 +103,8 @@ class Decider:
             assert subject.workload is not None
             subject.request = subject.request or self._scope.request_of(subject.workload, self._sites)
             subject.asked = subject.workload.replicas
-            assessments[subject.ref] = assessment = assess(subject, observed)
+            assessments[subject.ref] = assessment = assess(subject, observed, self._sites.by_name)
+            subject.situation = assessment.situation
             allowed, refusals = self._planner.allowed(subject.workload, assessment.situation)
             self.allowed[subject.ref], self._situations[subject.ref] = allowed, assessment.situation
             for name in assessment.conflicts:
@@ -115,21 +131,16 @@ class Decider:
 
     def _cause(self, subject: Subject, assessment: Assessment, refusals: Mapping[str, str]) -> _Cause | None:
         basis, situation, allowed = subject.basis, assessment.situation, self.allowed[subject.ref]
-        has_started = situation.has_started
-        if (
-            assessment.lost
-            and not self._observed.healths.is_blackout
-            and not (has_started and self._has_tried(subject))
-        ):
-            causes = "; ".join(f"{name} was lost: {self._observed.healths.why(name)}" for name in assessment.lost)
-            return _Cause("FailedOver", causes, _others_pinned(situation) if has_started else situation)
+        if situation.lost and not (subject.runs_once and self._has_tried(subject)):
+            causes = "; ".join(f"{name} was lost: {self._observed.healths.why(name)}" for name in situation.lost)
+            return _Cause("FailedOver", causes, situation)
         if basis.request != subject.request:
             text = "the workload or its policy changed" if basis.request else "it was placed"
             return _Cause("Placed", text, situation)
-        if has_started:
+        if subject.runs_once and subject.shares:
             is_replicated = subject.policy is not None and subject.policy.strategy == "Replicate"
             is_new = is_replicated and not allowed.issubset(basis.allowed)
-            return _Cause("Placed", "another member is available", _others_pinned(situation)) if is_new else None
+            return _Cause("Placed", "another member is available", for_newcomers(situation)) if is_new else None
         if barred := [
             name for name in subject.shares if name in basis.allowed and name not in allowed | {*situation.pinned}
         ]:
@@ -138,6 +149,10 @@ class Decider:
             )
         if fresh := sorted(allowed.difference(basis.allowed)):
             return _Cause("Moved", f"{', '.join(fresh)} became available", _on_return(subject, situation, fresh))
+        if HELD in basis.shortfall:
+            if situation.anchor is None:
+                return _Cause("Moved", "its replicas may start afresh", situation)
+            return None if self._has_tried(subject) else _Cause("Placed", "there is more room", situation)
         if basis.shortfall and not self._has_tried(subject):
             return _Cause("Placed", "there is more room", situation._replace(floors=situation.present))
         return None
@@ -145,18 +160,23 @@ class Decider:
     def _has_tried(self, subject: Subject) -> bool:
         return bool(subject.basis.shortfall) and subject.must_wait_to_retry(self._changes, self._now)
 
-    def _must_wait(self, subject: Subject, assessment: Assessment) -> bool:
-        observed, policy, workload = self._observed, subject.policy, subject.workload
-        assert policy and workload
+    def _is_listing(self, subject: Subject) -> bool:
+        observed = self._observed
         connecting = (observed.healths.is_connecting(name, self._now) for name in observed.members)
         reachable = filter(observed.healths.is_reachable, observed.members)
         is_listing = not all(observed.can_see(name, subject.ref) for name in reachable)
-        if not assessment.lost and (
-            any(connecting) or (is_listing and not subject.has_waited(_LISTING_SECONDS, self._now))
-        ):
+        if any(connecting) or (is_listing and not subject.has_waited(_LISTING_SECONDS, self._now)):
             subject.wake(self._now + 0.25)
             return True
-        silent = [name for name in assessment.situation.pinned if subject.entries[name].run != "Finished"]
+        return False
+
+    def _must_wait(self, subject: Subject, assessment: Assessment) -> bool:
+        observed, policy, workload = self._observed, subject.policy, subject.workload
+        assert policy and workload
+        if not assessment.situation.lost and self._is_listing(subject):
+            return True
+        unfinished = (name for name in assessment.situation.pinned if subject.entries[name].run != "Finished")
+        silent = [name for name in unfinished if state_of(name, subject.ref, observed) != "usable"]
         is_confined = (
             policy.together or any(rule.most for rule in policy.spread) or workload.wish().replicas.is_one_gang
         )
@@ -180,7 +200,8 @@ class Decider:
 
     def _follow_load(self, subject: Subject, assessment: Assessment) -> None:
         is_moving = any(each.held > each.replicas and not each.failed_over for each in subject.entries.values())
-        if self._observed.healths.is_blackout or is_moving or assessment.situation.pinned or subject.runs_once:
+        is_tied = assessment.situation.pinned or assessment.situation.anchor or subject.runs_once
+        if self._observed.healths.is_blackout or is_moving or is_tied:
             return
 
         def decide(situation: Situation, accept: Callable[[Decision], bool]) -> tuple[Decision, bool]:
@@ -200,13 +221,10 @@ class Decider:
         return following.market(subject.policy, self._sites, self.allowed[subject.ref])
 
     def _adopt(self, subject: Subject, decision: Decision, assessment: Assessment, reason: str, text: str) -> None:
-        situation = self._situations[subject.ref]
-        shares, lost = {**decision.shares, **situation.pinned}, assessment.lost
-        if subject.runs_once and lost and (decision.message or situation.has_started):
-            # Only members that start it anew can take over a share's completions, and only all of them.
-            shares, lost = subject.shares, []
+        shares = decision.shares
+        lost = [name for name in assessment.situation.lost if name not in shares]
         shortfall = decision.message
-        if shortfall and not decision.allowed:
+        if shortfall and not decision.allowed and HELD not in shortfall:
             shortfall += "".join(f"; {name} {why}" for name, why in decision.passed_over.items())
         if shortfall and not subject.basis.shortfall:
             subject.notes.append(Note("Shortfall", shortfall, is_warning=True))
@@ -231,14 +249,6 @@ class Decider:
         subject.notes.append(Note(reason, f"{change}: {why}", is_warning=bool(lost)))
 
 
-def _others_pinned(situation: Situation) -> Situation:
-    """For starting a Job in further members. Those that run it take no more, since completions cannot change."""
-    refused = dict.fromkeys(situation.present, "runs it already, and a Job's completions cannot change")
-    return Situation(
-        {}, situation.after_loss, {**situation.pinned, **situation.present}, {**situation.refused, **refused}
-    )
-
-
 def _on_return(subject: Subject, situation: Situation, fresh: Collection[str]) -> Situation:
     policy = subject.policy
     held = {name: each.held for name in fresh if (each := subject.entries.get(name)) and each.failed_over}
@@ -246,8 +256,7 @@ def _on_return(subject: Subject, situation: Situation, fresh: Collection[str]) -
         return situation
     if not subject.conduct.failover.move_back:
         return situation._replace(floors=situation.present)
-    knows_where = policy.weights is not None or policy.minimize is not None
-    return situation._replace(present={**situation.present, **held}, floors={} if knows_where else held)
+    return situation._replace(present={**situation.present, **held}, floors={} if policy.says_where else held)
 
 
 def _share_completions(subject: Subject, before: Collection[str]) -> None:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from moorage.api.fleet.model import Policy
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.situations import may_move
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.decision import Decision, Situation
 from moorage.fleet.planner import Planner
@@ -47,7 +46,7 @@ class Load:
     def off_unschedulable(self, observed: Observed, changes: int) -> Move | None:
         subject, present = self._subject, self._situation.present
         stuck = {name: count for name in present if (count := self._stuck(name, observed))}
-        if not stuck or self._workload.policy.strategy == "Replicate" or not may_move(subject):
+        if not stuck or self._workload.policy.strategy == "Replicate":
             return None
         if subject.must_wait_to_retry(changes, self._now):
             return None
@@ -72,7 +71,7 @@ class Load:
 
     def towards_objective(self, market: str) -> Move | None:
         subject, rules, present = self._subject, self._rules, self._situation.present
-        if market == subject.basis.market or not may_move(subject):
+        if market == subject.basis.market:
             return None
         last = subject.basis.rebalanced_at
         if last and self._now < (due := last.timestamp() + rules.interval_seconds):

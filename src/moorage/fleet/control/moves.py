@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping
 
 from moorage.api.fleet.status import MemberShare
 from moorage.fleet.control.copies import REVISION, Copy, annotation
+from moorage.fleet.control.keeping import unkept
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import Note
+from moorage.fleet.handover import is_move, needed_ready
+from moorage.fleet.situation import LEAVE
 
 
 def observe(subject: Subject, observed: Observed) -> None:
@@ -45,10 +48,12 @@ def _update(subject: Subject, entry: MemberShare, copy: Copy | None, observed: O
 def adopt(subject: Subject, shares: Mapping[str, int], lost: Collection[str], observed: Observed) -> None:
     """Growth is immediate, and so is plain scaling down. What moves is held until `release`."""
     before = subject.shares
-    only_shrinks = all(share <= before.get(name, 0) for name, share in shares.items())
+    only_shrinks = not is_move(before, shares)
     for name in sorted(shares.keys() | before.keys()):
         share, entry = shares.get(name, 0), subject.entries.get(name) or MemberShare(name, 0, 0)
         is_scaled_down = only_shrinks and not observed.unusable(name) and not _is_undescribed(entry, observed)
+        # Replicas that their claims hold are never moved, so they go only in a scale-down.
+        is_scaled_down |= _is_anchored(subject)
         held = entry.held - (entry.replicas - share) if is_scaled_down else max(entry.held, share)
         has_failed_over = not share and (entry.failed_over or name in lost)
         subject.change(name, replicas=share, held=held, failed_over=has_failed_over)
@@ -66,16 +71,25 @@ def can_spare_ready_replicas(subject: Subject, observed: Observed) -> bool:
 
 
 def release(subject: Subject, allowed: Collection[str], observed: Observed, now: float) -> None:
-    """The surplus goes once every replica that stays is ready."""
+    """The surplus goes once every replica that stays is ready, and its claims will outlive it."""
+    if subject.may_not_overlap and subject.shares:
+        for name, each in subject.entries.items():
+            if each.held and not each.replicas and observed.healths.is_reachable(name):
+                subject.change(name, held=0)
     surplus = [
         each
         for each in subject.entries.values()
         if each.held > each.replicas and each.name in observed.members and not observed.unusable(each.name)
     ]
     surplus = [each for each in surplus if each.name in allowed or not _is_undescribed(each, observed)]
+    if surplus and _is_anchored(subject):
+        kept = ", ".join(f"{each.name} keeps {each.held}" for each in surplus)
+        subject.remark("Moving", f"{kept}: replicas with claims are given up only with {LEAVE}")
+        return
     staying = [each for each in subject.entries.values() if each.replicas and each.run != "Finished"]
     unready = [each for each in staying if not _is_ready(subject, each, observed)] if surplus else []
     may_go = bool(surplus) and not unready and not _unplaced(subject) and not observed.healths.is_blackout
+    may_go = may_go and not any(unkept(subject, each.name, observed) for each in surplus)
     if subject.is_confirmed("ready", may_go, (each.name for each in staying), observed.healths, now):
         for each in surplus:
             subject.change(each.name, held=each.replicas)
@@ -112,6 +126,10 @@ def roll_out(subject: Subject, observed: Observed, now: float) -> None:
         subject.remark("Progressing", f"the new template is not ready in {', '.join(behind)}, so {waiting} must wait")
 
 
+def _is_anchored(subject: Subject) -> bool:
+    return bool(subject.situation and subject.situation.anchor)
+
+
 def _is_undescribed(entry: MemberShare, observed: Observed) -> bool:
     """A policy may stop allowing a member when its Cluster is deleted, which is no reason to remove anything."""
     return entry.described and entry.name not in observed.hub.clusters
@@ -133,10 +151,9 @@ def _surely_ready(subject: Subject, entry: MemberShare, observed: Observed) -> i
 
 def _is_ready(subject: Subject, entry: MemberShare, observed: Observed) -> bool:
     ready = _surely_ready(subject, entry, observed)
-    if ready and observed.members[entry.name].is_autoscaled(subject.ref):
-        copy = observed.own(entry.name, subject.ref)
-        return copy is not None and ready >= min(entry.replicas, copy.replicas)
-    return ready >= entry.replicas
+    copy = observed.own(entry.name, subject.ref) if ready else None
+    is_autoscaled = copy is not None and observed.members[entry.name].is_autoscaled(subject.ref)
+    return ready >= needed_ready(entry.replicas, copy.replicas if copy else 0, is_autoscaled=is_autoscaled)
 
 
 def _has_rolled_out(subject: Subject, name: str, observed: Observed) -> bool:

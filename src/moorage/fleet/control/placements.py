@@ -10,9 +10,9 @@ from moorage.fleet.control.copies import digest
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import PLACEMENT, Recorded
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.situations import may_move
 from moorage.fleet.control.subject import Subject, spelled
 from moorage.fleet.control.writes import HUB, Note, Write, bring_in_step
+from moorage.fleet.situation import why_stuck
 
 _FINALIZER = "moorage.dev/copies"
 """Keeps the Placement while its namespace is deleted, until every member has been cleaned."""
@@ -40,6 +40,13 @@ def placement_of(subject: Subject, observed: Observed) -> Placement:
             remarks.setdefault(reason, []).insert(0, text)
     if away := [text for each in entries if (text := _absence(subject, each, observed))]:
         remarks.setdefault("Degraded", []).extend([*away, BLACKOUT] if observed.healths.is_blackout else away)
+    if (
+        subject.is_active
+        and subject.policy
+        and subject.situation
+        and (why := why_stuck(subject.policy, subject.situation))
+    ):
+        remarks.setdefault("Degraded", []).append(why)
     counts = {
         each.name: each.replicas if each.run == "Finished" else min(each.ready, each.replicas) for each in entries
     }
@@ -77,8 +84,7 @@ def _absence(subject: Subject, entry: MemberShare, observed: Observed) -> str:
     text = f"{entry.name} is {health.lower()}"
     if entry.failed_over and not subject.is_deleting:
         return f"{text}: it has no share, and may still run {entry.held}"
-    is_stuck = entry.replicas and health == "Lost" and subject.is_active and subject.workload and not may_move(subject)
-    return f"{text}, and this workload fails over only with failover.stateful" if is_stuck else text
+    return text
 
 
 def is_recorded(subject: Subject, recorded: Recorded | None) -> bool:

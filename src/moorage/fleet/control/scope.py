@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.api.fleet.documents import Ref
 from moorage.api.fleet.status import Basis, PlacementSpec
@@ -10,6 +11,7 @@ from moorage.fleet.control.copies import digest
 from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, hub_of, is_placing
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.member import footprint
+from moorage.fleet.once import refusal
 from moorage.fleet.selection import Selection
 from moorage.fleet.sites import Sites
 from moorage.fleet.workloads import Workload, makes_pods
@@ -30,7 +32,8 @@ class Scope:
         self.hub = hub_of(templates.values())
         self.selection = selection = Selection(self.hub)
         self.has_mesh = any(each.mesh for each in self.hub.policies)
-        self._is_entangled = self.has_mesh or any(each.relations or each.together for each in self.hub.policies)
+        is_related = any(each.relations or each.together for each in self.hub.policies)
+        self._is_entangled = self.has_mesh or is_related or selection.has_shared_budget
         placed = {ref: (each.document, each.policy) for ref, each in selection.workloads.items()} | selection.others
         for ref, (source, _) in placed.items():
             if ref.namespace == self.namespace and ref not in self.subjects:
@@ -66,7 +69,10 @@ class Scope:
         subject.is_deleting = self.namespace in view.ending_namespaces or (
             not subject.hold and (template is None or is_another)
         )
-        if subject.is_deleting:
+        if subject.ref in self.selection.divided:
+            # It goes with its workload, whose Placement takes over the copies.
+            subject.spec, subject.is_deleting = replace(spec, leaves_copies=True), True
+        elif subject.is_deleting:
             # Only a kind that has been listed can be seen to lack an object.
             is_known = view.served.get(BUNDLE.key if spec.bundle else subject.ref[:2])
             subject.is_deleting = bool(is_known or self.namespace in view.ending_namespaces)
@@ -100,6 +106,8 @@ class Scope:
             return why
         if subject.policy is None:
             return "no policy selects it, so its copies are left as they are"
+        if subject.document and not subject.workload and (why := refusal(subject.document, subject.policy)):
+            return why
         return f"{subject.policy.ref} suspends dispatching" if subject.conduct.is_suspended else ""
 
 

@@ -1,54 +1,64 @@
-"""A workload's situation: which of its shares can change, and which members may have it."""
+"""What the controller sees of a subject in each member, in the terms from which every driver derives a situation."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
-from moorage.api.fleet.documents import maps_in
+from moorage.api.fleet.documents import Ref
+from moorage.api.fleet.model import Site
+from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import may_write
 from moorage.fleet.decision import Situation
+from moorage.fleet.situation import Holding, State, situation_of
 
 
 class Assessment(NamedTuple):
     situation: Situation
-    lost: list[str]
-    """The members whose shares are to be placed elsewhere."""
     conflicts: list[str]
     """The members that have someone else's object of that name."""
 
 
-def may_move(subject: Subject) -> bool:
-    """What has state would start afresh in another cluster, so its policy must ask for that."""
-    assert subject.document is not None
-    has_volumes = any(
-        fields.get("persistentVolumeClaim") or fields.get("volumeClaimTemplates")
-        for fields in maps_in(subject.document.body.get("spec"))
-    )
-    return subject.conduct.failover.stateful or not (subject.runs_once or has_volumes)
+def state_of(name: str, ref: Ref, observed: Observed) -> State:
+    health = observed.healths.of(name)
+    if health in ("Lost", "Returning") and not observed.healths.is_blackout:
+        return "lost" if health == "Lost" else "returning"
+    return "silent" if observed.unusable(name) or not observed.can_see(name, ref) else "usable"
 
 
-def assess(subject: Subject, observed: Observed) -> Assessment:
+def assess(subject: Subject, observed: Observed, sites: Mapping[str, Site]) -> Assessment:
+    assert subject.workload is not None
     ref, refused, conflicts = subject.ref, {}, []
     for name, view in observed.members.items():
         if not observed.can_see(name, ref):
             refused[name] = observed.unusable(name) or f"has not listed its {ref.kind}s yet"
         elif not view.served[ref[:2]]:
             refused[name] = f"does not serve {ref.kind}"
-        elif subject.workload and not may_write(view.copy(ref), observed.fleet, take_over=subject.conduct.take_over):
+        elif not may_write(view.copy(ref), observed.fleet, take_over=subject.conduct.take_over):
             refused[name] = f"has a {ref.kind} of this name that Moorage did not create"
             conflicts.append(name)
-    present, pinned, lost = {}, {}, []
-    for name, share in subject.shares.items():
-        is_given_up = observed.healths.of(name) in ("Lost", "Returning")
-        if subject.entries[name].run == "Finished":
-            pinned[name] = share
-        elif is_given_up and may_move(subject):
-            lost.append(name)
-        elif is_given_up or observed.unusable(name) or not observed.can_see(name, ref):
-            pinned[name] = share
-        elif name not in refused:
-            present[name] = share
-    refused |= {name: "has run it" for name in pinned if name not in refused}
-    after_loss = bool(lost or pinned) or any(each.failed_over for each in subject.entries.values())
-    has_started = subject.runs_once and bool(subject.shares)
-    return Assessment(Situation(present, after_loss, pinned, refused, has_started=has_started), lost, conflicts)
+    holdings = {}
+    for name in sorted(observed.members.keys() | subject.entries.keys()):
+        entry, copy = subject.entries.get(name), observed.own(name, ref) if name in observed.members else None
+        holdings[name] = Holding(
+            sites.get(name) or Site(name),
+            state_of(name, ref, observed),
+            partial(_find_claim, observed, name, ref.namespace),
+            share=entry.replicas or None if entry else None,
+            copy=copy.body if copy else None,
+            is_finished=bool(entry and entry.run == "Finished"),
+        )
+    situation = situation_of(subject.workload, holdings, refused)
+    failed_over = {name: each.held for name, each in subject.entries.items() if each.failed_over}
+    # An autoscaler's replicas are on no other record, and those that found no room go on needing it.
+    unplaced = {name: held for name, held in failed_over.items() if holdings[name].state != "usable"}
+    is_after_loss = bool(situation.lost or situation.pinned or failed_over)
+    situation = situation._replace(after_loss=is_after_loss, unplaced=unplaced if subject.basis.shortfall else {})
+    return Assessment(situation, conflicts)
+
+
+def _find_claim(observed: Observed, member: str, namespace: str, name: str) -> PersistentVolumeClaim | None:
+    view = observed.members.get(member)
+    found = view.objects.get(Ref("", PersistentVolumeClaim.kind, namespace, name)) if view else None
+    return found if isinstance(found, PersistentVolumeClaim) else None

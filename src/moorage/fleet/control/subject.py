@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from moorage.api.fleet.documents import Document, Ref
 from moorage.api.fleet.model import Conduct, Policy
 from moorage.api.fleet.status import Basis, MemberShare, ObjectName, Placement, PlacementSpec
-from moorage.fleet.control.copies import runs_once
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.writes import Note
+from moorage.fleet.decision import Situation
+from moorage.fleet.once import has_one_home, runs_once
 from moorage.fleet.rendering import Contents
 from moorage.fleet.workloads import Workload
 
@@ -40,6 +41,8 @@ class Subject:
     """Why nothing is done with it."""
     error: str = ""
     """Why it could not be decided or rendered."""
+    situation: Situation | None = None
+    """As it was last assessed."""
     wanted: dict[str, Contents] | None = None
     """By member, the marked objects. None while there is a `hold` or an `error`."""
     rendered_from: object = None
@@ -71,6 +74,12 @@ class Subject:
     @property
     def runs_once(self) -> bool:
         return runs_once(self.ref[:2])
+
+    @property
+    def may_not_overlap(self) -> bool:
+        """Whether an old copy must go before a new one is made."""
+        is_divided = self.policy is not None and self.policy.strategy != "Replicate"
+        return (self.runs_once and is_divided) or bool(self.policy and has_one_home(self.ref, self.policy))
 
     @property
     def is_within_its_namespace(self) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.api.fleet.documents import NAMESPACE, Body, Document, Ref
+from moorage.api.fleet.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.fleet.control.copies import REVISION, Copy, annotation
+from moorage.fleet.control.keeping import unkept
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas
 from moorage.fleet.control.observed import Observed
@@ -12,6 +13,8 @@ from moorage.fleet.control.writes import NEVER_DELETED, Write, as_seen, bring_in
 
 Users = Mapping[Ref, Mapping[Subject, None]]
 """For each object in a member, the subjects that list it."""
+_KEEPING_SECONDS = 0.5
+"""A claim that a controller made is no object of the subject's, so a change to it wakes nothing."""
 
 
 class Sync:
@@ -43,6 +46,9 @@ class Sync:
         """Only once its Placement has recorded them."""
         for name in self._reachable():
             if name in self._subject.entries and self._subject.wanted is not None:
+                for write in unkept(self._subject, name, self._observed):
+                    self._subject.wake(self._now + _KEEPING_SECONDS)
+                    yield from self._when_due(write)
                 yield from self._additions(name, self._subject.wanted.get(name, {}))
                 yield from self._removals(name)
 
@@ -54,7 +60,10 @@ class Sync:
         subject, pending = self._subject, self._observed.pending
         namespaces = [ref for ref in wanted if ref[:2] == NAMESPACE and ref != subject.ref]
         needs = [ref for ref in wanted if ref != subject.ref and ref not in namespaces]
-        for stage in (namespaces, needs, [subject.ref] if subject.ref in wanted else []):
+        # A member refuses a binding whose role is not there yet.
+        bindings = [ref for ref in needs if ref[:2] == ROLE_BINDING]
+        needs = [ref for ref in needs if ref not in bindings]
+        for stage in (namespaces, needs, bindings, [subject.ref] if subject.ref in wanted else []):
             is_waiting = False
             for ref in stage:
                 if not self._observed.is_steady(member, ref):
@@ -83,7 +92,9 @@ class Sync:
             is_frozen = copy is not None and ref[:2] == AUTOSCALER.key and entry.held > entry.replicas
             return None if is_frozen else bring_in_step(member, body, copy)
         elif copy is None:
-            return None if entry.run or not entry.replicas else bring_in_step(member, body, None)
+            return (
+                None if entry.run or not entry.replicas or self._runs_elsewhere() else bring_in_step(member, body, None)
+            )
         else:
             is_autoscaled = view.is_autoscaled(ref) or bool(subject.workload and subject.workload.autoscaler)
             keeps_count = is_autoscaled or not self._may_shrink(member, copy, entry.held)
@@ -94,8 +105,21 @@ class Sync:
             return as_seen(write, copy) if write and copy.replicas > entry.held else write
         return None
 
+    def _runs_elsewhere(self) -> bool:
+        """Whether a member that answers may still run what must run once, although its share has gone."""
+        subject, observed = self._subject, self._observed
+        if not subject.may_not_overlap:
+            return False
+        former = (name for name in self._reachable() if name in subject.entries and name not in subject.shares)
+        return any(not observed.is_steady(name, subject.ref) or observed.own(name, subject.ref) for name in former)
+
     def _may_shrink(self, member: str, copy: Copy, replicas: int) -> bool:
         subject = self._subject
+        if (replicas < copy.replicas or not replicas) and unkept(subject, member, self._observed):
+            subject.remark("Moving", f"{member} keeps {copy.replicas} until its claims are sure to outlive them")
+            return False
+        if subject.may_not_overlap and not replicas:
+            return True
         if copy.ready <= replicas or subject.is_deleting or can_spare_ready_replicas(subject, self._observed):
             return True
         subject.remark("Moving", f"{member} keeps {copy.replicas} until enough replicas are ready elsewhere")
@@ -115,7 +139,8 @@ class Sync:
         for ref in subject.objects:
             is_kept = ref != subject.ref and observed.hub.has_broken_bundle(subject.ref.namespace)
             copy = self._leftover(member, ref) if observed.is_steady(member, ref) and not is_kept else None
-            if copy and (ref != subject.ref or self._may_shrink(member, copy, 0)) and (write := remove(member, copy)):
+            may_go = copy and (ref != subject.ref or self._may_shrink(member, copy, 0))
+            if copy and may_go and (write := remove(member, copy, leaves_work=not subject.is_deleting)):
                 yield from self._when_due(as_seen(write, copy))
 
     def _when_due(self, write: Write) -> Iterator[Write]:

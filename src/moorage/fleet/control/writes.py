@@ -3,7 +3,9 @@
 from typing import Literal, NamedTuple
 
 from moorage.api.fleet.documents import DEFINITION, NAMESPACE, Body, Document, Ref
-from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, count_field_of, kind_of, runs_once
+from moorage.api.storage import PersistentVolumeClaim
+from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, count_field_of, kind_of
+from moorage.fleet.once import CRON_JOB, runs_once
 
 HUB = ""
 """In place of a member's name."""
@@ -28,7 +30,7 @@ class Note(NamedTuple):
 
 class Write(NamedTuple):
     cluster: str
-    verb: Literal["apply", "patch", "patch status", "delete"]
+    verb: Literal["apply", "patch", "merge", "patch status", "delete"]
     api_version: str
     ref: Ref
     body: Body
@@ -74,11 +76,21 @@ def rescale(cluster: str, copy: Copy, replicas: int) -> Write | None:
     return _write(cluster, "patch", copy.body, {"spec": {field: replicas}}, uid=copy.uid)
 
 
-def remove(cluster: str, copy: Copy) -> Write | None:
+def remove(cluster: str, copy: Copy, *, leaves_work: bool = True) -> Write | None:
     if copy.is_leaving or kind_of(copy.body) in NEVER_DELETED:
         return None
-    options = {"preconditions": {"uid": copy.uid}, "propagationPolicy": "Background"}
+    # The Jobs that a CronJob has started are left to finish.
+    propagation = "Orphan" if leaves_work and kind_of(copy.body) == CRON_JOB else "Background"
+    options = {"preconditions": {"uid": copy.uid}, "propagationPolicy": propagation}
     return Write(cluster, "delete", copy.body["apiVersion"], Document(copy.body).ref, options)
+
+
+def keep(cluster: str, claim: PersistentVolumeClaim, namespace_uid: str) -> Write:
+    """Its namespace becomes one more of its owners. The garbage collector deletes only what has lost them all."""
+    meta = claim.metadata
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": meta.namespace, "uid": namespace_uid}
+    body = {"metadata": {"uid": meta.uid, "ownerReferences": [owner]}}
+    return Write(cluster, "merge", claim.api_version, Ref("", claim.kind, meta.namespace, meta.name), body)
 
 
 def as_seen(write: Write, copy: Copy) -> Write:

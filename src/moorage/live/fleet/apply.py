@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import asdict
 
 from moorage.api.fleet.model import Conduct
+from moorage.fleet.once import has_one_home
 from moorage.fleet.rendering import Contents, Renderer
 from moorage.fleet.selection import Selection
 from moorage.kube.connection import Connection
 from moorage.live.fleet.apply_changes import Changes
-from moorage.live.fleet.apply_planner import ApplyPlanner
 from moorage.live.fleet.apply_reading import read_members, require_all_read
 from moorage.live.fleet.apply_writing import carry_out
 from moorage.live.fleet.writer import require_distinct
@@ -31,9 +31,9 @@ class FleetApply:
         require_all_read(dict.fromkeys(sorted(hub.sites.keys() - connections.keys()), "no flag gives its kubeconfig"))
         workloads = {ref: each.document.body["apiVersion"] for ref, each in Selection(hub).workloads.items()}
         everywhere = dict.fromkeys(connections, workloads)
-        self._holdings = asyncio.run(read_members(connections, everywhere, with_autoscalers=True))
+        self._copies = asyncio.run(read_members(connections, everywhere))
         members = {name: partial(_read, each) for name, each in connections.items()}
-        self._planning = FleetPlanning(source, members, planner=partial(ApplyPlanner, self._holdings), **options)
+        self._planning = FleetPlanning(source, members, skips_suspended=True, **options)
         self._require_one_view()
         self._changes = self._find_changes(fleet)
         steps = sorted(self._changes.steps, key=lambda step: (step.change.waits, step.change.cluster, step.stage))
@@ -50,9 +50,10 @@ class FleetApply:
         """The plan comes from lists, which leave out what may not be listed."""
         members = self._planning.members
         require_all_read(members.unknown)
-        for name, held in self._holdings.items():
+        require_all_read({name: each.doubt for name, each in members.holdings.items() if each.doubt})
+        for name, copies in self._copies.items():
             for ref in self._planning.planner.workloads:
-                if (ref in held.copies) != (members.find(name, ref) is not None):
+                if (ref in copies) != members.holdings[name].has(ref):
                     require_all_read({name: f"{ref} has just come or gone, or its kind may not be listed"})
 
     def _find_changes(self, fleet: str) -> Changes:
@@ -69,10 +70,15 @@ class FleetApply:
             name: {ref: body["apiVersion"] for ref, body in bodies.items() if ref not in planner.workloads}
             for name, bodies in contents.items()
         }
-        to_read = {name: versions | autoscalers for name, versions in others.items()}
-        for name, found in asyncio.run(read_members(self._connections, to_read, with_autoscalers=False)).items():
-            self._holdings[name].copies.update(found.copies)
-        changes = Changes(fleet, self._holdings)
+        single = [each for each in planner.copied() if has_one_home(each.document.ref, each.policy)]
+        single = [each for each in single if not each.policy.conduct.is_suspended]
+        anywhere = autoscalers | {each.document.ref: each.document.body["apiVersion"] for each in single}
+        to_read = {name: versions | anywhere for name, versions in others.items()}
+        for name, found in asyncio.run(read_members(self._connections, to_read)).items():
+            self._copies[name].update(found)
+        changes = Changes(fleet, self._copies, self._planning.members.holdings)
+        for each in single:
+            changes.remove_all_but(each)
         changes.warnings += warnings
         policies = [each.policy for each in planner.workloads.values()] + [each.policy for each in planner.copied()]
         for ref in dict.fromkeys(each.ref for each in policies if each.conduct.is_suspended):
@@ -94,4 +100,4 @@ class FleetApply:
 
 
 def _read(connection: Connection) -> Input:
-    return Input(read_cluster(connection), connection.namespace or "default")
+    return Input(read_cluster(connection), connection.namespace or "default", connection=connection)

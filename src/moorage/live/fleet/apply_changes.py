@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from moorage.api.fleet.documents import DEFINITION, NAMESPACE, Body, Document, Ref
-from moorage.fleet.control.copies import Copy, count_field_of, counted, marked, runs_once
+from moorage.api.fleet.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
+from moorage.fleet.claims import claims_of
+from moorage.fleet.control.copies import Copy, count_field_of, counted, marked
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decision import Decision
-from moorage.fleet.rendering import Contents
-from moorage.live.fleet.apply_reading import Holdings
+from moorage.fleet.handover import is_move, must_keep_claims
+from moorage.fleet.once import runs_once
+from moorage.fleet.planner import Copied
+from moorage.fleet.rendering import Contents, is_stand_in
+from moorage.live.fleet.apply_reading import Copies
+from moorage.planning.fleet.holdings import Holdings
 from moorage.planning.fleet.results import Change
 
 
@@ -19,13 +24,16 @@ class Stage(IntEnum):
     NAMESPACES = 0
     DEFINITIONS = 1
     NEEDS = 2
-    WORKLOADS = 3
-    AUTOSCALERS = 4
+    BINDINGS = 3
+    """A member refuses one whose role is not there yet."""
+    WORKLOADS = 4
+    AUTOSCALERS = 5
 
 
 _STAGES = {
     NAMESPACE: Stage.NAMESPACES,
     DEFINITION: Stage.DEFINITIONS,
+    ROLE_BINDING: Stage.BINDINGS,
     AUTOSCALER.key: Stage.AUTOSCALERS,
 }
 
@@ -38,6 +46,8 @@ class Step:
     """What is wanted; of a deletion, what is there."""
     copy: Copy | None
     is_autoscaled: bool
+    keeps_claims_beyond: int | None = None
+    """The claims of all but so many replicas must be made to outlive them first."""
 
     def write(self, copy: Copy | None) -> Write | None:
         if self.change.action == "delete":
@@ -49,15 +59,15 @@ class Move(NamedTuple):
     """Replicas leave some members once those that stay are ready."""
 
     workload: Document
-    staying: Mapping[str, int | None]
-    """How many must be ready in each member; None for as many as its autoscaler wants."""
+    shares: Mapping[str, int]
+    autoscaled: set[str]
     first: list[Step]
     then: list[Step]
 
 
 class Changes:
-    def __init__(self, fleet: str, holdings: Mapping[str, Holdings]) -> None:
-        self._fleet, self._holdings = fleet, holdings
+    def __init__(self, fleet: str, copies: Mapping[str, Copies], holdings: Mapping[str, Holdings]) -> None:
+        self._fleet, self._copies, self._holdings = fleet, copies, holdings
         self.steps: list[Step] = []
         self.moves: list[Move] = []
         self.refusals: list[Change] = []
@@ -66,7 +76,9 @@ class Changes:
     def add_object(self, member: str, body: Body, *, take_over: bool) -> Step | None:
         """Anything but a workload."""
         ref = Document(body).ref
-        copy, stage = self._holdings[member].copies.get(ref), _STAGES.get(ref[:2], Stage.NEEDS)
+        copy, stage = self._copies[member].get(ref), _STAGES.get(ref[:2], Stage.NEEDS)
+        if copy and is_stand_in(body):
+            return None
         if copy and copy.is_leaving:
             self._refuse(member, ref, "it is being deleted; apply again when it has gone")
         elif may_write(copy, self._fleet, take_over=take_over):
@@ -75,10 +87,20 @@ class Changes:
             self.warnings.append(f"cluster {member}: {ref} is not ours, so it is left as it is")
         return None
 
+    def remove_all_but(self, single: Copied) -> None:
+        """Our other copies of what must run in one member."""
+        ref = single.document.ref
+        for name, copies in self._copies.items():
+            if single.clusters and name not in single.clusters and (copy := copies.get(ref)):
+                if may_write(copy, self._fleet, take_over=single.policy.conduct.take_over):
+                    self._delete(name, Stage.WORKLOADS, copy)
+                else:
+                    self.warnings.append(f"cluster {name}: {ref} is not ours, so it runs there too")
+
     def add_workload(self, decision: Decision, contents: Mapping[str, Contents]) -> None:
         """With its autoscaler."""
         workload, ref = decision.workload, decision.workload.ref
-        copies = {name: each.copies[ref] for name, each in self._holdings.items() if ref in each.copies}
+        copies = {name: each[ref] for name, each in self._copies.items() if ref in each}
         wanted = {
             name: marked(counted(contents[name][ref], share), self._fleet) for name, share in decision.shares.items()
         }
@@ -86,7 +108,7 @@ class Changes:
             for member, why in refusals:
                 self._refuse(member, ref, why)
             return
-        scaled = {name for name in wanted if workload.autoscaler or ref in self._holdings[name].autoscaled}
+        scaled = {name for name in wanted if workload.autoscaler or self._holdings[name].is_autoscaled(ref)}
         steps = [
             self._add(name, Stage.WORKLOADS, body, copies.get(name), is_autoscaled=name in scaled)
             for name, body in wanted.items()
@@ -106,6 +128,7 @@ class Changes:
             self.warnings += _left_undone(decision, copies, wanted)
         else:
             self._order(decision, copies, scaled, list(filter(None, steps)))
+            _keep_claims(decision, [each for each in steps if each and each.stage == Stage.WORKLOADS])
 
     def _objections(
         self, decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]
@@ -127,7 +150,7 @@ class Changes:
         for name in decision.shares:
             yield self.add_object(name, contents[name][ref], take_over=decision.workload.policy.conduct.take_over)
         for name in leaving:
-            if (copy := self._holdings[name].copies.get(ref)) and copy.fleet == self._fleet:
+            if (copy := self._copies[name].get(ref)) and copy.fleet == self._fleet:
                 yield self._delete(name, Stage.AUTOSCALERS, copy)
 
     def _order(self, decision: Decision, copies: Mapping[str, Copy], scaled: set[str], steps: list[Step]) -> None:
@@ -137,17 +160,15 @@ class Changes:
         # An autoscaled copy keeps its count, so it shrinks only by its autoscaler's limits.
         shrinking -= scaled
         shrinking |= {step.change.cluster for step in steps if _cuts(step, present.get(step.change.cluster, 0))}
-        grows = any(share > present.get(name, 0) for name, share in shares.items())
         # A move that was cut short looks like a scale-down that spares some member, and must go on waiting.
         gives_up_ready = any(copies[name].ready > shares.get(name, 0) for name in shrinking)
         may_be_resumed = gives_up_ready and bool(shares.keys() - shrinking)
         then = [step for step in steps if step.change.cluster in shrinking]
-        if then and (grows or may_be_resumed):
+        if then and (is_move(present, shares) or may_be_resumed):
             for step in then:
                 step.change.waits = True
-            staying = {name: None if name in scaled else share for name, share in shares.items()}
             first = [step for step in steps if step not in then]
-            self.moves.append(Move(decision.workload.document, staying, first, then))
+            self.moves.append(Move(decision.workload.document, shares, scaled, first, then))
 
     def _add(
         self, member: str, stage: Stage, wanted: Body, copy: Copy | None, *, is_autoscaled: bool = False
@@ -177,6 +198,18 @@ class Changes:
 
     def _refuse(self, member: str, ref: Ref, why: str) -> None:
         self.refusals.append(Change(member, *ref[1:], "refuse", message=why))
+
+
+def _keep_claims(decision: Decision, steps: list[Step]) -> None:
+    workload = decision.workload
+    for step in steps:
+        if step.copy and claims_of([step.copy.body]):
+            staying = decision.shares.get(step.change.cluster, 0)
+            # Without leave, a wait that looks like a move can only be a scale-down's.
+            is_moving = step.change.waits and workload.policy.conduct.failover.stateful
+            replicas = staying if step.is_autoscaled and not is_moving else step.copy.replicas
+            if must_keep_claims(replicas, staying, workload.replicas, is_moving=is_moving):
+                step.keeps_claims_beyond = staying
 
 
 def _cuts(step: Step, replicas: int) -> bool:

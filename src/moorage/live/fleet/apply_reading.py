@@ -1,29 +1,21 @@
 """What the members hold, read once, object by object."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from http import HTTPStatus
-from typing import NamedTuple
-from urllib.parse import quote
 
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import Document, Ref
+from moorage.api.fleet.documents import Ref
 from moorage.fleet.control.copies import Copy
-from moorage.fleet.workloads import AutoscalerSpec
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.live.fleet.writer import Writer
 
 Versions = Mapping[Ref, str]
 """The `apiVersion` in which to read each object."""
+Copies = dict[Ref, Copy]
 _FIRST_ANSWER_SECONDS = 5
-
-
-class Holdings(NamedTuple):
-    copies: dict[Ref, Copy]
-    autoscaled: set[Ref]
-    """The workloads that an autoscaler in this member scales."""
 
 
 @asynccontextmanager
@@ -41,15 +33,13 @@ async def read_copy(writer: Writer, api_version: str, ref: Ref) -> Copy | None:
         return None
 
 
-async def read_members(
-    connections: Mapping[str, Connection], objects: Mapping[str, Versions], *, with_autoscalers: bool
-) -> dict[str, Holdings]:
+async def read_members(connections: Mapping[str, Connection], objects: Mapping[str, Versions]) -> dict[str, Copies]:
     """Raises InputError unless every member answers in full."""
     async with writers_for(connections) as writers:
-        reading = (_read_member(writer, objects[name], with_autoscalers) for name, writer in writers.items())
+        reading = (_read_member(writer, objects[name]) for name, writer in writers.items())
         answers = dict(zip(writers, await asyncio.gather(*reading), strict=True))
     require_all_read({name: each for name, each in answers.items() if isinstance(each, str)})
-    return {name: each for name, each in answers.items() if isinstance(each, Holdings)}
+    return {name: each for name, each in answers.items() if isinstance(each, dict)}
 
 
 def require_all_read(causes: Mapping[str, str]) -> None:
@@ -58,7 +48,7 @@ def require_all_read(causes: Mapping[str, str]) -> None:
         raise InputError(f"nothing was written, because {named}")
 
 
-async def _read_member(writer: Writer, objects: Versions, with_autoscalers: bool) -> Holdings | str:
+async def _read_member(writer: Writer, objects: Versions) -> Copies | str:
     """Or why it cannot be read."""
     try:
         await writer.client.request("GET", "/api/v1", seconds=_FIRST_ANSWER_SECONDS)
@@ -66,19 +56,8 @@ async def _read_member(writer: Writer, objects: Versions, with_autoscalers: bool
             await writer.discovery.find(api_version, kind)  # Once for each kind, not for each object.
         async with asyncio.TaskGroup() as group:
             tasks = {ref: group.create_task(read_copy(writer, version, ref)) for ref, version in objects.items()}
-        autoscaled = await _autoscaled(writer.client, objects) if with_autoscalers else set()
     except* (ApiError, Unreachable) as failures:
         cause = str(failures.exceptions[0])
     else:
-        return Holdings({ref: copy for ref, task in tasks.items() if (copy := task.result())}, autoscaled)
+        return {ref: copy for ref, task in tasks.items() if (copy := task.result())}
     return cause
-
-
-async def _autoscaled(client: Client, workloads: Collection[Ref]) -> set[Ref]:
-    found: set[Ref] = set()
-    for namespace in {ref.namespace for ref in workloads}:
-        path = f"/apis/autoscaling/v2/namespaces/{quote(namespace, safe='')}/horizontalpodautoscalers"
-        for item in (await client.call("GET", path))["items"]:
-            spec = Document(item).read("spec", AutoscalerSpec)
-            found.update(ref for ref in workloads if ref.namespace == namespace and spec.scales(ref))
-    return found

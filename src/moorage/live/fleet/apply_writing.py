@@ -5,9 +5,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from moorage.fleet.control.copies import Copy, runs_once
+from moorage.api.decoding import decode
+from moorage.api.fleet.documents import NAMESPACE, Ref
+from moorage.api.storage import PersistentVolumeClaim
+from moorage.fleet.claims import endangered
+from moorage.fleet.control.copies import Copy
+from moorage.fleet.control.writes import keep
+from moorage.fleet.handover import needed_ready
+from moorage.fleet.once import runs_once
 from moorage.kube.client import ApiError, Unreachable
 from moorage.kube.connection import Connection
+from moorage.kube.informer import list_objects
 from moorage.live.fleet.apply_changes import Changes, Move, Stage, Step
 from moorage.live.fleet.apply_reading import read_copy, writers_for
 from moorage.live.fleet.writer import Writer
@@ -19,6 +27,10 @@ _TRIES = 5
 async def carry_out(changes: Changes, connections: Mapping[str, Connection], timeout_seconds: float) -> None:
     at_once = [step for step in changes.steps if not step.change.waits]
     async with writers_for(connections) as writers:
+        # The next run may take a move that was cut short for a scale-down. A failure shows when the step is taken.
+        for step in (step for step in changes.steps if step.change.waits):
+            with suppress(ApiError, Unreachable):
+                await _keep_claims(writers[step.change.cluster], step)
         await asyncio.gather(
             *(
                 _in_stages(writer, [step for step in at_once if step.change.cluster == name])
@@ -63,11 +75,24 @@ async def _write(writer: Writer, step: Step) -> str:
             return "" if step.change.action == "delete" else "someone has deleted it since it was read"
         if (copy.uid, copy.fleet) != (step.copy.uid, step.copy.fleet):
             return "someone has replaced or claimed it since it was read"
+    await _keep_claims(writer, step)
     # A Job's label, suspension and parallelism take a write each.
     for _ in range(3 if runs_once(step.document.ref[:2]) else 1):
         if (write := step.write(copy)) and (stored := await writer.perform(write)):
             copy = Copy(stored)
     return ""
+
+
+async def _keep_claims(writer: Writer, step: Step) -> None:
+    if step.copy is None or step.keeps_claims_beyond is None:
+        return
+    name = step.document.ref.namespace
+    listed = await list_objects(writer.client, PersistentVolumeClaim, namespace=name)
+    claims = (decode(each, PersistentVolumeClaim) for each in listed)
+    if unkept := list(endangered(step.copy.body, step.keeps_claims_beyond, claims)):
+        namespace = await read_copy(writer, "v1", Ref(*NAMESPACE, "", name))
+        for claim in unkept:
+            await writer.perform(keep(step.change.cluster, claim, namespace.uid if namespace else ""))
 
 
 async def _finish(move: Move, writers: Mapping[str, Writer], earlier: Sequence[Step], timeout_seconds: float) -> None:
@@ -89,7 +114,7 @@ async def _wait(move: Move, writers: Mapping[str, Writer], seconds: float) -> st
     """Returns what is still not ready when the time is up."""
 
     async def look() -> str:
-        answers = await asyncio.gather(*(_lagging(name, writers[name], move) for name in move.staying))
+        answers = await asyncio.gather(*(_lagging(name, writers[name], move) for name in move.shares))
         return "; ".join(filter(None, answers))
 
     lagging = await look()
@@ -108,7 +133,7 @@ async def _lagging(member: str, writer: Writer, move: Move) -> str:
         return f"{member} cannot be read: {error}"
     if copy is None or copy.is_leaving:
         return f"{member} no longer has it"
-    needed = move.staying[member] or max(1, copy.replicas)
+    needed = needed_ready(move.shares[member], copy.replicas, is_autoscaled=member in move.autoscaled)
     if copy.ready < needed:
         return f"{member} has {copy.ready} of {needed} ready"
     return "" if copy.is_observed else f"the controller in {member} has not seen the change"

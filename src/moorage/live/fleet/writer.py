@@ -18,6 +18,7 @@ _APPLY = "application/apply-patch+yaml"
 _REQUESTS = {
     "apply": ("PATCH", f"?fieldManager={MANAGER}&force=true", _APPLY),
     "patch": ("PATCH", f"?fieldManager={MANAGER}", MERGE_PATCH),
+    "merge": ("PATCH", f"?fieldManager={MANAGER}", "application/strategic-merge-patch+json"),
     "patch status": ("PATCH", f"/status?fieldManager={MANAGER}", MERGE_PATCH),
     "delete": ("DELETE", "", JSON),
 }

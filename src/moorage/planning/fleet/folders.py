@@ -70,7 +70,9 @@ class _Placed(NamedTuple):
 def _placed_by(planning: FleetPlanning) -> _Placed:
     planner = planning.planner
     outcomes = [(ref, each.workload.policy, not each.message) for ref, each in planner.decisions.items()]
-    outcomes += [(each.document.ref, each.policy, bool(each.clusters)) for each in planner.copied()]
+    outcomes += [
+        (each.document.ref, each.policy, bool(each.clusters) and not each.message) for each in planner.copied()
+    ]
     settled = {ref for ref, policy, is_whole in outcomes if is_whole and not policy.conduct.is_suspended}
     return _Placed(settled, {ref for ref, _, _ in outcomes} - settled, planning.hub.objects)
 

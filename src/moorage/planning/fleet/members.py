@@ -7,13 +7,13 @@ from moorage.api.errors import InputError
 from moorage.api.fleet.documents import Document, Ref, with_namespace
 from moorage.api.fleet.hub import Hub, filled_in
 from moorage.api.fleet.model import Site
-from moorage.api.kinds import find_kind, group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.fleet.member import Member
 from moorage.fleet.sites import nodes_of_pool, site_from_nodes
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
+from moorage.planning.fleet.holdings import Holdings
 from moorage.planning.inputs import Input
 from moorage.planning.simulation import Simulation
 from moorage.planning.world import World
@@ -59,16 +59,24 @@ def as_member(world: World, settings: Settings, seed: int, traits: TraitsInterne
 
 
 class Members:
-    def __init__(self, sources: Mapping[str, MemberSource], hub: Hub, settings: Settings, seed: int) -> None:
+    def __init__(
+        self, sources: Mapping[str, MemberSource], hub: Hub, settings: Settings, seed: int, placed: Collection[Ref] = ()
+    ) -> None:
+        """`placed` are the hub's workloads and CronJobs."""
         self.warnings: list[str] = []
         self.inputs: dict[str, Input] = {}
         self.unknown = dict.fromkeys(sorted(hub.sites.keys() - sources.keys()), "no dump or context was given for it")
         """Why each member that could not be read could not."""
+        self.holdings: dict[str, Holdings] = {}
+
+        def read(source: MemberSource) -> Holdings:
+            return Holdings(source if isinstance(source, Input) else source(), placed)
+
         with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
-            reading = {name: pool.submit(source) for name, source in sources.items() if not isinstance(source, Input)}
-            for name, source in sources.items():
+            for name, reading in {name: pool.submit(read, source) for name, source in sources.items()}.items():
                 try:
-                    self.inputs[name] = source if isinstance(source, Input) else reading[name].result()
+                    self.holdings[name] = reading.result()
+                    self.inputs[name] = self.holdings[name].source
                 except InputError as error:
                     self.unknown[name] = str(error)
         self.sites = {name: self._site(name, hub) for name in sorted({*sources, *hub.sites})}
@@ -87,19 +95,8 @@ class Members:
             self.warnings += (f"cluster {name}: {warning}" for warning in warnings)
         return self._built[name]
 
-    def find(self, name: str, ref: Ref) -> Object | None:
-        kind = find_kind(f"{ref.group}/", ref.kind)
-        return self.inputs[name]._manifests.find(kind, f"{ref.namespace}/{ref.name}".lstrip("/")) if kind else None
-
     def holders_of(self, ref: Ref) -> Collection[str]:
-        def has_other(source: Input) -> bool:
-            others = source._manifests.others
-            return any(
-                Ref(group_of(each.api_version), each.kind, each.namespace or "default", each.name) == ref
-                for each in others
-            )
-
-        return [name for name, source in self.inputs.items() if self.find(name, ref) or has_other(source)]
+        return [name for name, each in self.holdings.items() if each.has(ref)]
 
     def nodes_of(self, name: str) -> list[Node]:
         return (

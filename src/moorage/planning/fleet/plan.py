@@ -1,6 +1,8 @@
 """Which clusters get each workload."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cached_property
 from itertools import islice
 
 from moorage.api.errors import InputError
@@ -8,18 +10,24 @@ from moorage.api.fleet.documents import Ref
 from moorage.api.fleet.hub import Hub
 from moorage.api.fleet.kubefed import TYPES_GROUP
 from moorage.api.gangs import member_of
+from moorage.fleet.claims import deletes_claims, retain_claims
+from moorage.fleet.cleaning import cleaned
+from moorage.fleet.control.copies import Copy, counted
 from moorage.fleet.decision import Decision, Situation
+from moorage.fleet.handover import is_move, must_keep_claims
+from moorage.fleet.once import CRON_JOB, has_one_home
 from moorage.fleet.planner import Planner, Survey
 from moorage.fleet.rendering import Contents, Renderer
 from moorage.fleet.selection import Selection
 from moorage.fleet.sites import Matrix, Sites
+from moorage.fleet.situation import Holding, State, situation_of, why_stuck
 from moorage.fleet.workloads import Workload
+from moorage.manifests import Other
 from moorage.planning.fleet.members import Members, MemberSource, hub_documents
 from moorage.planning.fleet.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.planning.inputs import Input
 from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.results import Summary
-from moorage.workloads.replicas import replica_count
 
 
 def read_hub(source: Input) -> Hub:
@@ -40,35 +48,43 @@ class FleetPlanning:
         preset: str | None = None,
         plugins: PluginSources = (),
         seed: int = 0,
-        planner: Callable[[Selection, Survey], Planner] = Planner,
+        skips_suspended: bool = False,
     ) -> None:
         settings, self._warnings = load_settings(config, preset, plugins)
         self._manifests, self.hub = source._manifests, read_hub(source)
-        self.members = Members(members, self.hub, settings, seed)
+        selection = Selection(self.hub)
+        placed = [*selection.workloads, *(ref for ref in selection.others if ref[:2] == CRON_JOB)]
+        self.members = Members(members, self.hub, settings, seed, placed)
         self._lost = {member for name in lose for member in self._members_in(name)}
         self._ready = [name for name in self.members.inputs if name not in self._lost]
         absent = {name: f"is unknown: {why}" for name, why in self.members.unknown.items()}
         absent |= dict.fromkeys(self._lost, "is lost")
         sites = Sites(self.members.sites, latency or {})
-        self.planner = planner(
-            Selection(self.hub), Survey(sites, absent, self.members.member, self._situation, self._holders)
-        )
-        self.planner.decide_all()
+        self._holdings = {ref: self._holdings_of(ref) for ref in selection.workloads}
+        self._situations = {ref: situation_of(each, self._holdings[ref]) for ref, each in selection.workloads.items()}
+        survey = Survey(sites, absent, self.members.member, lambda each: self._situations[each.ref], self._holders)
+        self.planner = Planner(self.hub, selection, survey)
+        self.planner.decide_all(skips_suspended=skips_suspended)
 
     def result(self) -> FleetPlan:
         decisions = [self.planner.decisions[ref] for ref in self.planner.workloads]
         pods = [pod for decision in decisions for pod in _pods(decision)]
         placed = sum(pod.node is not None for pod in pods)
         nodes = sum(len(self.members.nodes_of(name)) for name in self._ready)
-        workloads = [_planned(each, self._shares(each.workload)) for each in decisions]
+        workloads = [
+            _planned(each, self._shares(each.workload), self._situations[each.workload.ref]) for each in decisions
+        ]
         workloads += [PlannedWorkload(*each.ref[1:], {}, "no policy selects it") for each in self.planner.unselected]
-        unplanned = [each for each in self._manifests.unplanned if not _is_unwrapped(each.api_version)]
+        unplanned = [each for each in self._manifests.unplanned if not self._is_planned(each)]
         return FleetPlan(
             summary=Summary(placed, len(pods) - placed, 0, nodes),
             pods=pods,
             gangs=[gang for gang, _ in self.gangs()],
             workloads=workloads,
-            objects=[CopiedObject(*each.document.ref[1:], list(each.clusters)) for each in self.planner.copied()],
+            objects=[
+                CopiedObject(*each.document.ref[1:], list(each.clusters), each.message or None)
+                for each in self.planner.copied()
+            ],
             members={name: self._state(name) for name in self.members.sites},
             warnings=list(self._all_warnings()),
             unplanned=[f"{each.kind}/{each.name}" for each in unplanned],
@@ -83,7 +99,34 @@ class FleetPlanning:
         """What each member that could be read should have, which is nothing if it is lost, and warnings."""
         renderer = Renderer(self.hub, self.members.sites, with_secrets=with_secrets)
         contents = renderer.everything(self.planner.decisions.values(), self.planner.copied())
-        return {name: contents[name] for name in self.members.inputs}, renderer.warnings
+        for decision in self.planner.decisions.values():
+            self._spare_what_runs(decision, contents)
+        return {name: {} if name in self._lost else contents[name] for name in self.members.inputs}, renderer.warnings
+
+    def _spare_what_runs(self, decision: Decision, contents: Mapping[str, Contents]) -> None:
+        """Whoever applies these manifests knows nothing of started Jobs, and would delete claims with their owner."""
+        ref, situation = decision.workload.ref, self._situations[decision.workload.ref]
+        is_moving = is_move(situation.present, decision.shares)
+        for name, holding in self._holdings[ref].items():
+            if holding.copy is None or not holding.share:
+                continue
+            share, body = decision.shares.get(name, 0), contents[name].get(ref)
+            if body and situation.has_started and "completions" in holding.copy["spec"]:
+                contents[name][ref] = counted(body, share, holding.copy["spec"]["completions"])
+            replicas = share if share and holding.is_autoscaled else Copy(holding.copy).replicas
+            is_due = must_keep_claims(replicas, share, decision.workload.replicas, is_moving=is_moving)
+            if is_due and deletes_claims(body or holding.copy):
+                contents[name][ref] = kept = deepcopy(body) if body else counted(cleaned(holding.copy), 0)
+                retain_claims(kept)
+
+    def _is_planned(self, other: Other) -> bool:
+        """Of those that the reader takes for unplanned."""
+        return _is_unwrapped(other.api_version) or (other.kind, other.location, other.name) in self._housed
+
+    @cached_property
+    def _housed(self) -> set[tuple[str, str, str]]:
+        housed = (each.document for each in self.planner.copied() if has_one_home(each.document.ref, each.policy))
+        return {(each.ref.kind, each.location, each.ref.name) for each in housed}
 
     def _members_in(self, name: str) -> list[str]:
         sites = self.members.sites
@@ -99,15 +142,17 @@ class FleetPlanning:
         return "lost" if name in self._lost else "ready" if name in self.members.inputs else "unknown"
 
     def _shares(self, workload: Workload) -> dict[str, int]:
-        found = {name: self.members.find(name, workload.ref) for name in self.members.inputs}
-        return {name: count for name, each in found.items() if each and (count := replica_count(each))}
+        return {name: each.share for name, each in self._holdings[workload.ref].items() if each.share}
 
-    def _situation(self, workload: Workload) -> Situation:
-        present = {name: share for name, share in self._shares(workload).items() if name not in self._lost}
-        return Situation(present, after_loss=bool(self._lost))
+    def _holdings_of(self, ref: Ref) -> dict[str, Holding]:
+        members = self.members
+        return {name: each.of(ref, members.sites[name], self._health(name)) for name, each in members.holdings.items()}
 
-    def _holders(self, ref: Ref) -> Collection[str]:
-        return [name for name in self.members.holders_of(ref) if name not in self._lost]
+    def _health(self, name: str) -> State:
+        return "lost" if name in self._lost else "usable"
+
+    def _holders(self, ref: Ref) -> Mapping[str, State]:
+        return {name: self._health(name) for name in self.members.holders_of(ref)}
 
     def _gangs(self, decision: Decision) -> Iterator[tuple[FleetGang, list[str]]]:
         workload = decision.workload
@@ -130,12 +175,19 @@ class FleetPlanning:
     def _all_warnings(self) -> Iterator[str]:
         yield from self._warnings
         for warning in self._manifests.warnings:
-            if not _is_unwrapped(warning.rpartition("not planned, because ")[2]):
+            is_housed = any(
+                warning.startswith(f"{at}: {kind} ") and f"/{name}: not planned" in warning
+                for kind, at, name in self._housed
+            )
+            if not is_housed and not _is_unwrapped(warning.rpartition("not planned, because ")[2]):
                 yield warning
         yield from self.hub.warnings
         yield from (warning for _, warning in self.hub.loose_ends(self.members.sites))
         for name, why in self.members.unknown.items():
             yield f"cluster {name} is unknown, so what it runs is not counted and it is given nothing: {why}"
+        for name, holdings in self.members.holdings.items():
+            if holdings.doubt:
+                yield f"cluster {name}: {holdings.doubt}; what they scale is taken for a share"
         yield from (f"cluster {name} has no nodes" for name in self._ready if not self.members.nodes_of(name))
         policies = {each.policy.ref: each.policy for each in self.planner.workloads.values()}
         for policy in policies.values():
@@ -143,7 +195,7 @@ class FleetPlanning:
                 if other not in self.hub.objects and not self.members.holders_of(other):
                     yield f"{policy.ref} keeps near to or apart from {other}, which is in no input and no member"
         for each in self.planner.copied():
-            if not each.clusters:
+            if not each.clusters and not each.message:
                 yield f"{each.document.ref} goes nowhere: its policy allows no cluster, or its spread cannot be met"
         yield from self.members.warnings
 
@@ -153,12 +205,12 @@ def _is_unwrapped(api_version: str) -> bool:
     return api_version.startswith((f"{TYPES_GROUP}/", "policy.karmada.io/"))
 
 
-def _planned(decision: Decision, previous: dict[str, int]) -> PlannedWorkload:
+def _planned(decision: Decision, previous: dict[str, int], situation: Situation) -> PlannedWorkload:
     workload, figures = decision.workload, decision.figures
     planned = PlannedWorkload(
         *workload.ref[1:],
         clusters=decision.shares,
-        message=decision.message or None,
+        message="; ".join(filter(None, (why_stuck(workload.policy, situation), decision.message))) or None,
         previous=previous,
         policy=str(workload.policy.ref),
         notes=list(decision.notes),

@@ -43,6 +43,8 @@ class CopiedObject(Struct):
     namespace: str
     name: str
     clusters: list[str]
+    message: str | None = None
+    """What is not as its policy asks."""
 
 
 class FleetPlan(Struct):

@@ -1,0 +1,45 @@
+"""What must not simply be copied to every member: it would do its work several times."""
+
+from moorage.api.fleet.documents import Body, Document, Ref, maps_in
+from moorage.api.fleet.model import Policy
+
+JOB, CRON_JOB = ("batch", "Job"), ("batch", "CronJob")
+_RUN_ONCE = {JOB, ("batch.volcano.sh", "Job"), ("", "Pod")}
+# Many operators take no pod template, only an image or a count.
+_FIELDS_OF_POD_MAKERS = frozenset(
+    {"containers", "container", "podTemplate", "jobTemplate", "image", "imageName", "runtimeRef", "predictor"}
+    | {"replicas", "instances", "parallelism", "numNodes"}
+)
+_KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment")
+# These describe or constrain other objects' pods.
+_KINDS_OF_RULES = ("Policy", "Template", "Runtime", "Definition", "Constraint", "Autoscaler")
+
+
+def runs_once(kind: tuple[str, str]) -> bool:
+    return kind in _RUN_ONCE
+
+
+def has_one_home(ref: Ref, policy: Policy) -> bool:
+    return ref[:2] == CRON_JOB and policy.strategy != "Replicate"
+
+
+def refusal(document: Document, policy: Policy) -> str:
+    """Why an object of a kind that Moorage cannot expand is not placed; empty if it is."""
+    ref = document.ref
+    is_built_in = "." not in ref.group or ref.group.endswith(".authorization.k8s.io")
+    if policy.strategy == "Replicate" or is_built_in or ref.kind.endswith(_KINDS_OF_RULES):
+        return ""
+    has_pods = any(not _FIELDS_OF_POD_MAKERS.isdisjoint(each) for each in maps_in(document.body.get("spec")))
+    if not (has_pods or ref.kind.endswith(_KINDS_OF_POD_MAKERS)):
+        return ""
+    return (
+        f"{document.body['apiVersion']} {ref.kind} may make pods, and Moorage cannot divide it: "
+        f"give {policy.ref} the strategy Replicate, and allow only the clusters that should each run all of it"
+    )
+
+
+def job_of(cron_job: Document) -> Document:
+    """One of its runs."""
+    template = cron_job.read("spec", dict).get("jobTemplate")
+    spec: Body = (template.get("spec") if isinstance(template, dict) else None) or {}
+    return cron_job._replace(body=cron_job.body | {"kind": "Job", "spec": spec, "status": {}})
