@@ -114,5 +114,5 @@ class Drawing:
 
 
 def _amounts(resource: str, column: Numbers) -> list[float]:
-    amounts: list[float] = (column / 1000 if resource == "cpu" else column.astype(int)).tolist()
+    amounts: list[float] = (column / 1000).tolist() if resource == "cpu" else list(map(int, column.tolist()))
     return amounts
