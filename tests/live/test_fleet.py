@@ -117,3 +117,34 @@ def test_members_are_read_from_contexts_and_one_that_has_stopped_is_unknown(clus
     assert objects_in(out / "us")["Deployment/web"]["spec"]["replicas"] == 4
     status = answer("fleet", "status", *members)
     assert [(each["state"], each["nodes"]) for each in status["members"]] == [("ready", 1), ("unknown", None)]
+
+
+def test_kubectl_prunes_only_what_has_moved(cluster, tmp_path):
+    """As a GitOps tool would, after each run."""
+    web, blog = (deployment(name, 3, "1", namespace="pruned") for name in ("web", "blog"))
+
+    def sync(objects, *flags):
+        written(tmp_path, objects, *flags)
+        pruning = ("--prune", "--all", "--prune-allowlist=apps/v1/Deployment", "-n", "pruned")
+        cluster.plane.kubectl("apply", *pruning, "-f", tmp_path / "out" / "us")
+        return {each["metadata"]["name"] for each in cluster.list("Deployment", "pruned")}
+
+    assert sync([web, placement(web)]) == {"web"}
+    assert sync([blog, placement(blog)]) == {"web", "blog"}
+    assert sync([]) == sync([web, placement(web)], "--lose", "us") == {"web", "blog"}
+    assert sync([web, placement(web, weights={"eu": 1})]) == {"blog"}
+    cluster.delete("Deployment", "blog", "pruned")
+
+
+@pytest.mark.parametrize("way", ["distribute", "failover", "failoverPriority"])
+def test_a_server_accepts_each_way_in_which_istio_is_told_to_route(cluster, tmp_path, way):
+    web = deployment("web", 3, "1")
+    weights = {"distribute": {"eu": 2, "us": 1}, "failover": {"us": 1}, "failoverPriority": {"eu": 1}}[way]
+    written(tmp_path, [web, service("web", {"app": "web"}), placement(web, mesh="Istio", weights=weights)])
+    (rule,) = (tmp_path / "out" / "eu").glob("*destinationrule*")
+
+    cluster.plane.kubectl("apply", "--validate=strict", "-f", rule)
+
+    traffic = cluster.get("networking.istio.io/v1/DestinationRule", "web", "default")["spec"]["trafficPolicy"]
+    assert set(traffic["loadBalancer"]["localityLbSetting"]) == {"enabled", way}
+    cluster.plane.kubectl("delete", "-f", rule)
