@@ -16,6 +16,7 @@ from moorage.api.errors import InputError
 from moorage.api.kinds import find_kind, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.salvage import salvage
 from moorage.manifests import limits
 from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
@@ -180,11 +181,15 @@ class _Reader:
         if type_ is None:
             self._keep_other(bytes(json), location, api_version, kind)
             return
-        if type_ is Pod and parts.metadata is not None:
-            obj, mistakes = self._pods.decode(json, parts.metadata, parts)
-        else:
-            obj = decode(json, type_)
-            mistakes = _spelling_check(type_).mistakes(json) if obj.is_new else ()
+        try:
+            if type_ is Pod and parts.metadata is not None:
+                obj, mistakes = self._pods.decode(json, parts.metadata, parts)
+            else:
+                obj = decode(json, type_)
+                mistakes = _spelling_check(type_).mistakes(json) if obj.is_new else ()
+        except msgspec.ValidationError as error:
+            obj = _salvaged(json, type_, error)
+            mistakes = (f"{obj.unreadable}; {_consequence(obj)}",)
         if not obj.metadata.name:
             json = self._with_generated_name(json, obj)
             obj = decode(json, type_)
@@ -216,7 +221,10 @@ class _Reader:
         earlier = to_plain(raw) if raw else to_fields(self._manifests.find(type(obj), obj.key))
         given = to_plain(json)
         merged_json = msgspec.json.encode(lay_over(earlier, given, type(obj)))
-        merged = decode(merged_json, type(obj))
+        try:
+            merged = decode(merged_json, type(obj))
+        except msgspec.ValidationError as error:
+            merged = _salvaged(merged_json, type(obj), error)
         force_setattr(merged.metadata, "namespace", obj.metadata.namespace)
         self._manifests.replace(merged, merged_json, location, is_later_dump=is_later_dump(earlier, given))
 
@@ -262,6 +270,20 @@ class _Reader:
         name = "/".join(filter(None, (text_at(json, "metadata", "namespace"), text_at(json, "metadata", "name"))))
         cause = describe(error, json, find_kind(text_at(json, "apiVersion") or implied[0], kind))
         return InputError(": ".join(filter(None, (location, f"{kind} {name}".strip(), cause))))
+
+
+def _salvaged(json: Json, kind: type[Object], error: msgspec.ValidationError) -> Object:
+    """A manifest can be corrected, so it is refused. What a cluster has stored is a fact."""
+    is_stored = text_at(json, "metadata", "uid") and text_at(json, "metadata", "name")
+    if not is_stored or str(error).endswith("`$.spec.nodeName`"):  # Nothing would say whose room such a pod takes.
+        raise error
+    return salvage(json, kind, ValueError(describe(error, json, kind)))
+
+
+def _consequence(salvaged: Object) -> str:
+    if isinstance(salvaged, Pod):
+        return "it still takes its room" if salvaged.spec.node_name else "it stays pending"
+    return "the answer does without what cannot be read"
 
 
 def _other_key(other: Other, serial: int) -> tuple[str, str, str, str | int]:
