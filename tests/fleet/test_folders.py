@@ -135,10 +135,10 @@ def test_a_claim_and_its_namespace_outlast_a_move(tmp_path, flags):
 def test_a_second_application_keeps_the_firsts_namespace_and_a_namesake_of_another_group(tmp_path):
     shop = document("v1", "Namespace", "shop", labels={"pod-security.kubernetes.io/enforce": "restricted"})
     first, second = (document(f"{group}/v1", "Cluster", "db", "shop") for group in ("z.example", "a.example"))
-    written(tmp_path, [shop, first, placement(first)])
+    written(tmp_path, [shop, first, placement(first, strategy="Replicate")])
     before = files_under(tmp_path / "out")
 
-    written(tmp_path, [second, placement(second)])
+    written(tmp_path, [second, placement(second, strategy="Replicate")])
 
     assert before.items() < files_under(tmp_path / "out").items()
     assert len(list((tmp_path / "out" / "eu").iterdir())) == 3
