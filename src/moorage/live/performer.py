@@ -137,14 +137,6 @@ class Performer:
             if preparing and not self._engine.is_waiting(preparing[0].pod):
                 self._stop_preparing(source.key)
 
-    def report_fault(self, source: Object, fault: Exception) -> None:
-        """Moorage itself raised over this object, and goes on with the others."""
-        log.error("could not take in an object", extra={"kind": source.kind, "object": source.key}, exc_info=fault)
-        meta, profile = source.metadata, next(iter(self._engine.profiles))
-        regarding = Regarding(source.api_version, source.kind, meta.namespace, meta.name, meta.uid)
-        note = f"Moorage failed on this object: {type(fault).__name__}: {fault}"
-        self._events.record(regarding, "Warning", "Unreadable", "Reading", note, controller=profile)
-
     def _is_busy(self) -> bool:
         """A pod that fits may be queued behind thousands that do not, and should not wait for their statuses."""
         return self._binds > 0 or self.is_engine_busy

@@ -22,6 +22,7 @@ from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.page import NothingToDraw
 from moorage.live.performer import Performer
+from moorage.live.problems import Problems
 from moorage.planning.picture.model import Picture
 from moorage.plugins.registry import Settings
 
@@ -38,6 +39,7 @@ class Scheduler:
         self._metrics = SchedulerMetrics(self.engine)
         self.registry = self._metrics.registry
         self._performer = Performer(self.engine, client, self._extenders, self._metrics, self._tell)
+        self._problems = Problems(client, self.engine.cluster.topology, next(iter(self.engine.profiles)))
         self._woken = asyncio.Event()
         self._deferred: list[Callable[[], None]] = []
         """What came while the engine had a search paused."""
@@ -79,7 +81,7 @@ class Scheduler:
             # The last leader's final bindings must be counted before their room is given out again.
             await self.catch_up()
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
-        await asyncio.gather(self._keep_deciding(), self._gangs.run())
+        await asyncio.gather(self._keep_deciding(), self._gangs.run(), self._problems.run())
 
     async def drain(self) -> None:
         await self._performer.drain()
@@ -164,6 +166,8 @@ class Scheduler:
             return
         source = event.source
         self.engine.ledger.now = time.monotonic()
+        is_present = event.present if isinstance(event, Succeeded) else isinstance(event, Upserted)
+        self._problems.observe(source, present=is_present)
         try:
             self._tell(event)
             self._performer.note(source)
@@ -174,4 +178,7 @@ class Scheduler:
             elif member := member_of(event.source):
                 self._gangs.touch(member.gang)
         except Exception as fault:
-            self._performer.report_fault(source, fault)
+            log.exception("could not take in an object", extra={"kind": source.kind, "object": source.key})
+            if is_present:
+                note = f"Moorage failed on this object: {type(fault).__name__}: {fault}"
+                self._problems.report(source, "Unreadable", note)

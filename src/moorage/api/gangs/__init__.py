@@ -24,6 +24,8 @@ def may_describe_gangs(source: Object) -> bool:
 
 def describe(owner: Object | None, stated: GangSpec | None, leader: Pod | None = None) -> GangSpec | None:
     """From the object that describes the gang and what its pods say. None while that is not enough."""
+    if owner is not None and owner.unreadable:
+        return GangSpec(1, problem=f"Moorage cannot read its {owner.kind}: {owner.unreadable}")
     match owner:
         case lws.LeaderWorkerSet():
             return lws.describe(owner, leader)
