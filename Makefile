@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/moorage plan -f examples/shop
@@ -15,8 +15,8 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses 2 -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.installed-dev
-	$(BIN)/pytest -q --numprocesses 2 $(ARGS)
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -q --numprocesses 2 -m slow $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
