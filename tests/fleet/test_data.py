@@ -1,5 +1,7 @@
 """`fleet plan` keeps replicas with their claims, and runs things once."""
 
+import random
+
 import pytest
 
 import moorage
@@ -7,6 +9,7 @@ from moorage.api.fleet.documents import Ref
 from moorage.planning.fleet.plan import FleetPlanning
 from moorage.report.fleet import fails_check
 from tests.support.builders import claim, document, node, storage_class, with_metadata, with_spec
+from tests.support.seeds import seeds
 from tests.support.small_fleets import (
     AFRESH,
     DELETING,
@@ -78,6 +81,13 @@ RESIZES = {
     "a scale-down pays for no move": (3, {"eu": 4}, IN_US, {"eu": 3}, True),
     "only what is added follows the policy": (5, {"eu": 4}, IN_US, {"eu": 4, "us": 1}, True),
     "Replicate scales down and adds a member": (1, {"eu": 2}, {"strategy": "Replicate"}, {"eu": 1, "us": 1}, False),
+    "Replicate shrinks a held member as it does the others": (
+        8,
+        {"eu": 10, "us": 10},
+        {"strategy": "Replicate", **IN_US},
+        {"eu": 8, "us": 8},
+        True,
+    ),
     "Replicate grows beside a held member": (
         3,
         {"eu": 2, "us": 2},
@@ -154,6 +164,34 @@ def test_what_an_autoscaler_ran_in_a_lost_member_needs_room(spec, shares):
     assert fails_check(fleet_plan(hub, {"eu": site(app(4)), "us": site(app(4), cores=5)}, lose=["eu"]))
 
 
+def random_rules(choose):
+    names = choose.sample("abcd", choose.randint(1, 4))
+    strategy = choose.choice([{}, {}, {"strategy": "Replicate"}, {"strategy": "Hybrid", "alpha": 0.3}])
+    divisions = [{}, {"fewestClusters": True}, {"weights": {name: choose.randint(1, 3) for name in names}}]
+    limits = [{}, {"spread": [{"maxGroups": 2}]}, {"spread": [{"minGroups": 2}]}, {"bounds": [bound("a", most=1)]}]
+    division = {} if strategy.get("strategy") == "Replicate" else choose.choice(divisions)
+    return strategy | division | choose.choice(limits) | choose.choice([{}, {"clusters": {"names": names}}])
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+def test_a_member_loses_replicas_with_claims_only_to_a_scale_down(seed):
+    choose = random.Random(seed)
+    present = {name: choose.randint(1, 4) for name in choose.sample("abcd", choose.randint(1, 3))}
+    rules, lose = random_rules(choose), choose.sample("abcd", choose.choice([0, 0, 1]))
+    least = max(present.values()) if rules.get("strategy") == "Replicate" else sum(present.values())
+    db = database(least + choose.choice([0, 0, 2, 5]))
+    members = {
+        name: site(*[database(present.get(name))] * (name in present), cores=choose.choice([2, 20])) for name in "abcd"
+    }
+
+    [planned] = fleet_plan([db, policy_for(db, **rules)], members, lose=lose).workloads
+
+    assert all(planned.clusters.get(name, 0) >= share for name, share in present.items())
+    if "strategy" not in rules:
+        total = sum(planned.clusters.values())
+        assert total == db["spec"]["replicas"] or (planned.message and total < db["spec"]["replicas"])
+
+
 def contents(hub, members):
     loaded = {name: moorage.load(objects=each) for name, each in members.items()}
     return FleetPlanning(moorage.load(objects=hub), loaded).contents(with_secrets=False)[0]
@@ -192,6 +230,12 @@ def test_a_cron_job_has_one_home(spec, holders, lose, homes, fails):
     members = {name: site(*[CRON] * (name in holders), cores=cores) for name, cores in (("eu", 4), ("us", 9))}
     plan = fleet_plan([CRON, policy_for(CRON, **spec)], members, lose=lose)
     assert (plan.objects[0].clusters, fails_check(plan), plan.warnings) == (homes, fails, [])
+
+
+def test_a_mistake_in_a_cron_job_names_its_field():
+    wrong = cron_job(cpu="plenty")
+    with pytest.raises(moorage.InputError, match=r"CronJob default/billing: spec.jobTemplate.spec.template.spec.cont"):
+        fleet_plan([wrong, policy_for(wrong)], {"eu": site()})
 
 
 UNKNOWN = {

@@ -4,11 +4,10 @@ A workload is first decided as if it had none. That decision stands if it takes 
 has stopped asking for, and starts none away from its data. If not, it is decided again with the replicas pinned.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from moorage.fleet.decision import Decision, Situation
 from moorage.fleet.situation import LEAVE
-from moorage.fleet.webster import webster
 
 HELD = f"moving them takes {LEAVE}"
 """Ends the message of a workload that its claims hold."""
@@ -18,7 +17,7 @@ def objection(situation: Situation, decision: Decision) -> str:
     """How the decision would part the workload from its data; empty if it would not."""
     if situation.anchor is None:
         return ""
-    held = _held(situation, decision)
+    held = decision.displaced
     strangers = _newcomers(situation, decision) if _must_stay_at_home(situation, decision) else []
     if not held and not strangers:
         return ""
@@ -32,10 +31,10 @@ def objection(situation: Situation, decision: Decision) -> str:
     return f"{'; '.join(reasons)}, but its claims ({situation.anchor.claims}) hold it in {homes}: {HELD}"
 
 
-def anchored(situation: Situation, decision: Decision, members: Mapping[str, object]) -> Situation:
+def anchored(situation: Situation, decision: Decision, members: Iterable[str]) -> Situation:
     """The situation in which the rest is decided, given the decision that was objected to."""
     assert situation.anchor is not None
-    pinned = {name: decision.shares.get(name, 0) + count for name, count in _held(situation, decision).items()}
+    pinned = {name: decision.shares.get(name, 0) + count for name, count in decision.displaced.items()}
     present = {name: share for name, share in situation.present.items() if name not in pinned}
     refused = dict.fromkeys(pinned, "keeps its replicas")
     if _must_stay_at_home(situation, decision):
@@ -47,13 +46,6 @@ def anchored(situation: Situation, decision: Decision, members: Mapping[str, obj
         refused={**refused, **situation.refused},
         floors={name: min(share, decision.shares.get(name, 0)) for name, share in present.items()},
     )
-
-
-def _held(situation: Situation, decision: Decision) -> dict[str, int]:
-    """The replicas that it takes from each member, beyond a scale-down."""
-    taken = {name: max(0, share - decision.shares.get(name, 0)) for name, share in situation.present.items()}
-    spared = webster(decision.unwanted, taken, taken)
-    return {name: count - spared[name] for name, count in sorted(taken.items()) if count > spared[name]}
 
 
 def _newcomers(situation: Situation, decision: Decision) -> list[str]:
@@ -72,4 +64,4 @@ def _must_stay_at_home(situation: Situation, decision: Decision) -> bool:
     if not (situation.present or situation.pinned):
         return anchor.homes.isdisjoint(decision.shares)
     is_confined = any(rule.most for rule in policy.spread) or workload.wish().replicas.is_one_gang
-    return bool(situation.pinned or _held(situation, decision)) and (is_confined or not is_divided)
+    return bool(situation.pinned or decision.displaced) and (is_confined or not is_divided)

@@ -112,12 +112,20 @@ class Attempt:
     def _due(self, count: int, members: int) -> int:
         return count + floor_of(self.policy, count) * max(0, members - 1)
 
-    def _unwanted(self) -> int:
+    def _displaced(self, shares: Shares) -> dict[str, int]:
         present = self._situation.present
-        if self.policy.strategy == "Replicate":
-            is_scaled = self._workload.autoscaler is not None
-            return 0 if is_scaled else sum(max(0, share - self._asked_in(name)) for name, share in present.items())
-        return max(0, sum(present.values()) - self._due(self.replicas, len(present)))
+        taken = {name: max(0, share - shares.get(name, 0)) for name, share in sorted(present.items())}
+        if self.policy.strategy != "Replicate":
+            floor, fewer = (
+                floor_of(self.policy, self.replicas),
+                sum(present.values()) - self._due(self.replicas, len(present)),
+            )
+            unwanted = webster(fewer, taken, {name: min(taken[name], present[name] - floor) for name in taken})
+        elif self._workload.autoscaler:
+            unwanted = {name: count if name in shares else 0 for name, count in taken.items()}
+        else:
+            unwanted = {name: max(0, share - self._asked_in(name)) for name, share in present.items()}
+        return {name: count - unwanted[name] for name, count in taken.items() if count > unwanted[name]}
 
     def _return_to(self, dormant: Mapping[str, int]) -> None:
         """Replicas that are added go first to the volumes that earlier ones left, as far as the policy lets them."""
@@ -245,7 +253,7 @@ class Attempt:
             passed_over=passed_over,
             notes=notes,
             figures=self.figures(shares),
-            unwanted=self._unwanted(),
+            displaced=self._displaced(shares) if self._situation.anchor else {},
         )
 
     def _missing(self, shares: Shares) -> dict[str | None, int]:

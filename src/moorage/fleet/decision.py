@@ -72,5 +72,5 @@ class Decision(NamedTuple):
     """Why each other cluster got nothing."""
     notes: Sequence[str] = ()
     figures: Figures = Figures()
-    unwanted: int = 0
-    """How many of the present replicas the workload no longer asks for."""
+    displaced: Mapping[str, int] = {}
+    """Of an anchored workload, the replicas that each member would lose although they are still asked for."""

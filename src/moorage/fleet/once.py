@@ -1,5 +1,9 @@
 """What must not simply be copied to every member: it would do its work several times."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from moorage.api.errors import InputError
 from moorage.api.fleet.documents import Body, Document, Ref, maps_in
 from moorage.api.fleet.model import Policy
 
@@ -38,8 +42,13 @@ def refusal(document: Document, policy: Policy) -> str:
     )
 
 
-def job_of(cron_job: Document) -> Document:
-    """One of its runs."""
+@contextmanager
+def job_of(cron_job: Document) -> Iterator[Document]:
+    """One of its runs. An InputError about that names the CronJob and its field."""
     template = cron_job.read("spec", dict).get("jobTemplate")
     spec: Body = (template.get("spec") if isinstance(template, dict) else None) or {}
-    return cron_job._replace(body=cron_job.body | {"kind": "Job", "spec": spec, "status": {}})
+    job = cron_job._replace(body=cron_job.body | {"kind": "Job", "spec": spec, "status": {}})
+    try:
+        yield job
+    except InputError as error:
+        raise InputError(str(error).replace(f"{job.origin}: ", f"{cron_job.origin}: spec.jobTemplate.", 1)) from None

@@ -83,7 +83,8 @@ class Planner:
             decided = [each for each in self.decisions.values() if each.workload.policy is policy]
             beside = list({name: 0 for each in decided for name in each.shares}) if decided else None
         if once.has_one_home(document.ref, policy):
-            return Copied(document, policy, *self._one_home(document, policy, holders, beside))
+            with once.job_of(document) as job:
+                return Copied(document, policy, *self._one_home(Workload(self._hub, job, policy), holders, beside))
         names = self._homes(document, policy) if beside is None else beside
         names = [name for name in names if name not in self._survey.absent]
         return Copied(document, policy, *homes.with_its_claims(document, policy, holders, names))
@@ -94,10 +95,10 @@ class Planner:
         return {name for tiers, _ in options for name in tiers}, options[0][1]
 
     def _one_home(
-        self, cron_job: Document, policy: Policy, holders: Mapping[str, State], only: Collection[str] | None
+        self, job: Workload, holders: Mapping[str, State], only: Collection[str] | None
     ) -> tuple[list[str], str]:
         """A new home must have room for a pod now, but none is kept: the pods come and go."""
-        job = Workload(self._hub, once.job_of(cron_job), policy)
+        policy = job.policy
         if any(state != "lost" for state in holders.values()):
             allowed, refused = self.allowed(job, Situation(dict.fromkeys(holders, 1)))
             barred = {name: why for name, why in refused.items() if name not in allowed}

@@ -87,6 +87,7 @@ def _pods(plan: FleetPlan) -> Iterator[Line]:
 def _summary(plan: FleetPlan) -> Iterator[Line]:
     summary, states = plan.summary, grouped(plan.members, plan.members.__getitem__)
     fleet = f"{counted(len(states.get('ready', ())), 'cluster')} with {counted(summary.nodes, 'node')}"
+    fleet += f", of which {summary.added_nodes:,} added" if summary.added_nodes else ""
     parts = [f"{counted(summary.placed, 'new pod')} placed, {summary.pending:,} pending, in {fleet}"]
     if short := sum(bool(each.message) for each in plan.workloads):
         parts.append(f"{counted(short, 'workload')} not as asked")

@@ -24,6 +24,7 @@ from moorage.fleet.situation import Holding, State, situation_of, why_stuck
 from moorage.fleet.workloads import Workload
 from moorage.manifests import Other
 from moorage.planning.fleet.members import Members, MemberSource, hub_documents
+from moorage.planning.fleet.pools import pool_nodes
 from moorage.planning.fleet.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.planning.inputs import Input
 from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
@@ -70,14 +71,16 @@ class FleetPlanning:
         decisions = [self.planner.decisions[ref] for ref in self.planner.workloads]
         pods = [pod for decision in decisions for pod in _pods(decision)]
         placed = sum(pod.node is not None for pod in pods)
-        nodes = sum(len(self.members.nodes_of(name)) for name in self._ready)
+        with_pools = (self.members.member(name) for name in self._ready if self.members.sites[name].node_pools)
+        added = sum(sum(pool_nodes(each.cluster).values()) for each in with_pools)
+        nodes = added + sum(len(self.members.nodes_of(name)) for name in self._ready)
         workloads = [
             _planned(each, self._shares(each.workload), self._situations[each.workload.ref]) for each in decisions
         ]
         workloads += [PlannedWorkload(*each.ref[1:], {}, "no policy selects it") for each in self.planner.unselected]
         unplanned = [each for each in self._manifests.unplanned if not self._is_planned(each)]
         return FleetPlan(
-            summary=Summary(placed, len(pods) - placed, 0, nodes),
+            summary=Summary(placed, len(pods) - placed, 0, nodes, added),
             pods=pods,
             gangs=[gang for gang, _ in self.gangs()],
             workloads=workloads,
