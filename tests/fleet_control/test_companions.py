@@ -48,7 +48,8 @@ def test_a_canarys_waiting_pods_do_not_move_its_release():
     fleet = Fleet(app(9), policy(weights=dict.fromkeys("abc", 1), rebalance={"unschedulableSeconds": 30})).run(5)
     fleet["a"].is_stalled = True
     fleet["a"].edit("web", {"status": {"readyReplicas": 1}})
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "canary-5d8f", "controller": True}
+    uid = fleet["a"].put(with_metadata(app(2), name="canary-5d8f") | {"kind": "ReplicaSet"})["metadata"]["uid"]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "canary-5d8f", "uid": uid, "controller": True}
     for number in range(2):
         waiting = pod(f"canary-{number}", "1", labels={"app": "web", "pod-template-hash": "5d8f"})
         fleet["a"].put(with_metadata(waiting, ownerReferences=[owner]))
