@@ -2,7 +2,8 @@
 
 import http.client
 import json
-from contextlib import closing
+import re
+from contextlib import closing, suppress
 from itertools import product
 from urllib.parse import urlencode
 
@@ -43,14 +44,35 @@ def disagreements(texts, ours, theirs):
     return found
 
 
+def is_cheap(text):
+    """The server builds a number with as many digits as the exponent says."""
+    return not re.search(r"[eE][+-]?0*[1-9][0-9]{4}", text)
+
+
 def test_quantities(cluster):
     def stored(text):
+        # The server writes 1000E back as 1, for want of a larger suffix. And this client escapes what is not ASCII.
+        if not (is_cheap(text) and text.isascii()) or parse_quantity(text) >= 10**24:
+            raise Incomparable
         quota = {"metadata": {"name": "fuzz"}, "spec": {"hard": {"cpu": text}}}
         return parse_quantity(
             cluster.call("POST", cluster.path("ResourceQuota") + "?dryRun=All", quota)["spec"]["hard"]["cpu"]
         )
 
     assert disagreements(inputs.quantities(400), parse_quantity, stored) == {}
+
+
+def test_every_quantity_that_the_server_accepts_is_accepted(cluster):
+    def is_stored(text):
+        with suppress(ApiError):
+            quota = {"metadata": {"name": "fuzz"}, "spec": {"hard": {"cpu": text}}}
+            return cluster.call("POST", cluster.path("ResourceQuota") + "?dryRun=All", quota)
+
+    parts = ["", "+", "-", " "], ["", "0", "10", ".", "1.", ".5"], ["", "e", "e-9", "e-10", "e40", "E", "Ti", "Ei", "n"]
+    stored = list(filter(is_stored, {*filter(is_cheap, inputs.quantities(400)), *map("".join, product(*parts))}))
+    assert len(stored) > 100
+    for text in stored:
+        parse_quantity(text)
 
 
 def test_selectors(cluster):

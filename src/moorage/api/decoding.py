@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from moorage.api.quantity import Quantity, ResourceList, parse_quantity
+from moorage.api.quantity import Bounds, Quantity, ResourceList, parse_quantity
 
 T = TypeVar("T")
 
@@ -54,10 +54,10 @@ def _decode_quantities(type_: type, value: Any) -> object:
         return Quantity(parse_quantity(value))
     if not isinstance(value, dict):
         raise TypeError("Expected a map of quantities")
-    resources = ResourceList()
+    resources: ResourceList = type_()
     for name, quantity in value.items():
         try:
-            resources[name] = parse_quantity(quantity)
+            resources[name] = parse_quantity(quantity, type_ is Bounds)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     return resources

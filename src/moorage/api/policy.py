@@ -5,7 +5,7 @@ from typing import Literal
 from moorage.api.meta import Int32, Labels, Model, Object
 from moorage.api.node import Toleration
 from moorage.api.pod import PreemptionPolicy
-from moorage.api.quantity import NO_RESOURCES, ResourceList
+from moorage.api.quantity import NO_BOUNDS, NO_RESOURCES, Bounds, ResourceList
 from moorage.api.selectors import LabelSelector
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -41,11 +41,11 @@ class RuntimeClass(Object, frozen=True):
 
 class LimitRangeItem(Model, frozen=True):
     type: str
-    min: ResourceList = NO_RESOURCES
-    max: ResourceList = NO_RESOURCES
-    default: ResourceList = NO_RESOURCES
-    default_request: ResourceList = NO_RESOURCES
-    max_limit_request_ratio: ResourceList = NO_RESOURCES
+    min: Bounds = NO_BOUNDS
+    max: Bounds = NO_BOUNDS
+    default: Bounds = NO_BOUNDS
+    default_request: Bounds = NO_BOUNDS
+    max_limit_request_ratio: Bounds = NO_BOUNDS
 
 
 class LimitRangeSpec(Model, frozen=True):

@@ -19,7 +19,7 @@ _SIGNIFICANT_DIGITS = 120
 
 
 @lru_cache(maxsize=4096)
-def _parse_text(text: str) -> int:
+def _parse_text(text: str, may_be_negative: bool) -> int:
     match = _SYNTAX.fullmatch(text)
     if not match:
         raise _malformed(text)
@@ -33,6 +33,8 @@ def _parse_text(text: str) -> int:
         raise _malformed(text)
     digits = (whole + fraction).lstrip("0")
     if sign == "-" and digits:
+        if may_be_negative:
+            return 0
         raise ValueError(f"{text!r} is negative")
     milli = _rounded_up(digits, 3 - len(fraction) + scale, shift) if digits else 0
     return min(milli, _LARGEST_BINARY if shift else LARGEST)
@@ -53,14 +55,14 @@ def _malformed(text: str) -> ValueError:
     return ValueError(f"{text!r} is not a quantity (write it like 500m, 2, 1.5Gi or 1G)")
 
 
-def parse_quantity(value: object) -> int:
+def parse_quantity(value: object, may_be_negative: bool = False) -> int:
     """Return thousandths of a unit, rounded up as the API server rounds. Raises ValueError."""
     if isinstance(value, str):
-        return _parse_text(value)
+        return _parse_text(value, may_be_negative)
     if value is None:
         return 0
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return _parse_text(repr(value))
+        return _parse_text(repr(value), may_be_negative)
     raise ValueError(f"expected a quantity, got {type(value).__name__}")
 
 
@@ -76,7 +78,13 @@ class ResourceList(dict[str, int]):
     __slots__ = ()
 
 
-NO_RESOURCES = ResourceList()
+class Bounds(ResourceList):
+    """A LimitRange's amounts. The API server lets these be negative, and such a one counts as 0."""
+
+    __slots__ = ()
+
+
+NO_RESOURCES, NO_BOUNDS = ResourceList(), Bounds()
 
 
 def scheduling_units(resources: Mapping[str, int]) -> dict[str, int]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from moorage.api.config import PluginRef
-from moorage.framework.extension import Binding, Extension, Filter, PluginError, Scorer, Setup
+from moorage.framework.extension import Binding, Extension, Filter, FixedFilter, PluginError, Scorer, Setup
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
-from moorage.framework.plugin import Refusal, Wait
+from moorage.framework.plugin import Refusal, Rejection, Wait
 from moorage.framework.standing import Standing, cache_key
 from moorage.framework.victims import Preemption, VictimSearch
 from moorage.state.cache import WaryCache
@@ -21,6 +22,17 @@ _Asker = tuple[int, str, _Ask]
 _Answer = tuple[int, str, Filter | Scorer | Refusal]
 """Both begin with the plugin's place in the profile's order, and its name."""
 _CACHED_CELLS = 1_000_000
+
+
+def _pre_filter_alone(plugin: Extension, pod: PodRecord) -> Filter | Refusal | None:
+    """Without its filter a plugin still refuses a pod outright, or keeps it to the nodes that it names, as upstream."""
+    answer = plugin.pre_filter(pod)
+    if not isinstance(answer, Filter):
+        return answer
+    if answer.named_nodes is None:
+        return None
+    others = Rejection(~answer.named_nodes, f"node(s) didn't satisfy plugin(s) [{plugin.name}]")
+    return FixedFilter(answer.key, [others], lambda _: ["is not a node that the pod names"])
 
 
 class Profile:
@@ -50,7 +62,10 @@ class Profile:
         self._gates = at("preEnqueue", Extension.pre_enqueue)
         self._post_filters = at("postFilter", Extension.post_filter)
         self.preempts = any(each.name == "DefaultPreemption" for each in self._post_filters)
-        hooks: list[tuple[Extension, _Ask]] = [(each, each.pre_filter) for each in at("filter", Extension.pre_filter)]
+        filters = at("filter", Extension.pre_filter)
+        hooks: list[tuple[Extension, _Ask]] = [(each, each.pre_filter) for each in filters]
+        unfiltered = [each for each in at("preFilter", Extension.pre_filter) if each not in filters]
+        hooks += [(each, partial(_pre_filter_alone, each)) for each in unfiltered]
         hooks += [(each, each.pre_score) for each in at("score", Extension.pre_score)]
         self._askers_of_rules, self._askers_of_pod = (
             [(place, each.name, ask) for place, (each, ask) in enumerate(hooks) if each.reads_only_rules == wanted]

@@ -27,7 +27,8 @@ class _Fits(Filter):
         self.needs, self.key = needs, tuple(needs.items())
         self._cluster = cluster
         self._checks = [
-            (cluster.resource(name), float(amount), shortage_reason(name)) for name, amount in needs.items()
+            (columns := cluster.resource(name), columns.operand(amount), shortage_reason(name))
+            for name, amount in needs.items()
         ]
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:

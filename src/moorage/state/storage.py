@@ -124,7 +124,9 @@ class Storage:
                 size = each.capacity if each.maximum_volume_size is None else each.maximum_volume_size
                 if each.storage_class_name == class_name and size is not None:
                     reach = self._nodes.with_labels(compile_selector(each.node_topology))
-                    np.maximum(largest, size // 1000, out=largest, where=reach)
+                    if size >= 2**63 * 1000:
+                        largest = largest.astype(object)
+                    np.maximum(largest, np.array(size // 1000, largest.dtype), out=largest, where=reach)
             self._largest[class_name] = read_only(largest)
         return self._largest[class_name]
 
