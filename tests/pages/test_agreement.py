@@ -164,4 +164,6 @@ def test_fleet_plan(seed, show):
     assert re.search(rf"{summary.pending} pending, in {shown['cluster']:g} clusters? with {summary.nodes} nodes", text)
     assert shown["pending"] == summary.pending == listed_as_pending(page)
     assert shown["placed"] == summary.placed
-    assert shown["node"] == summary.nodes
+    assert shown["node"] == summary.nodes == len(names(page, ":not([data-state=lost], [data-state=addable])"))
+    assert shown.get("added", 0) == summary.added_nodes == len(marked(page, "added"))
+    assert (f"of which {summary.added_nodes} added" in text) == bool(summary.added_nodes)

@@ -3,7 +3,8 @@ import pytest
 from tests.cli.command import SHOP, answer, listed
 from tests.pages.clusters import many_nodes, six_nodes
 from tests.pages.looking import cell, names, region, text_of
-from tests.support.builders import budget, deployment, node, pod, running, taint, with_metadata
+from tests.support import small_fleets
+from tests.support.builders import budget, deployment, document, node, pod, running, taint, with_metadata
 from tests.support.gang_builders import RACK, lws, racks
 
 FLEET = SHOP.parent / "fleet"
@@ -169,3 +170,13 @@ def test_5000_nodes_with_50000_pods_fit_in_10_mb_and_any_pod_is_found(page_of, t
     assert page.locator("#found").inner_text() == "1 of 5,000 nodes"
     assert names(page, ":not(.dim)") == [sought["spec"]["nodeName"]]
     assert sought["metadata"]["name"] in text_of(page.locator("#details"))
+
+
+def test_a_fleet_shows_an_object_that_it_refuses(page_of):
+    training = document("example.com/v1", "Training", "it", "default", spec={"template": {"spec": pod("p")["spec"]}})
+    objects = [training, small_fleets.policy("it", "Training", "example.com/v1", strategy="Divide")]
+    (refused,) = answer("fleet", "plan", *MEMBERS, "-f", "-", stdin=listed(*objects))["objects"]
+
+    shown = text_of(region(page_of("fleet plan", objects, *MEMBERS), "Not as asked"))
+
+    assert f"Training default/it {refused['message']}" in shown

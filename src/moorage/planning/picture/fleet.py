@@ -31,6 +31,13 @@ def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
     picture.findings = [
         Finding("Not planned", name, "Moorage cannot tell which pods it would make.", True) for name in plan.unplanned
     ]
+    picture.findings += (
+        Finding(
+            "Not as asked", f"{each.kind} {'/'.join(filter(None, (each.namespace, each.name)))}", each.message, True
+        )
+        for each in plan.objects
+        if each.message
+    )
     return picture
 
 
