@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from moorage.api import controllers, policy, storage, topology
+from moorage.api.decoding import shallow
 from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, lws, volcano
 from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
@@ -22,7 +23,6 @@ from moorage.manifests import Manifests, manifests_from
 _SOURCE = "the cluster"
 _ESSENTIAL = (Node, Pod)
 _ADVICE = "`moorage install --reader` prints a ClusterRole with every right that is needed"
-_MAX_UNDECODABLE_SHOWN = 5
 _FIRST_ANSWER_SECONDS = 5
 # What may be wrong in an answer that was given without these kinds.
 _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
@@ -164,26 +164,8 @@ def _decode(listings: Sequence[_Listing]) -> Manifests:
     try:
         return manifests_from((_as_list(each.kind, each.items) for each in listings), source=_SOURCE)
     except InputError:
-        causes: list[str] = []
-        lists = [_as_list(each.kind, _decodable(each.kind, each.items, causes)) for each in listings]
-    manifests = manifests_from(lists, source=_SOURCE)
-    manifests.warnings += (f"{cause}; the answer leaves this object out" for cause in causes[:_MAX_UNDECODABLE_SHOWN])
-    if (more := len(causes) - _MAX_UNDECODABLE_SHOWN) > 0:
-        manifests.warnings.append(f"{_SOURCE}: {more} more objects cannot be read, and are left out too")
-    return manifests
-
-
-def _decodable(kind: type[Object], items: list[bytes], causes: list[str]) -> list[bytes]:
-    """Finds the bad items by halving, and adds to `causes` what is wrong with each."""
-    try:
-        manifests_from([_as_list(kind, items)], source=_SOURCE)
-    except InputError as error:
-        if len(items) == 1:
-            causes.append(str(error))
-            return []
-        middle = len(items) // 2
-        return _decodable(kind, items[:middle], causes) + _decodable(kind, items[middle:], causes)
-    return items
+        # The reader salvages any stored object, unless it is nested too deep.
+        return manifests_from((shallow(_as_list(each.kind, each.items)) for each in listings), source=_SOURCE)
 
 
 def _as_list(kind: type[Object], items: list[bytes]) -> bytes:
