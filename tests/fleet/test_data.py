@@ -212,6 +212,13 @@ def test_the_manifests_of_a_started_job_keep_its_completions():
     assert [(each["parallelism"], each["completions"]) for each in specs] == [(3, 4), (1, 4)]
 
 
+@pytest.mark.parametrize("parallelism", [2, 0])
+def test_a_finished_job_keeps_its_member_and_is_not_run_again(parallelism):
+    done = batch_job(parallelism, 4) | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
+    plan = fleet_plan([batch_job(2, 4), policy_for(done, **AFRESH)], {"eu": site(done), "us": site()}, lose=["eu"])
+    assert list(plan.workloads[0].clusters) == ["eu"]
+
+
 CRON = cron_job(cpu="8")
 HOMES = {
     "it goes where its pod fits": ({}, "", [], ["us"], False),

@@ -40,7 +40,7 @@ def situation_of(workload: Workload, holdings: Mapping[str, Holding], refused: M
     for name, share in shares.items():
         holding = holdings[name]
         if holding.is_finished:
-            pinned[name] = share
+            pinned[name] = max(1, share)  # Without a share it would be deleted.
         elif is_given_up(holding.state, is_once=is_once) and may_restart:
             lost[name] = share
         elif holding.state != "usable":
