@@ -45,6 +45,8 @@ class World:
             for each in settings.configuration.extenders
         ]
         self.warnings = [*warnings, *uncalled, *manifests.warnings, *prepared.warnings, *self._strays()]
+        conflicts = self.engine.cluster.topology.conflicts
+        self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
 
     def add(self, pod: Pod) -> None:
         self.pods[pod.key] = pod
