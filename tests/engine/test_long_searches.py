@@ -43,13 +43,48 @@ def test_the_search_takes_many_steps_and_the_gang_is_moved_once():
     assert Counting.calls < 5 * size
 
 
-def test_an_event_in_the_middle_of_a_search_loses_nothing():
+@pytest.mark.parametrize("urgent", [[URGENT], g.gang("urgent", 2, priority=9)], ids=["pod", "gang"])
+class TestEventsInTheMiddleOfASearch:
+    @pytest.fixture
+    def driver(self, urgent):
+        driver = full_of_one_gang(100)
+        driver.put(*urgent)
+        while not driver.engine.is_deciding:
+            assert not driver.engine.step(5)
+        driver.now = 5
+        return driver
+
+    def victims(self, driver):
+        return [victim.name for each in driver.run() if isinstance(each, Preempt) for victim in each.victims]
+
+    def test_one_that_changes_nothing_loses_nothing(self, driver):
+        driver.put(b.node("small", "1"))
+        assert len(self.victims(driver)) == 100
+
+    def test_nobody_is_evicted_once_there_is_room(self, driver):
+        driver.put(*nodes(2, "r2"))
+        assert self.victims(driver) == []
+        assert all(driver.engine.ledger.pods[key].node.startswith("r2") for key in driver.engine.ledger.units)
+        assert not driver.engine.ledger.preempted
+
+    def test_nor_for_nodes_that_were_cordoned(self, driver):
+        driver.put(*(b.with_spec(each, unschedulable=True) for each in nodes(100)))
+        assert self.victims(driver) == []
+
+    def test_nor_for_what_was_deleted(self, driver, urgent):
+        driver.delete(urgent[-1])
+        assert self.victims(driver) == []
+        assert not driver.engine.ledger.preempted
+
+
+def test_a_victim_that_finished_during_the_search_is_not_deleted():
     driver = full_of_one_gang(100)
-    driver.put(URGENT)
+    small = g.member("g", 100, "0", nodeName="r1-n0", labels={"app": "g"})
+    driver.put(small, g.pod_group("g", 101), URGENT)
     while not driver.engine.is_deciding:
-        assert driver.engine.step(0) == []
-    driver.put(b.node("new"))
-    assert [each.split(" [")[0] for each in driver.outcomes()] == ["urgent rejected", "urgent evicts", "urgent on new"]
+        driver.engine.step(0)
+    driver.put(small | {"status": {"phase": "Succeeded"}})
+    assert [len(each.victims) for each in driver.run() if isinstance(each, Preempt)] == [100]
 
 
 @pytest.mark.parametrize("seed", seeds(30))

@@ -91,6 +91,15 @@ class Attempts:
             return row
         return judge.choose(pod, self._seed)
 
+    def fits(self, unit: Unit, node: str = "") -> bool:
+        """On that node, or else on any that no extender could refuse."""
+        pod = unit.pods[0]
+        judge = unit.profile.judge(pod)
+        if node:
+            return (row := self._cluster.nodes.row_of.get(node)) is not None and judge.passes(row)
+        is_vetoable = any(each.filter_verb for each in interested(self._advisers, pod))
+        return not is_vetoable and judge.choose(pod, self._seed) != NOWHERE
+
     def fail(self, unit: Unit, message: str, now: float) -> list[Action]:
         """Something went wrong that no change to the cluster is known to mend, so the unit waits out its back-off."""
         self._ledger.let_go(unit)

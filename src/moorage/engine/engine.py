@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from moorage.api.pod import Pod
 from moorage.engine import gang_binds
-from moorage.engine.actions import Action
+from moorage.engine.actions import Action, Preempt
 from moorage.engine.attempts import Attempts, Outcome
 from moorage.engine.events import (
     Advised,
@@ -27,6 +27,7 @@ from moorage.framework.examination import Examination, examine
 from moorage.framework.extension import Binding
 from moorage.framework.pacing import Paced, finish
 from moorage.framework.profile import Profile
+from moorage.framework.reprieve import Scope
 from moorage.gangs.status import GangStatus, status_of
 from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
@@ -94,8 +95,7 @@ class Engine:
             for survivor in filter(None, map(ledger.pods.get, event.survivors)):
                 ledger.spare(survivor)
         pod = event.pod
-        unit = ledger.gangs.by_gang.get(pod.gang) if pod.is_expected and pod.gang else ledger.units.get(pod.key)
-        if unit is None or pod not in unit.pods:
+        if (unit := ledger.unit_of(pod)) is None:
             return  # The pod has been bound, changed or deleted since.
         match event:
             case PreemptionFailed() if unit.stage is Stage.PARKED:
@@ -123,6 +123,50 @@ class Engine:
             return "the pod was deleted"
         return None if binding.pod.row != NOWHERE else f"node {binding.node} was deleted"
 
+    def reconsider(self, actions: list[Action]) -> list[Action]:
+        """What is left to do of a long search's outcome, given the events that were handled since it began."""
+        left: list[Action] = []
+        for action in actions:
+            if not isinstance(action, Preempt):
+                left.append(action)
+                continue
+            known = ((self.ledger.pods.get(victim.key), victim.uid) for victim in action.victims)
+            victims = [pod for pod, uid in known if pod and pod.uid == uid]
+            try:
+                is_warranted = self._is_warranted(action)
+            except Exception:
+                is_warranted = False  # The next attempt will meet it too, and report it on the pod.
+            if is_warranted:
+                left.append(Preempt(action.pod, action.node, victims, action.profile))
+                continue
+            for victim in victims:
+                if not victim.is_terminating:
+                    self.ledger.spare(victim)
+            if (unit := self.ledger.unit_of(action.pod)) and unit.stage is Stage.PARKED:
+                self.ledger.activate(unit)
+        return left
+
+    def _is_warranted(self, preemption: Preempt) -> bool:
+        """Whether the preemptor still fits nowhere, and would fit without the victims."""
+        cluster, unit = self.cluster, self.ledger.unit_of(preemption.pod)
+        if unit is None:
+            return False
+
+        def fits(node: str = "") -> bool:
+            return self._gangs.fits(unit, unit.gang) if unit.gang else self._attempts.fits(unit, node)
+
+        scope = Scope(max(pod.priority for pod in unit.pods), unit.gang)
+        cluster.tidy()
+        with cluster.trial():
+            for pod in unit.pods:
+                cluster.release(pod)
+            if fits():
+                return False
+            for victim in self.ledger.preempted:
+                if victim.node and scope.allows(victim):
+                    cluster.unplace(victim)
+            return fits(preemption.node)
+
     def step(self, now: float) -> list[Action] | None:
         """Decide about one unit, or go on with a long search.
 
@@ -134,7 +178,7 @@ class Engine:
             return self._resume(self._paused)
         if (actions := self._undelivered) is not None:
             self._undelivered = None
-            return actions
+            return self.reconsider(actions)
         if self._failures:
             return self._take_failure(*self._failures.pop(), now)
         if ledger.gangs.changed and ((actions := self._requeue_gangs(now)) or ledger.gangs.changed or self._failures):

@@ -81,8 +81,11 @@ class GangAttempts:
         has_rejoined = self._ledger.rejoin(own)
         if not gang.placed or now >= gang.refused_since + min(_FIRM_SECONDS, self._incomplete_timeout):
             # Room is kept only to finish a gang that is in part. Binds that never succeed must not block others.
+            # A pod's status says where room is held for it, so those that have been told must be told again.
+            told = [member for member in gang.seats if member.held_on and not member.is_expected]
             for member in gang.seats:
                 self._ledger.release(member)
+            actions += [Reject(member, gang.message, own.profile, is_error=True) for member in told]
         elif has_rejoined:
             self._cluster.hold(pod, node)
             pod.is_hold_quiet = pod.is_hold_firm = True
@@ -125,6 +128,16 @@ class GangAttempts:
         return Placement(
             Context(self._cluster, unit.profile, self._seed), gang, gang.spec, unit.pods if pods is None else pods
         )
+
+    def fits(self, unit: Unit, gang: Gang) -> bool:
+        """Whether its minimum could be placed now. Changes nothing."""
+        if self.obstacle(unit, gang):
+            return False
+        placement = self.placement(unit, gang)
+        if placement.demands.lack() or not placement.demands.pods:
+            return False
+        with self._cluster.trial():
+            return not placement.needed or bool(placement.search(placement.demands.part(placement.needed)))
 
     def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
         obstacle = self.obstacle(unit, gang)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from moorage.engine.actions import Action, Bind, Prepare, Withhold
 from moorage.engine.ledger import Ledger
 from moorage.engine.units import Unit
@@ -30,16 +32,33 @@ def review(ledger: Ledger, gang: Gang) -> tuple[list[Bind], list[Unit]]:
     waiting = _withheld(ledger, gang)
     if not waiting:
         return [], []
+    if gang.spec is None:
+        return [], [ledger.units[pod.key] for pod in waiting]
+
+    def able_to_run(members: set[PodRecord]) -> set[PodRecord]:
+        # Those of a subgroup in part will not be bound, so they do nothing for the minimum.
+        counted = gang.in_full_subgroups(members) | members.difference(waiting)
+        return set() if gang.quorum(counted).lack() else counted
+
     decided = {pod for pod in gang.placed if pod.row != NOWHERE or pod not in waiting}
-    decided.update(pod for pod in gang.seats if pod.is_expected)
-    prepared = [pod for pod in decided if pod not in waiting or waiting[pod].is_prepared]
-    hopeful, ready = (
-        set() if gang.quorum(each).lack() else gang.in_full_subgroups(each) for each in (decided, prepared)
-    )
+    decided.update(pod for pod in gang.seats if pod.is_expected and pod.held_on in ledger.cluster.nodes.row_of)
+    prepared = {pod for pod in decided if pod not in waiting or waiting[pod].is_prepared}
+    ready = able_to_run(prepared)
+    if ousted := {pod for pod in ready if pod in waiting and not _may_stay(ledger, waiting[pod])}:
+        ready = able_to_run(prepared - ousted)
+    hopeful = able_to_run(decided - ousted)
     released = [bind for pod, bind in waiting.items() if pod in ready]
     for each in released:
         ledger.units[each.binding.pod.key].withheld = None
     return released, [ledger.units[pod.key] for pod in waiting if pod not in hopeful]
+
+
+def _may_stay(ledger: Ledger, bind: Bind) -> bool:
+    """During the wait its node may have been cordoned, or filled by another scheduler."""
+    pod, row = bind.binding.pod, bind.binding.pod.row
+    with ledger.cluster.trial():
+        ledger.cluster.unplace(pod)
+        return bool(bind.profile.judge(pod).passes_locally(np.array([row], np.intp))[0])
 
 
 def _withheld(ledger: Ledger, gang: Gang) -> dict[PodRecord, Bind]:

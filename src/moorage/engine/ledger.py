@@ -73,6 +73,10 @@ class Ledger:
         self.cluster.forget(pod)
         self.gangs.touch(gang)
 
+    def unit_of(self, pod: PodRecord) -> Unit | None:
+        unit = self.gangs.by_gang.get(pod.gang) if pod.is_expected and pod.gang else self.units.get(pod.key)
+        return unit if unit and pod in unit.pods else None
+
     def requeue_gangs(self) -> None:
         for gang in list(self.gangs.changed):
             self.requeue(gang)

@@ -218,10 +218,6 @@ class Performer:
         )
 
     async def _preempt(self, action: Preempt) -> None:
-        if not self._engine.is_waiting(action.pod):
-            # It was deleted during a long search.
-            self._tell(PreemptionFailed(action.pod, [each.key for each in action.victims if not each.is_terminating]))
-            return
         self._metrics.victims.observe(len(action.victims))
         log.info("preempting", extra={"pod": action.pod.key, "node": action.node, "victims": len(action.victims)})
         running = [victim for victim in action.victims if not victim.is_terminating]

@@ -12,7 +12,7 @@ from moorage.api.gangs.volcano import PodGroup
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.engine.actions import Action, Reject
+from moorage.engine.actions import Action, Preempt, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Succeeded, Upserted
 from moorage.kube.client import Client
@@ -132,7 +132,11 @@ class Scheduler:
         return False
 
     def _perform(self, actions: list[Action], started: float) -> None:
+        evictions: list[Action] = []
         for action in actions:
+            if self._deferred and isinstance(action, Preempt):
+                evictions.append(action)
+                continue
             self._performer.perform(action, started)
             if isinstance(action, Reject) and action.pod.gang:
                 self._gangs.touch(action.pod.gang.key)
@@ -140,6 +144,8 @@ class Scheduler:
             deferred, self._deferred = self._deferred, []
             for take_in in deferred:
                 take_in()
+            for action in self.engine.reconsider(evictions):
+                self._performer.perform(action, started)
 
     def _tell(self, event: Event | None) -> None:
         if event is not None:
