@@ -13,14 +13,19 @@ from urllib.parse import quote
 
 from moorage.api.errors import InputError
 from moorage.api.fleet.documents import NAMESPACE, SECRET, Body, Catalogue, Document, Ref, maps_in
+from moorage.api.fleet.model import Policy
+from moorage.fleet.claims import claims_of
 from moorage.fleet.companions import Companions
 from moorage.fleet.control.writes import NEVER_DELETED
+from moorage.fleet.handover import is_move
 from moorage.fleet.meshes import service_of
+from moorage.fleet.once import CRON_JOB, runs_once
 from moorage.fleet.rendering import Contents, is_stand_in
 from moorage.fleet.workloads import AUTOSCALING, makes_pods, read_autoscaler
 from moorage.manifests.batches import documents_in
 from moorage.manifests.documents import to_plain
 from moorage.planning.fleet.plan import FleetPlanning
+from moorage.workloads.replicas import replica_count
 
 _LONGEST_NAME = 200
 _OWNER_ONLY = 0o600
@@ -39,11 +44,10 @@ class Folders:
                 folder.check_none_is_dropped(planning.planner.unselected)
                 folder.choose_removals(placed, with_secrets=with_secrets, prune=prune)
             others = (each for each in sorted(root.glob("*/")) if each.name not in contents)
-            self.warnings = [
-                f"{each} is left as it was: that cluster is unknown or not in this fleet"
-                for each in others
-                if any(map(_is_ours, each.glob("*")))
-            ]
+            unseen = [each for each in others if any(map(_is_ours, each.glob("*")))]
+            for path in unseen:
+                _Folder(path, {}).check_none_starts_afresh(_starting_afresh(planning))
+        self.warnings = [f"{each} is left as it was: that cluster is unknown or not in this fleet" for each in unseen]
         self.warnings += (warning for folder in self._folders for warning in folder.warnings)
 
     def write(self, as_yaml: Callable[[Body], str], removed: Callable[[Path], None]) -> None:
@@ -77,6 +81,26 @@ def _placed_by(planning: FleetPlanning) -> _Placed:
     return _Placed(settled, {ref for ref, _, _ in outcomes} - settled, planning.hub.objects)
 
 
+def _starting_afresh(planning: FleetPlanning) -> Iterator[Ref]:
+    """What has data or must run once, has no leave, and gains replicas that may be meant for another member's."""
+    planner, holdings = planning.planner, planning.members.holdings
+    gaining: list[tuple[Document, Policy]] = [
+        (each.document, each.policy)
+        for each in planner.copied()
+        if not all(holdings[name].has(each.document.ref) for name in each.clusters if name in holdings)
+    ]
+    for ref, decision in planner.decisions.items():
+        present = {name: replica_count(found) for name, each in holdings.items() if (found := each.find(ref))}
+        if is_move(present, decision.shares):
+            gaining.append((decision.workload.document, decision.workload.policy))
+    for document, policy in gaining:
+        ref = document.ref
+        takes_no_ones_place = policy.strategy == "Replicate" and not policy.spread and len(policy.choices) == 1
+        stays = runs_once(ref[:2]) or ref[:2] == CRON_JOB or claims_of([document.body])
+        if stays and not (takes_no_ones_place or policy.conduct.failover.stateful):
+            yield ref
+
+
 class _Folder:
     def __init__(self, path: Path, wanted: Contents) -> None:
         if os.path.lexists(path) and not path.is_dir():
@@ -108,6 +132,15 @@ class _Folder:
             raise InputError(
                 f"--out: no policy selects {ref} any more, but there is {self._paths[ref]}. Give it a policy, "
                 "or leave it out of the input and withdraw it with --prune. Nothing was written."
+            )
+
+    def check_none_starts_afresh(self, starting: Iterable[Ref]) -> None:
+        """For a member that the plan could not see, and that goes on running what its folder holds."""
+        for ref in (each for each in starting if each in self._ours):
+            raise InputError(
+                f"--out: {ref} would start afresh elsewhere while {self.path.name}, which is unknown or not in this "
+                f"fleet, may still run it. Give that cluster, or if it is gone for good delete {self._paths[ref]}. "
+                "Nothing was written."
             )
 
     def choose_removals(self, placed: _Placed, *, with_secrets: bool, prune: bool) -> None:
