@@ -109,8 +109,38 @@ def test_a_problem_names_the_file_and_no_secret(tmp_path, cluster_fields, user, 
 
 def test_broken_yaml_is_located_but_not_quoted(tmp_path):
     (path := tmp_path / "config").write_text(f"users:\n- token: {SECRET}: x\n")
-    with pytest.raises(InputError, match=r"config:2: not valid YAML$"):
+    with pytest.raises(InputError, match="config:2: invalid YAML") as caught:
         Connection.load(str(path))
+    assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("token: t\n", "token: t\n---\n"),
+        ("token: t\n", "token: t\n---\ncurrent-context: other\n"),
+        ("token: t\n", "token:\tt\t\n"),
+        ("main", "2024-01-01"),
+        ("main", "12:30"),
+        ("true", "y"),
+        ("YWJjZGVm", "|\n      YWJj\n      ZGVm"),
+    ],
+)
+def test_yaml_is_read_as_kubectl_reads_it(tmp_path, old, new):
+    text = (
+        "current-context: main\ncontexts:\n- name: main\n  context: {cluster: c, user: u}\n"
+        "clusters:\n- name: c\n  cluster:\n    disable-compression: true\n    certificate-authority-data: YWJjZGVm\n"
+        "users:\n- name: u\n  user:\n    token: t\n"
+    )
+    (path := tmp_path / "config").write_text(text.replace(old, new))
+    *_, cluster, user = kubeconfig.select(str(path), None)
+    assert (cluster.disable_compression, cluster.certificate_authority_data, user.token) == (True, b"abcdef", "t")
+
+
+def test_json_may_be_indented_with_tabs(tmp_path):
+    write(path := tmp_path / "config", user={"token": "t"})
+    path.write_text(json.dumps(json.loads(path.read_text()), indent="\t"))
+    assert kubeconfig.select(str(path), None).user.token == "t"
 
 
 def test_an_unknown_context_is_answered_with_the_known_ones(tmp_path):

@@ -73,9 +73,9 @@ MALFORMED = {
     "nothing": (b"", "current-context is not set"),
     "a bare token": (SECRET.encode(), "not a kubeconfig"),
     "a kubeconfig that was encoded twice": (base64.b64encode(b"current-context: a"), "not a kubeconfig"),
-    "no text": (b"\xff\x00\x80", "not valid YAML"),
-    "broken YAML": (f"users:\n- token: {SECRET}: x\n".encode(), ":2: not valid YAML"),
-    "a value that belies its tag": (f"a: !!bool {SECRET}".encode(), "not valid YAML"),
+    "no text": (b"\xff\x00\x80", "invalid YAML"),
+    "broken YAML": (f"users:\n- token: {SECRET}: x\n".encode(), ":2: invalid YAML"),
+    "a value that belies its tag": (f"a: !!bool {SECRET}".encode(), "does not suit its tag"),
     "aliases": (b"a: &a [1, 1]\nb: [*a, *a]", "may not use YAML aliases"),
 }
 

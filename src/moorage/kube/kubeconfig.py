@@ -11,8 +11,10 @@ from yarl import URL
 
 from moorage.api.decoding import convert
 from moorage.api.errors import InputError, NoCluster
+from moorage.manifests.yaml_stream import parse_yaml
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_BASE64_FIELDS = ("certificate-authority-data", "client-certificate-data", "client-key-data")
 
 
 class _Section(msgspec.Struct, rename="kebab", omit_defaults=True):
@@ -164,17 +166,30 @@ def read_file(path: str | Path, what: str) -> bytes:
 
 
 def _parse(data: bytes, source: str, *, allow_aliases: bool = True) -> _File:
+    """As in kubectl, only the first document counts."""
+    document: object = next((each.value for each in parse_yaml(data, source)), {})
+    if not allow_aliases and _has_aliases(data):
+        raise InputError(f"{source}: a kubeconfig from a Secret may not use YAML aliases")
     try:
-        # A few lines of aliases can stand for gigabytes.
-        if not allow_aliases and any(isinstance(each, yaml.AliasToken) for each in yaml.scan(data)):
-            raise InputError(f"{source}: a kubeconfig from a Secret may not use YAML aliases")
-        return convert(yaml.safe_load(data) or {}, _File)
+        return convert(_unwrapped(document), _File)
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: not a kubeconfig: {error}") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        # The parser's own message quotes the line, which may be a secret. A value that belies its tag raises anything.
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(f"{source}{f':{mark.line + 1}' if mark else ''}: not valid YAML") from None
+
+
+def _has_aliases(data: bytes) -> bool:
+    try:
+        return any(isinstance(each, yaml.AliasToken) for each in yaml.scan(data, yaml.CSafeLoader))
+    except yaml.YAMLError:
+        return False  # The first document was read, so this is past it.
+
+
+def _unwrapped(value: object, key: str = "") -> object:
+    """Go reads base64 that is broken into lines, as the `base64` command prints it."""
+    if isinstance(value, dict):
+        return {name: _unwrapped(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_unwrapped(each) for each in value]
+    return value.replace("\r", "").replace("\n", "") if isinstance(value, str) and key in _BASE64_FIELDS else value
 
 
 def _read(path: Path) -> _File:
