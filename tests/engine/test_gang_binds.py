@@ -21,7 +21,7 @@ class TestVolumes:
     @pytest.fixture
     def waiting(self):
         driver = Driver(*nodes(4), *STORAGE, g.pod_group("g", 3), SLOW, g.member("g", 1), g.member("g", 2))
-        assert driver.outcomes() == ["prepares g-0", "withholds [g-1 g-2]", "g is whole at tier 1"]
+        assert driver.outcomes() == ["prepares g-0", "withholds [g-0 g-1 g-2]", "g is whole at tier 1"]
         return driver
 
     def test_all_are_bound_once_the_volume_is_there(self, waiting):
@@ -47,6 +47,28 @@ class TestVolumes:
         waiting.engine.handle(Prepared(waiting.record("g-0")))
         assert not bindings(waiting.run())
 
+    def test_others_are_told_whose_room_it_is_until_it_is_bound(self, waiting):
+        waiting.put(b.pod("first", "4"), b.pod("second", "4"))
+        assert "1 Insufficient cpu, 3 node(s) had room held for gang default/g." in waiting.run()[-1].message
+        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        assert ": 4 Insufficient cpu." in waiting.run(at=20)[-1].message
+
+    def test_so_is_another_gang(self, waiting):
+        waiting.put(*g.gang("h", 2))
+        assert "room on 3 nodes is held for gang default/g" in waiting.run(at=20)[-1].message
+
+    def test_a_more_important_pod_can_still_preempt_it(self, waiting):
+        waiting.put(
+            b.running(
+                "other",
+                *({f"r1-n{n}" for n in range(4)} - {waiting.record(f"g-{n}").node for n in range(3)}),
+                "4",
+                priority=9,
+            )
+        )
+        waiting.put(b.pod("urgent", "4", priority=9))
+        assert any(each.startswith("urgent evicts [g-0 g-1 g-2]") for each in waiting.outcomes())
+
     def test_none_is_bound_if_the_group_went_meanwhile(self, waiting):
         waiting.delete(g.pod_group("g", 3))
         assert sorted(set(waiting.outcomes())) == ["g-0 failed", "g-1 failed", "g-2 failed"]
@@ -62,7 +84,7 @@ class TestVolumes:
 
     def test_a_leader_is_not_bound_if_its_workers_room_went_meanwhile(self):
         driver = Driver(*nodes(2), *STORAGE, g.leader_worker_set("s", 2), g.lws_pod("s", 0, claims=["data"]))
-        assert driver.outcomes() == ["prepares s-0"]
+        assert driver.outcomes() == ["prepares s-0", "withholds [s-0]"]
         driver.delete(b.node(*held_nodes(driver)))
         driver.engine.handle(Prepared(driver.record("s-0")))
         assert not bindings(driver.run())

@@ -6,6 +6,7 @@ from moorage.sandbox.simulation import simulate
 from tests.cli.command import answer
 from tests.cli.command import moorage as run
 from tests.live.test_gangs import HIGH, control_plane  # noqa: F401 - it has the gangs' CRDs
+from tests.support import builders as b
 from tests.support.cluster import wait_until
 from tests.support.live import ALONE, condition, create, pod, wait_bound, wait_rejected
 from tests.support.live_gangs import (
@@ -13,6 +14,7 @@ from tests.support.live_gangs import (
     filling,
     gang,
     leader_worker_set,
+    member,
     racks,
     ranks,
     terminating,
@@ -94,3 +96,15 @@ def test_room_that_a_gang_has_preempted_for(cluster, moorage):
     create(cluster, pod("small"))
 
     assert_all_say(cluster, "small", held("g", 1, 1))
+
+
+def test_room_that_a_gang_has_while_it_waits_for_a_volume(cluster, moorage):
+    group, _, second = gang("g", 2)
+    create(cluster, *racks(a=3), *filling("a0"), b.storage_class(), b.claim("data"))
+    create(cluster, group, member("g", 0, claims=["data"]), second)
+    moorage.start(ALONE)
+    for name in ranks("g", 2):
+        wait_rejected(cluster, name, reason="WaitingForGang", saying=f"for {name} on a")
+    create(cluster, pod("small"))
+
+    assert_all_say(cluster, "small", held("g", 2, 1))

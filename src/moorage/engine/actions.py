@@ -29,7 +29,7 @@ class Prepare(msgspec.Struct):
 
 
 class Withhold(msgspec.Struct):
-    """Nothing to do but say so: these members have their nodes, and are bound when others are prepared."""
+    """Nothing to do but say so: these members have their nodes, and are bound when enough are prepared."""
 
     pods: Sequence[PodRecord]
     message: str

@@ -18,10 +18,11 @@ def stage(ledger: Ledger, gang: Gang, binds: Sequence[Bind]) -> list[Action]:
         return list(binds)
     for each in binds:
         ledger.units[each.binding.pod.key].withheld = each
+        ledger.cluster.withhold(each.binding.pod, waits=True)
     actions: list[Action] = [*map(Prepare, unprepared), *review(ledger, gang)[0]]
     waiting = _withheld(ledger, gang)
-    if idle := [each.binding.pod for each in binds if each.is_prepared and each.binding.pod in waiting]:
-        first = next(pod for pod, bind in waiting.items() if not bind.is_prepared)
+    if idle := [each.binding.pod for each in binds if each.binding.pod in waiting]:
+        first = next((pod for pod, bind in waiting.items() if not bind.is_prepared), idle[0])
         message = f"gang {gang.key} has its nodes, and waits for the volumes or the PreBind plugins of {first.name}."
         actions.append(Withhold(idle, message, binds[0].profile))
     return actions
@@ -49,7 +50,7 @@ def review(ledger: Ledger, gang: Gang) -> tuple[list[Bind], list[Unit]]:
     hopeful = able_to_run(decided - ousted)
     released = [bind for pod, bind in waiting.items() if pod in ready]
     for each in released:
-        ledger.units[each.binding.pod.key].withheld = None
+        ledger.stop_withholding(ledger.units[each.binding.pod.key])
     return released, [ledger.units[pod.key] for pod in waiting if pod not in hopeful]
 
 

@@ -118,13 +118,20 @@ class Ledger:
     def let_go(self, unit: Unit) -> None:
         """Take back the nodes and volumes that the unit was given."""
         self.permit_waiters.pop(unit, None)
+        self.stop_withholding(unit)
         for binding in unit.bindings:
             unit.profile.unreserve(binding)
             self.cluster.unplace(binding.pod)
             self.parking.note(Change(Cause.POD_LEFT, binding.node, binding.pod))
             if binding.volumes:
                 self.parking.note(Change(Cause.STORAGE))
-        unit.bindings, unit.withheld = (), None
+        unit.bindings = ()
+
+    def stop_withholding(self, unit: Unit) -> None:
+        if unit.withheld:
+            unit.withheld = None
+            self.cluster.withhold(unit.pods[0], waits=False)
+            self.parking.note_arrival(unit.pods[0])
 
     def catch_up(self, unit: Unit) -> Unit:
         """Take in what changed while the unit was assumed. Returns it, or the unit that replaces it."""
@@ -157,6 +164,7 @@ class Ledger:
     def _dequeue(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.permit_waiters.pop(unit, None)
+        self.stop_withholding(unit)
         self.queues.move(unit, Stage.BUSY)
 
     def _put_bound(self, source: Pod, old: PodRecord | None) -> None:

@@ -166,7 +166,7 @@ class _News:
 
     def could_help(self, lot: _Lot) -> bool:
         """Or could make its message name the wrong gangs' held room."""
-        if not all(any(pod.held_on for pod in gang.seats) for gang in lot.blamed):
+        if not all(any(pod.held_on or pod.is_withheld for pod in gang.seats) for gang in lot.blamed):
             return True
         if self._of_pods_alone and not (lot.gang or lot.wide_filters or lot.wakes_on_pods):
             if lot.pod.held_on and lot.pod.held_on in self._left:

@@ -6,6 +6,7 @@ nodes closed for minutes, so it is named.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -47,6 +48,17 @@ def place_holders(cluster: Cluster, holders: dict[int, list[PodRecord]]) -> None
     for pods in holders.values():
         for pod in pods:
             cluster.place(pod, pod.held_on)
+
+
+@contextmanager
+def withheld_as_held(cluster: Cluster) -> Iterator[None]:
+    """For wording: members that wait to be bound are placed, but to a user their nodes are idle, and room is held."""
+    with cluster.trial():
+        for pod in cluster.withheld:
+            if node := pod.node:
+                cluster.unplace(pod)
+                cluster.hold(pod, node)
+        yield
 
 
 def rows_by_gang(holders: Mapping[int, Sequence[PodRecord]]) -> dict[str, tuple[list[Gang], list[int]]]:

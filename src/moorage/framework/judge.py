@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.extension import Filter, Scorer
-from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds
+from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds, withheld_as_held
 from moorage.framework.plugin import Rejection, Room
 from moorage.framework.standing import REJECTED, Standing, fixed_standing, suitable_nodes, weighted_score
 from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance
@@ -156,13 +156,18 @@ class Judge:
         found = {each: list(each.reject(self.everywhere)) for each in self.filters}
         if self._cluster.holds:
             found = with_holds(self._cluster, found, self.priority, self.everywhere)
+        if self._cluster.withheld:
+            # Only by load is a held pod the same as a placed one: a hold counts against no other node of its zone.
+            with withheld_as_held(self._cluster):
+                by_load = {each: list(each.reject(self.everywhere)) for each in self._row_filters}
+                found |= with_holds(self._cluster, by_load, self.priority, self.everywhere)
         return [(each, rejection) for each, rejections in found.items() for rejection in rejections]
 
     def diagnose(self) -> Diagnosis:
-        moment = self._cluster.log.cursor()
-        if self._diagnosis is None or self._diagnosis[0] != moment:
+        cluster = self._cluster
+        if self._diagnosis is None or self._diagnosis[0] != cluster.log.cursor():
             rejections = () if self.refusal else self.rejections()
-            self._diagnosis = moment, Diagnosis(self.everywhere.stop, rejections, self.refusal)
+            self._diagnosis = cluster.log.cursor(), Diagnosis(self.everywhere.stop, rejections, self.refusal)
         return self._diagnosis[1]
 
     def _standing(self) -> Numbers:

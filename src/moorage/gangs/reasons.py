@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.api.gangs.model import Confinement
 from moorage.api.quantity import format_amount
-from moorage.framework.holds import holders_by_row, rows_by_gang
+from moorage.framework.holds import holders_by_row, rows_by_gang, withheld_as_held
 from moorage.gangs.counting import by_domain, groups_by_domain
 from moorage.gangs.placement import Placement
 from moorage.gangs.search import Part
@@ -71,11 +71,12 @@ class _Shortage:
         return "; ".join([reason, *self._unlabelled(self._part), *self._held_for_others()])
 
     def _held_for_others(self) -> list[str]:
-        if not self._cluster.holds:
+        if not self._cluster.holds and not self._cluster.withheld:
             return []
         judges = [self._roles.judges[role] for role in self._by_role]
-        rows = np.flatnonzero(np.any([judge.passes_locally(self._everywhere) for judge in judges], 0))
-        held = rows_by_gang(holders_by_row(self._cluster, max(judge.priority for judge in judges), rows))
+        with withheld_as_held(self._cluster):
+            rows = np.flatnonzero(np.any([judge.passes_locally(self._everywhere) for judge in judges], 0))
+            held = rows_by_gang(holders_by_row(self._cluster, max(judge.priority for judge in judges), rows))
         return [f"room on {_plural(len(own), 'node')} is held for {title}" for title, (_, own) in held.items()]
 
     def _of_role(self, level: Level) -> str:

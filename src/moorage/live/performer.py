@@ -103,6 +103,7 @@ class Performer:
                 self._start_preparing(action.bind, partial(self._tell, Prepared(action.bind.binding.pod)))
             case Withhold():
                 for pod in action.pods:
+                    self._statuses.report(pod, "WaitingForGang", action.message)
                     self._events.record(
                         _regarding(pod),
                         "Normal",

@@ -107,6 +107,8 @@ class PendingStatuses:
 
 def _unnominated_holds(pod: PodRecord) -> HeldRoom:
     """A leader also speaks for the workers that do not exist yet."""
+    if pod.is_withheld:
+        return HeldRoom({pod.name: pod.node}, is_firm=True)
     holders = [pod] if pod.is_hold_quiet else []
     if (gang := pod.gang) and gang.spec and gang.spec.followers and gang.seats[pod].rank == 0:
         holders += [each for each in gang.seats if each.is_expected]
@@ -115,11 +117,11 @@ def _unnominated_holds(pod: PodRecord) -> HeldRoom:
 
 def _changes(verdict: _Verdict) -> dict[str, Any]:
     pod, reason, message = verdict
-    if pod.source is None or pod.node:
+    if pod.source is None or (pod.node and not pod.is_withheld):
         return {}
     status: dict[str, Any] = {}
     nominated = "" if pod.is_hold_quiet else pod.held_on
-    if nominated != pod.source.status.nominated_node_name:
+    if not pod.is_withheld and nominated != pod.source.status.nominated_node_name:
         status["nominatedNodeName"] = nominated or None
     known = find_condition(pod.source.status.conditions, "PodScheduled")
     message = _unnominated_holds(pod).appended_to(message)

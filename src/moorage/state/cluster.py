@@ -48,6 +48,7 @@ class Cluster:
         self.log = RowLog()
         self.holds: dict[str, dict[PodRecord, None]] = {}
         """By node name, the pending pods for which room is kept there."""
+        self.withheld: dict[PodRecord, None] = {}
         self.epoch = 0
         """Rises whenever rows, masks or tallies that were handed out become void."""
         self._traits = TraitsInterner()
@@ -142,6 +143,15 @@ class Cluster:
             _discard(self.holds, node, pod)
             self._log_node(node)
             self._on_rollback(partial(self.hold, pod, node))
+
+    def withhold(self, pod: PodRecord, *, waits: bool) -> None:
+        """Mark a placed pod as one whose bind waits for its gang, or as one that waits no longer."""
+        pod.is_withheld = pod.is_hold_firm = waits
+        if waits:
+            self.withheld[pod] = None
+        else:
+            del self.withheld[pod]
+        self._log_node(pod.node)
 
     def assume_volumes(self, pod: PodRecord, choices: Iterable[VolumeChoice]) -> None:
         for choice in choices:

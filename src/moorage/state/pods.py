@@ -49,7 +49,9 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     is_hold_quiet: bool = False
     """Its hold is no nomination. Node autoscalers add nothing for a nominated pod."""
     is_hold_firm: bool = False
-    """Its hold is kept from every priority, because the rest of its gang is already bound."""
+    """Its hold is kept from every priority, because the rest of its gang is already bound, or is about to be."""
+    is_withheld: bool = False
+    """It is placed, and its bind waits until enough of its gang is prepared."""
     gang: "Gang | None" = None
     is_expected: bool = False
     """It stands for a member of a gang that does not exist yet."""
