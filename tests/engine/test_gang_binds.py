@@ -159,3 +159,11 @@ def test_a_seal_that_is_not_ours_proves_nothing(seal):
     forged["metadata"]["annotations"]["moorage.dev/gang-members"] = seal
     driver = Driver(g.racked(binding.node), group, forged, second)
     assert driver.outcomes(at=5) + driver.outcomes(at=10_000) == ["g-1 rejected"]
+
+
+def test_members_that_do_not_count_are_accounted_for():
+    group = g.pod_group("g", 3, subGroupPolicy=g.subgroups(2, 1))
+    driver = Driver(*nodes(3), group, *(g.member("g", rank, labels={"part": str(rank // 2)}) for rank in range(3)))
+    assert {each.message for each in driver.run(at=5)} == {
+        "gang default/g has 2 of the 3 pods that it needs, not counting 1 whose subgroup is not complete."
+    }

@@ -29,6 +29,7 @@ class Demands:
         ]
         """A subgroup that lacks some of its pods is left out."""
         self.pods = [pod for batch in self.batches for pod in batch]
+        self.left_out = len(pending) - len(self.pods)
 
     def lack(self, batches: Sequence[Batch] | None = None) -> str:
         """What is missing even if these batches are placed, or all."""

@@ -21,7 +21,8 @@ def why_waiting(placement: Placement) -> str:
     """Completes a sentence that begins with the gang's name. Call it after the placement has failed."""
     demands = placement.demands
     if lack := demands.lack():
-        return f"has {lack} that it needs"
+        aside = f", not counting {demands.left_out} whose subgroup is not complete" if demands.left_out else ""
+        return f"has {lack} that it needs{aside}"
     spares = [batch for batch in demands.batches if not batch[0].node]
     if not spares:
         return "has pods whose subgroup is not complete yet"
