@@ -148,9 +148,9 @@ def test_a_jobs_selector_stays_only_if_it_is_manual(tmp_path, is_manual):
     assert spec["template"]["metadata"]["labels"] == {"team": "a"} | (labels if is_manual else {})
 
 
-def test_a_divided_job_divides_its_completions_and_warns_of_its_indexes(tmp_path):
-    crunch = job(parallelism=3, completions=10, completionMode="Indexed")
-    assert "counts its indexes from 0" in plan_into(tmp_path, [crunch, placement(crunch)]).stderr
+def test_a_divided_job_divides_its_completions(tmp_path):
+    crunch = job(parallelism=3, completions=10)
+    plan_into(tmp_path, [crunch, placement(crunch)])
     specs = [objects_in(tmp_path / "out" / name)["Job/crunch"]["spec"] for name in ("eu", "us")]
     assert [(each["parallelism"], each["completions"]) for each in specs] == [(2, 7), (1, 3)]
 

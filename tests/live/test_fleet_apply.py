@@ -270,6 +270,20 @@ def test_a_kind_is_defined_before_its_objects_are_made(fleet):
     assert fleet.get("us", "example.com/v1/Toy", "top")
 
 
+def test_an_operators_object_is_not_started_again_in_another_member(fleet):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "ToyJob", "plural": "toyjobs"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    definition = document("apiextensions.k8s.io/v1", "CustomResourceDefinition", "toyjobs.example.com", spec=spec)
+    for member in fleet.members.values():
+        member.create(definition)
+        member.plane.kubectl("wait", "--for=condition=Established", "crd/toyjobs.example.com")
+    toy = document("example.com/v1", "ToyJob", "top")
+    fleet.changes([toy, placement(toy, strategy="Replicate", clusters={"names": ["eu"]})])
+    moved = [toy, placement(toy, strategy="Replicate", clusters={"names": ["us"]})]
+    assert fleet.changes(moved, "--check", status=1) == []
+
+
 @pytest.mark.slow
 def test_a_suspended_policy_writes_nothing(fleet):
     spec = {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "placement": {}}

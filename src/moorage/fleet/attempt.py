@@ -15,6 +15,7 @@ from moorage.api.fleet.model import Objective, Policy, Spread
 from moorage.fleet.decision import Decision, Figures, PlacedPod, Situation
 from moorage.fleet.divider import Division, as_much_as_fits, divide, floor_of, replicate
 from moorage.fleet.member import Member, trials
+from moorage.fleet.once import runs_once
 from moorage.fleet.problem import Offer, Problem, Shares
 from moorage.fleet.sites import Sites, hourly_cost
 from moorage.fleet.webster import breaks_ties_descending, webster
@@ -27,6 +28,11 @@ MemberOf = Callable[[str], Member]
 class _WholeGang(Spread, frozen=True):
     def __str__(self) -> str:
         return "limit of one cluster for a gang"
+
+
+class _WholeIndexes(Spread, frozen=True):
+    def __str__(self) -> str:
+        return "limit of one cluster for an Indexed Job"
 
 
 class Attempt:
@@ -43,7 +49,7 @@ class Attempt:
         self._refused = dict(refused)
         self._obstacles: dict[str, str] = {}
         self._descending = breaks_ties_descending(workload.source.metadata.uid)
-        self.policy = _effective_policy(workload)
+        self.policy = _effective_policy(workload, has_started=situation.has_started)
         self.replicas = self._replicas()
         if situation.pinned and self.policy.strategy != "Replicate":
             self._leave_out(situation.pinned)
@@ -321,8 +327,13 @@ class Attempt:
         return Figures(sum(costs) if len(costs) == len(used) else None, routing, survivors)
 
 
-def _effective_policy(workload: Workload) -> Policy:
+def _effective_policy(workload: Workload, *, has_started: bool) -> Policy:
     policy = workload.policy
+    if runs_once(workload.ref[:2]) and policy.strategy != "Replicate":
+        # Hybrid's spare replicas would do the work again, and every member would count the same indexes from 0.
+        is_indexed = workload.document.body["spec"].get("completionMode") == "Indexed" and not has_started
+        whole = [_WholeIndexes("cluster", 0, 1)] if is_indexed else []
+        policy = replace(policy, strategy="Divide", spread=(*policy.spread, *whole))
     if policy.strategy == "Hybrid" and policy.alpha in (0, 1):
         policy = replace(policy, strategy="Replicate" if policy.alpha else "Divide")
     if workload.wish().replicas.is_one_gang and policy.strategy != "Replicate":

@@ -1,10 +1,11 @@
-"""Where an object stays that is not divided: a CronJob in its one member, and anything else with its claims."""
+"""Where an object stays that is not divided: a CronJob in its one member, and anything else with its data."""
 
 from collections.abc import Mapping, Sequence
 
 from moorage.api.fleet.documents import Document
 from moorage.api.fleet.model import Policy
 from moorage.fleet.claims import claims_of
+from moorage.fleet.once import may_make_pods
 from moorage.fleet.situation import LEAVE, State, is_given_up
 
 
@@ -29,8 +30,15 @@ def one_home(
 def with_its_claims(
     document: Document, policy: Policy, holders: Mapping[str, State], wanted: Sequence[str]
 ) -> tuple[list[str], str]:
-    leaving = sorted(name for name, state in holders.items() if state == "usable" and name not in wanted)
-    if not leaving or policy.conduct.failover.stateful or not (claims := claims_of([document.body])):
+    """An operator's object may have claims that it does not name, or work that it would do again."""
+    if policy.conduct.failover.stateful or not ((claims := claims_of([document.body])) or may_make_pods(document)):
         return list(wanted), ""
-    message = f"its claims ({claims}) hold it in {', '.join(leaving)}: moving them takes {LEAVE}"
+    # Under a spread or a further choice, a new member would stand in for one that does not answer.
+    has_stand_ins = bool(policy.spread or len(policy.choices) > 1) and not holders.keys() >= set(wanted)
+    is_missed = has_stand_ins or not wanted
+    leaving = sorted(name for name, state in holders.items() if name not in wanted and (state == "usable" or is_missed))
+    if not leaving:
+        return list(wanted), ""
+    what = f"its claims ({claims})" if claims else "the data and the work that it may have"
+    message = f"{what} hold it in {', '.join(leaving)}: moving them takes {LEAVE}"
     return [*leaving, *(name for name in wanted if name in holders)], message

@@ -12,7 +12,8 @@ _RUN_ONCE = {JOB, ("batch.volcano.sh", "Job"), ("", "Pod")}
 # Many operators take no pod template, only an image or a count.
 _FIELDS_OF_POD_MAKERS = frozenset(
     {"containers", "container", "podTemplate", "jobTemplate", "image", "imageName", "runtimeRef", "predictor"}
-    | {"replicas", "instances", "parallelism", "numNodes"}
+    | {"replicas", "instances", "parallelism", "numNodes", "numberOfInstances", "nodeSets", "members", "runStrategy"}
+    | {"storage", "persistence", "volumeClaimTemplate", "volumeClaimTemplates", "dataVolumeTemplates"}
 )
 _KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment")
 # These describe or constrain other objects' pods.
@@ -27,17 +28,22 @@ def has_one_home(ref: Ref, policy: Policy) -> bool:
     return ref[:2] == CRON_JOB and policy.strategy != "Replicate"
 
 
-def refusal(document: Document, policy: Policy) -> str:
-    """Why an object of a kind that Moorage cannot expand is not placed; empty if it is."""
+def may_make_pods(document: Document) -> bool:
+    """For a kind that Moorage cannot expand."""
     ref = document.ref
     is_built_in = "." not in ref.group or ref.group.endswith(".authorization.k8s.io")
-    if policy.strategy == "Replicate" or is_built_in or ref.kind.endswith(_KINDS_OF_RULES):
-        return ""
+    if is_built_in or ref.kind.endswith(_KINDS_OF_RULES):
+        return False
     has_pods = any(not _FIELDS_OF_POD_MAKERS.isdisjoint(each) for each in maps_in(document.body.get("spec")))
-    if not (has_pods or ref.kind.endswith(_KINDS_OF_POD_MAKERS)):
+    return has_pods or ref.kind.endswith(_KINDS_OF_POD_MAKERS)
+
+
+def refusal(document: Document, policy: Policy) -> str:
+    """Why an object of a kind that Moorage cannot expand is not placed; empty if it is."""
+    if policy.strategy == "Replicate" or not may_make_pods(document):
         return ""
     return (
-        f"{document.body['apiVersion']} {ref.kind} may make pods, and Moorage cannot divide it: "
+        f"{document.body['apiVersion']} {document.ref.kind} may make pods, and Moorage cannot divide it: "
         f"give {policy.ref} the strategy Replicate, and allow only the clusters that should each run all of it"
     )
 

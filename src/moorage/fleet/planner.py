@@ -11,6 +11,7 @@ from moorage.api.fleet.hub import Hub
 from moorage.api.fleet.model import Policy, Relation, Spread, Tier
 from moorage.fleet import anchoring, homes, once
 from moorage.fleet.attempt import Attempt, MemberOf
+from moorage.fleet.claims import claims_of
 from moorage.fleet.decision import Decision, Situation
 from moorage.fleet.divider import choose_clusters
 from moorage.fleet.member import trials
@@ -104,13 +105,26 @@ class Planner:
             barred = {name: why for name, why in refused.items() if name not in allowed}
             return homes.one_home(policy, holders, sorted(allowed), barred)
         refused = {}
-        for attempt in self.attempts(job, Situation({}), only):
+        for attempt in self.attempts(job, Situation({}, refused=self._without_its_claims(job)), only):
             refused = dict(attempt.kept("unplaced").passed_over)
             able = [each for each in attempt.offers.values() if each.most and (each.weight or not policy.weights)]
             if able:
                 best = min(able, key=lambda each: (each.tier, -each.weight, -each.room, each.name))
                 return homes.one_home(policy, holders, [best.name], {})
         return homes.one_home(policy, holders, [], refused)
+
+    def _without_its_claims(self, job: Workload) -> dict[str, str]:
+        """The members where a claim that it mounts would be a new, empty one, since its data is elsewhere."""
+        refused: dict[str, str] = {}
+        namespace = job.ref.namespace
+        neighbours = [each for ref, each in self.decisions.items() if ref.namespace == namespace]
+        for claim in () if job.policy.conduct.failover.stateful else sorted(claims_of([job.document.body]).shared):
+            users = (each for each in neighbours if claim in claims_of([each.workload.document.body]).shared)
+            having = {name for each in users for name in each.shares}
+            having = having or set(self._survey.holders_of(Ref("", "PersistentVolumeClaim", namespace, claim)))
+            lacking = (name for name in self._survey.sites.by_name if having and name not in having)
+            refused |= dict.fromkeys(lacking, f"does not have its claim {claim}")
+        return refused
 
     def _homes(self, document: Document, policy: Policy) -> list[str]:
         """For an object without pods: the clusters of the first choice that meets the spread."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from moorage.api.fleet.documents import Document, Ref
 from moorage.api.fleet.hub import Hub
 from moorage.api.fleet.model import Policy
+from moorage.fleet.once import CRON_JOB, may_make_pods
 from moorage.fleet.workloads import Workload, makes_pods
 
 
@@ -32,6 +33,12 @@ class Selection:
         """The workloads' autoscalers and disruption budgets."""
         for ref in self.divided:
             self.others.pop(ref, None)
+
+    @cached_property
+    def settling(self) -> dict[Ref, Document]:
+        """Those of the `others` that stay where they are once a member has them."""
+        others = self.others.items()
+        return {ref: each for ref, (each, _) in others if ref[:2] == CRON_JOB or may_make_pods(each)}
 
     @cached_property
     def applications(self) -> list[list[Workload]]:

@@ -154,6 +154,7 @@ def _hub(arguments: Namespace) -> Input:
 
 
 def _plan(arguments: Namespace) -> int:
+    from moorage.planning.fleet.folders import written_in
     from moorage.planning.fleet.latency import read_latency
     from moorage.planning.fleet.plan import FleetPlanning
     from moorage.report.fleet import fails_check, fleet_plan_report
@@ -163,9 +164,11 @@ def _plan(arguments: Namespace) -> int:
         if getattr(arguments, flag) and not arguments.out:
             raise InputError(f"--{flag} says what --out does: give --out DIR too")
     with progress("Planning", reads_stdin="-" in arguments.filename):
+        hub, members = _hub(arguments), _members(arguments)
         planning = FleetPlanning(
-            _hub(arguments),
-            _members(arguments),
+            hub,
+            members,
+            given=written_in(arguments.out, members) if arguments.out else {},
             lose=arguments.lose,
             latency=read_latency(arguments.latency),
             seed=arguments.seed,

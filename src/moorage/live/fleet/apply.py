@@ -29,11 +29,13 @@ class FleetApply:
         require_distinct(connections)
         self._connections, hub = connections, read_hub(source)
         require_all_read(dict.fromkeys(sorted(hub.sites.keys() - connections.keys()), "no flag gives its kubeconfig"))
-        workloads = {ref: each.document.body["apiVersion"] for ref, each in Selection(hub).workloads.items()}
-        everywhere = dict.fromkeys(connections, workloads)
+        selection = Selection(hub)
+        documents = {ref: each.document for ref, each in selection.workloads.items()} | selection.settling
+        versions = {ref: each.body["apiVersion"] for ref, each in documents.items()}
+        everywhere = dict.fromkeys(connections, versions)
         self._copies = asyncio.run(read_members(connections, everywhere))
         members = {name: partial(_read, each) for name, each in connections.items()}
-        self._planning = FleetPlanning(source, members, skips_suspended=True, **options)
+        self._planning = FleetPlanning(source, members, skips_suspended=True, given=self._copies, **options)
         self._require_one_view()
         self._changes = self._find_changes(fleet)
         steps = sorted(self._changes.steps, key=lambda step: (step.change.waits, step.change.cluster, step.stage))

@@ -19,7 +19,7 @@ from moorage.fleet.companions import Companions
 from moorage.fleet.control.writes import NEVER_DELETED
 from moorage.fleet.handover import is_move
 from moorage.fleet.meshes import service_of
-from moorage.fleet.once import CRON_JOB, runs_once
+from moorage.fleet.once import CRON_JOB, may_make_pods, runs_once
 from moorage.fleet.rendering import Contents, is_stand_in
 from moorage.fleet.workloads import AUTOSCALING, makes_pods, read_autoscaler
 from moorage.manifests.batches import documents_in
@@ -61,6 +61,12 @@ class Folders:
             removed(path)
 
 
+def written_in(root: Path, members: Iterable[str]) -> dict[str, Collection[Ref]]:
+    """What earlier runs gave each member. Raises InputError."""
+    with _naming_files(root):
+        return {name: _Folder(root / name, {}).written for name in members}
+
+
 class _Placed(NamedTuple):
     """What this input's policies select."""
 
@@ -87,7 +93,7 @@ def _starting_afresh(planning: FleetPlanning) -> Iterator[Ref]:
     gaining: list[tuple[Document, Policy]] = [
         (each.document, each.policy)
         for each in planner.copied()
-        if not all(holdings[name].has(each.document.ref) for name in each.clusters if name in holdings)
+        if not planning.holders_of(each.document.ref).keys() >= set(each.clusters)
     ]
     for ref, decision in planner.decisions.items():
         present = {name: replica_count(found) for name, each in holdings.items() if (found := each.find(ref))}
@@ -96,7 +102,7 @@ def _starting_afresh(planning: FleetPlanning) -> Iterator[Ref]:
     for document, policy in gaining:
         ref = document.ref
         takes_no_ones_place = policy.strategy == "Replicate" and not policy.spread and len(policy.choices) == 1
-        stays = runs_once(ref[:2]) or ref[:2] == CRON_JOB or claims_of([document.body])
+        stays = runs_once(ref[:2]) or ref[:2] == CRON_JOB or claims_of([document.body]) or may_make_pods(document)
         if stays and not (takes_no_ones_place or policy.conduct.failover.stateful):
             yield ref
 
@@ -125,6 +131,10 @@ class _Folder:
             if service := service_of(ref):
                 self._exposing.setdefault(service, []).append(ref)
         self._name_new_files()
+
+    @property
+    def written(self) -> Collection[Ref]:
+        return self._ours.keys()
 
     def check_none_is_dropped(self, unselected: Iterable[Document]) -> None:
         """That is what a slip in a policy looks like."""

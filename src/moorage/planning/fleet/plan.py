@@ -1,6 +1,6 @@
 """Which clusters get each workload."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
@@ -50,12 +50,17 @@ class FleetPlanning:
         plugins: PluginSources = (),
         seed: int = 0,
         skips_suspended: bool = False,
+        given: Mapping[str, Collection[Ref]] = {},
     ) -> None:
+        """`given` is what each member is known to have been given. Its dump may not show every kind."""
         settings, self._warnings = load_settings(config, preset, plugins)
         self._manifests, self.hub = source._manifests, read_hub(source)
         selection = Selection(self.hub)
         placed = [*selection.workloads, *(ref for ref in selection.others if ref[:2] == CRON_JOB)]
         self.members = Members(members, self.hub, settings, seed, placed)
+        self._given = {
+            ref: [name for name in self.members.inputs if ref in given.get(name, ())] for ref in selection.settling
+        }
         self._lost = {member for name in lose for member in self._members_in(name)}
         self._ready = [name for name in self.members.inputs if name not in self._lost]
         absent = {name: f"is unknown: {why}" for name, why in self.members.unknown.items()}
@@ -63,7 +68,7 @@ class FleetPlanning:
         sites = Sites(self.members.sites, latency or {})
         self._holdings = {ref: self._holdings_of(ref) for ref in selection.workloads}
         self._situations = {ref: situation_of(each, self._holdings[ref]) for ref, each in selection.workloads.items()}
-        survey = Survey(sites, absent, self.members.member, lambda each: self._situations[each.ref], self._holders)
+        survey = Survey(sites, absent, self.members.member, lambda each: self._situations[each.ref], self.holders_of)
         self.planner = Planner(self.hub, selection, survey)
         self.planner.decide_all(skips_suspended=skips_suspended)
 
@@ -154,8 +159,8 @@ class FleetPlanning:
     def _health(self, name: str) -> State:
         return "lost" if name in self._lost else "usable"
 
-    def _holders(self, ref: Ref) -> Mapping[str, State]:
-        return {name: self._health(name) for name in self.members.holders_of(ref)}
+    def holders_of(self, ref: Ref) -> Mapping[str, State]:
+        return {name: self._health(name) for name in (*self.members.holders_of(ref), *self._given.get(ref, ()))}
 
     def _gangs(self, decision: Decision) -> Iterator[tuple[FleetGang, list[str]]]:
         workload = decision.workload
