@@ -205,6 +205,15 @@ def test_the_manifests_of_an_allowed_move_retain_the_old_claims():
     assert new.items() >= DELETING.items()
 
 
+@pytest.mark.parametrize(("asked", "when_scaled"), [("6", "Delete"), ("4", "Retain"), (None, "Retain")])
+def test_the_manifests_delete_claims_only_if_the_count_is_known_to_have_fallen(asked, when_scaled):
+    copy = with_metadata(database(3, **DELETING), annotations={"moorage.dev/asked": asked} if asked else {})
+    db = database(4, **DELETING)
+    written = contents([db, policy_for(db)], {"eu": site(copy), "us": site(copy)})
+    spec = written["eu"][Ref("apps", "StatefulSet", "default", "db")]["spec"]
+    assert (spec["replicas"], spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"]) == (2, when_scaled)
+
+
 def test_the_manifests_of_a_started_job_keep_its_completions():
     hub = [batch_job(4, 8), policy_for(batch_job(4, 8), weights={"eu": 3, "us": 1})]
     written = contents(hub, {"eu": site(batch_job(2, 4)), "us": site(batch_job(2, 4))})

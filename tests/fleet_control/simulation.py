@@ -82,7 +82,10 @@ class Server:
         return self.put(merged(self.get(name, kind), patch))
 
     def delete(self, *name):
-        self.put(merged(self.get(*name), {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}))
+        self._delete(self.get(*name))
+
+    def _delete(self, body):
+        self.put(merged(body, {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}))
 
     def perform(self, write):
         stored = self.objects.get(write.ref)
@@ -93,7 +96,7 @@ class Server:
             if stored and conditions.get(key, stored["metadata"][key]) != stored["metadata"][key]:
                 raise Conflict
         if write.verb == "delete":
-            return self.delete(write.ref.name, write.ref.kind, write.ref.namespace)
+            return self._delete(stored)
         if write.verb == "merge":
             owners = stored["metadata"].get("ownerReferences", []) + write.body["metadata"]["ownerReferences"]
             return self.put(merged(stored, {"metadata": {"ownerReferences": owners}}))
@@ -156,7 +159,7 @@ class Server:
                 ready = wanted if not (self.is_stalled or is_broken) and chance() else ready
                 counts = {"replicas": wanted, "readyReplicas": ready, "updatedReplicas": 0 if is_broken else ready}
                 status = counts | {"observedGeneration": body["metadata"]["generation"]}
-            elif ref.kind == "Job" and "conditions" not in body.get("status", {}) and not self.is_stalled:
+            elif ref[:2] == ("batch", "Job") and "conditions" not in body.get("status", {}) and not self.is_stalled:
                 status = {"ready": body["spec"]["parallelism"]}
             else:
                 continue

@@ -88,6 +88,18 @@ def test_a_scale_down_that_empties_a_member_is_no_deletion():
     assert fleet["a"].claims() == fleet["b"].claims() == {"data-db-0"}
 
 
+@pytest.mark.parametrize("counts", [[6], [9, 6]], ids=["at once", "after a scale-down"])
+def test_dividing_what_was_hybrid_deletes_no_claim(counts):
+    thirds = {"weights": dict.fromkeys("abc", 1)}
+    fleet = settled(database(counts[0], **DELETING), strategy="Hybrid", alpha=0.5, **thirds)
+    fleet.put(database(counts[-1], **DELETING))
+    before = {name: each.claims() for name, each in fleet.run(GRACE).members.items()}
+    fleet.put(policy_for(DB, **thirds))
+    assert fleet.run(GRACE).replicas("db", "StatefulSet") == dict.fromkeys("abc", 2)
+    assert {name: each.claims() for name, each in fleet.members.items()} == before
+    assert all(len(each) > 2 for each in before.values())
+
+
 def test_dividing_what_was_replicated_deletes_no_claim():
     fleet = settled(DB, strategy="Replicate")
     fleet.put(policy_for(DB))

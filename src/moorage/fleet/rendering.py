@@ -8,9 +8,11 @@ from moorage.api.fleet.hub import Hub, overridden
 from moorage.api.fleet.model import Mesh, Site
 from moorage.api.policy import BudgetSpec
 from moorage.fleet.budgets import budget_in
+from moorage.fleet.claims import deletes_claims
 from moorage.fleet.cleaning import cleaned
 from moorage.fleet.companions import Companions, read_binding
 from moorage.fleet.decision import Decision
+from moorage.fleet.handover import with_asked
 from moorage.fleet.meshes import MESHES, Exposure
 from moorage.fleet.planner import Copied
 from moorage.fleet.webster import webster
@@ -105,6 +107,7 @@ class Renderer:
             body["spec"] |= _job_counts(decision, body["spec"].get("completions"), member)
         elif field:
             body["spec"][field] = decision.shares[member]
+            body = with_asked(body, workload.replicas) if deletes_claims(body) else body
         yield body
 
     def _budget(self, budget: Document, selected: Sequence[Decision], member: str) -> Body:

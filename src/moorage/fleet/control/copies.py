@@ -9,6 +9,7 @@ import msgspec
 
 from moorage.api.fleet.documents import SECRET, Body, Document
 from moorage.api.kinds import group_of
+from moorage.fleet.handover import ASKED
 from moorage.fleet.once import JOB, runs_once
 
 MANAGER = "moorage"
@@ -47,7 +48,11 @@ def without_counts(body: Body) -> Body:
     if field is None:
         return body
     counts = (field, "completions", "suspend") if kind_of(body) == JOB else (field,)
-    return body | {"spec": {key: value for key, value in body["spec"].items() if key not in counts}}
+    meta = body["metadata"]
+    if annotation(body, ASKED):
+        notes = {key: value for key, value in meta["annotations"].items() if key != ASKED}
+        meta = {key: value for key, value in (meta | {"annotations": notes}).items() if value}
+    return body | {"metadata": meta, "spec": {key: value for key, value in body["spec"].items() if key not in counts}}
 
 
 def marked(body: Body, fleet: str) -> Body:
@@ -142,7 +147,7 @@ class Copy:
         Values are not compared, because servers and webhooks rewrite them: `0.5` comes back as `500m`.
         """
         fields = {key: value for key, value in without_counts(wanted).items() if key not in ("apiVersion", "kind")}
-        fields["metadata"] = {key: wanted["metadata"].get(key) for key in ("labels", "annotations")}
+        fields["metadata"] = {key: fields["metadata"].get(key) for key in ("labels", "annotations")}
         own = self.own_fields
         return own is None or not _covers(own, fields)
 

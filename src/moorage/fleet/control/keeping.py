@@ -17,9 +17,9 @@ def unkept(subject: Subject, member: str, observed: Observed) -> list[Write]:
     is_autoscaled = view.is_autoscaled(subject.ref)
     # An autoscaled copy keeps its count, whatever its share.
     replicas = entry.replicas if is_autoscaled and entry.held == entry.replicas else copy.replicas
-    is_due = must_keep_claims(replicas, entry.replicas, subject.asked, is_moving=entry.held > entry.replicas)
-    # An operator makes claims that its object does not name, and makes that object their owner.
-    if not is_due or (subject.workload and not claims_of([copy.body])):
+    is_due = must_keep_claims(copy.body, replicas, entry.replicas, subject.asked, is_moving=entry.held > entry.replicas)
+    # An operator, like Volcano, makes claims that its object may not name, and makes that object their owner.
+    if not is_due or (subject.workload and not subject.runs_once and not claims_of([copy.body])):
         return []
     name = subject.ref.namespace
     claims = (

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from moorage.api.fleet.documents import DEFINITION, NAMESPACE, Body, Document, Ref
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, count_field_of, kind_of
+from moorage.fleet.handover import ASKED
 from moorage.fleet.once import CRON_JOB, runs_once
 
 HUB = ""
@@ -56,6 +57,8 @@ def bring_in_step(cluster: str, wanted: Body, copy: Copy | None, *, keeps_count:
         return _steer(cluster, wanted, copy, keeps_count)
     field = count_field_of(wanted)
     is_counted = not field or keeps_count or copy.replicas == wanted["spec"][field]
+    # A record that is out of date would pass a later reduction off as a scale-down. A missing one does no harm.
+    is_counted &= annotation(copy.body, ASKED) in ("", annotation(wanted, ASKED))
     if is_counted and copy.revision == annotation(wanted, REVISION) and not copy.has_drifted_from(wanted):
         return None
     if not (field and keeps_count):

@@ -208,7 +208,7 @@ def _keep_claims(decision: Decision, steps: list[Step]) -> None:
             # Without leave, a wait that looks like a move can only be a scale-down's.
             is_moving = step.change.waits and workload.policy.conduct.failover.stateful
             replicas = staying if step.is_autoscaled and not is_moving else step.copy.replicas
-            if must_keep_claims(replicas, staying, workload.replicas, is_moving=is_moving):
+            if must_keep_claims(step.copy.body, replicas, staying, workload.replicas, is_moving=is_moving):
                 step.keeps_claims_beyond = staying
 
 

@@ -122,7 +122,7 @@ class FleetPlanning:
             if body and situation.has_started and "completions" in holding.copy["spec"]:
                 contents[name][ref] = counted(body, share, holding.copy["spec"]["completions"])
             replicas = share if share and holding.is_autoscaled else Copy(holding.copy).replicas
-            is_due = must_keep_claims(replicas, share, decision.workload.replicas, is_moving=is_moving)
+            is_due = must_keep_claims(holding.copy, replicas, share, decision.workload.replicas, is_moving=is_moving)
             if is_due and deletes_claims(body or holding.copy):
                 contents[name][ref] = kept = deepcopy(body) if body else counted(cleaned(holding.copy), 0)
                 retain_claims(kept)
