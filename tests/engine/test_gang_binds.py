@@ -167,3 +167,11 @@ def test_members_that_do_not_count_are_accounted_for():
     assert {each.message for each in driver.run(at=5)} == {
         "gang default/g has 2 of the 3 pods that it needs, not counting 1 whose subgroup is not complete."
     }
+
+
+def test_a_huge_annotation_is_not_echoed_whole():
+    odd = b.pod("odd", labels={"kueue.x-k8s.io/pod-group-name": "g"})
+    odd = b.with_metadata(odd, annotations={"kueue.x-k8s.io/pod-group-total-count": "9" * 5000})
+    [told] = Driver(*nodes(1), odd).run(at=5)
+    assert "pod-group-total-count: expected a number" in told.message
+    assert len(told.message) < 200

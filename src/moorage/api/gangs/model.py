@@ -1,6 +1,7 @@
 """Moorage's own model of a gang. Nothing past the translators knows which project's objects described it."""
 
 from collections.abc import Callable, Mapping
+from reprlib import repr as shown
 from typing import Literal, NamedTuple
 
 from moorage.api.meta import Count, Labels, Model, Object
@@ -116,5 +117,5 @@ def positive(annotations: Mapping[str, str], key: str) -> int:
     """Raises ValueError, naming the key."""
     number = as_integer(annotations.get(key, ""))
     if number is None or number < 1:
-        raise ValueError(f"annotation {key}: expected a number of at least 1, got {annotations.get(key, '')!r}")
+        raise ValueError(f"annotation {key}: expected a number of at least 1, got {shown(annotations.get(key, ''))}")
     return number

@@ -1,6 +1,7 @@
 """Volcano's PodGroup and Job."""
 
 from collections.abc import Mapping
+from reprlib import repr as shown
 
 import msgspec
 
@@ -131,8 +132,8 @@ def annotated_topology(annotations: Mapping[str, str]) -> NetworkTopology | None
     if mode is None and tier is None:
         return None
     if mode not in (None, "hard", "soft"):
-        raise ValueError(f"annotation {TOPOLOGY_MODE}: expected hard or soft, got {mode!r}")
+        raise ValueError(f"annotation {TOPOLOGY_MODE}: expected hard or soft, got {shown(mode)}")
     number = None if tier is None else as_integer(tier)
     if tier is not None and (number is None or number < 0):
-        raise ValueError(f"annotation {TOPOLOGY_TIER}: expected 0 or more, got {tier!r}")
+        raise ValueError(f"annotation {TOPOLOGY_TIER}: expected 0 or more, got {shown(tier)}")
     return NetworkTopology("soft" if mode == "soft" else "hard", number)
