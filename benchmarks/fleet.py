@@ -22,10 +22,10 @@ import moorage
 from benchmarks.audit import audit
 from benchmarks.gangs import _scheduling_seconds
 from benchmarks.workloads import ZONE, Object, constraints, generate, node, pod
-from moorage.fleet.planner import Planner
-from moorage.fleet.workloads import Workload
-from moorage.planning.fleet.plan import FleetPlanning
-from moorage.planning.fleet.results import FleetPlan
+from moorage.fleet.decide.planner import Planner
+from moorage.fleet.decide.workloads import Workload
+from moorage.fleet.offline.plan import FleetPlanning
+from moorage.fleet.offline.results import FleetPlan
 
 _NODES, _REPLICAS, _LONE_PODS, _LONE_NODES = 500, 100, 500, 5000
 _CLUSTERS = [f"cluster-{number}" for number in range(100)]

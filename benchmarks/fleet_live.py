@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from benchmarks.command import moorage_command
 from benchmarks.workloads import Object
-from moorage.live.fleet.crds import crds
-from moorage.live.fleet.install import hub_objects, member_objects
+from moorage.install.crds import crds
+from moorage.install.fleet import hub_objects, member_objects
 from moorage.sandbox.fleet import HUB
 from tests.support.cluster import Cluster, wait_until
 from tests.support.fleet_clusters import FleetClusters

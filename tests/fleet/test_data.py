@@ -5,9 +5,9 @@ import random
 import pytest
 
 import moorage
-from moorage.api.fleet.documents import Ref
-from moorage.planning.fleet.plan import FleetPlanning
-from moorage.report.fleet import fails_check
+from moorage.api.documents import Ref
+from moorage.fleet.offline.plan import FleetPlanning
+from moorage.fleet.report.text import fails_check
 from tests.support.builders import claim, document, node, storage_class, with_metadata, with_spec
 from tests.support.seeds import seeds
 from tests.support.small_fleets import (

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.planning.fleet.latency import read_latency
+from moorage.fleet.offline.latency import read_latency
 
 PLAIN = "from,eu,us\neu,0.5,80.25\nus,81,2\n"
 MATRIX = {("eu", "eu"): 0.5, ("eu", "us"): 80.25, ("us", "eu"): 81, ("us", "us"): 2}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.report.fleet import fails_check
+from moorage.fleet.report.text import fails_check
 from tests.fleet.test_data import site, volumes
 from tests.support.builders import claim, document, pod_spec, with_metadata, with_spec
 from tests.support.fleet_output import written

@@ -6,7 +6,7 @@ import pytest
 
 import moorage
 from moorage.api.errors import InputError
-from moorage.planning.fleet.plan import FleetPlanning
+from moorage.fleet.offline.plan import FleetPlanning
 from tests.support import builders as make
 from tests.support import gang_builders as gang
 from tests.support.builders import ZONE, deployment, document, node, running

@@ -4,9 +4,9 @@ import pytest
 
 import moorage
 from moorage.api.errors import InputError
-from moorage.planning.fleet.results import Usage
-from moorage.planning.fleet.status import fleet_status
-from moorage.report.fleet import fleet_status_report
+from moorage.fleet.offline.results import Usage
+from moorage.fleet.offline.status import fleet_status
+from moorage.fleet.report.text import fleet_status_report
 from tests.support.builders import document, node, pod, running, taint
 
 GPU, GIB = "nvidia.com/gpu", 2**30

@@ -11,7 +11,7 @@ from collections import deque
 import msgspec
 
 from moorage.api.decoding import convert
-from moorage.api.fleet.documents import Document, Ref
+from moorage.api.documents import Document, Ref
 from moorage.api.kinds import find_kind
 from moorage.api.meta import Object
 from moorage.fleet.control import events
@@ -20,7 +20,7 @@ from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
 from moorage.fleet.control.writes import HUB, Write
-from moorage.planning.fleet.rooms import Surveyor
+from moorage.fleet.offline.rooms import Surveyor
 from moorage.planning.profiles import load_settings
 from tests.support.builders import claim, document, node, storage_class
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from moorage.api.fleet.documents import maps_in
+from moorage.api.documents import maps_in
 from moorage.fleet.control.events import Failed
 from tests.fleet_control.simulation import Fleet, Server
 from tests.support.builders import claim, document, service, with_metadata, with_spec, workload

@@ -1,6 +1,6 @@
 """The controller and the objects of other operators."""
 
-from moorage.api.fleet.documents import Document
+from moorage.api.documents import Document
 from tests.fleet_control.simulation import GRACE, Fleet
 from tests.support.builders import claim, document, with_metadata
 from tests.support.small_fleets import AFRESH, DELETING, batch_job, cluster, database, policy_for

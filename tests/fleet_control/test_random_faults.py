@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from moorage.fleet import anchoring, planner
 from moorage.fleet.control import keeping, subject
 from moorage.fleet.control.writes import HUB
+from moorage.fleet.decide import anchoring, planner
 from tests.fleet_control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
 from tests.support.seeds import seeds

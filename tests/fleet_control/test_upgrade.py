@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.api.fleet.documents import Document
+from moorage.api.documents import Document
 from moorage.fleet.control.writes import HUB
 from tests.fleet_control.simulation import GRACE, Fleet
 

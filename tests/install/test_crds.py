@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from moorage.api.documents import Document
 from moorage.api.errors import InputError
-from moorage.api.fleet import status
-from moorage.api.fleet.documents import Document
-from moorage.api.fleet.hub import Hub
+from moorage.fleet.formats import status
+from moorage.fleet.formats.hub import Hub
 from moorage.manifests import read_documents
 from tests.cli.command import deployment
 from tests.support.cluster import ApiError

@@ -2,11 +2,11 @@
 
 import pytest
 
-from moorage.api.fleet.documents import Document
+from moorage.api.documents import Document
 from moorage.api.meta import OwnerReference
 from moorage.fleet.control.writes import Write, bring_in_step
+from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client
-from moorage.live.fleet.writer import Writer
 from moorage.live.owners import schedulers_of
 from tests.kube.running import on_a_loop
 from tests.support import crds

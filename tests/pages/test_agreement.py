@@ -7,16 +7,16 @@ import msgspec
 import pytest
 
 import moorage
+from moorage.fleet.offline.plan import FleetPlanning
+from moorage.fleet.offline.status import fleet_status
+from moorage.fleet.report.text import fleet_plan_report
 from moorage.planning.configured import configured_world
 from moorage.planning.explain import explain_with_world
-from moorage.planning.fleet.plan import FleetPlanning
-from moorage.planning.fleet.status import fleet_status
 from moorage.planning.network import network_of
 from moorage.planning.plan import Question, answer
 from moorage.planning.profiles import load_settings
 from moorage.report import page as pages
 from moorage.report.explain import explain_report
-from moorage.report.fleet import fleet_plan_report
 from moorage.report.network import network_report
 from moorage.report.plan import plan_report
 from tests.pages.looking import names, region, text_of

@@ -13,11 +13,11 @@ import moorage
 from moorage.api.config import GangArgs
 from moorage.cli.app import make_parser
 from moorage.fleet.control.controller import FleetController, Options
-from moorage.live.fleet.crds import crds
-from moorage.live.fleet.metrics import FleetMetrics
+from moorage.fleet.live.metrics import FleetMetrics
+from moorage.fleet.offline.results import AppliedPlan, FleetPlan, FleetStatus
+from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
 from moorage.planning.configured import configured_world
-from moorage.planning.fleet.results import AppliedPlan, FleetPlan, FleetStatus
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
 from moorage.planning.whatif.capacity import Headroom
 from moorage.planning.whatif.compare import Comparison

@@ -4,7 +4,7 @@ import pytest
 
 import moorage
 from moorage.api.errors import InputError
-from moorage.planning.fleet.plan import FleetPlanning
+from moorage.fleet.offline.plan import FleetPlanning
 from tests.support.builders import deployment, document, node
 
 WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}

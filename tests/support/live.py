@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from moorage.live.install import install_objects
+from moorage.install.scheduler import install_objects
 from tests.cli.command import SCRIPTS
 from tests.support import builders
 from tests.support.cluster import wait_until

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from moorage.live.fleet.crds import crds
+from moorage.install.crds import crds
 from tests.cli import command
 from tests.support.builders import document
 from tests.support.cluster import wait_until

@@ -1,7 +1,7 @@
 """Small fleets whose room is easy to count: a replica asks for one core. Extra keywords are fields of the spec."""
 
 import moorage
-from moorage.planning.fleet.plan import FleetPlanning
+from moorage.fleet.offline.plan import FleetPlanning
 from tests.support.builders import (
     claim,
     deployment,

@@ -1,1 +1,1 @@
-"""Which clusters get a workload, proved on their nodes, and what to write to each."""
+"""Which clusters. It is built on the single-cluster product, which never imports it."""

@@ -202,7 +202,8 @@ class _Reader:
             self.warn(self._manifests.origin(obj), warning)
 
     def _read_bundle(self, json: Json, location: str, api_version: str) -> None:
-        from moorage.api.fleet import bundle, documents, native
+        from moorage.api import bundle, documents
+        from moorage.fleet.formats import native
 
         if api_version != native.API_VERSION:
             raise ValueError(f"apiVersion: expected {native.API_VERSION}")

@@ -16,9 +16,9 @@ from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.progress import progress
 
 if TYPE_CHECKING:
+    from moorage.fleet.offline.members import MemberSource
+    from moorage.fleet.offline.plan import FleetPlanning
     from moorage.kube.connection import Connection
-    from moorage.planning.fleet.members import MemberSource
-    from moorage.planning.fleet.plan import FleetPlanning
     from moorage.planning.inputs import Input
 
 SUMMARY = "divide workloads between clusters, and keep them placed"
@@ -154,10 +154,10 @@ def _hub(arguments: Namespace) -> Input:
 
 
 def _plan(arguments: Namespace) -> int:
-    from moorage.planning.fleet.folders import written_in
-    from moorage.planning.fleet.latency import read_latency
-    from moorage.planning.fleet.plan import FleetPlanning
-    from moorage.report.fleet import fails_check, fleet_plan_report
+    from moorage.fleet.offline.folders import written_in
+    from moorage.fleet.offline.latency import read_latency
+    from moorage.fleet.offline.plan import FleetPlanning
+    from moorage.fleet.report.text import fails_check, fleet_plan_report
 
     _require_workloads(arguments)
     for flag in ("secrets", "prune"):
@@ -192,7 +192,7 @@ def _plan(arguments: Namespace) -> int:
 def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
     """Returns warnings."""
     from moorage.cli.manifest_output import as_yaml
-    from moorage.planning.fleet.folders import Folders
+    from moorage.fleet.offline.folders import Folders
 
     if arguments.lose:
         return [f"--lose is a rehearsal, so nothing is written to {arguments.out}"]
@@ -203,10 +203,10 @@ def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
 
 
 def _apply(arguments: Namespace) -> int:
-    from moorage.live.fleet.apply import FleetApply
-    from moorage.planning.fleet.latency import read_latency
-    from moorage.report.fleet import fails_check, fleet_plan_report
-    from moorage.report.fleet_apply import changes_report, outcome, problems
+    from moorage.fleet.live.apply import FleetApply
+    from moorage.fleet.offline.latency import read_latency
+    from moorage.fleet.report.apply import changes_report, outcome, problems
+    from moorage.fleet.report.text import fails_check, fleet_plan_report
     from moorage.report.text import Line, paragraphs
 
     _require_workloads(arguments)
@@ -239,8 +239,8 @@ def _apply(arguments: Namespace) -> int:
 
 
 def _status(arguments: Namespace) -> int:
-    from moorage.planning.fleet.status import fleet_status
-    from moorage.report.fleet import fleet_status_report
+    from moorage.fleet.offline.status import fleet_status
+    from moorage.fleet.report.text import fleet_status_report
 
     with progress("Reading", reads_stdin="-" in arguments.filename):
         result = fleet_status(_hub(arguments), _members(arguments))

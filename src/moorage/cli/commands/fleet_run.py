@@ -30,11 +30,11 @@ def run(arguments: Namespace) -> int:
 
     from moorage.api.config import LeaderElection
     from moorage.fleet.control.controller import Options
+    from moorage.fleet.live.run import CONTROLLER_NAME, FleetSetup, run_fleet
+    from moorage.fleet.offline.latency import read_latency
+    from moorage.fleet.offline.rooms import Surveyor
     from moorage.kube.connection import Connection
-    from moorage.live.fleet.run import CONTROLLER_NAME, FleetSetup, run_fleet
     from moorage.live.run import Lease
-    from moorage.planning.fleet.latency import read_latency
-    from moorage.planning.fleet.rooms import Surveyor
     from moorage.planning.profiles import load_settings
 
     service_flags.start_logging(arguments)

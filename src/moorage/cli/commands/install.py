@@ -48,10 +48,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from moorage.cli import output
     from moorage.cli.manifest_output import print_yaml
-    from moorage.live.fleet.crds import crds
-    from moorage.live.fleet.install import hub_objects, member_objects
-    from moorage.live.install import admission_policies, install_objects, reader_role
-    from moorage.live.lws_field import LWS_CRD, lws_patch
+    from moorage.install.crds import crds
+    from moorage.install.fleet import hub_objects, member_objects
+    from moorage.install.lws_field import LWS_CRD, lws_patch
+    from moorage.install.scheduler import admission_policies, install_objects, reader_role
     from moorage.report.text import Line
 
     options = {name: getattr(arguments, name) for name in _FLAGS if name in arguments}

@@ -97,7 +97,7 @@ def _serve(arguments: Namespace) -> None:
 
 
 def _serve_fleet(arguments: Namespace) -> None:
-    from moorage.live.fleet.crds import crds
+    from moorage.install.crds import crds
     from moorage.sandbox.fleet import start_fleet
     from moorage.sandbox.fleet_controller import start_fleet_controller
     from moorage.sandbox.switchboard import Switchboard

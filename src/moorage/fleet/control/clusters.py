@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.api.fleet.documents import Document
-from moorage.api.fleet.status import ClusterCondition, ClusterStatus, Quantities
+from moorage.api.documents import Document
 from moorage.api.meta import Object
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import CLUSTER
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import merge_patch
 from moorage.fleet.control.writes import HUB, Note, Write
+from moorage.fleet.formats.status import ClusterCondition, ClusterStatus, Quantities
 
 _SHORTEST_PERIOD_SECONDS = 2
 _OBJECTS_PER_SECOND = 1000

@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import Document, Ref
 from moorage.fleet.control import moves, placements
 from moorage.fleet.control.clusters import ClusterReporter, Measure
 from moorage.fleet.control.deciding import Decider
@@ -33,8 +33,8 @@ from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Sync, list_objects
 from moorage.fleet.control.wanted import render
 from moorage.fleet.control.writes import HUB, Write
-from moorage.fleet.once import refusal
-from moorage.fleet.sites import Matrix, Sites
+from moorage.fleet.decide.once import refusal
+from moorage.fleet.decide.sites import Matrix, Sites
 
 _REPORT_SECONDS = 0.5
 """The least time between two writes of a Placement that change only what it reports."""

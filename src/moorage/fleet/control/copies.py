@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.fleet.documents import SECRET, Body, Document
+from moorage.api.documents import SECRET, Body, Document
 from moorage.api.kinds import group_of
-from moorage.fleet.handover import ASKED
-from moorage.fleet.once import JOB, runs_once
+from moorage.fleet.decide.handover import ASKED
+from moorage.fleet.decide.once import JOB, runs_once
 
 MANAGER = "moorage"
 FLEET_LABEL = "moorage.dev/fleet"

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.documents import Ref
 from moorage.api.errors import InputError
-from moorage.api.fleet.documents import Ref
-from moorage.fleet.anchoring import HELD
 from moorage.fleet.control import following, moves
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.rooms import Rooms
@@ -19,13 +18,14 @@ from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.situations import Assessment, assess, state_of
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled
 from moorage.fleet.control.writes import Note
-from moorage.fleet.decision import Decision, Situation
-from moorage.fleet.member import trials
-from moorage.fleet.once import has_one_home
-from moorage.fleet.planner import Planner, Survey
-from moorage.fleet.rendering import divide_completions
-from moorage.fleet.sites import Sites
-from moorage.fleet.situation import State, for_newcomers
+from moorage.fleet.decide.anchoring import HELD
+from moorage.fleet.decide.decision import Decision, Situation
+from moorage.fleet.decide.member import trials
+from moorage.fleet.decide.once import has_one_home
+from moorage.fleet.decide.planner import Planner, Survey
+from moorage.fleet.decide.rendering import divide_completions
+from moorage.fleet.decide.sites import Sites
+from moorage.fleet.decide.situation import State, for_newcomers
 
 _LISTING_SECONDS = 3
 

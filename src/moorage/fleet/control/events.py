@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from moorage.api.fleet.documents import Body, Ref
+from moorage.api.documents import Body, Ref
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.fleet.control.writes import Write

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.fleet.model import Policy
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.decision import Decision, Situation
-from moorage.fleet.planner import Planner
-from moorage.fleet.problem import Shares
-from moorage.fleet.sites import Sites
-from moorage.fleet.webster import webster
+from moorage.fleet.decide.decision import Decision, Situation
+from moorage.fleet.decide.planner import Planner
+from moorage.fleet.decide.problem import Shares
+from moorage.fleet.decide.sites import Sites
+from moorage.fleet.decide.webster import webster
+from moorage.fleet.formats.model import Policy
 
 Decide = Callable[[Situation, Callable[[Decision], bool]], tuple[Decision, bool]]
 """The decision, and whether the function accepted it. Only then has it used up room."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from moorage.api.fleet.status import Health
 from moorage.fleet.control.events import Heard, Silent
+from moorage.fleet.formats.status import Health
 
 BLACKOUT = "most members are silent at once, so the fault may be ours, and nothing is moved"
 _CONNECTING_SECONDS = 3

@@ -4,21 +4,21 @@ import base64
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from moorage.api.bundle import unwrap
 from moorage.api.config.strict import convert_naming_fields
+from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.errors import InputError
-from moorage.api.fleet import native
-from moorage.api.fleet.bundle import unwrap
-from moorage.api.fleet.documents import NAMESPACE, RBAC, SECRET, Document, Ref
-from moorage.api.fleet.hub import Hub
-from moorage.api.fleet.model import Policy, Site
-from moorage.api.fleet.status import Placement
 from moorage.api.gangs import coscheduling, volcano
-from moorage.fleet.cleaning import cleaned
-from moorage.fleet.companions import check_companion
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Note
-from moorage.fleet.workloads import AutoscalerSpec, makes_pods, typed
+from moorage.fleet.decide.cleaning import cleaned
+from moorage.fleet.decide.companions import check_companion
+from moorage.fleet.decide.workloads import AutoscalerSpec, makes_pods, typed
+from moorage.fleet.formats import native
+from moorage.fleet.formats.hub import Hub
+from moorage.fleet.formats.model import Policy, Site
+from moorage.fleet.formats.status import Placement
 
 CLUSTER, POLICY, PLACEMENT, BUNDLE = (
     Kind(native.API_VERSION, kind) for kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")

@@ -1,12 +1,12 @@
 """The writes that make claims outlive the replicas that the fleet takes from a member."""
 
-from moorage.api.fleet.documents import NAMESPACE, Ref
+from moorage.api.documents import NAMESPACE, Ref
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.claims import claims_of, endangered
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import Write, keep
-from moorage.fleet.handover import must_keep_claims
+from moorage.fleet.decide.claims import claims_of, endangered
+from moorage.fleet.decide.handover import must_keep_claims
 
 
 def unkept(subject: Subject, member: str, observed: Observed) -> list[Write]:

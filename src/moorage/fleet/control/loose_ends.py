@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from moorage.api.fleet.documents import Document
+from moorage.api.documents import Document
 from moorage.fleet.control.hub_view import BUNDLE, HubView, Remark, Template, hub_of
 from moorage.fleet.control.writes import Note
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.api.fleet.documents import Body, Document, Ref
-from moorage.api.fleet.model import Site
+from moorage.api.documents import Body, Document, Ref
 from moorage.api.gangs import lws
 from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
@@ -11,8 +10,9 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
-from moorage.fleet.sites import site_from_nodes
-from moorage.fleet.workloads import AutoscalerSpec
+from moorage.fleet.decide.sites import site_from_nodes
+from moorage.fleet.decide.workloads import AutoscalerSpec
+from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.replicas import count_field, is_own, replica_count, selector_of
 

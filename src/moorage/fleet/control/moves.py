@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Mapping
 
-from moorage.api.fleet.status import MemberShare
 from moorage.fleet.control.copies import REVISION, Copy, annotation
 from moorage.fleet.control.keeping import unkept
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import Note
-from moorage.fleet.handover import is_move, needed_ready
-from moorage.fleet.situation import LEAVE
+from moorage.fleet.decide.handover import is_move, needed_ready
+from moorage.fleet.decide.situation import LEAVE
+from moorage.fleet.formats.status import MemberShare
 
 
 def observe(subject: Subject, observed: Observed) -> None:

@@ -1,13 +1,13 @@
 """All that the controller knows of the hub and the members, apart from its own intentions."""
 
-from moorage.api.fleet.documents import Ref
-from moorage.api.fleet.hub import filled_in
-from moorage.api.fleet.model import Site
+from moorage.api.documents import Ref
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.hub_view import CLUSTER, HubView
 from moorage.fleet.control.member_view import MemberView
 from moorage.fleet.control.pending import Pending
+from moorage.fleet.formats.hub import filled_in
+from moorage.fleet.formats.model import Site
 
 
 class Observed:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from moorage.api.fleet.documents import Ref
+from moorage.api.documents import Ref
 from moorage.fleet.control.writes import Write
 
 Key = tuple[str, Ref]

@@ -4,15 +4,15 @@ from typing import get_args
 
 import msgspec
 
-from moorage.api.fleet.documents import Ref
-from moorage.api.fleet.status import MemberShare, Placement, PlacementStatus, Reason
+from moorage.api.documents import Ref
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import PLACEMENT, Recorded
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject, spelled
 from moorage.fleet.control.writes import HUB, Note, Write, bring_in_step
-from moorage.fleet.situation import why_stuck
+from moorage.fleet.decide.situation import why_stuck
+from moorage.fleet.formats.status import MemberShare, Placement, PlacementStatus, Reason
 
 _FINALIZER = "moorage.dev/copies"
 """Keeps the Placement while its namespace is deleted, until every member has been cleaned."""

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from moorage.api.errors import InputError
-from moorage.api.fleet.model import Site
 from moorage.api.meta import Object
 from moorage.fleet.control.events import ref_of
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.member import Member
-from moorage.fleet.sites import Sites
+from moorage.fleet.decide.member import Member
+from moorage.fleet.decide.sites import Sites
+from moorage.fleet.formats.model import Site
 from moorage.workloads.replicas import replica_count, with_count
 
 Settle = Callable[[Sequence[Object], Site], Member]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from moorage.api.fleet.documents import Ref
+from moorage.api.documents import Ref
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.hub_view import concerns_every_namespace
 from moorage.fleet.control.observed import Observed

@@ -5,16 +5,16 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.fleet.documents import Ref
-from moorage.api.fleet.status import Basis, PlacementSpec
+from moorage.api.documents import Ref
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, hub_of, is_placing
 from moorage.fleet.control.subject import Subject, name_of
-from moorage.fleet.member import footprint
-from moorage.fleet.once import refusal
-from moorage.fleet.selection import Selection
-from moorage.fleet.sites import Sites
-from moorage.fleet.workloads import Workload, makes_pods
+from moorage.fleet.decide.member import footprint
+from moorage.fleet.decide.once import refusal
+from moorage.fleet.decide.selection import Selection
+from moorage.fleet.decide.sites import Sites
+from moorage.fleet.decide.workloads import Workload, makes_pods
+from moorage.fleet.formats.status import Basis, PlacementSpec
 
 _NOT_ABOUT_SHARES = ("demand", "mesh", "failover", "rebalance", "rollout", "suspension", "preserveResourcesOnDeletion")
 

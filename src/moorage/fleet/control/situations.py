@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from moorage.api.fleet.documents import Ref
-from moorage.api.fleet.model import Site
+from moorage.api.documents import Ref
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import may_write
-from moorage.fleet.decision import Situation
-from moorage.fleet.situation import Holding, State, situation_of
+from moorage.fleet.decide.decision import Situation
+from moorage.fleet.decide.situation import Holding, State, situation_of
+from moorage.fleet.formats.model import Site
 
 
 class Assessment(NamedTuple):

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorage.api.fleet.documents import Document, Ref
-from moorage.api.fleet.model import Conduct, Policy
-from moorage.api.fleet.status import Basis, MemberShare, ObjectName, Placement, PlacementSpec
+from moorage.api.documents import Document, Ref
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.writes import Note
-from moorage.fleet.decision import Situation
-from moorage.fleet.once import has_one_home, runs_once
-from moorage.fleet.rendering import Contents
-from moorage.fleet.workloads import Workload
+from moorage.fleet.decide.decision import Situation
+from moorage.fleet.decide.once import has_one_home, runs_once
+from moorage.fleet.decide.rendering import Contents
+from moorage.fleet.decide.workloads import Workload
+from moorage.fleet.formats.model import Conduct, Policy
+from moorage.fleet.formats.status import Basis, MemberShare, ObjectName, Placement, PlacementSpec
 
 RETRY_SECONDS = 5
 _CONFIRMING_SECONDS = 1

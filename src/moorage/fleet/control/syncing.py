@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.api.fleet.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
+from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.fleet.control.copies import REVISION, Copy, annotation
 from moorage.fleet.control.keeping import unkept
 from moorage.fleet.control.member_view import AUTOSCALER

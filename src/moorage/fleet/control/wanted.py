@@ -3,11 +3,11 @@
 from moorage.fleet.control.copies import counted, marked
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.decision import Decision, Figures
-from moorage.fleet.planner import Copied
-from moorage.fleet.problem import Offer, Problem
-from moorage.fleet.rendering import Contents, Renderer
-from moorage.fleet.sites import Sites
+from moorage.fleet.decide.decision import Decision, Figures
+from moorage.fleet.decide.planner import Copied
+from moorage.fleet.decide.problem import Offer, Problem
+from moorage.fleet.decide.rendering import Contents, Renderer
+from moorage.fleet.decide.sites import Sites
 
 
 def render(subject: Subject, scope: Scope, sites: Sites, fleet: str) -> dict[str, Contents]:
@@ -44,7 +44,7 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
     policy, routing = workload.policy, None
     shares = {name: share for name, share in subject.serving.items() if name in sites.by_name}
     if policy.mesh and policy.demand and shares:
-        from moorage.fleet.programme import best_routing
+        from moorage.fleet.decide.programme import best_routing
 
         known = (sites.by_name[name] for name in shares)
         offers = [Offer(site, 0, 0, latency_ms=sites.latencies(site, policy)) for site in known]

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from moorage.api.fleet.documents import DEFINITION, NAMESPACE, Body, Document, Ref
+from moorage.api.documents import DEFINITION, NAMESPACE, Body, Document, Ref
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, count_field_of, kind_of
-from moorage.fleet.handover import ASKED
-from moorage.fleet.once import CRON_JOB, runs_once
+from moorage.fleet.decide.handover import ASKED
+from moorage.fleet.decide.once import CRON_JOB, runs_once
 
 HUB = ""
 """In place of a member's name."""

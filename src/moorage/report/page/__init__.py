@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from moorage.report.page.document import document, encoded
 
 if TYPE_CHECKING:
-    from moorage.planning.fleet.plan import FleetPlanning
-    from moorage.planning.fleet.results import FleetPlan
+    from moorage.fleet.offline.plan import FleetPlanning
+    from moorage.fleet.offline.results import FleetPlan
     from moorage.planning.plan import Outcome
     from moorage.planning.results import Explanation, Network
     from moorage.planning.world import World
@@ -33,6 +33,6 @@ def topology_page(network: Network, world: World) -> str:
 
 
 def fleet_page(plan: FleetPlan, planning: FleetPlanning) -> str:
-    from moorage.planning.picture.fleet import fleet_picture
+    from moorage.fleet.report.picture import fleet_picture
 
     return document(encoded(fleet_picture(plan, planning)))

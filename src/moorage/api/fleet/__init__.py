@@ -1,1 +1,0 @@
-"""Clusters and placement policies: our own, and translators for other projects' formats."""

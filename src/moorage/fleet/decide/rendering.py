@@ -1,0 +1,200 @@
+"""From decisions to the objects that each member should have."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from moorage.api.documents import BUDGET, NAMESPACE, RBAC, ROLE_BINDING, SECRET, Body, Document, Ref
+from moorage.api.errors import InputError
+from moorage.api.policy import BudgetSpec
+from moorage.fleet.decide.budgets import budget_in
+from moorage.fleet.decide.claims import deletes_claims
+from moorage.fleet.decide.cleaning import cleaned
+from moorage.fleet.decide.companions import Companions, read_binding
+from moorage.fleet.decide.decision import Decision
+from moorage.fleet.decide.handover import with_asked
+from moorage.fleet.decide.meshes import MESHES, Exposure
+from moorage.fleet.decide.planner import Copied
+from moorage.fleet.decide.webster import webster
+from moorage.fleet.decide.workloads import AutoscalerSpec
+from moorage.fleet.formats.hub import Hub, overridden
+from moorage.fleet.formats.model import Mesh, Site
+from moorage.workloads import MAX_PODS
+from moorage.workloads.replicas import count_field
+
+Contents = dict[Ref, Body]
+
+_BUILT_IN_NAMESPACES = {"", "default", "kube-system", "kube-public", "kube-node-lease"}
+# Pruning a namespace would delete whatever else is in it.
+_NEVER_PRUNE = {"argocd.argoproj.io/sync-options": "Prune=false", "kustomize.toolkit.fluxcd.io/prune": "disabled"}
+
+
+class Renderer:
+    def __init__(self, hub: Hub, sites: Mapping[str, Site], *, with_secrets: bool) -> None:
+        self._hub, self._sites, self._with_secrets = hub, sites, with_secrets
+        self._withheld: set[Ref] = set()
+        self.warnings: list[str] = []
+
+    def everything(self, decisions: Iterable[Decision], copies: Collection[Copied]) -> dict[str, Contents]:
+        """By member. Raises InputError when an override or a mesh cannot be applied."""
+        placed = [each for each in decisions if each.shares]
+        behind = _behind(placed)
+        self.warnings += (caveat for decision in placed for caveat in _caveats(decision))
+        self.warnings += self._rights_left_behind(placed, copies)
+        contents = {member: self._contents(member, copies, placed, behind) for member in self._sites}
+        if names := ", ".join(f"{ref.namespace}/{ref.name}" for ref in sorted(self._withheld)):
+            self.warnings.append(f"Secrets are left out unless you ask with --secrets: {names}")
+        return contents
+
+    def one(self, decision: Decision, others: Iterable[Decision]) -> dict[str, Contents]:
+        """What one workload needs. The `others` count where they share a Service or a budget with it."""
+        own = {each.ref for each in decision.workload.selected_by} if decision.shares else set()
+        placed = sorted((each for each in (decision, *others) if each.shares), key=lambda each: each.workload.ref)
+        behind = {ref: each for ref, each in _behind(placed).items() if ref in own}
+        return {member: self._contents(member, (), [decision], behind) for member in self._sites}
+
+    def _contents(
+        self, member: str, copies: Iterable[Copied], decisions: Iterable[Decision], behind: Mapping[Ref, list[Decision]]
+    ) -> Contents:
+        """`behind` has the workloads that each Service and each disruption budget selects."""
+        here = [each for each in decisions if member in each.shares]
+        plain = [each.document for each in copies if member in each.clusters]
+        plain += [document for each in plain for document in self._needed_by(each, member)]
+        plain += [document for each in here for document in each.workload.dependencies(self._sites[member])]
+        bodies = [self._own(document, member) for document in plain if self._is_written(document.ref)]
+        bodies += [body for each in here for body in self._scaled(each, member)]
+        namespaces = set()
+        for ref, selected in behind.items():
+            serves = any(member in each.shares for each in selected)
+            if ref[:2] == BUDGET:
+                bodies += [self._budget(self._hub.objects[ref], selected, member)] if serves else []
+            elif (mesh := _mesh_of(ref, selected)) and (serves or any(member in each.allowed for each in selected)):
+                bodies += self._exposed(mesh, self._hub.objects[ref], selected, member)
+                namespaces.add(ref.namespace)  # Even a member that only calls needs it.
+        # A later version of an object wins: a Service with its mesh's marks, or a budget's part.
+        contents = {Document(body).ref: body for body in bodies}
+        for name in sorted(namespaces.union(ref.namespace for ref in contents) - _BUILT_IN_NAMESPACES):
+            ref, meta = Ref("", "Namespace", "", name), {"name": name, "annotations": _NEVER_PRUNE}
+            bare = Document({"apiVersion": "v1", "kind": "Namespace", "metadata": meta})
+            contents[ref] = self._own(self._hub.objects.get(ref, bare), member)
+        return contents
+
+    def _needed_by(self, copied: Document, member: str) -> list[Document]:
+        """Its pods are not planned, as a CronJob's, but they need the same as any."""
+        body = overridden(copied.body, self._hub.overrides_of(copied), self._sites[member])
+        companions = Companions(copied._replace(body=body), self._hub.objects)
+        return companions.all() if companions.has_pods else []
+
+    def _is_written(self, ref: Ref) -> bool:
+        if ref[:2] == SECRET and not self._with_secrets:
+            self._withheld.add(ref)
+            return False
+        return not _is_made_by_each_cluster(ref)
+
+    def _own(self, document: Document, member: str) -> Body:
+        """The member's copy. It is cleaned first, so that an override can set what a server would assign."""
+        body = overridden(cleaned(document.body), self._hub.overrides_of(document), self._sites[member])
+        return body | {"metadata": {key: value for key, value in body["metadata"].items() if value}}
+
+    def _scaled(self, decision: Decision, member: str) -> Iterator[Body]:
+        workload = decision.workload
+        body, field = self._own(workload.document, member), count_field(workload.source)
+        if field and workload.autoscaler:
+            body["spec"].pop(field, None)
+            autoscaler = self._own(workload.autoscaler[0], member)
+            own_limits = Document(autoscaler, workload.autoscaler[0].location).read("spec", AutoscalerSpec)
+            autoscaler["spec"] |= _limits(decision, own_limits, member, self._sites)
+            yield autoscaler
+        elif field == "parallelism":
+            body["spec"] |= _job_counts(decision, body["spec"].get("completions"), member)
+        elif field:
+            body["spec"][field] = decision.shares[member]
+            body = with_asked(body, workload.replicas) if deletes_claims(body) else body
+        yield body
+
+    def _budget(self, budget: Document, selected: Sequence[Decision], member: str) -> Body:
+        body = self._own(budget, member)
+        body["spec"] |= budget_in(member, budget._replace(body=body).read("spec", BudgetSpec), selected)
+        return body
+
+    def _rights_left_behind(self, decisions: Iterable[Decision], copies: Iterable[Copied]) -> Iterator[str]:
+        """A namespace's policy must not grant rights beyond that namespace."""
+        copied, kinds = {each.document.ref for each in copies}, (ROLE_BINDING, (RBAC, "ClusterRoleBinding"))
+        bindings = [each for ref, each in self._hub.objects.items() if ref[:2] in kinds and ref not in copied]
+        accounts = {account for each in decisions if bindings for account in each.workload.companions.accounts()}
+        for each in bindings:
+            for account in sorted(read_binding(each).accounts & accounts):
+                if account.namespace != each.ref.namespace:
+                    yield f"{each.ref} gives {account} rights outside its namespace, so it needs a policy of its own"
+
+    def _exposed(self, mesh: Mesh, service: Document, decisions: Sequence[Decision], member: str) -> Iterator[Body]:
+        def users_own(ref: Ref) -> Body | None:
+            return self._own(self._hub.objects[ref], member) if ref in self._hub.objects else None
+
+        own = service._replace(body=self._own(service, member))
+        return MESHES[mesh](Exposure(own, member, decisions, self._sites, users_own))
+
+
+def is_stand_in(body: Body) -> bool:
+    """Whether it is the Namespace that is made up when the input has none. It must not replace a real one."""
+    meta = body["metadata"]
+    return Document(body).ref[:2] == NAMESPACE and meta.get("annotations") == _NEVER_PRUNE and not meta.get("labels")
+
+
+def _behind(decisions: Iterable[Decision]) -> dict[Ref, list[Decision]]:
+    behind: dict[Ref, list[Decision]] = {}
+    for decision in decisions:
+        for selecting in decision.workload.selected_by:
+            behind.setdefault(selecting.ref, []).append(decision)
+    return behind
+
+
+def _is_made_by_each_cluster(ref: Ref) -> bool:
+    return ref in (Ref("", "Service", "default", "kubernetes"), Ref("", "ConfigMap", ref.namespace, "kube-root-ca.crt"))
+
+
+def _mesh_of(service: Ref, decisions: Iterable[Decision]) -> Mesh | None:
+    policies = {policy.mesh: policy.ref for each in decisions if (policy := each.workload.policy).mesh}
+    if len(policies) > 1:
+        named = " and ".join(f"{ref} names {mesh}" for mesh, ref in policies.items())
+        raise InputError(f"{service} can be in only one mesh, but in spec.mesh {named}")
+    return next(iter(policies), None)
+
+
+def _limits(decision: Decision, limits: AutoscalerSpec, member: str, sites: Mapping[str, Site]) -> Body:
+    """A member's part of an autoscaler's limits, within the policy's bounds for that member."""
+    policy, shares = decision.workload.policy, decision.shares
+    bounds = {name: [each for each in policy.bounds if each.sites.matches(sites[name])] for name in shares}
+    # An autoscaler may not go below one replica, unless it was written to.
+    floors = {name: max([min(1, limits.min_replicas), *(each.least for each in bounds[name])]) for name in shares}
+    ceilings = {name: min([MAX_PODS, *(each.most for each in bounds[name] if each.most)]) for name in shares}
+    among = {member: shares[member]} if policy.strategy == "Replicate" else shares
+    # Hybrid runs more than the workload asks for, and its limits grow in the same proportion.
+    scale = max(1, sum(shares.values()) / decision.replicas) if policy.strategy == "Hybrid" else 1
+
+    def divided(total: int, given: Mapping[str, int]) -> dict[str, int]:
+        return webster(min(round(total * scale), MAX_PODS) - sum(given[name] for name in among), among, ceilings, given)
+
+    least = divided(limits.min_replicas, floors)
+    most = divided(limits.max_replicas, {name: max(1, each) for name, each in least.items()})
+    return {"minReplicas": least[member], "maxReplicas": most[member]}
+
+
+def _job_counts(decision: Decision, completions: int | None, member: str) -> Body:
+    shares = decision.shares
+    counts = {"parallelism": shares[member]}
+    if completions is not None and decision.workload.policy.strategy != "Replicate":
+        counts["completions"] = divide_completions(completions, shares)[member]
+    return counts
+
+
+def divide_completions(completions: int, shares: Mapping[str, int]) -> dict[str, int]:
+    """No cluster has fewer completions than pods, or it would not use its share."""
+    return webster(completions - sum(shares.values()), shares, given=shares)
+
+
+def _caveats(decision: Decision) -> Iterator[str]:
+    workload, policy = decision.workload, decision.workload.policy
+    if policy.mesh and not workload.services:
+        yield f"{policy.ref} names the mesh {policy.mesh}, but no Service in the input selects {workload.ref}"
+    is_split = len(decision.shares) > 1 and policy.strategy != "Replicate"
+    if is_split and workload.document.body["spec"].get("completionMode") == "Indexed":
+        yield f"{workload.ref} is Indexed and divided: each cluster counts its indexes from 0"

@@ -1,0 +1,135 @@
+"""A hub object that a policy places, and what goes with it."""
+
+from functools import cached_property
+
+from moorage.api.config.strict import convert_naming_fields
+from moorage.api.documents import Body, Document, Ref
+from moorage.api.errors import InputError
+from moorage.api.kinds import find_kind, group_of
+from moorage.api.meta import Count, Model, Object
+from moorage.api.pod import Positive
+from moorage.api.storage import PersistentVolumeClaim
+from moorage.fleet.decide.companions import Companions
+from moorage.fleet.decide.member import Wish
+from moorage.fleet.formats.hub import Hub, overridden
+from moorage.fleet.formats.model import Policy, Site
+from moorage.workloads import MAX_PODS
+from moorage.workloads.errors import FieldError
+from moorage.workloads.replicas import POD_MAKERS, Replicas, count_field, replica_count
+
+AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")
+
+
+class _ScaleTarget(Model, frozen=True):
+    kind: str
+    name: str
+    api_version: str = ""
+
+
+class AutoscalerSpec(Model, frozen=True):
+    scale_target_ref: _ScaleTarget
+    max_replicas: Positive
+    min_replicas: Count = 1
+
+    def __post_init__(self) -> None:
+        if self.max_replicas < self.min_replicas:
+            raise ValueError("maxReplicas is less than minReplicas")
+
+    def within_limits(self, replicas: int) -> int:
+        """At least one, so that there is something to divide."""
+        return max(1, self.min_replicas, min(self.max_replicas, replicas))
+
+    def scales(self, ref: Ref) -> bool:
+        target = self.scale_target_ref
+        return (target.kind, target.name) == (ref.kind, ref.name) and group_of(target.api_version) in ("", ref.group)
+
+
+def read_autoscaler(document: Document) -> AutoscalerSpec:
+    return document.read("spec", AutoscalerSpec)
+
+
+def typed(document: Document) -> Object | None:
+    """None for a kind that does not affect placement. Raises InputError."""
+    kind = find_kind(document.body["apiVersion"], document.body["kind"])
+    try:
+        return convert_naming_fields(document.body, kind) if kind else None
+    except InputError as error:
+        raise InputError(f"{document.origin}: {error}") from None
+
+
+def makes_pods(document: Document) -> bool:
+    return find_kind(document.body["apiVersion"], document.body["kind"]) in POD_MAKERS
+
+
+class Workload:
+    """Its methods raise InputError for what the API server would refuse."""
+
+    def __init__(self, hub: Hub, document: Document, policy: Policy) -> None:
+        self.ref, self.document, self.policy, self._hub = document.ref, document, policy, hub
+        self._overrides = hub.overrides_of(document)
+        self._wishes: dict[tuple[int, ...], Wish] = {}
+
+    @cached_property
+    def source(self) -> Object:
+        source = typed(self.document)
+        assert source is not None
+        return source
+
+    @cached_property
+    def replicas(self) -> int:
+        """As it asks, or as its policy does for it."""
+        count = replica_count(self.source) if self.policy.replicas is None else self.policy.replicas
+        if count > MAX_PODS:
+            raise InputError(f"{self.document.origin}: spec.{count_field(self.source)}: the limit is {MAX_PODS:,}")
+        return count
+
+    @cached_property
+    def autoscaler(self) -> tuple[Document, AutoscalerSpec] | None:
+        autoscalers = self._hub.objects.read_all(AUTOSCALING, self.ref.namespace, read_autoscaler)
+        return next(((document, spec) for document, spec in autoscalers if spec.scales(self.ref)), None)
+
+    def body_for(self, site: Site) -> Body:
+        return overridden(self.document.body, self._overrides, site)
+
+    def wish(self, site: Site | None = None) -> Wish:
+        """Sites to which the same overrides apply share one, and with it the pods that have been made."""
+        key = tuple(number for number, each in enumerate(self._overrides) if site and each.sites.matches(site))
+        if key not in self._wishes:
+            source = typed(self.document._replace(body=self.body_for(site))) if site and key else self.source
+            needed = list(filter(None, map(typed, self.dependencies(site))))
+            assert source is not None
+            try:
+                replicas = Replicas(source, needed)
+            except FieldError as error:
+                raise InputError(f"{self.document.origin}: {error}") from None
+            self._wishes[key] = Wish(replicas, [each for each in needed if isinstance(each, PersistentVolumeClaim)])
+        return self._wishes[key]
+
+    @cached_property
+    def companions(self) -> Companions:
+        return Companions(self.document, self._hub.objects)
+
+    @cached_property
+    def services(self) -> list[Document]:
+        return self.companions.services()
+
+    @cached_property
+    def budgets(self) -> list[Document]:
+        return self.companions.budgets()
+
+    @property
+    def selected_by(self) -> list[Document]:
+        """What a member gets of these depends on the shares of every workload that they select."""
+        return self.services + self.budgets
+
+    def dependencies(self, site: Site | None = None) -> list[Document]:
+        """Its companions on the hub, after the site's overrides."""
+        body = self.body_for(site) if site else self.document.body
+        if body is self.document.body:
+            return self._own_dependencies
+        changed = Companions(self.document._replace(body=body), self._hub.objects).all()
+        return list({each.ref: each for each in (*changed, *self.services)}.values())
+
+    @cached_property
+    def _own_dependencies(self) -> list[Document]:
+        return self.companions.all()

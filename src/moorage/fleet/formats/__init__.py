@@ -1,0 +1,1 @@
+"""Moorage's own fleet objects and other projects', translated to one model. Pure."""

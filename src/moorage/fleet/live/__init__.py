@@ -1,0 +1,1 @@
+"""`fleet apply` and `fleet run`, which write to clusters."""

@@ -1,0 +1,202 @@
+"""The connection to one cluster of a fleet: probes, watches and writes. No link ever waits for another."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.api.documents import Body
+from moorage.api.errors import InputError
+from moorage.api.meta import Object
+from moorage.fleet.control.copies import FLEET_LABEL
+from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
+from moorage.fleet.control.hub_view import HUB_KINDS
+from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
+from moorage.fleet.control.writes import HUB, Write
+from moorage.fleet.live.writer import Writer
+from moorage.kube.client import ApiError, Client, Unreachable
+from moorage.kube.connection import Connection
+from moorage.kube.informer import Informer
+from moorage.kube.lease import LeadershipLost
+from moorage.live.contact import probe
+
+log = logging.getLogger(__name__)
+_WRITES_AT_ONCE = 16
+_DISCOVERY_SECONDS = 10
+_TYPED = {Kind(each.api_version, each.kind): each for each in ROOM_KINDS}
+
+
+class Ends(NamedTuple):
+    """What a link needs of its driver."""
+
+    tell: Callable[[Event], None]
+    written: Callable[[Write, Body], None]
+    clock: Callable[[], float]
+    guard: Callable[[], None] | None
+    grace: float
+
+    @property
+    def probe_period(self) -> float:
+        return min(2, max(0.2, self.grace / 5))
+
+    @property
+    def probe_timeout(self) -> float:
+        """Giving up lists everything anew, which slows a busy server further. So it is patient, within the grace."""
+        return min(10, max(2, min(5, self.grace), self.grace / 4))
+
+
+class Link:
+    """After any silence all is listed anew, on new sockets, so nothing stale is ever taken for current."""
+
+    def __init__(self, name: str, connect: Callable[[], Connection], ends: Ends) -> None:
+        self._name, self._connect, self._ends = name, connect, ends
+        self._essential = HUB_KINDS if name == HUB else (*_TYPED, AUTOSCALER)
+        self._kinds = {each.key: each for each in self._essential}
+        self._queue: asyncio.Queue[Write] | None = None
+        self._news = asyncio.Event()
+        self._asked_at = 0.0
+
+    def watch(self, kinds: Iterable[Kind]) -> None:
+        for kind in sorted(kinds):
+            if kind.key not in self._kinds:
+                self._kinds[kind.key] = kind
+                self._news.set()
+
+    def send(self, write: Write) -> None:
+        if self._queue is None:
+            self._ends.tell(Failed(write, ""))
+        else:
+            self._queue.put_nowait(write)
+
+    async def run(self) -> None:
+        """Never returns."""
+        connection: Connection | None = None
+        was_silent = False
+        while True:
+            try:
+                self._asked_at = self._ends.clock()
+                connection = connection or await asyncio.to_thread(self._connect)
+                async with Client(connection) as client:
+                    client.guard = self._ends.guard
+                    await probe(client, self._ends.probe_timeout)
+                    log.info("connected", extra={"cluster": self._name or "the hub", "server": connection.server})
+                    was_silent = False
+                    await self._session(Writer(client))
+            except* (InputError, ApiError, Unreachable) as errors:
+                why = str(errors.exceptions[0])
+                self._ends.tell(Silent(self._name, why, self._asked_at))
+                if not was_silent:
+                    log.warning("a cluster is silent", extra={"cluster": self._name or "the hub", "cause": why})
+                was_silent = True
+            await asyncio.sleep(self._ends.probe_period)
+
+    async def _session(self, writer: Writer) -> None:
+        tell, watches = self._ends.tell, dict[tuple[str, str], _Watch]()
+        tell(Connected(self._name))
+        self._queue = queue = asyncio.Queue[Write]()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(_WRITES_AT_ONCE):
+                    tasks.create_task(self._keep_writing(writer, queue))
+                while True:
+                    self._news.clear()
+                    for key in self._kinds.keys() - watches.keys():
+                        watches[key] = _Watch(self._name, self._kinds[key], writer, tell, self._news.set)
+                        tasks.create_task(watches[key].run())
+                    for watch in watches.values():
+                        watch.report()
+                    unlisted = [each.kind for each in self._essential if watches[each.key].is_served is None]
+                    tell(Heard(self._name, self._asked_at, unlisted))
+                    try:
+                        await asyncio.wait_for(
+                            self._news.wait(), self._asked_at + self._ends.probe_period - self._ends.clock()
+                        )
+                    except TimeoutError:
+                        self._asked_at = self._ends.clock()
+                        await probe(writer.client, self._ends.probe_timeout)
+        finally:
+            self._queue = None
+            while not queue.empty():
+                tell(Failed(queue.get_nowait(), ""))
+
+    async def _keep_writing(self, writer: Writer, queue: asyncio.Queue[Write]) -> None:
+        while True:
+            write = await queue.get()
+            outcome: Event = Failed(write, "")
+            try:
+                # The elector ends the lead as well.
+                with suppress(LeadershipLost):
+                    await _refuse_if_uninstalling(writer, write)
+                    stored = await writer.perform(write)
+                    outcome = Written(write, stored.get("metadata", {}).get("resourceVersion", ""))
+                    self._ends.written(write, stored)
+            except (ApiError, Unreachable) as error:
+                if getattr(error, "status", 0) != HTTPStatus.CONFLICT:
+                    outcome = Failed(write, str(error))
+                    fields = {"cluster": self._name or "the hub", "object": write.ref, "cause": error}
+                    log.warning(f"could not {write.verb}", extra=fields)
+            finally:
+                self._ends.tell(outcome)
+
+
+async def _refuse_if_uninstalling(writer: Writer, write: Write) -> None:
+    """Deleting a CRD deletes its objects, and uninstalling Moorage must not take every Bundle's workloads down."""
+    if write.unless_uninstalling:
+        path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{write.unless_uninstalling}"
+        if (await writer.client.call("GET", path))["metadata"].get("deletionTimestamp"):
+            raise ApiError(HTTPStatus.GONE, "Gone", f"{write.unless_uninstalling} is being uninstalled; copies stay")
+
+
+class _Watch:
+    """One kind in one cluster, which may come to serve it later."""
+
+    def __init__(
+        self, cluster: str, kind: Kind, writer: Writer, tell: Callable[[Event], None], listed: Callable[[], None]
+    ) -> None:
+        self._cluster, self._kind, self._writer, self._tell, self._listed = cluster, kind, writer, tell, listed
+        self._informer: Informer | None = None
+        self.is_served: bool | None = None
+        """As the controller has been told."""
+
+    async def run(self) -> None:
+        found = await self._discover()
+        type_ = found if self._cluster == HUB else _TYPED.get(self._kind, found)
+        self._informer = Informer(self._writer.client, type_, self._upserted, self._deleted)
+        self._informer.reports_silence = False
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._informer.run())
+            await self._informer.synced.wait()
+            self.report()
+
+    def report(self) -> None:
+        if self._informer and self._informer.synced.is_set():
+            self._set_served(not self._informer.is_absent)
+
+    async def _discover(self) -> type[Object]:
+        while True:
+            try:
+                if found := await self._writer.discovery.find(*self._kind):
+                    return found
+                self._set_served(False)
+            except (ApiError, Unreachable) as error:
+                log.warning("could not discover a kind", extra={"kind": self._kind.kind, "cause": error})
+            await asyncio.sleep(_DISCOVERY_SECONDS if self.is_served is False else 1)
+
+    def _set_served(self, is_served: bool) -> None:
+        if is_served != self.is_served:
+            self.is_served = is_served
+            self._tell(Listed(self._cluster, self._kind, is_served))
+            self._listed()
+
+    def _upserted(self, source: Object, json: bytes) -> None:
+        is_wanted_whole = self._cluster == HUB or self._kind == AUTOSCALER or FLEET_LABEL in source.metadata.labels
+        identity = {"apiVersion": self._kind.api_version, "kind": self._kind.kind}
+        self._tell(Seen(self._cluster, source, msgspec.json.decode(json) | identity if is_wanted_whole else None))
+
+    def _deleted(self, source: Object) -> None:
+        self.report()  # If the whole kind has gone, that must be known before its objects are missed.
+        self._tell(Gone(self._cluster, source))

@@ -1,0 +1,83 @@
+"""The global view: what each member has, uses and has left."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from moorage.fleet.decide.sites import hourly_cost
+from moorage.fleet.formats.model import Site
+from moorage.fleet.offline.members import Members, MemberSource
+from moorage.fleet.offline.plan import read_hub
+from moorage.fleet.offline.results import FleetStatus, MemberStatus, Usage
+from moorage.planning.inputs import Input
+from moorage.planning.network import accelerators, in_display_units
+from moorage.planning.profiles import load_settings
+from moorage.planning.room import free_by_node, open_nodes
+from moorage.planning.world import World
+from moorage.state.arrays import Mask
+from moorage.state.cluster import Cluster
+
+
+def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetStatus:
+    """Of the members as they stand: pods that have no node, and nodes that could be added, do not count."""
+    hub = read_hub(source)
+    settings, _ = load_settings(None, None, ())
+    members = Members(sources, hub, settings, 0)
+    statuses, warnings = [], list(hub.warnings)
+    for name, site in members.sites.items():
+        if name in members.unknown:
+            warnings.append(f"cluster {name} is unknown, and is in no total: {members.unknown[name]}")
+            statuses.append(MemberStatus(name, "unknown", site.provider, site.region, list(site.zones)))
+        else:
+            world = World(members.inputs[name], settings, 0, [])
+            warnings += (f"cluster {name}: {warning}" for warning in world.warnings)
+            statuses.append(member_status(site, world.engine.cluster))
+    known = [each for each in statuses if each.state == "ready"]
+    names = dict.fromkeys(name for each in known for name in each.resources)
+    totals = {name: _sum(each.resources[name] for each in known if name in each.resources) for name in names}
+    costs = [each.hourly_cost for each in known]
+    cost = round(sum(filter(None, costs)), 4) if costs and None not in costs else None
+    return FleetStatus(statuses, totals, cost, warnings)
+
+
+def member_status(site: Site, cluster: Cluster) -> MemberStatus:
+    count, devices, is_open = len(cluster.nodes), list(accelerators(cluster)), open_nodes(cluster)
+    resources, allocatable = {}, {}
+    for name in ("cpu", "memory", "ephemeral-storage", *devices):
+        columns = cluster.resources.of(name)
+        allocatable[name] = int(columns.allocatable[:count].sum(dtype=float))
+        used, free = columns.requested[:count].sum(dtype=float), free_by_node(cluster, name).sum(dtype=float)
+        resources[name] = _usage(*(in_display_units(name, amount) for amount in (allocatable[name], used, free)))
+    if "ephemeral-storage" not in site.prices:
+        del allocatable["ephemeral-storage"]  # A node's disk comes with it.
+    cost, unpriced = hourly_cost(site, allocatable)
+    return MemberStatus(
+        site.name,
+        "ready",
+        site.provider,
+        site.region,
+        list(site.zones),
+        nodes=count,
+        resources=resources,
+        largest_pod=_largest_pod(cluster, is_open, devices),
+        hourly_cost=None if unpriced else round(cost, 4),
+        unpriced=unpriced,
+    )
+
+
+def _largest_pod(cluster: Cluster, is_open: Mask, devices: Sequence[str]) -> dict[str, float] | None:
+    rows = np.flatnonzero(is_open & (cluster.resources.of("pods").free[: len(is_open)] >= 1))
+    if not len(rows):
+        return None
+    free = {name: cluster.resources.of(name).free[rows].clip(0) for name in ("cpu", "memory", *devices)}
+    best = np.lexsort([free[name] for name in ("memory", "cpu", *devices)])[-1]  # The last key counts most.
+    return {name: in_display_units(name, amounts[best]) for name, amounts in free.items()}
+
+
+def _usage(total: float, used: float, free: float) -> Usage:
+    return Usage(total, used, free, round(free / total, 4) if total else 0)
+
+
+def _sum(usages: Iterable[Usage]) -> Usage:
+    amounts = [(each.total, each.used, each.free) for each in usages]
+    return _usage(*(round(sum(column), 3) for column in zip(*amounts, strict=True)))

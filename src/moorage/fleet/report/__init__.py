@@ -1,0 +1,1 @@
+"""The fleet's answers as text and as the page."""

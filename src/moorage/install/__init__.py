@@ -1,0 +1,1 @@
+"""What `moorage install` prints: manifests, rights and CRDs."""

@@ -1,0 +1,133 @@
+"""The objects that put the fleet's controller on a hub, and its least rights there and in the members."""
+
+import re
+from collections.abc import Iterable
+from typing import cast
+
+from moorage.api.errors import InputError
+from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
+from moorage.api.meta import Object
+from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
+from moorage.fleet.formats.native import GROUP
+from moorage.install.crds import PLURALS
+from moorage.install.parts import (
+    DEFAULT_IMAGE,
+    FLEET,
+    Fields,
+    check_name,
+    deployment,
+    grant,
+    labelled,
+    lease_rules,
+    rule,
+)
+from moorage.workloads.replicas import POD_MAKERS
+
+
+def _named(kinds: Iterable[type[Object]]) -> set[str]:
+    return {f"{kind.plural}.{group_of(kind.api_version)}".removesuffix(".") for kind in kinds}
+
+
+# Resources are named as kubectl names them: the plural, then any group.
+_NEVER_DELETED = {
+    "namespaces",
+    "persistentvolumeclaims",
+    "persistentvolumes",
+    "customresourcedefinitions.apiextensions.k8s.io",
+}
+_PLACED = {
+    *_named(cast("Iterable[type[Object]]", POD_MAKERS)),
+    "namespaces",
+    "persistentvolumeclaims",
+    "configmaps",
+    "secrets",
+    "serviceaccounts",
+    "services",
+    "cronjobs.batch",
+    "horizontalpodautoscalers.autoscaling",
+    "ingresses.networking.k8s.io",
+    "networkpolicies.networking.k8s.io",
+    "poddisruptionbudgets.policy",
+    # Never with `bind` or `escalate`, so a member lets the controller grant only the rights that it holds there.
+    # No server checks a Bundle's objects, and whoever may write one could otherwise grant themselves anything.
+    "roles.rbac.authorization.k8s.io",
+    "rolebindings.rbac.authorization.k8s.io",
+    "podgroups.scheduling.volcano.sh",
+    "podgroups.scheduling.x-k8s.io",
+    "serviceexports.multicluster.x-k8s.io",
+    "destinationrules.networking.istio.io",
+    "connectors.skupper.io",
+    "listeners.skupper.io",
+}
+_INSTRUCTIONS = {
+    *(f"{plural}.{GROUP}" for plural in PLURALS.values()),
+    *(f"{scope}{kind}policies.policy.karmada.io" for scope in ("", "cluster") for kind in ("propagation", "override")),
+}
+
+
+def hub_objects(
+    *, namespace: str = "kube-system", image: str = DEFAULT_IMAGE, resources: Iterable[str] = ()
+) -> list[Fields]:
+    """The Deployment last. `resources` are further kinds to place, as `PLURAL.GROUP`.
+
+    The CRDs are not among them: deleting one deletes all its objects.
+    """
+    rules = [
+        *_rules(_INSTRUCTIONS | _placed(resources), "list", "watch"),
+        # Server-side apply needs `create` for a new object.
+        rule(GROUP, ["placements"], ["create", "patch", "delete"]),
+        rule(GROUP, ["clusters/status"], ["patch"]),
+        rule("events.k8s.io", ["events"], ["create", "patch"]),
+        # To tell a deleted Bundle from an uninstalled Moorage.
+        rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"], only=f"bundles.{GROUP}"),
+    ]
+    return [
+        *_account(namespace, "hub", rules),
+        *grant(_subject(namespace), f"{FLEET}:hub", namespace, lease_rules(FLEET)),
+        deployment(FLEET, namespace, image, ["fleet", "run"], []),
+    ]
+
+
+def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] = ()) -> list[Fields]:
+    """The ServiceAccount first. `resources` are as in `hub_objects`."""
+    placed = _placed(resources)
+    # `get` is for `fleet apply`, which watches nothing.
+    writing = ("get", "list", "watch", "create", "patch")
+    rules = [
+        *_rules(_named(SCHEDULING_KINDS + PLANNING_KINDS) - placed, "list", "watch"),
+        *_rules(placed & _NEVER_DELETED, *writing),
+        *_rules(placed - _NEVER_DELETED, *writing, "delete"),
+    ]
+    return _account(namespace, "member", rules)
+
+
+def _placed(resources: Iterable[str]) -> set[str]:
+    placed = set(_PLACED)
+    for each in resources:
+        if not re.fullmatch(DNS_SUBDOMAIN, each):
+            raise InputError(
+                f"--resource: {each!r} is not a lower-case plural and its group, like rollouts.argoproj.io"
+            )
+        if each in _INSTRUCTIONS:
+            raise InputError(f"--resource: {each} belong to the hub, and are never placed")
+        placed.add(each)
+    return placed
+
+
+def _rules(resources: Iterable[str], *verbs: str) -> list[Fields]:
+    by_group: dict[str, list[str]] = {}
+    for each in sorted(resources):
+        plural, _, group = each.partition(".")
+        by_group.setdefault(group, []).append(plural)
+    return [rule(group, plurals, list(verbs)) for group, plurals in sorted(by_group.items())]
+
+
+def _subject(namespace: str) -> dict[str, str]:
+    return {"kind": "ServiceAccount", "name": FLEET, "namespace": namespace}
+
+
+def _account(namespace: str, role: str, rules: list[Fields]) -> list[Fields]:
+    """The roles have names of their own, because one cluster may be both the hub and a member."""
+    check_name("--namespace", namespace, DNS_LABEL, 63)
+    account = labelled("v1", "ServiceAccount", FLEET, namespace, FLEET)
+    return [account, *grant(_subject(namespace), f"{FLEET}:{role}", None, rules)]

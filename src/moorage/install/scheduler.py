@@ -1,0 +1,103 @@
+"""The objects that put Moorage in a cluster, and the least rights that it works with."""
+
+from moorage.api.controllers import Deployment, Job, ReplicaSet, StatefulSet
+from moorage.api.errors import InputError
+from moorage.api.gangs.lws import LeaderWorkerSet
+from moorage.api.gangs.volcano import VolcanoJob
+from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS
+from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
+from moorage.install.lws_field import annotation_policy, tier_zero_policy
+from moorage.install.parts import (
+    DEFAULT_IMAGE,
+    FLEET,
+    RBAC,
+    Fields,
+    check_name,
+    deployment,
+    grant,
+    labelled,
+    lease_rules,
+    rule,
+    rules_for,
+)
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_CONTROL_PLANE_LEASES = ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager")
+
+
+def install_objects(
+    *,
+    scheduler_name: str = "moorage",
+    namespace: str = "kube-system",
+    image: str = DEFAULT_IMAGE,
+    policy_config_map: str | None = None,
+) -> list[Fields]:
+    """The ServiceAccount first and the Deployment last. `policy_config_map` is `NAME` or `NAMESPACE/NAME`."""
+    # With the prefix below, the name has to fit in a label's value.
+    check_name("--scheduler-name", scheduler_name, DNS_SUBDOMAIN, 55)
+    check_name("--namespace", namespace, DNS_LABEL, 63)
+    if namespace == "kube-system" and scheduler_name in _CONTROL_PLANE_LEASES:
+        raise InputError(f"--scheduler-name: the Lease kube-system/{scheduler_name} is Kubernetes' own")
+    if FLEET in (scheduler_name, _instance(scheduler_name)):
+        raise InputError(f"--scheduler-name: {scheduler_name!r} would take the name of the fleet's controller, {FLEET}")
+
+    name = _instance(scheduler_name)
+    account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+    objects = [
+        labelled("v1", "ServiceAccount", name, namespace, name),
+        *grant(account, name, None, _scheduling_rules()),
+        *grant(account, name, namespace, lease_rules(scheduler_name)),
+    ]
+    if policy_config_map is not None:
+        home, config_map = (
+            policy_config_map.split("/", 1) if "/" in policy_config_map else (namespace, policy_config_map)
+        )
+        check_name("--policy-config-map", home, DNS_LABEL, 63)
+        check_name("--policy-config-map", config_map, DNS_SUBDOMAIN, 253)
+        objects += grant(account, f"{name}:policy", home, [rule("", ["configmaps"], ["get"], only=config_map)])
+    return [*objects, deployment(name, namespace, image, ["run"], ["--scheduler-name", scheduler_name])]
+
+
+def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
+    """What gives kubectl the refusals and the warning for a LeaderWorkerSet. Without that CRD they match nothing."""
+    instance, objects = _instance(scheduler_name), []
+    for purpose, spec, action in (("annotations", annotation_policy(), "Deny"), ("tier", tier_zero_policy(), "Warn")):
+        name = f"{instance}-lws-{purpose}"
+        binding = {"policyName": name, "validationActions": [action]}
+        objects += [
+            labelled(_ADMISSION, "ValidatingAdmissionPolicy", name, None, instance, spec=spec),
+            labelled(_ADMISSION, "ValidatingAdmissionPolicyBinding", name, None, instance, spec=binding),
+        ]
+    return objects
+
+
+def reader_role() -> Fields:
+    """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
+    rules = [
+        *rules_for(SCHEDULING_KINDS + PLANNING_KINDS, "list"),
+        rule("autoscaling", ["horizontalpodautoscalers"], ["list"]),
+        rule("batch", ["cronjobs"], ["list"]),
+    ]
+    return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
+
+
+def _instance(scheduler_name: str) -> str:
+    # The prefix keeps a scheduler named `volcano` or `admin` from replacing someone else's objects.
+    return scheduler_name if scheduler_name == "moorage" else f"moorage-{scheduler_name}"
+
+
+def _scheduling_rules() -> list[Fields]:
+    return [
+        *rules_for(SCHEDULING_KINDS, "list", "watch"),
+        # `get` settles a bind whose reply was lost, and `delete` preempts.
+        rule("", ["pods"], ["get", "delete"]),
+        rule("", ["pods/binding"], ["create"]),
+        rule("", ["pods/status"], ["patch"]),
+        rule("", ["persistentvolumeclaims", "persistentvolumes"], ["patch"]),
+        rule("events.k8s.io", ["events"], ["create", "patch"]),
+        # Volcano's PodGroup has no status subresource. Only those made for a LeaderWorkerSet are created and deleted.
+        rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),
+        rule("scheduling.x-k8s.io", ["podgroups/status"], ["patch"]),
+        # Until a PodGroup has pods, only its owner says which scheduler it is for.
+        *rules_for((VolcanoJob, LeaderWorkerSet, Job, Deployment, ReplicaSet, StatefulSet), "get"),
+    ]

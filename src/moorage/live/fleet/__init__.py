@@ -1,1 +1,0 @@
-"""The live fleet: its driver, `fleet apply`, and what to install for them."""
