@@ -27,9 +27,9 @@ import moorage
 from benchmarks.audit import audit
 from benchmarks.command import moorage_command
 from benchmarks.workloads import GPU, ZONE, Object, node, pod
-from moorage.planning.profiles import load_settings
-from moorage.planning.simulation import Simulation
-from moorage.planning.world import World
+from moorage.config.settings import load_settings
+from moorage.simulation.driver import Simulation
+from moorage.simulation.world import World
 
 RACK = "topology.kubernetes.io/rack"
 _NODES, _RACK_SIZE, _ZONES = 5000, 10, 5

@@ -14,6 +14,7 @@ from moorage.api.decoding import convert
 from moorage.api.documents import Document, Ref
 from moorage.api.kinds import find_kind
 from moorage.api.meta import Object
+from moorage.config.settings import load_settings
 from moorage.fleet.control import events
 from moorage.fleet.control.clusters import Measured
 from moorage.fleet.control.controller import FleetController, Options
@@ -21,7 +22,6 @@ from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.offline.rooms import Surveyor
-from moorage.planning.profiles import load_settings
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2

@@ -6,11 +6,11 @@ from itertools import repeat
 import pytest
 
 import moorage
-from moorage.gangs.capacity import capacity
-from moorage.gangs.creator import Creator
-from moorage.planning.profiles import load_settings
+from moorage.capacity.counter import capacity
+from moorage.capacity.creator import Creator
+from moorage.config.settings import load_settings
 from moorage.planning.recommend import recommend
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.workloads.replicas import Replica
 from tests.support.builders import GPU, ZONE, deployment, node, pod, repelled_by, spread, term, typed
 from tests.support.gang_builders import RACK, hard, lws, plan_of, template

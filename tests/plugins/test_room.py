@@ -1,8 +1,8 @@
 """A user's `room`, which no question of the public API reaches."""
 
 from moorage import Plugin, Rejection, Room, load
-from moorage.planning.profiles import load_settings
-from moorage.planning.world import World
+from moorage.config.settings import load_settings
+from moorage.simulation.world import World
 from tests.support.builders import node, pod
 
 

@@ -17,11 +17,11 @@ from moorage.fleet.live.metrics import FleetMetrics
 from moorage.fleet.offline.results import AppliedPlan, FleetPlan, FleetStatus
 from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
+from moorage.planning.capacity import Headroom
+from moorage.planning.compare import Comparison
 from moorage.planning.configured import configured_world
+from moorage.planning.resilience import Resilience
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
-from moorage.planning.whatif.capacity import Headroom
-from moorage.planning.whatif.compare import Comparison
-from moorage.planning.whatif.resilience import Resilience
 from tests.public.schemas import Outline
 
 PAGE = Path(__file__).parents[2] / "docs" / "interface.md"

@@ -95,7 +95,7 @@ def test_a_kind_that_the_server_lacks_is_done_without(small, reader, monkeypatch
     class Absent(Object, frozen=True):
         api_version, kind, plural = version, "Absent", "absents"
 
-    monkeypatch.setattr("moorage.planning.cluster.PLANNING_KINDS", (Absent,))
+    monkeypatch.setattr("moorage.kube.cluster.PLANNING_KINDS", (Absent,))
 
     plan = library.plan(library.load(kubeconfig=small.plane.kubeconfig if may_list_anything else reader()))
 

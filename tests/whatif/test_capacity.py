@@ -177,7 +177,7 @@ def test_tiny_pods_are_counted_beyond_what_could_be_placed_one_by_one(ask):
 
 
 def test_a_count_that_stops_early_says_so_and_goes_on_to_what_is_required(ask, monkeypatch):
-    monkeypatch.setattr("moorage.planning.whatif.capacity._MOST_PODS", 10)
+    monkeypatch.setattr("moorage.planning.capacity._MOST_PODS", 10)
     objects = [node("a", zone="a"), deployment("web", 0, topologySpreadConstraints=[spread("web")])]
 
     stopped, checked = ask("web", objects), ask("web", objects, "--check", "200")

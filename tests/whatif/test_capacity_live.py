@@ -3,9 +3,9 @@
 import pytest
 
 import moorage
+from moorage.config.settings import load_settings
+from moorage.planning.capacity import headroom, workload_to_count
 from moorage.planning.plan import Question, answer
-from moorage.planning.profiles import load_settings
-from moorage.planning.whatif.capacity import headroom, workload_to_count
 from tests.support import upstream
 from tests.support.builders import ZONE, deployment, node, pod, repelled_by, spread, term
 

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from moorage import load
+from moorage.config.settings import load_settings
+from moorage.planning.compare import compare
 from moorage.planning.plan import Question
-from moorage.planning.profiles import load_settings
-from moorage.planning.whatif.compare import compare
-from moorage.planning.whatif.usage import Gpus
+from moorage.planning.usage import Gpus
 from tests.support import builders as b
 from tests.support import gang_builders as g
 from tests.support.builders import GPU, HOSTNAME, node, pod, running, with_metadata

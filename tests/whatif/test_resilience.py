@@ -3,9 +3,9 @@ import random
 import pytest
 
 import moorage
+from moorage.config.settings import load_settings
 from moorage.planning.plan import Question, answer
-from moorage.planning.profiles import load_settings
-from moorage.planning.whatif.resilience import resilience
+from moorage.planning.resilience import resilience
 from tests.support import gang_builders as gangs
 from tests.support.builders import HOSTNAME, ZONE, deployment, node, repelled_by, running, spread, term
 from tests.support.seeds import seeds

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from moorage.kube.connection import Connection
     from moorage.planning.inputs import Input
     from moorage.planning.plan import Question
-    from moorage.planning.simulation import Progress
+    from moorage.simulation.driver import Progress
 
 CONFIG_HELP = "a KubeSchedulerConfiguration or a legacy Policy, bare or in ConfigMaps"
 PRESET_HELP = "a built-in configuration: default, pack or random"
@@ -125,8 +125,8 @@ def added_nodes(arguments: Namespace) -> dict[str, int | None]:
 
 def question(arguments: Namespace, progress: Progress | None = None) -> Question:
     """From the flags of `add_input`, `add_scheduler` and `add_what_if`."""
+    from moorage.config.settings import load_settings
     from moorage.planning.plan import Question
-    from moorage.planning.profiles import load_settings
 
     source = load_input(arguments)
     settings, warnings = load_settings(**scheduler_options(arguments), fetch_config_map=source._fetch_config_map)

@@ -14,7 +14,7 @@ from moorage.live.page import NothingToDraw, Page, is_loopback
 from moorage.live.pulse import EngineBusy, Pulse
 
 if TYPE_CHECKING:
-    from moorage.planning.picture.model import Picture
+    from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from aiohttp import web
 from moorage.live.contact import Contact, CutOff
 
 if TYPE_CHECKING:
-    from moorage.planning.picture.model import Picture
+    from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
 _SHORTEST_REST_SECONDS = 2

@@ -23,8 +23,8 @@ from moorage.live.metrics import SchedulerMetrics
 from moorage.live.page import NothingToDraw
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
-from moorage.planning.picture.model import Picture
 from moorage.plugins.registry import Settings
+from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -87,7 +87,7 @@ class Scheduler:
         await self._performer.drain()
 
     async def picture(self) -> Picture:
-        from moorage.planning.picture.running import draw_running
+        from moorage.report.page.running import draw_running
 
         if not self.is_synced:
             raise NothingToDraw("the cluster is still being read")

@@ -1,1 +1,1 @@
-"""The offline driver: plans and explanations."""
+"""The questions: plan, explain, capacity, resilience, compare and recommend."""

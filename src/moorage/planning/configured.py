@@ -1,8 +1,8 @@
 """An input as it stands, under the configuration that a command was given."""
 
+from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
-from moorage.planning.world import World
+from moorage.simulation.world import World
 
 
 def configured_world(

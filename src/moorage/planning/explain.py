@@ -2,16 +2,16 @@
 
 from moorage.api.errors import InputError
 from moorage.api.pod import Pod
+from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.units import Stage
 from moorage.framework.extension import PluginError
 from moorage.planning.explain_gangs import explain_gang
 from moorage.planning.explain_targets import Subjects, find_subjects, with_next_run
 from moorage.planning.held_room import restore_holds
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.recorded import recorded, why_not_running
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
-from moorage.planning.world import World
+from moorage.simulation.world import World
 
 
 def explain(

@@ -12,7 +12,7 @@ from moorage.gangs.status import status_of
 from moorage.planning.plan import planned_gang
 from moorage.planning.recorded import why_not_running
 from moorage.planning.results import DomainRoom, ExplainedGang, PodShape, TierRoom
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.arrays import Numbers
 from moorage.state.gangs import Gang
 from moorage.state.pods import NOWHERE

@@ -15,7 +15,7 @@ from moorage.manifests import Manifests
 from moorage.manifests.causes import describe
 from moorage.planning.inputs import Input
 from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.gangs import Gang
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
 from moorage.framework.extension import PluginError
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.gangs import Gang
 
 

@@ -42,8 +42,8 @@ def load(
     """
     manifests, fetch_config_map, connection = Manifests(), None, None
     if live or kubeconfig is not None or context is not None:
+        from moorage.kube.cluster import config_map_fetcher, read_cluster
         from moorage.kube.connection import Connection
-        from moorage.planning.cluster import config_map_fetcher, read_cluster
 
         connection = Connection.load(None if kubeconfig is None else os.fspath(kubeconfig), context)
         manifests, fetch_config_map = read_cluster(connection), config_map_fetcher(connection)

@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.planning.results import Domain, Network, Tier
 from moorage.planning.room import closed_as, free_by_node
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.cluster import Cluster
 from moorage.state.topology import Level
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.gangs.status import GangStatus, status_of
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.results import Plan, PlannedGang, Summary
-from moorage.planning.simulation import Progress, Simulation
-from moorage.planning.world import World
 from moorage.plugins.registry import Settings
+from moorage.simulation.driver import Progress, Simulation
+from moorage.simulation.world import World
 
 
 class Question(NamedTuple):
@@ -58,7 +58,7 @@ def plan(
 def answer(question: Question, add_nodes: Mapping[str, int | None] | None = None) -> Outcome:
     objects = question.source._manifests.objects
     if add_nodes:
-        from moorage.planning.whatif.growth import with_added_nodes
+        from moorage.planning.growth import with_added_nodes
 
         return with_added_nodes(partial(answer_on, question), objects, add_nodes)
     return answer_on(question, objects)
@@ -69,7 +69,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     source, settings, warnings, seed, drain, lose, progress = question
     disrupter = None
     if drain or lose:
-        from moorage.planning.whatif.disruption import Disrupter
+        from moorage.simulation.disruption import Disrupter
 
         disrupter = Disrupter(objects, drain, lose)
         objects = disrupter.objects
@@ -78,7 +78,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     simulation.remove_preempted()
     changes = None
     if any(type(each) is Pod for each in objects):
-        from moorage.planning.whatif.rollouts import Rollouts
+        from moorage.simulation.rollouts import Rollouts
 
         changes = Rollouts(world, simulation)
         changes.scale_down()

@@ -15,15 +15,15 @@ from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobStatus
 from moorage.api.meta import Object
 from moorage.api.node import HOSTNAME
 from moorage.api.pod import Pod
+from moorage.capacity.counter import capacity
+from moorage.capacity.creator import Creator
+from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.events import Deleted
 from moorage.framework.extension import PluginError
-from moorage.gangs.capacity import capacity
-from moorage.gangs.creator import Creator
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.topology import Level
 from moorage.workloads.replicas import Replica
 

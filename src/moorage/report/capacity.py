@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.planning.whatif.capacity import Headroom
+from moorage.planning.capacity import Headroom
 from moorage.report.text import Line, counted, paragraphs
 
 _ADVICE = {

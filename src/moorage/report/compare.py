@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.planning.whatif.compare import Column, Comparison
+from moorage.planning.compare import Column, Comparison
 from moorage.report.plan import unplanned_lines
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, paragraphs, some, table
 

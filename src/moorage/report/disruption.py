@@ -7,7 +7,7 @@ from moorage.planning.results import Casualty, Disruption
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 
 if TYPE_CHECKING:
-    from moorage.planning.whatif.resilience import Loss, Resilience
+    from moorage.planning.resilience import Loss, Resilience
 
 MAX_ROWS = 10
 

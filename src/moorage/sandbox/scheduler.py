@@ -8,9 +8,9 @@ from pathlib import Path
 
 from moorage.api.config import to_v1
 from moorage.api.pod import DEFAULT_SCHEDULER
+from moorage.config.loading import named
+from moorage.config.settings import load_settings
 from moorage.manifests.files import is_file
-from moorage.planning.configuration import named
-from moorage.planning.profiles import load_settings
 from moorage.sandbox.controlplane import HOST, ControlPlane
 
 LOG = "moorage"

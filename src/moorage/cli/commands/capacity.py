@@ -28,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
+    from moorage.planning.capacity import headroom, workload_to_count
     from moorage.planning.plan import answer
-    from moorage.planning.whatif.capacity import headroom, workload_to_count
     from moorage.report.capacity import capacity_report
     from moorage.report.plan import fails_check
 

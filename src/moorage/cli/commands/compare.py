@@ -37,9 +37,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
+    from moorage.config.settings import load_settings
+    from moorage.planning.compare import compare
     from moorage.planning.plan import Question
-    from moorage.planning.profiles import load_settings
-    from moorage.planning.whatif.compare import compare
     from moorage.report.compare import comparison_report
 
     choices = _by_name(arguments.choices, repack=arguments.repack)
@@ -63,7 +63,7 @@ def run(arguments: Namespace) -> int:
 
 def _by_name(choices: list[Choice], *, repack: bool) -> dict[str, Choice]:
     from moorage.api.config.presets import PRESETS
-    from moorage.planning.whatif.compare import AS_IS
+    from moorage.planning.compare import AS_IS
 
     default: Choice = None, "default"
     if not choices:

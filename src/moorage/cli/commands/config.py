@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from moorage.api.config.redaction import placeholders, redacted
-    from moorage.planning.profiles import effective_configuration
+    from moorage.config.settings import effective_configuration
 
     document, warnings = effective_configuration(**flags.scheduler_options(arguments))
     if not arguments.secrets:

@@ -29,13 +29,13 @@ def run(arguments: Namespace) -> int:
     import logging
 
     from moorage.api.config import LeaderElection
+    from moorage.config.settings import load_settings
     from moorage.fleet.control.controller import Options
     from moorage.fleet.live.run import CONTROLLER_NAME, FleetSetup, run_fleet
     from moorage.fleet.offline.latency import read_latency
     from moorage.fleet.offline.rooms import Surveyor
     from moorage.kube.connection import Connection
     from moorage.live.run import Lease
-    from moorage.planning.profiles import load_settings
 
     service_flags.start_logging(arguments)
     settings, warnings = load_settings(**flags.scheduler_options(arguments))

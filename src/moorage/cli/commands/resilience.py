@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
     from moorage.planning.plan import answer
-    from moorage.planning.whatif.resilience import resilience
+    from moorage.planning.resilience import resilience
     from moorage.report.disruption import resilience_report
     from moorage.report.plan import fails_check
 

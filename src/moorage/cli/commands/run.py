@@ -33,17 +33,17 @@ def run(arguments: Namespace) -> int:
     from moorage.api.config import to_v1
     from moorage.api.config.redaction import placeholders
     from moorage.api.errors import InputError
+    from moorage.config.loading import named
+    from moorage.config.settings import load_settings
     from moorage.kube.connection import Connection
     from moorage.live.run import run_scheduler
-    from moorage.planning.configuration import named
-    from moorage.planning.profiles import load_settings
 
     service_flags.start_logging(arguments)
     connect = cache(lambda kubeconfig: Connection.load(kubeconfig, arguments.context))
 
     def fetch_config_map(namespace: str, name: str) -> Mapping[str, Any]:
-        from moorage.planning.cluster import config_map_fetcher
-        from moorage.planning.configuration_file import ConfigurationFile
+        from moorage.config.files import ConfigurationFile
+        from moorage.kube.cluster import config_map_fetcher
 
         kubeconfig = arguments.kubeconfig or ConfigurationFile(arguments.config, None).kubeconfig
         return config_map_fetcher(connect(kubeconfig))(namespace, name)

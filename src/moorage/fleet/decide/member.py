@@ -15,10 +15,10 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.capacity.copies import MANY, Copy, most_copies
+from moorage.capacity.counter import fill
+from moorage.capacity.creator import Creator
 from moorage.engine.engine import Engine
-from moorage.gangs.capacity import fill
-from moorage.gangs.copies import MANY, Copy, most_copies
-from moorage.gangs.creator import Creator
 from moorage.gangs.roles import Context
 from moorage.state.cluster import Trial
 from moorage.state.pods import PodRecord

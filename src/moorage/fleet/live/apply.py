@@ -17,8 +17,8 @@ from moorage.fleet.live.apply_writing import carry_out
 from moorage.fleet.live.writer import require_distinct
 from moorage.fleet.offline.plan import FleetPlanning, read_hub
 from moorage.fleet.offline.results import AppliedPlan
+from moorage.kube.cluster import read_cluster
 from moorage.kube.connection import Connection
-from moorage.planning.cluster import read_cluster
 from moorage.planning.inputs import Input
 
 

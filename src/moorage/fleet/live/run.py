@@ -27,7 +27,7 @@ from moorage.live.page import NothingToDraw
 from moorage.live.pulse import Pulse
 from moorage.live.run import Lease
 from moorage.live.service import Address, run_until_complete, serve
-from moorage.planning.picture.model import Picture
+from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
 CONTROLLER_NAME = "moorage-fleet"

@@ -72,7 +72,7 @@ class Holdings:
     def _list(self, kind: type[Object], refs: Collection[Ref]) -> list[Document]:
         if self.source._connection is None or not refs:
             return []
-        from moorage.planning.cluster import read_kind
+        from moorage.kube.cluster import read_kind
 
         items = read_kind(self.source._connection, kind, sorted({ref.namespace for ref in refs}))
         return [

@@ -15,9 +15,9 @@ from moorage.fleet.offline.holdings import Holdings
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
 from moorage.planning.inputs import Input
-from moorage.planning.simulation import Simulation
-from moorage.planning.world import World
 from moorage.plugins.registry import Settings
+from moorage.simulation.driver import Simulation
+from moorage.simulation.world import World
 from moorage.state.traits import TraitsInterner
 
 MemberSource = Input | Callable[[], Input]

@@ -8,6 +8,7 @@ from itertools import islice
 from moorage.api.documents import Ref
 from moorage.api.errors import InputError
 from moorage.api.gangs import member_of
+from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.fleet.control.copies import Copy, counted
 from moorage.fleet.decide.claims import deletes_claims, retain_claims
 from moorage.fleet.decide.cleaning import cleaned
@@ -27,7 +28,6 @@ from moorage.fleet.offline.pools import pool_nodes
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.manifests import Other
 from moorage.planning.inputs import Input
-from moorage.planning.profiles import ConfigPath, PluginSources, load_settings
 from moorage.planning.results import Summary
 
 

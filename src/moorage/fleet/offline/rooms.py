@@ -14,8 +14,8 @@ from moorage.fleet.offline.members import as_member, settled_member
 from moorage.fleet.offline.status import member_status
 from moorage.manifests import Manifests
 from moorage.planning.inputs import Input
-from moorage.planning.world import World
 from moorage.plugins.registry import Settings
+from moorage.simulation.world import World
 
 _GIBIBYTE = 2**30
 

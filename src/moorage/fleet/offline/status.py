@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from moorage.config.settings import load_settings
 from moorage.fleet.decide.sites import hourly_cost
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.members import Members, MemberSource
@@ -11,9 +12,8 @@ from moorage.fleet.offline.plan import read_hub
 from moorage.fleet.offline.results import FleetStatus, MemberStatus, Usage
 from moorage.planning.inputs import Input
 from moorage.planning.network import accelerators, in_display_units
-from moorage.planning.profiles import load_settings
 from moorage.planning.room import free_by_node, open_nodes
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
 

@@ -7,8 +7,8 @@ from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.pools import pool_nodes
 from moorage.fleet.offline.results import FleetPlan, PlannedWorkload
-from moorage.planning.picture.drawing import by_reason, counted, drawn, header, unless_zero
-from moorage.planning.picture.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, Finding, NodeState, Picture
+from moorage.report.page.drawing import by_reason, counted, drawn, header, unless_zero
+from moorage.report.page.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, Finding, NodeState, Picture
 
 
 def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:

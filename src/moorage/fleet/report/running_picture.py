@@ -15,9 +15,9 @@ from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import PlacementStatus
 from moorage.fleet.offline.rooms import Surveyor
 from moorage.fleet.report.picture import cluster_figures, cost_figure, described
-from moorage.planning.picture.drawing import by_reason, drawn, header
-from moorage.planning.picture.model import DrawnCluster, DrawnWorkload, Picture
-from moorage.planning.picture.running import recorded_reason
+from moorage.report.page.drawing import by_reason, drawn, header
+from moorage.report.page.model import DrawnCluster, DrawnWorkload, Picture
+from moorage.report.page.running import recorded_reason
 
 
 class _SeenMember(NamedTuple):

@@ -11,23 +11,23 @@ if TYPE_CHECKING:
     from moorage.fleet.offline.results import FleetPlan
     from moorage.planning.plan import Outcome
     from moorage.planning.results import Explanation, Network
-    from moorage.planning.world import World
+    from moorage.simulation.world import World
 
 
 def plan_page(outcome: Outcome) -> str:
-    from moorage.planning.picture.cluster import plan_picture
+    from moorage.report.page.pictures import plan_picture
 
     return document(encoded(plan_picture(outcome)))
 
 
 def explain_page(explanation: Explanation, world: World) -> str:
-    from moorage.planning.picture.cluster import explain_picture
+    from moorage.report.page.pictures import explain_picture
 
     return document(encoded(explain_picture(explanation, world)))
 
 
 def topology_page(network: Network, world: World) -> str:
-    from moorage.planning.picture.cluster import topology_picture
+    from moorage.report.page.pictures import topology_picture
 
     return document(encoded(topology_picture(network, world)))
 

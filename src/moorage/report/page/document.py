@@ -8,7 +8,7 @@ from importlib.resources import files
 import msgspec
 from jinja2 import Environment, StrictUndefined, Template
 
-from moorage.planning.picture.model import Picture
+from moorage.report.page.model import Picture
 
 _SCRIPTS = ("base.js", "map.js", "details.js", "lists.js", "main.js")
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from moorage.planning.results import Rollout
-from moorage.planning.simulation import Simulation
-from moorage.planning.whatif.rollouts.controller import Controller
-from moorage.planning.whatif.rollouts.daemon_set import DaemonSetController
-from moorage.planning.whatif.rollouts.deployment import DeploymentController
-from moorage.planning.whatif.rollouts.leader_worker_set import LeaderWorkerSetController
-from moorage.planning.whatif.rollouts.pods import Pods
-from moorage.planning.whatif.rollouts.stateful_set import StatefulSetController
+from moorage.simulation.driver import Simulation
+from moorage.simulation.rollouts.controller import Controller
+from moorage.simulation.rollouts.daemon_set import DaemonSetController
+from moorage.simulation.rollouts.deployment import DeploymentController
+from moorage.simulation.rollouts.leader_worker_set import LeaderWorkerSetController
+from moorage.simulation.rollouts.pods import Pods
+from moorage.simulation.rollouts.stateful_set import StatefulSetController
 from moorage.workloads.changes import Change, Update
 
 _CONTROLLERS: dict[str, Callable[[Change, Update, Pods], Controller]] = {

@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from moorage.planning.results import Rollout
-from moorage.planning.simulation import Simulation
-from moorage.planning.world import World
+from moorage.simulation.driver import Simulation
+from moorage.simulation.world import World
 
 if TYPE_CHECKING:
-    from moorage.planning.whatif.rollouts.pods import Pods
+    from moorage.simulation.rollouts.pods import Pods
 
 
 class Rollouts:
@@ -17,7 +17,7 @@ class Rollouts:
 
     @cached_property
     def _pods(self) -> "Pods":
-        from moorage.planning.whatif.rollouts.pods import Pods
+        from moorage.simulation.rollouts.pods import Pods
 
         return Pods(self._world, self._simulation)
 
@@ -29,6 +29,6 @@ class Rollouts:
     def roll_out(self) -> list[Rollout]:
         if not any(change.update for change in self._changes):
             return []
-        from moorage.planning.whatif.rollouts.together import roll_out
+        from moorage.simulation.rollouts.together import roll_out
 
         return roll_out(self._changes, self._pods, self._simulation)

@@ -9,7 +9,7 @@ from moorage.engine.actions import Bind, Preempt, Reject
 from moorage.engine.events import Deleted, Upserted
 from moorage.engine.units import Stage
 from moorage.planning.results import PlannedPod
-from moorage.planning.world import World
+from moorage.simulation.world import World
 
 Progress = Callable[[int, int], None]
 _STEPS_BETWEEN_REPORTS = 500

@@ -9,7 +9,7 @@ from moorage.api.gangs import lws
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.arrays import Mask
 from moorage.state.pods import NOWHERE, PodRecord
 

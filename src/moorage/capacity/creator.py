@@ -8,7 +8,7 @@ from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.gangs.copies import Copy
+from moorage.capacity.copies import Copy
 from moorage.state.cluster import Cluster, Trial
 from moorage.state.pods import record_pod
 from moorage.state.traits import TraitsInterner

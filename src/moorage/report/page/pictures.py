@@ -6,8 +6,6 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.planning.explain import judged
-from moorage.planning.picture.drawing import by_reason, drawn, header, unless_zero
-from moorage.planning.picture.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
 from moorage.planning.plan import Outcome
 from moorage.planning.results import (
     ExplainedGang,
@@ -19,7 +17,9 @@ from moorage.planning.results import (
     PlannedGang,
     PlannedPod,
 )
-from moorage.planning.world import World
+from moorage.report.page.drawing import by_reason, drawn, header, unless_zero
+from moorage.report.page.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.simulation.world import World
 
 _MOST_VERDICTS = 60_000
 """Pods times nodes. It keeps the scores to about 2 MB of the page, and to a fraction of a second in a plan."""

@@ -6,8 +6,8 @@ from itertools import count
 from typing import cast
 
 from moorage.api.controllers import Deployment
-from moorage.planning.whatif.rollouts.controller import Controller
-from moorage.planning.whatif.rollouts.pods import Pods
+from moorage.simulation.rollouts.controller import Controller
+from moorage.simulation.rollouts.pods import Pods
 from moorage.workloads.changes import Change, Update
 from moorage.workloads.deletion_order import rank
 from moorage.workloads.inventory import TEMPLATE_HASH

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from moorage.planning.room import free_by_node, open_nodes
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.pods import NOWHERE
 

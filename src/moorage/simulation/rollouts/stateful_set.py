@@ -3,8 +3,8 @@
 from typing import cast
 
 from moorage.api.controllers import StatefulSet
-from moorage.planning.whatif.rollouts.controller import Controller
-from moorage.planning.whatif.rollouts.pods import Pods
+from moorage.simulation.rollouts.controller import Controller
+from moorage.simulation.rollouts.pods import Pods
 from moorage.workloads.changes import Change, Update
 
 

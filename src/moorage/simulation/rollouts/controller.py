@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from moorage.planning.results import Rollout
-from moorage.planning.whatif.rollouts.pods import Pods
+from moorage.simulation.rollouts.pods import Pods
 from moorage.workloads.changes import Change, Update
 
 

@@ -9,11 +9,11 @@ from msgspec import Struct
 from moorage.api.meta import Object
 from moorage.gangs.status import status_of
 from moorage.planning.plan import Question, answer_on, planned_gang
+from moorage.planning.repacking import set_aside, settled
 from moorage.planning.results import PlannedGang, PlannedPod
-from moorage.planning.whatif.repacking import set_aside, settled
-from moorage.planning.whatif.setbacks import setbacks
-from moorage.planning.whatif.usage import Gpus, gpus_of, nodes_in_use
-from moorage.planning.world import World
+from moorage.planning.setbacks import setbacks
+from moorage.planning.usage import Gpus, gpus_of, nodes_in_use
+from moorage.simulation.world import World
 
 AS_IS = "as-is"
 

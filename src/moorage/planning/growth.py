@@ -16,7 +16,7 @@ from typing import NamedTuple
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.planning.plan import Outcome
-from moorage.planning.whatif.added_nodes import Grown
+from moorage.simulation.added_nodes import Grown
 
 Run = Callable[[Sequence[Object]], Outcome]
 MOST_COPIES = 10_000

@@ -12,9 +12,9 @@ from moorage.api.pod import Pod
 from moorage.api.selector_syntax import parse_selector
 from moorage.api.suggestions import did_you_mean
 from moorage.planning.results import Casualty, Disruption
-from moorage.planning.simulation import Simulation
-from moorage.planning.whatif.casualties import UNREACHABLE, Casualties, tolerates_loss
-from moorage.planning.world import World
+from moorage.simulation.casualties import UNREACHABLE, Casualties, tolerates_loss
+from moorage.simulation.driver import Simulation
+from moorage.simulation.world import World
 from moorage.state.budgets import Budget
 from moorage.state.pods import PodRecord
 from moorage.workloads.budgets import is_healthy

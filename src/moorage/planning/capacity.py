@@ -14,15 +14,15 @@ from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobStatus
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
+from moorage.capacity.counter import capacity
+from moorage.capacity.creator import Creator
 from moorage.framework.extension import PluginError
-from moorage.gangs.capacity import capacity
-from moorage.gangs.creator import Creator
 from moorage.gangs.roles import Context
 from moorage.planning.inputs import Input
 from moorage.planning.plan import Outcome
+from moorage.planning.setbacks import setbacks
 from moorage.planning.targets import find_workload
-from moorage.planning.whatif.setbacks import setbacks
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.workloads.errors import FieldError
 from moorage.workloads.expanders.shortfall import REVISION_HASH, pod_made_from
 from moorage.workloads.inventory import TEMPLATE_HASH

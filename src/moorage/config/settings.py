@@ -7,8 +7,8 @@ from typing import Any
 from moorage.api.config import UPSTREAM_POINTS, Configuration, GangArgs, to_v1
 from moorage.api.errors import InputError
 from moorage.api.pod import DEFAULT_SCHEDULER
+from moorage.config.loading import load_configuration
 from moorage.framework.plugin import Plugin
-from moorage.planning.configuration import load_configuration
 from moorage.plugins.registry import Settings, resolve_profiles
 
 ConfigPath = str | os.PathLike[str] | None
@@ -27,7 +27,7 @@ def load_settings(
     settings = Settings(configuration)
     named = _plugin_names(configuration) - {*UPSTREAM_POINTS, GangArgs.plugin}
     if plugins or named:
-        from moorage.planning.plugin_loading import installed_plugin, plugins_from
+        from moorage.config.plugins import installed_plugin, plugins_from
 
         given = [
             plugin for source in ([plugins] if isinstance(plugins, str) else plugins) for plugin in plugins_from(source)

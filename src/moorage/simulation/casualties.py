@@ -9,7 +9,7 @@ from moorage.api.node import Taint
 from moorage.api.pod import Pod
 from moorage.gangs.status import status_of
 from moorage.planning.results import Casualty
-from moorage.planning.world import World
+from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")

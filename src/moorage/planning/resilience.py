@@ -19,10 +19,10 @@ from moorage.api.suggestions import did_you_mean
 from moorage.engine.events import Deleted, Upserted
 from moorage.planning.plan import Outcome, Question
 from moorage.planning.results import Casualty, PlannedPod
-from moorage.planning.simulation import Simulation
-from moorage.planning.whatif.casualties import Casualties, tolerates_loss
-from moorage.planning.whatif.disruption import lose_pods, unreachable
-from moorage.planning.whatif.setbacks import setbacks
+from moorage.planning.setbacks import setbacks
+from moorage.simulation.casualties import Casualties, tolerates_loss
+from moorage.simulation.disruption import lose_pods, unreachable
+from moorage.simulation.driver import Simulation
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.topology import Level
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from moorage.api.gangs.model import GangSpec
 from moorage.api.pod import Pod
+from moorage.capacity.copies import Judges, place_group, place_pod
+from moorage.capacity.creator import Creator
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.extension import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.framework.standing import suitable_nodes
-from moorage.gangs.copies import Judges, place_group, place_pod
-from moorage.gangs.creator import Creator
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Indexes

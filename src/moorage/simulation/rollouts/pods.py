@@ -8,8 +8,8 @@ from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.volume_matching import is_free
 from moorage.engine.events import Deleted, Upserted
-from moorage.planning.simulation import Simulation
-from moorage.planning.world import World
+from moorage.simulation.driver import Simulation
+from moorage.simulation.world import World
 from moorage.workloads import Refused
 from moorage.workloads.deletion_order import is_unready
 from moorage.workloads.errors import Refusal

@@ -1,7 +1,7 @@
 """A DaemonSet replaces its pods node by node. With a surge, a node's old pod stays until the new one is ready."""
 
-from moorage.planning.whatif.rollouts.controller import Controller
-from moorage.planning.whatif.rollouts.pods import Pods
+from moorage.simulation.rollouts.controller import Controller
+from moorage.simulation.rollouts.pods import Pods
 from moorage.workloads.changes import Change, Update
 
 

@@ -7,8 +7,8 @@ from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
-from moorage.planning.picture.drawing import Drawing, by_reason, header
-from moorage.planning.picture.model import Picture
+from moorage.report.page.drawing import Drawing, by_reason, header
+from moorage.report.page.model import Picture
 
 
 def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from moorage.gangs.status import status_of
 from moorage.planning.network import accelerators, in_display_units
-from moorage.planning.picture.model import (
+from moorage.planning.room import closure_of, free_by_node
+from moorage.report.page.model import (
     DrawnCluster,
     DrawnGang,
     DrawnLevel,
@@ -15,7 +16,6 @@ from moorage.planning.picture.model import (
     PodKind,
     Waiting,
 )
-from moorage.planning.room import closure_of, free_by_node
 from moorage.state.arrays import Numbers
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang

@@ -28,7 +28,7 @@ def load_configuration(
     if preset is not None:
         raise InputError("--config and --preset cannot be used together: a preset is a whole configuration")
 
-    from moorage.planning.configuration_file import ConfigurationFile
+    from moorage.config.files import ConfigurationFile
 
     file = ConfigurationFile(os.fspath(path), fetch_config_map)
     configuration, warnings = file.load()

@@ -1,0 +1,1 @@
+"""How many copies of a replica fit: counted with `room`, and confirmed in trials."""

@@ -1,1 +1,0 @@
-"""Questions about a change that has not been made."""
