@@ -4,7 +4,7 @@ from http.client import HTTPConnection
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.looking import cell, names, region, text_of
+from tests.report.page.looking import cell, names, region, text_of
 from tests.support.builders import node
 from tests.support.live import ALONE, Installation, pod
 from tests.support.proxy import FaultProxy

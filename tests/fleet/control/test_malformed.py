@@ -7,7 +7,7 @@ import pytest
 
 from moorage.api.documents import maps_in
 from moorage.fleet.control.events import Failed
-from tests.fleet_control.simulation import Fleet, Server
+from tests.fleet.control.simulation import Fleet, Server
 from tests.support.builders import claim, document, service, with_metadata, with_spec, workload
 from tests.support.seeds import seeds
 from tests.support.small_fleets import API_VERSION, app, cluster, policy

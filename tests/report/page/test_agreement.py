@@ -19,7 +19,7 @@ from moorage.report import page as pages
 from moorage.report.explain import explain_report
 from moorage.report.network import network_report
 from moorage.report.plan import plan_report
-from tests.pages.looking import names, region, text_of
+from tests.report.page.looking import names, region, text_of
 from tests.support import small_fleets
 from tests.support.builders import GPU, budget, deployment, node, running, taint
 from tests.support.gang_builders import RACK, lws

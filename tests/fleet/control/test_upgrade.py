@@ -7,7 +7,7 @@ import pytest
 
 from moorage.api.documents import Document
 from moorage.fleet.control.writes import HUB
-from tests.fleet_control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Fleet
 
 RECORDED = json.loads(Path(__file__).with_name("released_fleet.json").read_text())
 MEMBERS = ("asia", "eu", "us")

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.fleet.report.text import fails_check
-from tests.fleet.test_data import site, volumes
+from tests.fleet.decide.test_data import site, volumes
 from tests.support.builders import claim, document, pod_spec, with_metadata, with_spec
 from tests.support.fleet_output import written
 from tests.support.small_fleets import AFRESH, app, batch_job, cron_job, fleet_plan, policy_for

@@ -6,11 +6,11 @@ import moorage
 from moorage.config.settings import load_settings
 from moorage.planning.plan import Question, answer
 from moorage.planning.resilience import resilience
+from tests.simulation.test_drain import owned, web
 from tests.support import gang_builders as gangs
 from tests.support.builders import HOSTNAME, ZONE, deployment, node, repelled_by, running, spread, term
 from tests.support.seeds import seeds
 from tests.support.tutorials import ROOT, run_tutorial
-from tests.whatif.test_drain import owned, web
 
 
 def tried(objects, *by):

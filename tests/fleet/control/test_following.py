@@ -1,4 +1,4 @@
-from tests.fleet_control.simulation import Fleet
+from tests.fleet.control.simulation import Fleet
 from tests.support.builders import pod, with_metadata
 from tests.support.small_fleets import app, cluster, neighbour, policy
 

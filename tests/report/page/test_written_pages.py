@@ -1,8 +1,8 @@
 import pytest
 
 from tests.cli.command import SHOP, answer, listed
-from tests.pages.clusters import many_nodes, six_nodes
-from tests.pages.looking import cell, names, region, text_of
+from tests.report.page.clusters import many_nodes, six_nodes
+from tests.report.page.looking import cell, names, region, text_of
 from tests.support import small_fleets
 from tests.support.builders import budget, deployment, document, node, pod, running, taint, with_metadata
 from tests.support.gang_builders import RACK, lws, racks

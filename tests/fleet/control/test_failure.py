@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.fleet.control.writes import HUB
-from tests.fleet_control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support.builders import claim, with_spec, workload
 from tests.support.small_fleets import app, cluster, policy
 

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.cli.command import answer, listed
-from tests.pages.conftest import browser, visit  # noqa: F401 - the fleet is started once, for this package
+from tests.report.page.conftest import browser, visit  # noqa: F401 - the fleet is started once, for this package
 from tests.support.live_fleet import ACCOUNT, ON_ONE_WORKER, deployment, policy
 
 pytestmark = ON_ONE_WORKER

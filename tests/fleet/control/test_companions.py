@@ -1,7 +1,7 @@
 """What the controller does about objects that concern several workloads."""
 
 from moorage.api.documents import BUDGET, Ref
-from tests.fleet_control.simulation import Fleet
+from tests.fleet.control.simulation import Fleet
 from tests.support.builders import document, pod, with_metadata, with_spec
 from tests.support.fleet_output import disruption_budget, network_policy, placement
 from tests.support.small_fleets import API_VERSION, app, policy

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.fleet.control.writes import HUB
-from tests.fleet_control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support.builders import document, service, with_metadata
 from tests.support.fleet_policies import propagation
 from tests.support.small_fleets import API_VERSION, app, cluster, decide, policy

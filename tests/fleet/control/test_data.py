@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fleet_control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support.builders import document
 from tests.support.small_fleets import (
     AFRESH,

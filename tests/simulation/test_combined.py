@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import moorage
+from tests.simulation.test_drain import plan, web
 from tests.support.builders import ZONE, deployment, node, with_metadata, with_spec
 from tests.support.tutorials import ROOT
-from tests.whatif.test_drain import plan, web
 
 OUTAGE = ["-f", str(ROOT / "examples/outage")]
 STALLING = ["-f", str(ROOT / "examples/rollout/cluster.yaml"), "-f", str(ROOT / "examples/rollout/web.yaml")]

@@ -7,7 +7,7 @@ import pytest
 from moorage.fleet.control import keeping, subject
 from moorage.fleet.control.writes import HUB
 from moorage.fleet.decide import anchoring, planner
-from tests.fleet_control.simulation import GRACE, Fleet, ref_for
+from tests.fleet.control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
 from tests.support.seeds import seeds
 from tests.support.small_fleets import AFRESH, DELETING, app, batch_job, cluster, cron_job, database, policy, policy_for

@@ -1,7 +1,7 @@
 """The controller and the objects of other operators."""
 
 from moorage.api.documents import Document
-from tests.fleet_control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support.builders import claim, document, with_metadata
 from tests.support.small_fleets import AFRESH, DELETING, batch_job, cluster, database, policy_for
 
