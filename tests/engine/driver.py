@@ -48,7 +48,7 @@ class Driver:
         return [outcome(each) for each in self.run(at)]
 
     def record(self, name):
-        return self.engine.ledger.pods[f"default/{name}"]
+        return self.engine.cache.pods[f"default/{name}"]
 
 
 def outcome(action):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.engine.events import AttemptFailed, Prepared
+from moorage.engine.events import AttemptFailed, PreBound
 from tests.engine import gangs as g
 from tests.engine.driver import Driver
 from tests.engine.gangs import bindings, bound, held_nodes, nodes
@@ -25,7 +25,7 @@ class TestVolumes:
         return driver
 
     def test_all_are_bound_once_the_volume_is_there(self, waiting):
-        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        waiting.engine.handle(PreBound(waiting.record("g-0")))
         assert sorted(bindings(waiting.run())) == ["g-0", "g-1", "g-2"]
 
     def test_none_is_bound_and_no_room_is_kept_if_it_fails(self, waiting):
@@ -40,17 +40,17 @@ class TestVolumes:
     def test_the_others_are_let_go_when_a_member_is_deleted(self, waiting, lost):
         waiting.delete(g.member("g", lost))
         assert sorted(set(waiting.outcomes())) == [f"g-{rank} failed" for rank in range(3) if rank != lost]
-        assert not any(pod.node for pod in waiting.engine.ledger.pods.values())
+        assert not any(pod.node for pod in waiting.engine.cache.pods.values())
 
     def test_none_is_bound_if_a_node_went_meanwhile(self, waiting):
         waiting.delete(b.node(waiting.record("g-1").node))
-        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        waiting.engine.handle(PreBound(waiting.record("g-0")))
         assert not bindings(waiting.run())
 
     def test_others_are_told_whose_room_it_is_until_it_is_bound(self, waiting):
         waiting.put(b.pod("first", "4"), b.pod("second", "4"))
         assert "1 Insufficient cpu, 3 node(s) had room held for gang default/g." in waiting.run()[-1].message
-        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        waiting.engine.handle(PreBound(waiting.record("g-0")))
         assert ": 4 Insufficient cpu." in waiting.run(at=20)[-1].message
 
     def test_so_is_another_gang(self, waiting):
@@ -79,14 +79,14 @@ class TestVolumes:
     )
     def test_none_is_bound_if_a_node_was_cordoned_or_filled_meanwhile(self, waiting, name, spoil):
         waiting.put(spoil(waiting.record(name).node))
-        waiting.engine.handle(Prepared(waiting.record("g-0")))
+        waiting.engine.handle(PreBound(waiting.record("g-0")))
         assert sorted(set(waiting.outcomes())) == ["g-0 failed", "g-1 failed", "g-2 failed"]
 
     def test_a_leader_is_not_bound_if_its_workers_room_went_meanwhile(self):
         driver = Driver(*nodes(2), *STORAGE, g.leader_worker_set("s", 2), g.lws_pod("s", 0, claims=["data"]))
         assert driver.outcomes() == ["prepares s-0", "withholds [s-0]"]
         driver.delete(b.node(*held_nodes(driver)))
-        driver.engine.handle(Prepared(driver.record("s-0")))
+        driver.engine.handle(PreBound(driver.record("s-0")))
         assert not bindings(driver.run())
 
     def test_a_subgroup_in_part_does_not_count_towards_the_minimum(self):
@@ -95,7 +95,7 @@ class TestVolumes:
         members = [g.member("g", rank, labels={"part": str(rank // 2)}, claims=claims[rank]) for rank in range(4)]
         driver = Driver(*nodes(4), *STORAGE, group, *members)
         assert not bindings(driver.run())
-        driver.engine.handle(Prepared(driver.record("g-0")))
+        driver.engine.handle(PreBound(driver.record("g-0")))
         assert len(bindings(driver.run())) == 4
 
     def test_a_member_that_comes_later_may_complete_the_minimum(self, waiting):

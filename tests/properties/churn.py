@@ -6,7 +6,7 @@ from itertools import count
 from moorage.api.config import preset_configuration
 from moorage.engine.actions import Bind, Preempt, Prepare
 from moorage.engine.engine import Engine
-from moorage.engine.events import AttemptFailed, Deleted, PreemptionFailed, Prepared, Upserted
+from moorage.engine.events import AttemptFailed, Deleted, PreBound, PreemptionFailed, Upserted
 from moorage.plugins.registry import Settings
 from tests.support import builders as b
 
@@ -148,7 +148,7 @@ class Churn:
         return [b.typed(each) for each in self.of_kind("Pod") if not self.record(each).node]
 
     def record(self, document):
-        return self.engine.ledger.pods["/".join(identity(document)[1:])]
+        return self.engine.cache.pods["/".join(identity(document)[1:])]
 
     def fresh_engine(self):
         """Another engine that is told only the present state, in a shuffled order."""
@@ -183,10 +183,10 @@ class Churn:
 
     def leftovers(self):
         """The engine's collections that still hold something."""
-        cluster, ledger = self.cluster, self.engine.ledger
-        parts = [cluster, ledger, ledger.parking, cluster.nodes, cluster.census, cluster.census._carrier_index]
+        cluster, cache = self.cluster, self.engine.cache
+        parts = [cluster, cache, cache.parking, cluster.nodes, cluster.census, cluster.census._carrier_index]
         parts += [cluster.shapes, cluster.shapes._services, cluster.budgets, cluster.budgets._index]
-        parts += [cluster.storage, cluster.attachments, cluster.placed, cluster.resources, cluster.gangs, ledger.gangs]
+        parts += [cluster.storage, cluster.attachments, cluster.placed, cluster.resources, cluster.gangs, cache.gangs]
         left = {
             f"{type(part).__name__}.{name}"
             for part in parts
@@ -204,7 +204,7 @@ class Churn:
                 self._bind(action.binding)
             elif isinstance(action, Prepare):
                 self._prepare(action.bind.binding)
-                self.engine.handle(Prepared(action.bind.binding.pod))
+                self.engine.handle(PreBound(action.bind.binding.pod))
             elif isinstance(action, Preempt):
                 self._evict(action)
 
@@ -227,7 +227,7 @@ class Churn:
 
     def _answer(self, binding):
         pod = binding.pod
-        if self.engine.ledger.pods.get(pod.key) is not pod or self.rng.random() < 0.2:
+        if self.engine.cache.pods.get(pod.key) is not pod or self.rng.random() < 0.2:
             self.engine.handle(AttemptFailed(pod, "refused"))
         else:
             self.put(b.with_spec(self._document(pod), nodeName=binding.node))
@@ -286,7 +286,7 @@ class Churn:
 
     def _shuffle_pods(self, depth):
         rng, cluster = self.rng, self.cluster
-        pods = list(self.engine.ledger.pods.values())
+        pods = list(self.engine.cache.pods.values())
         for pod in rng.sample(pods, min(3, len(pods))):
             if pod.node:
                 cluster.unplace(pod)
@@ -308,4 +308,4 @@ class Churn:
                 assert self._whereabouts() == before
 
     def _whereabouts(self):
-        return {key: (pod.node, pod.row, pod.held_on) for key, pod in self.engine.ledger.pods.items()}
+        return {key: (pod.node, pod.row, pod.held_on) for key, pod in self.engine.cache.pods.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from moorage.gangs import search
-from moorage.gangs.backtracking import Budget
+from moorage.gangs.backtracking import StepAllowance
 from moorage.gangs.packing import Failure, Puzzle, pack
 from tests.engine import gangs as g
 from tests.engine.driver import Driver
@@ -282,7 +282,7 @@ def test_packing_finds_loads_exactly_when_there_are_some(seed):
             for room, count in zip(rooms, counts, strict=True)
         ]
 
-        loads = pack(puzzle, Budget(10_000))
+        loads = pack(puzzle, StepAllowance(10_000))
 
         if isinstance(loads, Failure):
             assert loads is Failure.IMPOSSIBLE
@@ -295,7 +295,7 @@ def test_packing_finds_loads_exactly_when_there_are_some(seed):
 def test_more_roles_than_any_table_could_hold_are_out_of_budget():
     roles = 1100
     puzzle = Puzzle([1] * roles, np.ones((roles, 1)), np.ones((roles, 1)), np.ones((1, 1)), [set()] * roles, [])
-    assert pack(puzzle, Budget(10_000)) is Failure.OUT_OF_BUDGET
+    assert pack(puzzle, StepAllowance(10_000)) is Failure.OUT_OF_BUDGET
 
 
 @pytest.mark.parametrize(("steps", "verdict"), [(1, NOT_FOUND), (search.STEPS, "too scattered")])

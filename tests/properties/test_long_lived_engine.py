@@ -47,7 +47,7 @@ def test_it_judges_as_a_fresh_engine_given_the_same_objects_in_any_order(churn):
 
 def test_no_parked_pod_has_a_feasible_node_once_it_is_idle(churn):
     for _ in moments(churn, 60, 2):
-        for key, unit in churn.engine.ledger.units.items():
+        for key, unit in churn.engine.cache.units.items():
             if unit.stage is Stage.PARKED:
                 assert churn.engine.examine(unit.pods[0].source)[1] is None, key
 
@@ -89,7 +89,7 @@ def check_tallies(cluster, placed):
         expected = [0] * (partition.size + 1)
         for pod in placed:
             if isinstance(counted, Selection):
-                weight = census.selects(counted, pod.cohort)
+                weight = census.selects(counted, pod.label_group)
             else:
                 weights = dict(each if not isinstance(each[0], str) else (each, 1) for each in counted)
                 weight = sum(weights.get(crowd, weights.get(crowd.key, 0)) for crowd in pod.crowds)

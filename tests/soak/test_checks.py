@@ -48,7 +48,7 @@ def test_a_leak_is_named_by_its_type_and_by_what_holds_it():
         samples.append(probe.census(engine))
     complaints = checks.growth(samples)
     assert "memory grows: PodRecord, from at most 40 to 120" in complaints
-    assert "memory grows: entries of Ledger.pods, from at most 40 to 120" in complaints
+    assert "memory grows: entries of PodCache.pods, from at most 40 to 120" in complaints
 
 
 WAITING = {

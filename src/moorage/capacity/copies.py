@@ -6,13 +6,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.gangs import member_of
-from moorage.api.gangs.model import GangKey, GangSpec, Member
+from moorage.api.gangs.model import GangKey, GangSpec, Membership
 from moorage.api.pod import Pod
 from moorage.framework.judge import Judge
-from moorage.framework.standing import suitable_nodes
+from moorage.framework.score_cache import suitable_nodes
 from moorage.gangs.counting import most_groups
 from moorage.gangs.ladder import ladder
-from moorage.gangs.placement import Placement
+from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Mask
@@ -21,13 +21,13 @@ from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.shapes import Shape
 
 MANY = 1_000_000
-Copy = Mapping[PodRecord, Pod]
+TrackedReplica = Mapping[PodRecord, Pod]
 """Its pods, tracked and unplaced, with their objects."""
 Judges = dict[Shape, Judge]
 """Kept by a caller for one run of placements, so that the profile's cache does not fill with shapes used once."""
 
 
-def most_copies(context: Context, copy: Copy, spec: GangSpec | None, *, may_reuse: bool) -> int:
+def most_copies(context: Context, copy: TrackedReplica, spec: GangSpec | None, *, may_reuse: bool) -> int:
     """An upper bound, from `room` alone. It is exact for identical pods whose room is.
 
     `may_reuse` says that every filter is built in, so what each of them reads of a pod is known.
@@ -44,11 +44,11 @@ def most_copies(context: Context, copy: Copy, spec: GangSpec | None, *, may_reus
 def _is_plain(context: Context, pod: PodRecord) -> bool:
     """Whether the pods that are on a node bound this one's room only through their requests."""
     traits, cluster = pod.traits, context.cluster
-    if cluster.holds or pod.claims or pod.disks or traits.ports or traits.unsupported:
+    if cluster.holds or pod.volume_claims or pod.disks or traits.ports or traits.unsupported:
         return False
-    if not all(cluster.census.matches(rule.matcher, pod.cohort) for rule in traits.spread):
+    if not all(cluster.census.matches(rule.matcher, pod.label_group) for rule in traits.spread):
         return False
-    theirs = (each.term for each in cluster.census.terms_selecting(pod.cohort) if each.term.repels)
+    theirs = (each.term for each in cluster.census.terms_selecting(pod.label_group) if each.term.repels)
     return all(term.weight for term in (*traits.terms, *theirs))
 
 
@@ -85,7 +85,7 @@ def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None)
 
 def place_pod(context: Context, pod: PodRecord, judges: Judges | None = None) -> str:
     """Place it on its best node, or return why there is none."""
-    if judges is None or pod.claims or pod.disks:
+    if judges is None or pod.volume_claims or pod.disks:
         judge = context.profile.judge(pod)
     else:
         shape = context.cluster.shapes.of(pod)
@@ -96,12 +96,12 @@ def place_pod(context: Context, pod: PodRecord, judges: Judges | None = None) ->
     return ""
 
 
-def place_group(context: Context, copy: Copy, spec: GangSpec | None, name: str) -> str:
+def place_group(context: Context, copy: TrackedReplica, spec: GangSpec | None, name: str) -> str:
     """Place all its pods, or return why none, in words that complete a sentence that begins with its name."""
     pods = list(copy)
     gang = Gang(GangKey(Pod, pods[0].namespace, "", name))
     gang.spec = replace(spec or GangSpec(0), minimum=len(pods))
     for rank, (pod, source) in enumerate(copy.items()):
-        gang.seats[pod] = Seat.of(source, member_of(source) or Member(gang.key, rank), gang.spec)
-    placement = Placement(context, gang, gang.spec, pods)
+        gang.seats[pod] = Seat.of(source, member_of(source) or Membership(gang.key, rank), gang.spec)
+    placement = GangPlacer(context, gang, gang.spec, pods)
     return "" if placement.place() else why_waiting(placement)

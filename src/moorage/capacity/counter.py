@@ -17,10 +17,10 @@ from moorage.api.pod import Pod
 from moorage.capacity.copies import Judges, place_group, place_pod
 from moorage.capacity.creator import Creator
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.extension import Filter
+from moorage.framework.internal_plugin import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
-from moorage.framework.standing import suitable_nodes
+from moorage.framework.score_cache import suitable_nodes
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Indexes
@@ -126,7 +126,7 @@ class _Shortcut:
         with creator.trial():
             both = creator.create(Replica([*first[0].pods, *first[1].pods], []))
             # Each replica may use up volumes of its own, of which one pod's room knows nothing.
-            if isinstance(both, str) or any(pod.claims or pod.disks for pod in both):
+            if isinstance(both, str) or any(pod.volume_claims or pod.disks for pod in both):
                 return None
             if len(Roles(context, list(both)).samples) > 1:
                 return None

@@ -8,7 +8,7 @@ from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.capacity.copies import Copy
+from moorage.capacity.copies import TrackedReplica
 from moorage.state.cluster import Cluster, Trial
 from moorage.state.pods import record_pod
 from moorage.state.traits import TraitsInterner
@@ -60,7 +60,7 @@ class Creator:
             if self._cluster.apply(owner):
                 self._undo.append(partial(self._cluster.apply, owner, present=False))
 
-    def create(self, replica: Replica) -> Copy | str:
+    def create(self, replica: Replica) -> TrackedReplica | str:
         """Put its pods through admission and into the state, unplaced. Or why they would be refused."""
         admitted = replica.pods
         if self._prepared:
@@ -71,7 +71,7 @@ class Creator:
             admitted = verdict
         return self.track(admitted)
 
-    def track(self, admitted: Sequence[Pod]) -> Copy:
+    def track(self, admitted: Sequence[Pod]) -> TrackedReplica:
         cluster, traits, copy = self._cluster, self._traits, {}
         for source in admitted:
             pod = record_pod(source, traits.of(source), cluster.census) if traits else cluster.track(source)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 from moorage.framework.profile import Profile
 from moorage.framework.victims import Candidate
 from moorage.gangs.status import GangStatus
@@ -23,7 +23,7 @@ class Bind(msgspec.Struct, gc=False):
 
 
 class Prepare(msgspec.Struct):
-    """Run PreBind alone, and answer with Prepared or AttemptFailed. The Bind follows once the gang can run."""
+    """Run PreBind alone, and answer with PreBound or AttemptFailed. The Bind follows once the gang can run."""
 
     bind: Bind
 

@@ -6,10 +6,10 @@ from moorage.api.config import ExtenderConfig
 from moorage.engine import gang_binds
 from moorage.engine.actions import Action, Bind, ClearNomination, Consult, GangPlaced, Preempt, Reject, ReviewVictims
 from moorage.engine.extenders import interested
-from moorage.engine.ledger import Ledger
+from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
-from moorage.framework.extension import PluginError
 from moorage.framework.holds import keeps_room
+from moorage.framework.internal_plugin import PluginError
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal
@@ -28,9 +28,9 @@ Outcome = list[Action] | Paced[list[Action]]
 
 
 class Attempts:
-    def __init__(self, ledger: Ledger, seed: int, extenders: Sequence[ExtenderConfig], live: bool) -> None:
+    def __init__(self, cache: PodCache, seed: int, extenders: Sequence[ExtenderConfig], live: bool) -> None:
         self.victim_searches = 0
-        self._ledger, self._cluster, self._queues = ledger, ledger.cluster, ledger.queues
+        self._cache, self._cluster, self._queue = cache, cache.cluster, cache.queue
         self._seed, self._live = seed, live
         self._advisers = [each for each in extenders if each.filter_verb or each.prioritize_verb]
         self._reviewers = [each for each in extenders if each.preempt_verb]
@@ -65,7 +65,7 @@ class Attempts:
         else:
             unit.advice = unit.approved = None
         if nominated and nominated not in (pod.node, pod.held_on):
-            self._ledger.parking.note(Change(Cause.POD_LEFT, nominated, pod))
+            self._cache.parking.note(Change(Cause.POD_LEFT, nominated, pod))
         return actions
 
     def _decide(self, unit: Unit, nominated: str, now: float) -> Outcome:
@@ -102,12 +102,12 @@ class Attempts:
 
     def fail(self, unit: Unit, message: str, now: float) -> list[Action]:
         """Something went wrong that no change to the cluster is known to mend, so the unit waits out its back-off."""
-        self._ledger.let_go(unit)
+        self._cache.let_go(unit)
         unit.advice = unit.approved = unit.reported = None
-        self._queues.note_failure(unit, now)
-        waiting = self._ledger.catch_up(unit)
+        self._queue.note_failure(unit, now)
+        waiting = self._cache.catch_up(unit)
         if waiting.stage is not Stage.GATED and (waiting is unit or not waiting.gang):
-            self._queues.move(waiting, Stage.BACKOFF, unit.retry_at)
+            self._queue.move(waiting, Stage.BACKOFF, unit.retry_at)
         return [Reject(pod, message, unit.profile, is_error=True) for pod in unit.pods if not pod.is_expected]
 
     def refuse(self, unit: Unit, message: str, now: float) -> list[Action]:
@@ -127,10 +127,10 @@ class Attempts:
         return [Reject(pod, message, unit.profile, True, fault if pod is pods[0] else None) for pod in pods]
 
     def _bind(self, unit: Unit) -> list[Action]:
-        self._queues.note_success()
+        self._queue.note_success()
         profile, binds = unit.profile, []
         for binding in unit.bindings:
-            self._ledger.parking.note_arrival(binding.pod)
+            self._cache.parking.note_arrival(binding.pod)
             if self._cluster.budgets:
                 self._cluster.refund(binding.pod)
             is_prepared = not (self._live and (binding.volumes or profile.has_own_pre_binder))
@@ -143,8 +143,8 @@ class Attempts:
         is_news = is_complete and gang.quorum(set(gang.placed) - newcomers).lack()
         # Only a leader that goes alone has no seal, and nobody to wait for.
         goes_together = self._live and all(each.annotations for each in unit.bindings)
-        self._ledger.split(unit, gang)
-        actions = gang_binds.stage(self._ledger, gang, binds) if goes_together else list[Action](binds)
+        self._cache.split(unit, gang)
+        actions = gang_binds.stage(self._cache, gang, binds) if goes_together else list[Action](binds)
         return [*actions, GangPlaced(status, unit.queued_at)] if is_news else actions
 
     def admit(self, unit: Unit, now: float) -> list[Action]:
@@ -154,7 +154,7 @@ class Attempts:
         for binding in unit.bindings:
             if refusal := unit.profile.reserve(binding):
                 return self.refuse(unit, refusal.reason, now)
-        waiters = list(self._ledger.permit_waiters)
+        waiters = list(self._cache.permit_waiters)
         return [action for each in (unit, *waiters) for action in self._ask_permit(each, now)]
 
     def _ask_permit(self, unit: Unit, now: float) -> list[Action]:
@@ -168,12 +168,12 @@ class Attempts:
                 return self.refuse(unit, answer.reason, now)
             seconds.append(answer.seconds)
         if not seconds:
-            self._ledger.permit_waiters.pop(unit, None)
-            self._queues.move(unit, Stage.BUSY)
+            self._cache.permit_waiters.pop(unit, None)
+            self._queue.move(unit, Stage.BUSY)
             return self._bind(unit)
         if unit.stage is not Stage.PERMIT:
-            self._ledger.permit_waiters[unit] = None
-            self._queues.move(unit, Stage.PERMIT, now + min(_PERMIT_SECONDS, *seconds))
+            self._cache.permit_waiters[unit] = None
+            self._queue.move(unit, Stage.PERMIT, now + min(_PERMIT_SECONDS, *seconds))
         return []
 
     def _post_filter(
@@ -199,45 +199,45 @@ class Attempts:
             message += f" preemption: {outcome.reason}"
         if nominated and outcome.keeps_nomination:
             self._cluster.hold(pod, nominated)
-        self._queues.note_failure(unit, now)
+        self._queue.note_failure(unit, now)
         victims = outcome.candidates[0].victims if outcome.candidates else ()
         if victims and not any(victim.node for victim in victims):
             # They only waited for a permit, so they are gone already, and no event will say so.
-            self._ledger.activate(unit)
+            self._cache.activate(unit)
         elif (extenders_said or unit.approved is not None) and not pod.held_on:
             # No event says when an extender changes its mind.
-            self._queues.move(unit, Stage.BACKOFF, unit.retry_at)
+            self._queue.move(unit, Stage.BACKOFF, unit.retry_at)
         else:
-            self._queues.move(unit, Stage.PARKED, now + PARKED_SECONDS)
-            self._ledger.parking.park(unit, diagnosis)
+            self._queue.move(unit, Stage.PARKED, now + PARKED_SECONDS)
+            self._cache.parking.park(unit, diagnosis)
         return [Reject(pod, message, unit.profile), *actions]
 
     def preempt(
         self, unit: Unit, nodes: Mapping[PodRecord, str], victims: Sequence[PodRecord], now: float
     ) -> list[Action]:
         """Hold the nodes for the unit's pods, and have the victims deleted."""
-        ledger, cluster = self._ledger, self._cluster
+        cache, cluster = self._cache, self._cluster
         actions: list[Action] = []
         # A gang counts as its least member, or it could take turns with another, and with itself, for ever.
         priority = min(pod.priority for pod in nodes)
         for pod, node in nodes.items():
             for other in [each for each in cluster.holds.get(node, ()) if not keeps_room(each, priority)]:
-                ledger.release(other)
-                ledger.gangs.touch(other.gang)
-                if displaced := ledger.units.get(other.key):
+                cache.release(other)
+                cache.gangs.touch(other.gang)
+                if displaced := cache.units.get(other.key):
                     actions.append(ClearNomination(other))
                     if displaced.stage is Stage.PARKED:
-                        ledger.activate(displaced)
+                        cache.activate(displaced)
             cluster.hold(pod, node)
             pod.is_hold_quiet = pod.is_hold_firm = False
         first = next((pod for pod in nodes if not pod.is_expected), next(iter(nodes)))
-        for waiter in dict.fromkeys(ledger.units.get(victim.key) for victim in victims):
+        for waiter in dict.fromkeys(cache.units.get(victim.key) for victim in victims):
             if waiter is not None and waiter.stage is Stage.PERMIT:
                 actions += self.refuse(waiter, f"preempted by {first.key} while waiting for a permit", now)
         doomed = [victim for victim in victims if victim.node]
         for victim in doomed:
             # Marked at once: until the watch shows it terminating, the pod would otherwise preempt again.
-            ledger.mark_preempted(victim)
+            cache.mark_preempted(victim)
             for budget in () if victim.is_terminating else cluster.budgets.covering(victim):
                 cluster.spend(budget, victim)
         return [*actions, Preempt(first, nodes[first], doomed, unit.profile)] if victims or not unit.gang else actions

@@ -14,17 +14,17 @@ from moorage.engine.events import (
     AttemptFailed,
     Deleted,
     Event,
+    PreBound,
     PreemptionFailed,
-    Prepared,
     Succeeded,
     Upserted,
     VictimsReviewed,
 )
-from moorage.engine.ledger import Ledger
-from moorage.engine.queues import Queues
+from moorage.engine.pod_cache import PodCache
+from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
 from moorage.framework.examination import Examination, examine
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 from moorage.framework.pacing import Paced, finish
 from moorage.framework.profile import Profile
 from moorage.framework.reprieve import Scope
@@ -46,10 +46,10 @@ class Engine:
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
-        self._queues = Queues(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
-        self.ledger = Ledger(self.cluster, self._queues, self.profiles.get if live else self.profile_for)
+        self._queue = SchedulingQueue(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
+        self.cache = PodCache(self.cluster, self._queue, self.profiles.get if live else self.profile_for)
         extenders = configuration.extenders if live else ()
-        self._attempts = Attempts(self.ledger, seed, extenders, live)
+        self._attempts = Attempts(self.cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live
         self._failures: list[tuple[Unit, str]] = []
         self._live = live
@@ -66,60 +66,60 @@ class Engine:
         # Most plans have no gang, and should not pay for loading the search.
         from moorage.engine.gang_attempts import GangAttempts
 
-        return GangAttempts(self.ledger, self._attempts, *self._gang_settings)
+        return GangAttempts(self.cache, self._attempts, *self._gang_settings)
 
     def handle(self, event: Event) -> None:
-        ledger = self.ledger
+        cache = self.cache
         if self._paused:
             self._undelivered, self._paused = finish(self._paused), None
         if isinstance(event, (Upserted, Deleted)):
             source, present = event.source, isinstance(event, Upserted)
             if not isinstance(source, Pod):
                 if change := self.cluster.apply(source, present=present):
-                    ledger.parking.note(change)
+                    cache.parking.note(change)
                     # A gang that only awaits its workers is in no queue, and the room held for them may be gone.
                     for held in self.cluster.holds.get(change.node, ()):
-                        ledger.gangs.touch(held.gang if held.is_expected else None)
+                        cache.gangs.touch(held.gang if held.is_expected else None)
                 if source.namespaced:
                     for gang in self.cluster.gangs.put_owner(source, present=present):
-                        ledger.gangs.touch(gang)
+                        cache.gangs.touch(gang)
             elif present:
-                ledger.put(source)
-            elif (pod := ledger.pods.get(source.key)) and pod.uid == source.metadata.uid:
-                ledger.drop(pod)
+                cache.put(source)
+            elif (pod := cache.pods.get(source.key)) and pod.uid == source.metadata.uid:
+                cache.drop(pod)
             return
         if isinstance(event, Succeeded):
-            ledger.put_succeeded(event.source, present=event.present)
+            cache.put_succeeded(event.source, present=event.present)
             return
         if isinstance(event, PreemptionFailed):
-            for survivor in filter(None, map(ledger.pods.get, event.survivors)):
-                ledger.spare(survivor)
+            for survivor in filter(None, map(cache.pods.get, event.survivors)):
+                cache.spare(survivor)
         pod = event.pod
-        if (unit := ledger.unit_of(pod)) is None:
+        if (unit := cache.unit_of(pod)) is None:
             return  # The pod has been bound, changed or deleted since.
         match event:
             case PreemptionFailed() if unit.stage is Stage.PARKED:
-                ledger.parking.remove(unit)
-                self._queues.move(unit, Stage.BACKOFF, unit.retry_at)
+                cache.parking.remove(unit)
+                self._queue.move(unit, Stage.BACKOFF, unit.retry_at)
             case AttemptFailed() if unit.stage is Stage.BUSY:
                 self._failures.append((unit, event.message))
-            case Prepared() if unit.withheld:
+            case PreBound() if unit.withheld:
                 unit.withheld.is_prepared = True
-                ledger.gangs.touch(pod.gang)
+                cache.gangs.touch(pod.gang)
             case Advised():
                 unit.advice = event.advice
-                ledger.activate(unit)
+                cache.activate(unit)
             case VictimsReviewed():
                 unit.approved = event.approved
-                ledger.activate(unit)
+                cache.activate(unit)
 
     def is_waiting(self, pod: PodRecord) -> bool:
         """Whether it still exists, or is expected, and is not known to be bound."""
-        return pod.source is not None and (pod.gang is not None or self.ledger.pods.get(pod.key) is pod)
+        return pod.source is not None and (pod.gang is not None or self.cache.pods.get(pod.key) is pod)
 
     def obstacle_to(self, binding: Binding) -> str | None:
         """What has happened since the decision that makes carrying it out pointless, if anything."""
-        if self.ledger.pods.get(binding.pod.key) is not binding.pod:
+        if self.cache.pods.get(binding.pod.key) is not binding.pod:
             return "the pod was deleted"
         return None if binding.pod.row != NOWHERE else f"node {binding.node} was deleted"
 
@@ -130,7 +130,7 @@ class Engine:
             if not isinstance(action, Preempt):
                 left.append(action)
                 continue
-            known = ((self.ledger.pods.get(victim.key), victim.uid) for victim in action.victims)
+            known = ((self.cache.pods.get(victim.key), victim.uid) for victim in action.victims)
             victims = [pod for pod, uid in known if pod and pod.uid == uid]
             try:
                 is_warranted = self._is_warranted(action)
@@ -141,14 +141,14 @@ class Engine:
                 continue
             for victim in victims:
                 if not victim.is_terminating:
-                    self.ledger.spare(victim)
-            if (unit := self.ledger.unit_of(action.pod)) and unit.stage is Stage.PARKED:
-                self.ledger.activate(unit)
+                    self.cache.spare(victim)
+            if (unit := self.cache.unit_of(action.pod)) and unit.stage is Stage.PARKED:
+                self.cache.activate(unit)
         return left
 
     def _is_warranted(self, preemption: Preempt) -> bool:
         """Whether the preemptor still fits nowhere, and would fit without the victims."""
-        cluster, unit = self.cluster, self.ledger.unit_of(preemption.pod)
+        cluster, unit = self.cluster, self.cache.unit_of(preemption.pod)
         if unit is None:
             return False
 
@@ -162,7 +162,7 @@ class Engine:
                 cluster.release(pod)
             if fits():
                 return False
-            for victim in self.ledger.preempted:
+            for victim in self.cache.preempted:
                 if victim.node and scope.allows(victim):
                     cluster.unplace(victim)
             return fits(preemption.node)
@@ -172,8 +172,8 @@ class Engine:
 
         None means that there is nothing to do before the next event, or `next_timer`.
         """
-        ledger, queues = self.ledger, self._queues
-        ledger.now = now
+        cache, queue = self.cache, self._queue
+        cache.now = now
         if self._paused:
             return self._resume(self._paused)
         if (actions := self._undelivered) is not None:
@@ -181,20 +181,20 @@ class Engine:
             return self.reconsider(actions)
         if self._failures:
             return self._take_failure(*self._failures.pop(), now)
-        if ledger.gangs.changed and ((actions := self._requeue_gangs(now)) or ledger.gangs.changed or self._failures):
+        if cache.gangs.changed and ((actions := self._requeue_gangs(now)) or cache.gangs.changed or self._failures):
             return actions
-        if queues.next_timer <= now:
-            for due in queues.expired(now):
+        if queue.next_timer <= now:
+            for due in queue.expired(now):
                 if due.stage is Stage.PERMIT:
                     return self._attempts.refuse(due, "timed out waiting for a permit", now)
-                ledger.activate(due)
-        if ledger.parking.changes:
-            for helped in ledger.parking.helped():
+                cache.activate(due)
+        if cache.parking.changes:
+            for helped in cache.parking.helped():
                 # Victims have gone for a nominated pod: any delay would let others spoil what they made room for.
-                ledger.activate(helped) if any(
+                cache.activate(helped) if any(
                     pod.held_on for pod in helped.pods
-                ) or helped.retry_at <= now else queues.wake(helped)
-        unit = queues.pop()
+                ) or helped.retry_at <= now else queue.wake(helped)
+        unit = queue.pop()
         if unit is None:
             return None
         self.cluster.tidy()
@@ -226,14 +226,14 @@ class Engine:
         return self._attempts.contain(unit, fault, now)
 
     def _requeue_gangs(self, now: float) -> list[Action]:
-        ledger, actions, members = self.ledger, list[Action](), 0
-        for gang in list(islice(ledger.gangs.changed, _MEMBERS_REQUEUED_PER_STEP)):
+        cache, actions, members = self.cache, list[Action](), 0
+        for gang in list(islice(cache.gangs.changed, _MEMBERS_REQUEUED_PER_STEP)):
             try:
-                ledger.requeue(gang)
+                cache.requeue(gang)
             except Exception as fault:
-                actions += self._contain(ledger.gangs.by_gang.get(gang), fault, now)
+                actions += self._contain(cache.gangs.by_gang.get(gang), fault, now)
             if self._live:
-                released, stranded = gang_binds.review(ledger, gang)
+                released, stranded = gang_binds.review(cache, gang)
                 actions += released
                 message = gang.message or f"gang {gang.key} lost a member or a node before it was bound"
                 self._failures += [(unit, message) for unit in stranded]
@@ -243,7 +243,7 @@ class Engine:
 
     def _take_failure(self, unit: Unit, message: str, now: float) -> list[Action]:
         pod = unit.pods[0]
-        if self.ledger.units.get(pod.key) is not unit:
+        if self.cache.units.get(pod.key) is not unit:
             return []
         if pod.gang and unit.bindings:
             return self._gangs.bind_failed(unit, pod.gang, message, now)
@@ -251,7 +251,7 @@ class Engine:
 
     @property
     def next_timer(self) -> float:
-        return self._queues.next_timer
+        return self._queue.next_timer
 
     @property
     def victim_searches(self) -> int:
@@ -262,7 +262,7 @@ class Engine:
         return self._gangs.searches_out_of_budget
 
     def count_by_stage(self) -> Counter[Stage]:
-        return Counter(unit.stage for unit in self.ledger.units.values())
+        return Counter(unit.stage for unit in self.cache.units.values())
 
     def profile_for(self, scheduler_name: str) -> Profile:
         """The first stands in for other schedulers."""
@@ -270,7 +270,7 @@ class Engine:
 
     def examine(self, source: Pod) -> tuple[Examination, str | None, str | None]:
         """Judge a known pod alone, changing nothing. Also returns the node that it would get, or else why none."""
-        cluster, pod = self.cluster, self.ledger.pods[source.key]
+        cluster, pod = self.cluster, self.cache.pods[source.key]
         profile = self.profile_for(source.spec.scheduler_name)
         cluster.tidy()
         with cluster.trial():
@@ -288,8 +288,8 @@ class Engine:
         """Place a gang alone in a trial, changing nothing. Returns where it would stand, and its pods' nodes."""
         from moorage.gangs.reasons import why_waiting
 
-        self.ledger.requeue_gangs()
-        cluster, unit = self.cluster, self.ledger.gangs.by_gang.get(gang)
+        self.cache.requeue_gangs()
+        cluster, unit = self.cluster, self.cache.gangs.by_gang.get(gang)
         if unit is None:
             return status_of(cluster, gang), {}
         reason, nodes = self._gangs.obstacle(unit, gang) or finish(self._gangs.make_stand_ins(unit, gang)), {}

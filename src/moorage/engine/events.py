@@ -33,7 +33,7 @@ class AttemptFailed(msgspec.Struct):
     message: str
 
 
-class Prepared(msgspec.Struct):
+class PreBound(msgspec.Struct):
     """The answer to Prepare."""
 
     pod: PodRecord
@@ -60,4 +60,4 @@ class VictimsReviewed(msgspec.Struct):
     approved: list[Candidate]
 
 
-Event = Upserted | Deleted | Succeeded | AttemptFailed | Prepared | PreemptionFailed | Advised | VictimsReviewed
+Event = Upserted | Deleted | Succeeded | AttemptFailed | PreBound | PreemptionFailed | Advised | VictimsReviewed

@@ -10,13 +10,13 @@ from moorage.engine.actions import Abandon, Action, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
 from moorage.engine.extenders import interested
 from moorage.engine.gang_units import FIRST_OF_ALL
-from moorage.engine.ledger import Ledger
+from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
-from moorage.framework.extension import Binding, PluginError
+from moorage.framework.internal_plugin import Binding, PluginError
 from moorage.framework.pacing import Paced
 from moorage.framework.reprieve import Scope
 from moorage.gangs.eviction import Clearance, Evictor
-from moorage.gangs.placement import Placement
+from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context
 from moorage.state.changes import Cause, Change
@@ -33,7 +33,7 @@ _Holds = dict[PodRecord, str]
 class GangAttempts:
     def __init__(
         self,
-        ledger: Ledger,
+        cache: PodCache,
         attempts: Attempts,
         args: GangArgs,
         seed: int,
@@ -41,7 +41,7 @@ class GangAttempts:
         live: bool,
     ) -> None:
         self.searches_out_of_budget = 0
-        self._ledger, self._cluster, self._queues, self._attempts = ledger, ledger.cluster, ledger.queues, attempts
+        self._cache, self._cluster, self._queue, self._attempts = cache, cache.cluster, cache.queue, attempts
         self._seed, self._live = seed, live
         # Offline no time passes, and nothing may be held or deleted for a gang that waits.
         durations = (args.reserve_after, args.leader_alone_after, args.incomplete_timeout)
@@ -64,13 +64,13 @@ class GangAttempts:
             actions = self._attempts.fail(unit, str(error), now)
         if rival and borrowed:
             if any(pod.node or pod.held_on for pod in pods):
-                self._ledger.gangs.touch(rival.gang)
+                self._cache.gangs.touch(rival.gang)
             else:
                 self._reserving = rival
                 self._keep(borrowed)
         for pod, node in (held | borrowed).items():
             if node not in (pod.node, pod.held_on):
-                self._ledger.parking.note(Change(Cause.POD_LEFT, node, pod))
+                self._cache.parking.note(Change(Cause.POD_LEFT, node, pod))
         return actions
 
     def bind_failed(self, own: Unit, gang: Gang, message: str, now: float) -> list[Action]:
@@ -78,13 +78,13 @@ class GangAttempts:
         actions = self._attempts.fail(own, message, now)
         gang.message = gang.message or f"gang {gang.key} could not bind {pod.name}: {message}"
         gang.refused_since = now if gang.refused_since is None else gang.refused_since
-        has_rejoined = self._ledger.rejoin(own)
+        has_rejoined = self._cache.rejoin(own)
         if not gang.placed or now >= gang.refused_since + min(_FIRM_SECONDS, self._incomplete_timeout):
             # Room is kept only to finish a gang that is in part. Binds that never succeed must not block others.
             # A pod's status says where room is held for it, so those that have been told must be told again.
             told = [member for member in gang.seats if member.held_on and not member.is_expected]
             for member in gang.seats:
-                self._ledger.release(member)
+                self._cache.release(member)
             actions += [Reject(member, gang.message, own.profile, is_error=True) for member in told]
         elif has_rejoined:
             self._cluster.hold(pod, node)
@@ -106,7 +106,7 @@ class GangAttempts:
                     f"needs room for {count} pods that are yet to come; the nodes would hold {most} if they were empty"
                 )
         while unit.unmade:
-            self._ledger.gangs.add_stand_ins(unit, gang)
+            self._cache.gangs.add_stand_ins(unit, gang)
             yield
         return ""
 
@@ -123,9 +123,9 @@ class GangAttempts:
                 return f"cannot be placed: gangs are not sent to extenders, and {vetoing[0].name} is not ignorable"
         return ""
 
-    def placement(self, unit: Unit, gang: Gang, pods: Sequence[PodRecord] | None = None) -> Placement:
+    def placement(self, unit: Unit, gang: Gang, pods: Sequence[PodRecord] | None = None) -> GangPlacer:
         assert gang.spec is not None
-        return Placement(
+        return GangPlacer(
             Context(self._cluster, unit.profile, self._seed), gang, gang.spec, unit.pods if pods is None else pods
         )
 
@@ -149,7 +149,7 @@ class GangAttempts:
         if placement is None or placement.demands.lack() or not placement.demands.pods:
             if self._live and now < unit.last_arrival + _GATHERING_SECONDS:
                 self._keep(held)
-                self._queues.move(unit, Stage.BACKOFF, unit.last_arrival + _GATHERING_SECONDS)
+                self._queue.move(unit, Stage.BACKOFF, unit.last_arrival + _GATHERING_SECONDS)
                 return []
             return self._wait(unit, gang, why_waiting(placement) if placement else obstacle, now, placement)
         with self._cluster.trial() as trial:
@@ -197,10 +197,12 @@ class GangAttempts:
         part = placement.demands.part([real])
         return placement.search(part._replace(levels=part.levels[::-1], by_score=False), roomiest=True) or []
 
-    def _make_room(self, unit: Unit, gang: Gang, placement: Placement, held: _Holds, now: float) -> Paced[list[Action]]:
+    def _make_room(
+        self, unit: Unit, gang: Gang, placement: GangPlacer, held: _Holds, now: float
+    ) -> Paced[list[Action]]:
         pods, cluster = [pod for batch in placement.needed for pod in batch], self._cluster
         priority = min(pod.priority for pod in pods)
-        preempted = self._ledger.preempted
+        preempted = self._cache.preempted
         is_intact = len(held) >= len(pods) and all(node in cluster.nodes.row_of for node in held.values())
         if self._reserving is not unit and held:
             if is_intact and not {pod.node for pod in preempted}.isdisjoint(held.values()):
@@ -264,7 +266,7 @@ class GangAttempts:
         gang.stuck_since = None
         return Abandon(gang.placed, message, unit.profile)
 
-    def _wait(self, unit: Unit, gang: Gang, reason: str, now: float, placement: Placement | None) -> list[Action]:
+    def _wait(self, unit: Unit, gang: Gang, reason: str, now: float, placement: GangPlacer | None) -> list[Action]:
         actions: list[Action] = []
         if self._is_doomed(gang, now):
             reason += (
@@ -276,10 +278,10 @@ class GangAttempts:
         gang.message = f"gang {gang.key} {reason}."
         patience = (unit.queued_at + self._reserve_after, unit.queued_at + self._leader_alone_after)
         timers = [now + PARKED_SECONDS, self._give_up_at(gang), *patience]
-        self._queues.note_failure(unit, now)
-        self._queues.move(unit, Stage.PARKED, min(timer for timer in timers if timer > now))
+        self._queue.note_failure(unit, now)
+        self._queue.move(unit, Stage.PARKED, min(timer for timer in timers if timer > now))
         has_roles = placement is not None and bool(placement.demands.pods)
-        self._ledger.parking.park_gang(unit, placement.roles.judges if placement and has_roles else [])
+        self._cache.parking.park_gang(unit, placement.roles.judges if placement and has_roles else [])
         report = (gang.message, [(pod, pod.held_on) for pod in unit.pods])
         if report != unit.reported:
             unit.reported = report

@@ -6,7 +6,7 @@ from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
 from moorage.engine.stand_ins import foresee
 from moorage.engine.units import Unit
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.cluster import Cluster
 from moorage.state.gangs import Gang

@@ -12,8 +12,8 @@ import numpy as np
 
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.extension import Reach
 from moorage.framework.holds import holders_by_row, rejected_for_holds
+from moorage.framework.internal_plugin import Reach
 from moorage.framework.judge import Judge
 from moorage.framework.victims import awaits_victims
 from moorage.state.arrays import Indexes
@@ -35,7 +35,7 @@ class _Lot:
         self.wide_filters = [each for each in filters if each.reach is Reach.CLUSTER]
         self.lacks_room = any(each.reach is Reach.ROW for each in filters)
         self.awaits_node = diagnosis is not None and not diagnosis.is_refusal
-        causes = (self.profile.extensions[name].wakes_on for name in self.plugins)
+        causes = (self.profile.plugins[name].wakes_on for name in self.plugins)
         self.wakes_on = reduce(or_, causes, Cause.NONE) if diagnosis else Cause.ANY
         self.wakes_on_pods = bool(self.wakes_on & (Cause.POD_LEFT | Cause.POD_ARRIVED))
 
@@ -84,7 +84,7 @@ class _Watchers:
         return bool(self._of_any_pod or self._selectors)
 
     def of(self, pods: Iterable[PodRecord]) -> dict[_Lot, None]:
-        filed = (lot for pod in pods for lot, _ in self._index.candidates(pod.namespace, pod.cohort.labels))
+        filed = (lot for pod in pods for lot, _ in self._index.candidates(pod.namespace, pod.label_group.labels))
         return self._of_any_pod | dict.fromkeys(filed)
 
 
@@ -100,7 +100,7 @@ class Parking:
         """Without a diagnosis, any change wakes the unit."""
         pod = unit.pods[0]
         key: Hashable = unit
-        if diagnosis and not (pod.claims or pod.disks or pod.held_on):
+        if diagnosis and not (pod.volume_claims or pod.disks or pod.held_on):
             key = (unit.profile, self._cluster.shapes.of(pod), frozenset(diagnosis.plugins | diagnosis.gangs))
         is_new = key not in self._lots
         lot = self._lots.setdefault(key, _Lot(key, unit, diagnosis)) if is_new else self._lots[key]
@@ -220,7 +220,7 @@ def _helps_outright(lot: _Lot, change: Change) -> bool:
     if lot.gang and other and other.gang is lot.gang:
         return False  # Its own members reach it by another way, and its own holds are no news.
     if cause is Cause.CLAIM and lot.wakes_on is not Cause.ANY:
-        claims = (use.key for pod in next(iter(lot.units)).pods for use in pod.claims)
+        claims = (use.key for pod in next(iter(lot.units)).pods for use in pod.volume_claims)
         return cause in lot.wakes_on and change.claim in claims
     if cause & lot.wakes_on or (change.node and change.node == lot.pod.held_on and cause is not Cause.POD_ARRIVED):
         return True

@@ -8,7 +8,7 @@ import msgspec
 from moorage.api.pod import Pod
 from moorage.engine.actions import Bind
 from moorage.engine.extenders import Advice
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 from moorage.framework.profile import Profile
 from moorage.framework.victims import Candidate
 from moorage.state.gangs import Gang

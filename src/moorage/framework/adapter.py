@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from moorage.api.errors import InputError
-from moorage.framework.extension import MAX_SCORE, Binding, Extension, Filter, PluginError, Scorer, Setup
+from moorage.framework.internal_plugin import MAX_SCORE, Binding, Filter, InternalPlugin, PluginError, Scorer, Setup
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Eviction, Plugin, Refusal, Rejection, Room, Skip, Wait
 from moorage.framework.victims import Candidate, Preemption, VictimSearch
@@ -100,7 +100,7 @@ def _for_each_node(values: Any, rows: Rows, dtype: type) -> Numbers:
     return np.broadcast_to(array, count_rows(rows)).copy()
 
 
-class UserExtension(Extension):
+class UsersPlugin(InternalPlugin):
     wakes_on = Cause.ANY
 
     def __init__(self, plugin: type[Plugin], setup: Setup) -> None:

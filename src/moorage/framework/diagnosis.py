@@ -7,8 +7,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from moorage.framework.extension import Filter
 from moorage.framework.holds import HeldForGangs
+from moorage.framework.internal_plugin import Filter
 from moorage.framework.plugin import Rejection
 from moorage.state.gangs import Gang
 

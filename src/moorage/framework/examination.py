@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.framework.extension import Filter
 from moorage.framework.holds import holders_by_row, place_holders
+from moorage.framework.internal_plugin import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
-from moorage.framework.standing import weighted_score
+from moorage.framework.score_cache import weighted_score
 from moorage.state.arrays import as_indexes
 from moorage.state.cluster import Cluster
 

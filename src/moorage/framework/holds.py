@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from moorage.framework.extension import Filter, Reach
+from moorage.framework.internal_plugin import Filter, Reach
 from moorage.framework.plugin import Rejection
 from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster

@@ -6,17 +6,17 @@ from typing import TypeVar
 import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.extension import Filter, Scorer
 from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds, withheld_as_held
+from moorage.framework.internal_plugin import Filter, Scorer
 from moorage.framework.plugin import Rejection, Room
-from moorage.framework.standing import REJECTED, Standing, fixed_standing, suitable_nodes, weighted_score
+from moorage.framework.score_cache import REJECTED, ScoreCache, fixed_scores, suitable_nodes, weighted_score
 from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord
 
 Part = TypeVar("Part", Filter, Scorer)
-FindStanding = Callable[[Sequence[Filter], Sequence[Scorer], int | None], Standing]
+FindScoreCache = Callable[[Sequence[Filter], Sequence[Scorer], int | None], ScoreCache]
 
 
 def _by_reach(parts: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
@@ -39,7 +39,7 @@ class Judge:
         filters: Sequence[Filter],
         scorers: Sequence[Scorer],
         refusal: tuple[str, str] | None,
-        find_standing: FindStanding,
+        find_score_cache: FindScoreCache,
     ) -> None:
         self.priority = priority
         self.filters = filters
@@ -52,15 +52,15 @@ class Judge:
         self._node_scorers, self._row_scorers, self._wide_scorers = _by_reach(scorers)
         self._local_filters = node_filters + self._row_filters
         self._fixed: Numbers | float | None = None
-        self._find_standing = find_standing
-        self._standings: dict[int | None, Standing] = {}
+        self._find_score_cache = find_score_cache
+        self._score_caches: dict[int | None, ScoreCache] = {}
         self._diagnosis: tuple[int, Diagnosis] | None = None
 
     def choose(self, pod: PodRecord, seed: int, within: Mask | None = None) -> int:
         """The row of the best node, or NOWHERE."""
         if self.refusal or not self.everywhere.stop:
             return NOWHERE
-        totals, rows = self._standing(), None
+        totals, rows = self._cached_totals(), None
         if self.wide_filters or self._wide_scorers or within is not None:
             feasible = self._narrow(totals, within)
             if count_rows(feasible) < 2:
@@ -78,13 +78,13 @@ class Judge:
 
     def extended(self, extra_filter: Filter, extra_scorer: Scorer) -> "Judge":
         filters, scorers = [*self.filters, extra_filter], [*self.scorers, extra_scorer]
-        return Judge(self._cluster, self.priority, filters, scorers, self.refusal, self._find_standing)
+        return Judge(self._cluster, self.priority, filters, scorers, self.refusal, self._find_score_cache)
 
     def feasible(self) -> Rows:
-        return slice(0, 0) if self.refusal else self._narrow(self._standing(), None)
+        return slice(0, 0) if self.refusal else self._narrow(self._cached_totals(), None)
 
     def totals(self, feasible: Rows) -> Numbers:
-        totals = self._add_wide_scores(self._standing(), feasible)
+        totals = self._add_wide_scores(self._cached_totals(), feasible)
         return totals + self._fixed if isinstance(self._fixed, float) else totals
 
     def passes(self, row: int) -> bool:
@@ -170,23 +170,23 @@ class Judge:
             self._diagnosis = cluster.log.cursor(), Diagnosis(self.everywhere.stop, rejections, self.refusal)
         return self._diagnosis[1]
 
-    def _standing(self) -> Numbers:
+    def _cached_totals(self) -> Numbers:
         """A score that every node gets alike is left out."""
         by_load, fixed = self._parts()
         return by_load if isinstance(fixed, float) else by_load + fixed
 
     def _parts(self) -> tuple[Numbers, Numbers | float]:
         if self._fixed is None:
-            self._fixed = fixed_standing(self._cluster, self._local_filters, self._node_scorers)
+            self._fixed = fixed_scores(self._cluster, self._local_filters, self._node_scorers)
         held_against = self.priority if self._cluster.holds else None
-        standing = self._standings.get(held_against)
-        if standing is None:
-            standing = self._find_standing(self._row_filters, self._row_scorers, held_against)
-            self._standings[held_against] = standing
-        return standing.totals(), self._fixed
+        cache = self._score_caches.get(held_against)
+        if cache is None:
+            cache = self._find_score_cache(self._row_filters, self._row_scorers, held_against)
+            self._score_caches[held_against] = cache
+        return cache.totals(), self._fixed
 
-    def _narrow(self, standing: Numbers, within: Mask | None) -> Rows:
-        passing = standing >= 0.0
+    def _narrow(self, cached: Numbers, within: Mask | None) -> Rows:
+        passing = cached >= 0.0
         if within is not None:
             passing &= within
         for each in self.wide_filters:
@@ -197,8 +197,8 @@ class Judge:
                 passing[hit] = False
         return self.everywhere if np.count_nonzero(passing) == len(passing) else passing.nonzero()[0]
 
-    def _add_wide_scores(self, standing: Numbers, feasible: Rows) -> Numbers:
-        totals = standing[feasible]
+    def _add_wide_scores(self, cached: Numbers, feasible: Rows) -> Numbers:
+        totals = cached[feasible]
         for scorer in self._wide_scorers:
             scores = weighted_score(scorer, feasible)
             scores += totals

@@ -5,18 +5,18 @@ from contextlib import suppress
 from functools import partial
 
 from moorage.api.config import PluginRef
-from moorage.framework.extension import Binding, Extension, Filter, FixedFilter, PluginError, Scorer, Setup
+from moorage.framework.internal_plugin import Binding, Filter, FixedFilter, InternalPlugin, PluginError, Scorer, Setup
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal, Rejection, Wait
-from moorage.framework.standing import Standing, cache_key
+from moorage.framework.score_cache import ScoreCache, cache_key
 from moorage.framework.victims import Preemption, VictimSearch
 from moorage.state.cache import WaryCache
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
 from moorage.state.shapes import Shape
 
-MakeExtension = Callable[[Setup], Extension]
+MakePlugin = Callable[[Setup], InternalPlugin]
 _Ask = Callable[[PodRecord], Filter | Scorer | Refusal | None]
 _Asker = tuple[int, str, _Ask]
 _Answer = tuple[int, str, Filter | Scorer | Refusal]
@@ -24,7 +24,7 @@ _Answer = tuple[int, str, Filter | Scorer | Refusal]
 _CACHED_CELLS = 1_000_000
 
 
-def _pre_filter_alone(plugin: Extension, pod: PodRecord) -> Filter | Refusal | None:
+def _pre_filter_alone(plugin: InternalPlugin, pod: PodRecord) -> Filter | Refusal | None:
     """Without its filter a plugin still refuses a pod outright, or keeps it to the nodes that it names, as upstream."""
     answer = plugin.pre_filter(pod)
     if not isinstance(answer, Filter):
@@ -41,40 +41,38 @@ class Profile:
         cluster: Cluster,
         setup: Setup,
         points: Mapping[str, Sequence[PluginRef]],
-        registry: Mapping[str, MakeExtension],
+        registry: Mapping[str, MakePlugin],
         cacheable: bool,
     ) -> None:
         self.name = setup.profile.scheduler_name
-        self.extensions = {
-            name: registry[name](setup) for name in {ref.name for refs in points.values() for ref in refs}
-        }
+        self.plugins = {name: registry[name](setup) for name in {ref.name for refs in points.values() for ref in refs}}
 
-        def at(point: str, hook: Callable[..., object]) -> list[Extension]:
-            enabled = [self.extensions[ref.name] for ref in points[point]]
+        def at(point: str, hook: Callable[..., object]) -> list[InternalPlugin]:
+            enabled = [self.plugins[ref.name] for ref in points[point]]
             return [each for each in enabled if getattr(type(each), hook.__name__) is not hook]
 
-        self.pre_binders = at("preBind", Extension.pre_bind)
+        self.pre_binders = at("preBind", InternalPlugin.pre_bind)
         # DefaultBinder never skips a pod, so any binder after it would be dead.
-        self.binders = sorted(at("bind", Extension.bind), key=lambda each: each.name == "DefaultBinder")
-        self.post_binders = at("postBind", Extension.post_bind)
+        self.binders = sorted(at("bind", InternalPlugin.bind), key=lambda each: each.name == "DefaultBinder")
+        self.post_binders = at("postBind", InternalPlugin.post_bind)
         self.has_own_pre_binder = any(each.name != "VolumeBinding" for each in self.pre_binders)
-        self.queue_sort = self.extensions[points["queueSort"][0].name].queue_sort
-        self._gates = at("preEnqueue", Extension.pre_enqueue)
-        self._post_filters = at("postFilter", Extension.post_filter)
+        self.queue_sort = self.plugins[points["queueSort"][0].name].queue_sort
+        self._gates = at("preEnqueue", InternalPlugin.pre_enqueue)
+        self._post_filters = at("postFilter", InternalPlugin.post_filter)
         self.preempts = any(each.name == "DefaultPreemption" for each in self._post_filters)
-        filters = at("filter", Extension.pre_filter)
-        hooks: list[tuple[Extension, _Ask]] = [(each, each.pre_filter) for each in filters]
-        unfiltered = [each for each in at("preFilter", Extension.pre_filter) if each not in filters]
+        filters = at("filter", InternalPlugin.pre_filter)
+        hooks: list[tuple[InternalPlugin, _Ask]] = [(each, each.pre_filter) for each in filters]
+        unfiltered = [each for each in at("preFilter", InternalPlugin.pre_filter) if each not in filters]
         hooks += [(each, partial(_pre_filter_alone, each)) for each in unfiltered]
-        hooks += [(each, each.pre_score) for each in at("score", Extension.pre_score)]
+        hooks += [(each, each.pre_score) for each in at("score", InternalPlugin.pre_score)]
         self._askers_of_rules, self._askers_of_pod = (
             [(place, each.name, ask) for place, (each, ask) in enumerate(hooks) if each.reads_only_rules == wanted]
             for wanted in (True, False)
         )
         self._weights = {ref.name: ref.weight for ref in points["score"]}
-        self._volume_choosers = at("reserve", Extension.choose_volumes)
-        self._reservers = at("reserve", Extension.reserve)
-        self._permitters = at("permit", Extension.permit)
+        self._volume_choosers = at("reserve", InternalPlugin.choose_volumes)
+        self._reservers = at("reserve", InternalPlugin.reserve)
+        self._permitters = at("permit", InternalPlugin.permit)
         self.has_admitters = bool(self._reservers or self._permitters)
         self._cluster = cluster
         self._cacheable = cacheable
@@ -90,7 +88,7 @@ class Profile:
         if self._epoch != self._cluster.epoch:
             self._begin_epoch()
         shape = self._cluster.shapes.of(pod)
-        if pod.claims or pod.disks or not self._cacheable:
+        if pod.volume_claims or pod.disks or not self._cacheable:
             return self._new_judge(pod, shape)
         return self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
 
@@ -106,7 +104,9 @@ class Profile:
         """Place the pod with its volumes. All of this is in the state, so a trial can roll it back."""
         node = self._cluster.nodes.names[row]
         volumes = (
-            [choice for each in self._volume_choosers for choice in each.choose_volumes(pod, row)] if pod.claims else ()
+            [choice for each in self._volume_choosers for choice in each.choose_volumes(pod, row)]
+            if pod.volume_claims
+            else ()
         )
         self._cluster.place(pod, node)
         if volumes:
@@ -142,7 +142,7 @@ class Profile:
         limit = min(2048, max(64, _CACHED_CELLS // (len(self._cluster.nodes) + 1)))
         self._judges: WaryCache[Shape, Judge] = WaryCache(limit)
         self._by_rules: WaryCache[Hashable, list[_Answer]] = WaryCache(limit)
-        self._standings: WaryCache[Hashable, Standing] = WaryCache(limit)
+        self._score_caches: WaryCache[Hashable, ScoreCache] = WaryCache(limit)
 
     def _new_judge(self, pod: PodRecord, shape: Shape) -> Judge:
         rules = (shape.traits.rules, shape.siblings, shape.selected_by, shape.own_matches)
@@ -156,7 +156,7 @@ class Profile:
                 scorers.append(answer)
             else:
                 refusal = refusal or (name, answer.reason)
-        return Judge(self._cluster, pod.priority, filters, scorers, refusal, self._standing)
+        return Judge(self._cluster, pod.priority, filters, scorers, refusal, self._score_cache)
 
     def _ask(self, pod: PodRecord, askers: Sequence[_Asker]) -> list[_Answer]:
         answers: list[_Answer] = []
@@ -169,9 +169,11 @@ class Profile:
                 answers.append((place, name, answer))
         return answers
 
-    def _standing(self, filters: Sequence[Filter], scorers: Sequence[Scorer], held_against: int | None) -> Standing:
+    def _score_cache(
+        self, filters: Sequence[Filter], scorers: Sequence[Scorer], held_against: int | None
+    ) -> ScoreCache:
         # Keyed on what the plugins read, so that all shapes of equal requests share one vector.
         key = (cache_key(filters, scorers), held_against)
-        return self._standings.get(key) or self._standings.keep(
-            key, Standing(self._cluster, filters, scorers, held_against)
+        return self._score_caches.get(key) or self._score_caches.keep(
+            key, ScoreCache(self._cluster, filters, scorers, held_against)
         )

@@ -6,7 +6,7 @@ Ways = Generator[None, None, None]
 """Yields once for each way to place something, while that way is in effect in a trial."""
 
 
-class Budget:
+class StepAllowance:
     """Counted in steps of roughly ten microseconds, not in time, so that a search gives the same answer everywhere."""
 
     def __init__(self, steps: int) -> None:

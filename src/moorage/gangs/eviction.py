@@ -23,7 +23,7 @@ from moorage.framework.pacing import Paced, finish
 from moorage.framework.reprieve import Harm, Scope, count_violations, harm_of, reprieve
 from moorage.framework.victims import VictimSearch
 from moorage.gangs.counting import by_domain
-from moorage.gangs.placement import Placement
+from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.pods import NOWHERE, PodRecord
@@ -49,7 +49,7 @@ class _Prospect(NamedTuple):
 
 
 class Evictor:
-    def __init__(self, placement: Placement, scope: Scope, preempted: Iterable[PodRecord]) -> None:
+    def __init__(self, placement: GangPlacer, scope: Scope, preempted: Iterable[PodRecord]) -> None:
         self._leaving = [pod for pod in preempted if pod.row != NOWHERE and scope.allows(pod)]
         self._placement, self._scope = placement, scope
         self._cluster, self._roles = placement.context.cluster, placement.roles

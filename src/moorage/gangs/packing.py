@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.gangs.backtracking import Budget
+from moorage.gangs.backtracking import StepAllowance
 from moorage.state.arrays import Indexes, Numbers
 
 _CELLS_PER_STEP = 1000
@@ -45,7 +45,7 @@ class Failure(Enum):
     OUT_OF_BUDGET = "out of budget"
 
 
-def pack(puzzle: Puzzle, budget: Budget) -> Numbers | Failure:
+def pack(puzzle: Puzzle, budget: StepAllowance) -> Numbers | Failure:
     """[role, node]. Two greedy orders come first, because they are quick and keep the pods close together."""
     roles, plenty = range(len(puzzle.counts)), puzzle.rooms.sum(1)
     bulk_first = sorted(roles, key=lambda role: plenty[role] / puzzle.counts[role])
@@ -95,7 +95,7 @@ def _numbered_in_order(ids: Indexes) -> Indexes:
     return first.argsort().argsort()[inverse]
 
 
-def _pack_exactly(puzzle: Puzzle, budget: Budget) -> Numbers | Failure:
+def _pack_exactly(puzzle: Puzzle, budget: StepAllowance) -> Numbers | Failure:
     """Dynamic programming over role counts.
 
     The most numerous role is left out of the state. For each count of the other roles placed so far, the table holds

@@ -8,7 +8,7 @@ import numpy as np
 
 from moorage.api.gangs.model import GangSpec
 from moorage.api.selectors import Selector
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 from moorage.gangs.demands import Batch, Demands
 from moorage.gangs.roles import Context, Roles
 from moorage.gangs.search import Part, Search
@@ -22,7 +22,7 @@ _SPARE_BATCHES_PER_STEP = 128
 _MINIMUMS_TRIED = 64
 
 
-class Placement:
+class GangPlacer:
     """One attempt. Release the pods' own holds first. Its methods place pods, so call them within a trial."""
 
     def __init__(self, context: Context, gang: Gang, spec: GangSpec, pending: Sequence[PodRecord]) -> None:

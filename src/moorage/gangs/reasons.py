@@ -10,14 +10,14 @@ from moorage.api.gangs.model import Confinement
 from moorage.api.quantity import format_amount
 from moorage.framework.holds import holders_by_row, rows_by_gang, withheld_as_held
 from moorage.gangs.counting import by_domain, groups_by_domain
-from moorage.gangs.placement import Placement
+from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
 from moorage.state.arrays import Numbers
 from moorage.state.pods import PodRecord
 from moorage.state.topology import Level
 
 
-def why_waiting(placement: Placement) -> str:
+def why_waiting(placement: GangPlacer) -> str:
     """Completes a sentence that begins with the gang's name. Call it after the placement has failed."""
     demands = placement.demands
     if lack := demands.lack():
@@ -34,7 +34,7 @@ def why_waiting(placement: Placement) -> str:
     return ("has its minimum, and for more it " if is_running else "") + "; ".join(clauses)
 
 
-def _wider_tier(placement: Placement, part: Part, is_running: bool) -> list[str]:
+def _wider_tier(placement: GangPlacer, part: Part, is_running: bool) -> list[str]:
     cluster, confinement = placement.context.cluster, placement.spec.confinement
     if is_running or confinement is None or not confinement.hard:
         return []
@@ -51,7 +51,7 @@ def _plural(count: int, noun: str) -> str:
 
 
 class _Shortage:
-    def __init__(self, placement: Placement, part: Part) -> None:
+    def __init__(self, placement: GangPlacer, part: Part) -> None:
         self._cluster, self._roles, self._part = placement.context.cluster, placement.roles, part
         self._is_certain = placement.is_exhaustive
         self._everywhere = slice(0, len(self._cluster.nodes))

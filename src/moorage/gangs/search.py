@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 from moorage.framework.ties import draw_for, shuffled_hashes
-from moorage.gangs.backtracking import Budget, Ways, advance, all_of
+from moorage.gangs.backtracking import StepAllowance, Ways, advance, all_of
 from moorage.gangs.counting import most_groups
 from moorage.gangs.packing import Failure, Puzzle, pack
 from moorage.gangs.roles import Context, Roles
@@ -74,7 +74,7 @@ def _major(by_role: dict[int, list[PodRecord]]) -> int:
 class Search:
     def __init__(self, context: Context, roles: Roles, name: str, shunned: Mask | None = None) -> None:
         """Nodes that are `shunned` are used only when a level offers no way without them."""
-        self.budget = Budget(STEPS)
+        self.budget = StepAllowance(STEPS)
         self.is_exhaustive = True
         """Whether every domain that was given up is certain not to hold the pods."""
         self._context, self._cluster, self._roles, self._shunned = context, context.cluster, roles, shunned

@@ -10,7 +10,7 @@ import msgspec
 from moorage.api.decoding import decode
 from moorage.api.pod import Pod
 from moorage.engine.actions import Bind
-from moorage.framework.extension import Binding, Extension, PluginError
+from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError
 from moorage.framework.plugin import SKIP
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.live.extenders import ExtenderError, Extenders
@@ -52,7 +52,7 @@ class Binder:
             except _FAILURES as error:
                 raise NotBound(f'running PreBind plugin "{plugin.name}": {error}') from None
 
-    async def _prepare(self, plugin: Extension, binding: Binding) -> None:
+    async def _prepare(self, plugin: InternalPlugin, binding: Binding) -> None:
         await plugin.pre_bind(binding, self._client)
         try:
             with self.news.about(binding) as news:

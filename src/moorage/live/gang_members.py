@@ -5,7 +5,7 @@ from typing import NamedTuple
 from moorage.api.gangs import may_describe_gangs, volcano
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
-from moorage.api.gangs.model import GangKey, Member
+from moorage.api.gangs.model import GangKey, Membership
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
@@ -48,7 +48,7 @@ class GangMembers:
         self.by_group: dict[Reference, dict[str, Sighting]] = {}
         self.owners: dict[Reference, Object] = {}
 
-    def put(self, pod: Pod, member: Member) -> Sighting:
+    def put(self, pod: Pod, member: Membership) -> Sighting:
         """After `remove`, if the pod is known."""
         gang = member.gang
         named = pod.metadata.annotations.get(volcano.GROUP_NAME) if gang.kind is LeaderWorkerSet else None

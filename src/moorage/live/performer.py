@@ -26,8 +26,8 @@ from moorage.engine.actions import (
     Withhold,
 )
 from moorage.engine.engine import Engine
-from moorage.engine.events import Advised, AttemptFailed, Event, PreemptionFailed, Prepared, VictimsReviewed
-from moorage.framework.extension import Binding
+from moorage.engine.events import Advised, AttemptFailed, Event, PreBound, PreemptionFailed, VictimsReviewed
+from moorage.framework.internal_plugin import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.binder import Binder, NotBound
@@ -100,7 +100,7 @@ class Performer:
             case Bind():
                 self._start_preparing(action, partial(self._start_binding, action, started))
             case Prepare():
-                self._start_preparing(action.bind, partial(self._tell, Prepared(action.bind.binding.pod)))
+                self._start_preparing(action.bind, partial(self._tell, PreBound(action.bind.binding.pod)))
             case Withhold():
                 for pod in action.pods:
                     self._statuses.report(pod, "WaitingForGang", action.message)

@@ -71,7 +71,7 @@ class Scheduler:
             await informer.synced.wait()
         # What is loaded by now stays, and scanning it again and again would only cause pauses.
         gc.freeze()
-        log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.ledger.pods)})
+        log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.cache.pods)})
 
     async def catch_up(self) -> None:
         await asyncio.gather(*(informer.catch_up() for informer in self._informers))
@@ -171,7 +171,7 @@ class Scheduler:
             self._deferred.append(partial(self._take_in, event, json and bytes(json)))
             return
         source = event.source
-        self.engine.ledger.now = time.monotonic()
+        self.engine.cache.now = time.monotonic()
         is_present = event.present if isinstance(event, Succeeded) else isinstance(event, Upserted)
         self._problems.observe(source, present=is_present)
         try:

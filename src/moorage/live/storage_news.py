@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
-from moorage.framework.extension import Binding
+from moorage.framework.internal_plugin import Binding
 
 
 class StorageNews:

@@ -16,7 +16,7 @@ from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
 from moorage.capacity.counter import capacity
 from moorage.capacity.creator import Creator
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.gangs.roles import Context
 from moorage.planning.inputs import Input
 from moorage.planning.plan import Outcome
@@ -120,7 +120,7 @@ def _preemptible(world: World, context: Context, creator: Creator, replica: Repl
         copy = creator.create(replica)
     if isinstance(copy, str) or not context.profile.preempts or not (pod := next(iter(copy))).may_preempt:
         return 0
-    return sum(bool(other.node) and other.priority < pod.priority for other in world.engine.ledger.pods.values())
+    return sum(bool(other.node) and other.priority < pod.priority for other in world.engine.cache.pods.values())
 
 
 def _further_replicas(world: World, workload: Object) -> tuple[Iterator[Replica], GangSpec | None]:
@@ -136,7 +136,7 @@ def _further_replicas(world: World, workload: Object) -> tuple[Iterator[Replica]
     if not count_field(workload):
         copies = (each for copy in _renamed(workload) for each in Replicas(copy))
         return copies if any(replicas) else iter(()), replicas.gang
-    taken = world.engine.ledger.pods.keys() | {each.pod.key for each in world.prepared.refused}
+    taken = world.engine.cache.pods.keys() | {each.pod.key for each in world.prepared.refused}
     revision = _running_revision(world, workload)
     further = (_labelled(each, revision) for each in replicas if each.pods[0].key not in taken)
     if replicas.is_one_gang:

@@ -4,7 +4,7 @@ from moorage.api.errors import InputError
 from moorage.api.pod import Pod
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.units import Stage
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.planning.explain_gangs import explain_gang
 from moorage.planning.explain_targets import Subjects, find_subjects, with_next_run
 from moorage.planning.held_room import restore_holds
@@ -35,10 +35,10 @@ def explain_with_world(
     world = World(source, settings, seed, warnings, with_next_run(source, target))
     restore_holds(world)
     refusals = {each.pod.key: each for each in world.prepared.refused}
-    every = Subjects([*world.engine.ledger.units, *refusals], [])
+    every = Subjects([*world.engine.cache.units, *refusals], [])
     keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
-    gang_of = {key: record.gang for key in keys if (record := world.engine.ledger.pods.get(key)) and record.gang}
+    gang_of = {key: record.gang for key in keys if (record := world.engine.cache.pods.get(key)) and record.gang}
     verdicts = {gang: explain_gang(world, gang) for gang in dict.fromkeys([*gangs, *gang_of.values()])}
     for key, explained in zip(keys, pods, strict=True):
         if key in gang_of:
@@ -65,14 +65,14 @@ def _unjudged(pod: Pod, message: str) -> ExplainedPod:
 
 def judged(world: World, pod: Pod) -> ExplainedPod:
     engine, meta = world.engine, pod.metadata
-    if pod.key not in engine.ledger.pods:
+    if pod.key not in engine.cache.pods:
         raise InputError(f"{world.manifests.origin(pod)} needs no node: it has finished or is being deleted")
     try:
         examination, node, message = engine.examine(pod)
     except PluginError as error:
         return _unjudged(pod, str(error))
     notes = []
-    unit = engine.ledger.units.get(pod.key)
+    unit = engine.cache.units.get(pod.key)
     if unit is None:
         state = why_not_running(pod) or f"already runs on {pod.spec.node_name}"
         notes.append(f"It {state}. This is how it would be judged if it were created now.")

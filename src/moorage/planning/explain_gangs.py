@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from moorage.api.quantity import format_amount
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.gangs.counting import by_domain
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Roles

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.simulation.world import World
 from moorage.state.gangs import Gang
 
 
 def restore_holds(world: World) -> None:
     """Nominated pods hold theirs already."""
-    world.engine.ledger.requeue_gangs()
-    gangs = list(world.engine.ledger.gangs.by_gang)
+    world.engine.cache.requeue_gangs()
+    gangs = list(world.engine.cache.gangs.by_gang)
     for gang in gangs:
         _hold_as_recorded(world, gang)
     for gang in gangs:
@@ -42,7 +42,7 @@ def _hold_for_followers(world: World, gang: Gang) -> None:
         return
     with cluster.trial():
         if not gang.placed:
-            for victim in [pod for pod in world.engine.ledger.pods.values() if pod.being_preempted and pod.node]:
+            for victim in [pod for pod in world.engine.cache.pods.values() if pod.being_preempted and pod.node]:
                 cluster.unplace(victim)
         _, nodes = world.engine.examine_gang(gang)
     for pod in to_come:

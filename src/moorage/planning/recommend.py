@@ -19,7 +19,7 @@ from moorage.capacity.counter import capacity
 from moorage.capacity.creator import Creator
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.events import Deleted
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.planning.inputs import Input
 from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload

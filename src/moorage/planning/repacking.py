@@ -37,7 +37,7 @@ def set_aside(world: World) -> tuple[dict[str, Pod], list[str]]:
     """By key, the running pods that a scheduler could have put elsewhere, now pending; and warnings about the rest."""
     pins, loose, staying = _Pins(world), {}, dict[str, list[str]]()
     for given in world.prepared.inventory.all(Pod):
-        record = world.engine.ledger.pods.get(given.key)
+        record = world.engine.cache.pods.get(given.key)
         if record is None or record.row == NOWHERE or given.stays_with_its_node:
             continue
         pod = Pod(given.metadata, replace(given.spec, node_name="", node_selector=_own_selector(given, record)))
@@ -93,7 +93,7 @@ class _Pins:
         if pod.spec.resource_claims:
             return _NO_DEVICES
         allowed = self._selected_by(pod, record)
-        for use in record.claims:
+        for use in record.volume_claims:
             claim = storage.claims.get(use.key)
             volume = storage.volumes.get(claim.spec.volume_name) if claim and claim.is_bound else None
             if volume is None:

@@ -177,9 +177,9 @@ class _Outage:
 
     def _make_real(self) -> None:
         """What the plan placed is bound, and what it could not is gone."""
-        world, ledger = self._world, self._engine.ledger
-        for key in list(ledger.units):
-            source, node = world.pods[key], ledger.pods[key].node
+        world, cache = self._world, self._engine.cache
+        for key in list(cache.units):
+            source, node = world.pods[key], cache.pods[key].node
             world.pods[key] = source = replace(source, spec=replace(source.spec, node_name=node))
             self._engine.handle(Upserted(source) if node else Deleted(source))
         world.prepared.waits_for.clear()
@@ -190,7 +190,7 @@ class _Outage:
             handle(Deleted(self._world.pods[key]))
         for key in sorted(simulation.evicted, key=self._order.__getitem__):
             simulation.create(self._pods[key])
-            self._cluster.refund(self._engine.ledger.pods[key])
+            self._cluster.refund(self._engine.cache.pods[key])
         for name in nodes:
             handle(Upserted(self._nodes[name]))
         simulation.settle()

@@ -21,7 +21,7 @@ class Gpus(Struct):
 
 def nodes_in_use(world: World) -> Mask:
     """A pod that would go with its node is no reason to keep the node."""
-    rows = {pod.row for pod in world.engine.ledger.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
+    rows = {pod.row for pod in world.engine.cache.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
     in_use = np.zeros(len(world.engine.cluster.nodes), bool)
     in_use[list(rows)] = True
     return in_use
@@ -51,7 +51,7 @@ def gpus_of(world: World, in_use: Mask) -> Gpus | None:
 
 def _needs(world: World) -> list[Needs]:
     """Of evicted pods too, so that every configuration is held to the same ones."""
-    cluster, known = world.engine.cluster, world.engine.ledger.pods
+    cluster, known = world.engine.cluster, world.engine.cache.pods
     charges = {tuple(pod.traits.demand.charges) for pod in known.values()}
     for key, source in world.pods.items():
         if key not in known and not source.is_finished:

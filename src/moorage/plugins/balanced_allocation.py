@@ -4,7 +4,7 @@ from functools import reduce
 from operator import add
 
 from moorage.api.config import BalancedAllocationArgs
-from moorage.framework.extension import MAX_SCORE, Extension, Reach, Scorer, Setup
+from moorage.framework.internal_plugin import MAX_SCORE, InternalPlugin, Reach, Scorer, Setup
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
 from moorage.state.arrays import Rows
@@ -46,7 +46,7 @@ class _Balance(Scorer):
         return math.where(count == 2, highest - lowest, 2 * math.sqrt(squares / count))
 
 
-class NodeResourcesBalancedAllocation(Extension):
+class NodeResourcesBalancedAllocation(InternalPlugin):
     name = "NodeResourcesBalancedAllocation"
 
     def __init__(self, setup: Setup) -> None:

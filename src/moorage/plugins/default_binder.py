@@ -1,10 +1,10 @@
 """Binds a pod through its `binding` subresource."""
 
-from moorage.framework.extension import Binding, Extension
+from moorage.framework.internal_plugin import Binding, InternalPlugin
 from moorage.framework.plugin import ApiClient
 
 
-class DefaultBinder(Extension):
+class DefaultBinder(InternalPlugin):
     name = "DefaultBinder"
 
     async def bind(self, binding: Binding, api: ApiClient) -> None:

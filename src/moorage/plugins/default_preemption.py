@@ -1,13 +1,13 @@
 """Makes room for a pod by evicting less important ones."""
 
 from moorage.api.config import DefaultPreemptionArgs
-from moorage.framework.extension import Extension, Setup
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.pacing import Paced
 from moorage.framework.victims import Preemption, VictimSearch, awaits_victims
 from moorage.state.pods import PodRecord
 
 
-class DefaultPreemption(Extension):
+class DefaultPreemption(InternalPlugin):
     name = "DefaultPreemption"
 
     def __init__(self, setup: Setup) -> None:

@@ -3,8 +3,8 @@
 The plugin exists so that configurations can name it.
 """
 
-from moorage.framework.extension import Extension
+from moorage.framework.internal_plugin import InternalPlugin
 
 
-class DynamicResources(Extension):
+class DynamicResources(InternalPlugin):
     name = "DynamicResources"

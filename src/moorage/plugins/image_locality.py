@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from moorage.framework.extension import MAX_SCORE, Extension, FixedScorer, Scorer
+from moorage.framework.internal_plugin import MAX_SCORE, FixedScorer, InternalPlugin, Scorer
 from moorage.state.arrays import Numbers, floor_divide, read_only
 from moorage.state.pods import PodRecord
 
@@ -14,7 +14,7 @@ def _tagged(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 
-class ImageLocality(Extension):
+class ImageLocality(InternalPlugin):
     name = "ImageLocality"
     reads_only_rules = True
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from moorage.api.config import InterPodAffinityArgs
-from moorage.framework.extension import MAX_SCORE, Extension, Filter, Scorer, Setup
+from moorage.framework.internal_plugin import MAX_SCORE, Filter, InternalPlugin, Scorer, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.census import Carriers, Selection
@@ -159,7 +159,7 @@ def _pull(term: Term) -> int:
     return -term.weight if term.repels else term.weight
 
 
-class InterPodAffinity(Extension):
+class InterPodAffinity(InternalPlugin):
     name = "InterPodAffinity"
     reads_only_rules = True
     wakes_on = Cause.SELECTORS

@@ -6,7 +6,7 @@ import numpy as np
 
 from moorage.api.config import NodeAffinityArgs
 from moorage.api.selectors import NodeSelector, Requirement
-from moorage.framework.extension import Extension, Filter, FixedFilter, Scorer, Setup
+from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin, Scorer, Setup
 from moorage.framework.plugin import Refusal, Rejection
 from moorage.plugins.relative_scorer import RelativeScorer
 from moorage.state.arrays import Mask, Numbers, read_only
@@ -32,7 +32,7 @@ def _named_nodes(selector: NodeSelector | None) -> frozenset[str] | None:
     return frozenset(names) if selector and selector.node_selector_terms else None
 
 
-class NodeAffinity(Extension):
+class NodeAffinity(InternalPlugin):
     name = "NodeAffinity"
     reads_only_rules = True
 

@@ -4,8 +4,8 @@ A pod that names its node is bound already and never enters a cycle, there or he
 configurations can name it.
 """
 
-from moorage.framework.extension import Extension
+from moorage.framework.internal_plugin import InternalPlugin
 
 
-class NodeName(Extension):
+class NodeName(InternalPlugin):
     name = "NodeName"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorage.framework.extension import Extension, Filter, Reach
+from moorage.framework.internal_plugin import Filter, InternalPlugin, Reach
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Rows
 from moorage.state.marks import port_clashes
@@ -35,7 +35,7 @@ class _FreePorts(Filter):
                 yield f"has port {port.port}/{port.protocol} in use by {user.key}"
 
 
-class NodePorts(Extension):
+class NodePorts(InternalPlugin):
     name = "NodePorts"
     reads_only_rules = True
 

@@ -9,7 +9,7 @@ from moorage.api.config import NodeResourcesFitArgs, ScoringStrategy, ShapePoint
 from moorage.api.names import is_extended
 from moorage.api.quantity import format_amount
 from moorage.framework.diagnosis import shortage_reason
-from moorage.framework.extension import MAX_SCORE, Extension, Filter, FixedScorer, Reach, Scorer, Setup
+from moorage.framework.internal_plugin import MAX_SCORE, Filter, FixedScorer, InternalPlugin, Reach, Scorer, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
@@ -127,7 +127,7 @@ def _broken_line(shape: tuple[ShapePoint, ...]) -> Numbers:
     return line
 
 
-class NodeResourcesFit(Extension):
+class NodeResourcesFit(InternalPlugin):
     name = "NodeResourcesFit"
 
     def __init__(self, setup: Setup) -> None:

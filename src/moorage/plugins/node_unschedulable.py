@@ -1,12 +1,12 @@
 """Keeps pods off cordoned nodes."""
 
 from moorage.api.node import CORDON
-from moorage.framework.extension import Extension, Filter, FixedFilter
+from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin
 from moorage.framework.plugin import Rejection
 from moorage.state.pods import PodRecord
 
 
-class NodeUnschedulable(Extension):
+class NodeUnschedulable(InternalPlugin):
     name = "NodeUnschedulable"
     reads_only_rules = True
 

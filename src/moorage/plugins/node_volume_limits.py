@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.framework.extension import Extension, Filter
+from moorage.framework.internal_plugin import Filter, InternalPlugin
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.attachments import CsiVolume
@@ -27,7 +27,7 @@ class _Attachable(Filter):
         return Room(self.unlimited_where_passing(rows), exact=False)
 
     def notices(self, other: PodRecord) -> bool:
-        return bool(other.claims or other.disks)
+        return bool(other.volume_claims or other.disks)
 
     def welcomes(self, other: PodRecord) -> bool:
         return not self._volumes.isdisjoint(self._storage.volumes_of(other))
@@ -46,12 +46,12 @@ class _Attachable(Filter):
                 yield driver, new, spare[rows]
 
 
-class NodeVolumeLimits(Extension):
+class NodeVolumeLimits(InternalPlugin):
     name = "NodeVolumeLimits"
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
-        if not pod.claims and not pod.disks:
+        if not pod.volume_claims and not pod.disks:
             return None
         storage = self.cluster.storage
         limited = {each for each in storage.volumes_of(pod) if storage.spare_attachments(each.driver) is not None}

@@ -11,7 +11,7 @@ from moorage.api.config import PodTopologySpreadArgs
 from moorage.api.node import HOSTNAME, ZONE
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NOTHING
-from moorage.framework.extension import MAX_SCORE, Extension, Filter, Scorer, Setup
+from moorage.framework.internal_plugin import MAX_SCORE, Filter, InternalPlugin, Scorer, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.node_affinity import chosen_nodes
 from moorage.plugins.taint_toleration import repelling_nodes
@@ -183,7 +183,7 @@ class _Evenness(Scorer):
         return domains.at_nodes(by_domain, rows)
 
 
-class PodTopologySpread(Extension):
+class PodTopologySpread(InternalPlugin):
     name = "PodTopologySpread"
     reads_only_rules = True
     wakes_on = Cause.SELECTORS

@@ -1,10 +1,10 @@
 """Orders the queue by priority, then by age."""
 
-from moorage.framework.extension import Extension
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.state.pods import NEVER, PodRecord
 
 
-class PrioritySort(Extension):
+class PrioritySort(InternalPlugin):
     name = "PrioritySort"
 
     def queue_sort(self, pod: PodRecord) -> tuple[float, ...]:

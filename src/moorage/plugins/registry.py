@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from moorage.api.config import UPSTREAM_POINTS, Configuration, GangArgs, PluginRef, resolve_plugins
 from moorage.api.errors import InputError
-from moorage.framework.adapter import UserExtension, points_of
-from moorage.framework.extension import Setup
+from moorage.framework.adapter import UsersPlugin, points_of
+from moorage.framework.internal_plugin import Setup
 from moorage.framework.plugin import Plugin
-from moorage.framework.profile import MakeExtension, Profile
+from moorage.framework.profile import MakePlugin, Profile
 from moorage.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from moorage.plugins.default_binder import DefaultBinder
 from moorage.plugins.default_preemption import DefaultPreemption
@@ -33,7 +33,7 @@ from moorage.plugins.volume_zone import VolumeZone
 from moorage.state.cluster import Cluster
 from moorage.state.views import ClusterView
 
-_BUILT_IN: dict[str, MakeExtension] = {
+_BUILT_IN: dict[str, MakePlugin] = {
     plugin.name: plugin
     for plugin in (
         SchedulingGates,
@@ -92,7 +92,7 @@ def resolve_profiles(settings: Settings) -> list[Mapping[str, Sequence[PluginRef
 
 
 def build_profiles(cluster: Cluster, settings: Settings) -> list[Profile]:
-    registry = _BUILT_IN | {plugin.name: partial(UserExtension, plugin) for plugin in settings.plugins}
+    registry = _BUILT_IN | {plugin.name: partial(UsersPlugin, plugin) for plugin in settings.plugins}
     profiles = []
     for profile, points in zip(settings.configuration.profiles, resolve_profiles(settings), strict=True):
         cacheable = all(ref.name in _BUILT_IN for ref in (*points["preFilter"], *points["filter"], *points["score"]))

@@ -1,11 +1,11 @@
 """Keeps a pod out of the queue until its gates are removed."""
 
-from moorage.framework.extension import Extension
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Refusal
 from moorage.state.pods import PodRecord
 
 
-class SchedulingGates(Extension):
+class SchedulingGates(InternalPlugin):
     name = "SchedulingGates"
 
     def pre_enqueue(self, pod: PodRecord) -> Refusal | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from moorage.api.node import Taint, Toleration
-from moorage.framework.extension import MAX_SCORE, Extension, Filter, FixedFilter, FixedScorer, Scorer
+from moorage.framework.internal_plugin import MAX_SCORE, Filter, FixedFilter, FixedScorer, InternalPlugin, Scorer
 from moorage.framework.plugin import Rejection
 from moorage.plugins.relative_scorer import RelativeScorer
 from moorage.state.arrays import Mask, Numbers, read_only
@@ -36,7 +36,7 @@ def repelling_nodes(cluster: ClusterView, tolerations: tuple[Toleration, ...]) -
     return None if counts is None else counts > 0
 
 
-class TaintToleration(Extension):
+class TaintToleration(InternalPlugin):
     name = "TaintToleration"
     reads_only_rules = True
 

@@ -1,11 +1,11 @@
 """Refuses a pod rather than place it against something that it asks for. No profile can switch this off."""
 
-from moorage.framework.extension import Extension
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Refusal
 from moorage.state.pods import PodRecord
 
 
-class UnhonouredFields(Extension):
+class UnhonouredFields(InternalPlugin):
     name = "UnhonouredFields"
     reads_only_rules = True
 

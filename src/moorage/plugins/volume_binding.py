@@ -8,7 +8,7 @@ from moorage.api.config import VolumeBindingArgs
 from moorage.api.selectors import Requirement
 from moorage.api.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from moorage.api.volume_matching import allowed_nodes, is_compatible
-from moorage.framework.extension import Binding, Extension, Filter, FixedFilter, PluginError, Setup
+from moorage.framework.internal_plugin import Binding, Filter, FixedFilter, InternalPlugin, PluginError, Setup
 from moorage.framework.plugin import ApiClient, Refusal, Rejection
 from moorage.plugins.volume_restrictions import missing_claim
 from moorage.state.arrays import Indexes, Mask
@@ -117,7 +117,7 @@ class _HasVolumes(FixedFilter):
         self.is_exact = all_bound
 
 
-class VolumeBinding(Extension):
+class VolumeBinding(InternalPlugin):
     name = "VolumeBinding"
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
@@ -126,18 +126,18 @@ class VolumeBinding(Extension):
         self.patience_seconds = setup.profile.args(VolumeBindingArgs).bind_timeout_seconds
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
-        if not pod.claims:
+        if not pod.volume_claims:
             return None
-        for use in pod.claims:
+        for use in pod.volume_claims:
             if refusal := self._unusable(pod, use):
                 return refusal
-        claims = [self.cluster.storage.claims[use.key] for use in pod.claims]
+        claims = [self.cluster.storage.claims[use.key] for use in pod.volume_claims]
         if not all(claim.is_bound or self._waits_for_pod(claim) for claim in claims):
             return Refusal("pod has unbound immediate PersistentVolumeClaims")
         return _HasVolumes(_Fitting(self.cluster, claims), all_bound=all(claim.is_bound for claim in claims))
 
     def choose_volumes(self, pod: PodRecord, row: int) -> Sequence[VolumeChoice]:
-        claims = (self.cluster.storage.claims.get(use.key) for use in pod.claims)
+        claims = (self.cluster.storage.claims.get(use.key) for use in pod.volume_claims)
         waiting = [claim for claim in claims if claim and self._waits_for_pod(claim)]
         return _Fitting(self.cluster, waiting).choices(row) if waiting else ()
 

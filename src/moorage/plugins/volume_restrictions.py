@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.framework.extension import Extension, Filter
+from moorage.framework.internal_plugin import Filter, InternalPlugin
 from moorage.framework.plugin import Refusal, Rejection, Room
 from moorage.state.arrays import Rows, count_rows
 from moorage.state.changes import Cause
@@ -52,15 +52,15 @@ class _Unshared(Filter):
                     yield f"cannot have the ReadWriteOncePod claim {mark[1]}, which {user.key} uses"
 
 
-class VolumeRestrictions(Extension):
+class VolumeRestrictions(InternalPlugin):
     name = "VolumeRestrictions"
     wakes_on = Cause.CLAIM
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
-        if not pod.claims and not pod.disks:
+        if not pod.volume_claims and not pod.disks:
             return None
         sole_claims = []
-        for key in (use.key for use in pod.claims if not use.ephemeral):
+        for key in (use.key for use in pod.volume_claims if not use.ephemeral):
             claim = self.cluster.storage.claims.get(key)
             if claim is None:
                 return missing_claim(key)

@@ -6,7 +6,7 @@ import numpy as np
 
 from moorage.api.node import REGION, ZONE
 from moorage.api.selectors import Requirement
-from moorage.framework.extension import Extension, Filter, FixedFilter
+from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin
 from moorage.framework.plugin import Refusal, Rejection
 from moorage.plugins.volume_restrictions import missing_claim
 from moorage.state.arrays import Mask
@@ -22,14 +22,14 @@ _LABELS = {
 }
 
 
-class VolumeZone(Extension):
+class VolumeZone(InternalPlugin):
     name = "VolumeZone"
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         storage = self.cluster.storage
         limits: list[tuple[str, Requirement, Mask]] = []
-        for key in [use.key for use in pod.claims if not use.ephemeral]:
+        for key in [use.key for use in pod.volume_claims if not use.ephemeral]:
             claim = storage.claims.get(key)
             if claim is None:
                 return missing_claim(key)

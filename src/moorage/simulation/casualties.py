@@ -53,7 +53,7 @@ class Casualties:
             yield "bare-pod", "has no controller, so nothing makes it again"
         if scratch := [each.name for each in source.spec.volumes if each.empty_dir]:
             yield "local-volume", f"loses what is in its emptyDir {', '.join(scratch)}"
-        for use in dict.fromkeys(pod.claims):
+        for use in dict.fromkeys(pod.volume_claims):
             claim = storage.claims.get(use.key)
             volume = storage.volumes.get(claim.spec.volume_name) if claim else None
             if volume and volume.spec.node_affinity.required:

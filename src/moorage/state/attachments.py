@@ -74,7 +74,7 @@ class Attachments:
 
     def volumes_of(self, pod: PodRecord) -> set[CsiVolume]:
         volumes = {volume for disk in pod.disks for volume in _in_tree(disk)}
-        for use in pod.claims:
+        for use in pod.volume_claims:
             if claim := self._storage.claims.get(use.key):
                 volumes.update(self._of_claim(claim))
         return volumes
@@ -113,7 +113,7 @@ class Attachments:
         return [CsiVolume(csi.driver, csi.volume_handle)] if csi else _in_tree(volume.spec)
 
     def _volume_names(self, node: str) -> list[str]:
-        claims = (self._storage.claims.get(use.key) for pod in self._pods_on(node) for use in pod.claims)
+        claims = (self._storage.claims.get(use.key) for pod in self._pods_on(node) for use in pod.volume_claims)
         attached = [each.spec.source.persistent_volume_name for each in self._attached_to.get(node, {}).values()]
         return [*attached, *(claim.spec.volume_name for claim in claims if claim)]
 
@@ -139,7 +139,9 @@ class Attachments:
         plugins = set(csi_node.metadata.annotations.get(_MIGRATED, "").split(","))
         for plugin in plugins & _IN_TREE.keys():
             _column(self._migrated, plugin, len(self._nodes), False)[row] = True
-        used = {volume for pod in self._pods_on(name) if pod.claims or pod.disks for volume in self.volumes_of(pod)}
+        used = {
+            volume for pod in self._pods_on(name) if pod.volume_claims or pod.disks for volume in self.volumes_of(pod)
+        }
         used = {volume for volume in used if not volume.in_tree or volume.in_tree in plugins}
         self._in_use[row] = {*used, *self._volume_names(name)}
         for volume in self._in_use[row]:

@@ -46,11 +46,11 @@ class Budgets:
             self._index.discard(budget)
 
     def covering(self, pod: PodRecord) -> list[Budget]:
-        labels = pod.cohort.labels
+        labels = pod.label_group.labels
         return [each for each in self._index.candidates(pod.namespace, labels) if each.selector.matches(labels)]
 
     def guarding_from_preemption(self, pod: PodRecord) -> list[Budget]:
         """Preemption, unlike the eviction API, ignores empty selectors and pods without labels."""
-        if not pod.cohort.labels:
+        if not pod.label_group.labels:
             return []
         return [each for each in self.covering(pod) if each.selector and pod.name not in each.disrupted]

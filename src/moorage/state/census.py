@@ -34,7 +34,7 @@ class Crowd:
             tally.add(row, pods, weight)
 
 
-class Cohort(Crowd):
+class LabelGroup(Crowd):
     """Pods that no selector can tell apart."""
 
     __slots__ = ("labels", "namespace", "terminating", "terms")
@@ -68,9 +68,9 @@ class Selection(NamedTuple):
 class Census:
     def __init__(self) -> None:
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
-        self._cohorts: dict[Hashable, Cohort] = {}
-        self._cohorts_by_label: dict[str, dict[str, set[Cohort]]] = {}
-        self._cohorts_by_namespace: dict[str, set[Cohort]] = {}
+        self._label_groups: dict[Hashable, LabelGroup] = {}
+        self._cohorts_by_label: dict[str, dict[str, set[LabelGroup]]] = {}
+        self._cohorts_by_namespace: dict[str, set[LabelGroup]] = {}
         self._carriers: dict[Term, Carriers] = {}
         self._carrier_index: SelectorIndex[Carriers] = SelectorIndex()
         self._marked: dict[Hashable, Crowd] = {}
@@ -80,11 +80,13 @@ class Census:
 
     # Membership
 
-    def join_cohort(self, namespace: str, labels: Mapping[str, str], terminating: bool) -> Cohort:
+    def join_label_group(self, namespace: str, labels: Mapping[str, str], terminating: bool) -> LabelGroup:
         key = (namespace, terminating, *labels, *labels.values())
-        cohort = self._cohorts.get(key) or self._new_cohort(Cohort(key, namespace, labels, terminating))
-        cohort.members += 1
-        return cohort
+        label_group = self._label_groups.get(key) or self._new_label_group(
+            LabelGroup(key, namespace, labels, terminating)
+        )
+        label_group.members += 1
+        return label_group
 
     def join_carriers(self, term: Term) -> Carriers:
         carriers = self._carriers.get(term)
@@ -104,8 +106,8 @@ class Census:
         crowd.members -= 1
         if crowd.members:
             return
-        if isinstance(crowd, Cohort):
-            self._drop_cohort(crowd)
+        if isinstance(crowd, LabelGroup):
+            self._drop_label_group(crowd)
         elif isinstance(crowd, Carriers):
             del self._carriers[crowd.term]
             self._carrier_index.discard(crowd)
@@ -127,19 +129,19 @@ class Census:
             self._doubt_terms(self._cohorts_by_namespace.get(namespace, ()))
         return changed
 
-    def matches(self, matcher: PodMatcher, cohort: Cohort) -> bool:
-        return matcher.matches(cohort.namespace, self._labels_of(cohort.namespace), cohort.labels)
+    def matches(self, matcher: PodMatcher, label_group: LabelGroup) -> bool:
+        return matcher.matches(label_group.namespace, self._labels_of(label_group.namespace), label_group.labels)
 
-    def selects(self, selection: Selection, cohort: Cohort) -> bool:
-        if cohort.terminating and not selection.with_terminating:
+    def selects(self, selection: Selection, label_group: LabelGroup) -> bool:
+        if label_group.terminating and not selection.with_terminating:
             return False
-        return all(self.matches(matcher, cohort) for matcher in selection.matchers)
+        return all(self.matches(matcher, label_group) for matcher in selection.matchers)
 
-    def terms_selecting(self, cohort: Cohort) -> frozenset[Carriers]:
-        if cohort.terms is None:
-            candidates = self._carrier_index.candidates(cohort.namespace, cohort.labels)
-            cohort.terms = frozenset([each for each in candidates if self.matches(each.term.matcher, cohort)])
-        return cohort.terms
+    def terms_selecting(self, label_group: LabelGroup) -> frozenset[Carriers]:
+        if label_group.terms is None:
+            candidates = self._carrier_index.candidates(label_group.namespace, label_group.labels)
+            label_group.terms = frozenset([each for each in candidates if self.matches(each.term.matcher, label_group)])
+        return label_group.terms
 
     def rows_marked(self, mark: Mark) -> Collection[int]:
         crowd = self._marked.get(mark)
@@ -151,8 +153,8 @@ class Census:
         tally = self._tallies.get((selection, partition))
         if tally is None:
             first = selection.matchers[0]
-            cohorts = [(each, 1) for each in self._candidates(first) if self.selects(selection, each)]
-            tally = self._new_tally((selection, partition), partition, cohorts)
+            label_groups = [(each, 1) for each in self._candidates(first) if self.selects(selection, each)]
+            tally = self._new_tally((selection, partition), partition, label_groups)
             self._tally_index.add((selection, tally), first.selector, first.only_namespace)
         return tally
 
@@ -196,28 +198,28 @@ class Census:
     def _marked_crowd(self, mark: Mark) -> Crowd:
         return self._marked.get(mark) or self._marked.setdefault(mark, Crowd(mark))
 
-    def _new_cohort(self, cohort: Cohort) -> Cohort:
-        self._cohorts[cohort.key] = cohort
-        self._cohorts_by_namespace.setdefault(cohort.namespace, set()).add(cohort)
-        for key, value in cohort.labels.items():
-            self._cohorts_by_label.setdefault(key, {}).setdefault(value, set()).add(cohort)
-        for selection, tally in self._tally_index.candidates(cohort.namespace, cohort.labels):
-            if self.selects(selection, cohort):
-                self._subscribe(tally, cohort, 1)
-        return cohort
+    def _new_label_group(self, label_group: LabelGroup) -> LabelGroup:
+        self._label_groups[label_group.key] = label_group
+        self._cohorts_by_namespace.setdefault(label_group.namespace, set()).add(label_group)
+        for key, value in label_group.labels.items():
+            self._cohorts_by_label.setdefault(key, {}).setdefault(value, set()).add(label_group)
+        for selection, tally in self._tally_index.candidates(label_group.namespace, label_group.labels):
+            if self.selects(selection, label_group):
+                self._subscribe(tally, label_group, 1)
+        return label_group
 
-    def _drop_cohort(self, cohort: Cohort) -> None:
-        del self._cohorts[cohort.key]
-        self._tallied.discard(cohort)
-        _unfile(self._cohorts_by_namespace, cohort.namespace, cohort)
-        for key, value in cohort.labels.items():
-            _unfile(self._cohorts_by_label[key], value, cohort)
+    def _drop_label_group(self, label_group: LabelGroup) -> None:
+        del self._label_groups[label_group.key]
+        self._tallied.discard(label_group)
+        _unfile(self._cohorts_by_namespace, label_group.namespace, label_group)
+        for key, value in label_group.labels.items():
+            _unfile(self._cohorts_by_label[key], value, label_group)
             if not self._cohorts_by_label[key]:
                 del self._cohorts_by_label[key]
 
-    def _candidates(self, matcher: PodMatcher) -> Iterable[Cohort]:
-        """A superset of the cohorts that the matcher selects: the shortest list that some index offers."""
-        options: list[list[set[Cohort]]] = []
+    def _candidates(self, matcher: PodMatcher) -> Iterable[LabelGroup]:
+        """A superset of the label groups that the matcher selects: the shortest list that some index offers."""
+        options: list[list[set[LabelGroup]]] = []
         if (namespace := matcher.only_namespace) is not None:
             options.append([self._cohorts_by_namespace.get(namespace, set())])
         for requirement in matcher.selector:
@@ -227,19 +229,19 @@ class Census:
             elif requirement.operator == "Exists":
                 options.append(list(by_value.values()))
         if not options:
-            return self._cohorts.values()
+            return self._label_groups.values()
         return set().union(*min(options, key=lambda sets: sum(map(len, sets))))
 
-    def _selected_by(self, matcher: PodMatcher) -> Iterable[Cohort]:
+    def _selected_by(self, matcher: PodMatcher) -> Iterable[LabelGroup]:
         return (each for each in self._candidates(matcher) if each.terms is not None and self.matches(matcher, each))
 
     @staticmethod
-    def _doubt_terms(cohorts: Iterable[Cohort]) -> None:
-        for cohort in cohorts:
-            cohort.terms = None
+    def _doubt_terms(label_groups: Iterable[LabelGroup]) -> None:
+        for label_group in label_groups:
+            label_group.terms = None
 
 
-def _unfile(index: dict[str, set[Cohort]], key: str, cohort: Cohort) -> None:
-    index[key].remove(cohort)
+def _unfile(index: dict[str, set[LabelGroup]], key: str, label_group: LabelGroup) -> None:
+    index[key].remove(label_group)
     if not index[key]:
         del index[key]

@@ -189,7 +189,7 @@ class Cluster:
             crowd.add(row, pods)
         self.placed.note(pod, pods)
         self.log.append(row)
-        if pod.claims or pod.disks:
+        if pod.volume_claims or pod.disks:
             self.attachments.doubt([row])
 
     def _log_node(self, node: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.api import gangs
 from moorage.api.gangs.lws import LeaderWorkerSet
-from moorage.api.gangs.model import GangKey, GangSpec, Member, SubgroupRule
+from moorage.api.gangs.model import GangKey, GangSpec, Membership, SubgroupRule
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
@@ -30,7 +30,7 @@ class Seat(NamedTuple):
     subgroup: Subgroup | None = None
 
     @classmethod
-    def of(cls, pod: Pod, member: Member, spec: GangSpec | None) -> "Seat":
+    def of(cls, pod: Pod, member: Membership, spec: GangSpec | None) -> "Seat":
         meta = pod.metadata
         created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
         subgroup = _subgroup_of(spec, meta.labels, member.rank)
@@ -160,7 +160,7 @@ class Gangs:
             self._describe(gang)
         return changed
 
-    def join(self, pod: PodRecord, source: Pod, member: Member) -> Gang:
+    def join(self, pod: PodRecord, source: Pod, member: Membership) -> Gang:
         gang = pod.gang = self._gang_of(source, member)
         if member.has_leader and not pod.is_expected and not pod.is_terminating:
             if member.rank:
@@ -197,7 +197,7 @@ class Gangs:
         gang = self._succeeded.get(source.key) if self._succeeded else None
         return gang is not None and gang.succeeded[source.key].uid == source.metadata.uid
 
-    def _gang_of(self, source: Pod, member: Member) -> Gang:
+    def _gang_of(self, source: Pod, member: Membership) -> Gang:
         gang = self.by_key.get(member.gang)
         if gang is None:
             gang = self.by_key[member.gang] = Gang(member.gang)

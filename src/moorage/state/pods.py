@@ -7,7 +7,7 @@ import msgspec
 from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
 from moorage.api.storage import Volume
-from moorage.state.census import Census, Cohort, Crowd
+from moorage.state.census import Census, Crowd, LabelGroup
 from moorage.state.marks import claim_mark, disk_marks, port_marks
 from moorage.state.traits import Traits
 
@@ -30,13 +30,13 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     uid: str
     priority: int
     traits: Traits
-    cohort: Cohort
+    label_group: LabelGroup
     crowds: tuple[Crowd, ...]
     owner: tuple[str, str] | None
     """The kind and name of its controller."""
     source: Pod | None
     """The object, kept only until the API server shows the pod bound: running pods are most of a cluster's memory."""
-    claims: tuple[ClaimUse, ...] = ()
+    volume_claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Volume, ...] = ()
     """Inline volumes that attach a disk."""
     started: float = NEVER
@@ -58,7 +58,7 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
 
     @property
     def is_terminating(self) -> bool:
-        return self.cohort.terminating
+        return self.label_group.terminating
 
     @property
     def may_preempt(self) -> bool:
@@ -69,7 +69,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
     """Make the record and enter it in its crowds."""
     meta, spec = pod.metadata, pod.spec
     namespace, terminating = meta.namespace, meta.deletion_timestamp is not None
-    cohort = census.join_cohort(namespace, meta.labels, terminating)
+    label_group = census.join_label_group(namespace, meta.labels, terminating)
     controller = meta.controller if meta.owner_references else None
     record = PodRecord(
         f"{namespace}/{meta.name}",
@@ -78,8 +78,8 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         meta.uid,
         spec.priority or 0,
         traits,
-        cohort,
-        (cohort,),
+        label_group,
+        (label_group,),
         (controller.kind, controller.name) if controller else None,
         None if spec.node_name else pod,
     )
@@ -96,11 +96,11 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
     if traits.terms:
         record.crowds += tuple([census.join_carriers(term) for term in traits.terms])
     if traits.ports or spec.volumes:
-        record.claims = _claims(meta, spec.volumes)
+        record.volume_claims = _claims(meta, spec.volumes)
         record.disks = tuple([volume for volume in spec.volumes if volume.is_disk])
         marks = {mark for port in traits.ports for mark in port_marks(port)}
         marks.update(mark for volume in record.disks for mark in disk_marks(volume))
-        marks.update(claim_mark(claim.key) for claim in record.claims)
+        marks.update(claim_mark(claim.key) for claim in record.volume_claims)
         record.crowds += tuple([census.join_marked(mark) for mark in marks])
     return record
 

@@ -47,26 +47,26 @@ class Shapes:
         return self._set(source, Selector())
 
     def of(self, pod: PodRecord) -> Shape:
-        key = (pod.traits, pod.cohort, pod.owner)
+        key = (pod.traits, pod.label_group, pod.owner)
         shape = self._by_pod.get(key)
-        if shape is None or shape.selected_by != pod.cohort.terms:
+        if shape is None or shape.selected_by != pod.label_group.terms:
             shape = self._by_pod.keep(key, self._work_out(pod))
         return shape
 
     def _work_out(self, pod: PodRecord) -> Shape:
-        census, cohort = self._census, pod.cohort
+        census, label_group = self._census, pod.label_group
         siblings = None if pod.traits.spread else self._siblings(pod)
         own = [siblings] if siblings else [rule.matcher for rule in pod.traits.spread]
-        own_matches = frozenset([matcher for matcher in own if census.matches(matcher, cohort)])
-        parts = (pod.traits, pod.priority, siblings, census.terms_selecting(cohort), own_matches)
+        own_matches = frozenset([matcher for matcher in own if census.matches(matcher, label_group)])
+        parts = (pod.traits, pod.priority, siblings, census.terms_selecting(label_group), own_matches)
         return self._interned.get(parts) or self._interned.keep(parts, Shape(*parts))
 
     def _siblings(self, pod: PodRecord) -> PodMatcher | None:
         if not self._selectors:
             return None
         requirements: set[Requirement] = set()
-        for service in self._services.candidates(pod.namespace, pod.cohort.labels):
-            if self._selectors[service].matches(pod.cohort.labels):
+        for service in self._services.candidates(pod.namespace, pod.label_group.labels):
+            if self._selectors[service].matches(pod.label_group.labels):
                 requirements |= self._selectors[service]
         if pod.owner and pod.owner[0] != Service.kind:
             requirements |= self._selectors.get((pod.namespace, *pod.owner), frozenset())

@@ -49,7 +49,7 @@ class PodView:
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return MappingProxyType(self._record.cohort.labels)
+        return MappingProxyType(self._record.label_group.labels)
 
     @property
     def annotations(self) -> Mapping[str, str]:
@@ -151,7 +151,7 @@ class ClusterView:
         return self._cluster.nodes.image_sizes.get(image) or {}
 
     def selects(self, selection: Selection, pod: PodRecord) -> bool:
-        return self._cluster.census.selects(selection, pod.cohort)
+        return self._cluster.census.selects(selection, pod.label_group)
 
     def pod_marked(self, row: int, marks: Collection[Mark]) -> PodRecord | None:
         """A pod on this node that leaves one of the marks."""

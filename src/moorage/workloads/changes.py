@@ -48,7 +48,7 @@ class Update:
 
 
 @dataclass(slots=True)
-class Change:
+class WorkloadEdit:
     workload: Object
     pods: list[Pod]
     """Those that it has, and once they are made, those that it lacked."""

@@ -19,7 +19,7 @@ from moorage.api.policy import NAMESPACE_NAME, Namespace, PodDisruptionBudget
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
-from moorage.workloads.changes import Change, History
+from moorage.workloads.changes import History, WorkloadEdit
 from moorage.workloads.errors import FieldError, Refusal
 from moorage.workloads.expanders import EXPANDERS
 from moorage.workloads.expanders.shortfall import Shortfall
@@ -52,7 +52,7 @@ class Prepared:
     inventory: Inventory
     admission: Admission
     # The workloads that have pods to delete or to replace.
-    changes: list[Change]
+    changes: list[WorkloadEdit]
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -75,7 +75,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
             prepared.append(obj)
 
     waits_for: dict[str, str] = {}
-    changes: list[Change] = []
+    changes: list[WorkloadEdit] = []
     if shortfalls:
         given, prepared = prepared, []
         for obj in given:

@@ -2,14 +2,14 @@
 
 from moorage.api.controllers import Job, StatefulSet
 from moorage.api.gangs import coscheduling, kueue, lws, volcano
-from moorage.api.gangs.model import GangSpec, Member
+from moorage.api.gangs.model import GangSpec, Membership
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
 _LABELS = frozenset({lws.NAME, coscheduling.GROUP_LABEL, kueue.GROUP_NAME})
 
 
-def member_of(pod: Pod) -> Member | None:
+def member_of(pod: Pod) -> Membership | None:
     """A LeaderWorkerSet comes first, because it knows more than the PodGroup that it may have made."""
     if not pod.metadata.annotations and _LABELS.isdisjoint(pod.metadata.labels):
         return None

@@ -1,6 +1,6 @@
 """The PodGroup of the coscheduling plugin."""
 
-from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Member, rank_of
+from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Membership, rank_of
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Pod
 
@@ -17,12 +17,12 @@ class CoschedulingGroup(Object, frozen=True):
     spec: CoschedulingSpec = CoschedulingSpec()
 
 
-def member_of(pod: Pod) -> Member | None:
+def member_of(pod: Pod) -> Membership | None:
     group = pod.metadata.labels.get(GROUP_LABEL)
     if not group:
         return None
     rank = rank_of(pod, COMPLETION_INDEX)
-    return Member(GangKey(CoschedulingGroup, pod.metadata.namespace, group, group), rank)
+    return Membership(GangKey(CoschedulingGroup, pod.metadata.namespace, group, group), rank)
 
 
 def describe(group: CoschedulingGroup) -> GangSpec:

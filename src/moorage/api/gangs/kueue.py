@@ -10,7 +10,7 @@ from moorage.api.gangs.model import (
     Confinement,
     GangKey,
     GangSpec,
-    Member,
+    Membership,
     SubgroupRule,
     positive,
     rank_of,
@@ -49,7 +49,7 @@ def is_managed(pod: Pod) -> bool:
     return QUEUE_NAME in pod.metadata.labels or "kueue.x-k8s.io/managed" in pod.metadata.labels
 
 
-def member_of(pod: Pod) -> Member | None:
+def member_of(pod: Pod) -> Membership | None:
     meta = pod.metadata
     group = meta.labels.get(GROUP_NAME)
     if group:
@@ -66,7 +66,7 @@ def member_of(pod: Pod) -> Member | None:
         )
     except ValueError as error:
         stated = GangSpec(1, problem=str(error))
-    return Member(key, rank_of(pod, *_RANKS), stated=stated)
+    return Membership(key, rank_of(pod, *_RANKS), stated=stated)
 
 
 def describe(owner: Job | StatefulSet, stated: GangSpec) -> GangSpec:

@@ -12,7 +12,7 @@ from moorage.api.gangs.model import (
     Followers,
     GangKey,
     GangSpec,
-    Member,
+    Membership,
     NetworkTopology,
     SubgroupRule,
     rank_of,
@@ -96,7 +96,7 @@ class LeaderWorkerSet(Object, frozen=True):
         return max(0, worker - leader_is_extra) // policy.sub_group_size
 
 
-def member_of(pod: Pod) -> Member | None:
+def member_of(pod: Pod) -> Membership | None:
     meta = pod.metadata
     name, group = meta.labels.get(NAME), meta.labels.get(GROUP_INDEX)
     if not name or not group:
@@ -109,7 +109,7 @@ def member_of(pod: Pod) -> Member | None:
         else None
     )
     key = GangKey(LeaderWorkerSet, meta.namespace, name, f"{name}-{group}")
-    return Member(key, rank_of(pod, WORKER_INDEX), stated=stated, has_leader=True)
+    return Membership(key, rank_of(pod, WORKER_INDEX), stated=stated, has_leader=True)
 
 
 def network_topology(lws: LeaderWorkerSet) -> NetworkTopology | None:

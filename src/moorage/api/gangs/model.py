@@ -97,7 +97,7 @@ class GangKey(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Member(Model, frozen=True):
+class Membership(Model, frozen=True):
     gang: GangKey
     rank: int
     role: str = ""

@@ -5,7 +5,15 @@ from reprlib import repr as shown
 
 import msgspec
 
-from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Member, NetworkTopology, SubgroupRule, rank_of
+from moorage.api.gangs.model import (
+    COMPLETION_INDEX,
+    GangKey,
+    GangSpec,
+    Membership,
+    NetworkTopology,
+    SubgroupRule,
+    rank_of,
+)
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Pod, PodTemplate, Positive
 from moorage.api.selectors import EVERYTHING, LabelSelector, as_integer, compile_selector
@@ -96,14 +104,14 @@ class VolcanoJob(Object, frozen=True):
     status: VolcanoJobStatus = VolcanoJobStatus()
 
 
-def member_of(pod: Pod) -> Member | None:
+def member_of(pod: Pod) -> Membership | None:
     meta = pod.metadata
     group = meta.annotations.get(GROUP_NAME)
     if not group:
         return None
     role = meta.annotations.get(TASK) or meta.labels.get(TASK, "")
     rank = rank_of(pod, TASK_INDEX, COMPLETION_INDEX)
-    return Member(GangKey(PodGroup, meta.namespace, group, group), rank, role)
+    return Membership(GangKey(PodGroup, meta.namespace, group, group), rank, role)
 
 
 def describe(group: PodGroup) -> GangSpec:

@@ -24,9 +24,9 @@ from moorage.fleet.control.events import (
 )
 from moorage.fleet.control.hub_view import PLACEMENT, HubView, Recorded, Remark
 from moorage.fleet.control.loose_ends import LooseEnds
+from moorage.fleet.control.member_engines import MemberEngines, Settle
 from moorage.fleet.control.member_view import AUTOSCALER, MemberView
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.rooms import Rooms, Settle
 from moorage.fleet.control.roster import Roster
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.subject import Subject
@@ -88,7 +88,7 @@ class FleetController:
         self._notice_members()
         observed.hub.remarks += self._loose_ends.remarks(observed.hub, observed.hub.changed, observed.members, now)
         due = roster.due(now)
-        rooms = Rooms(observed, self._sites, roster.subjects, self._settle)
+        rooms = MemberEngines(observed, self._sites, roster.subjects, self._settle)
         for scope, subjects in due:
             self._intend(scope, subjects, rooms, now)
         actions: list[Write | Remark] = [*observed.hub.remarks]
@@ -181,7 +181,7 @@ class FleetController:
             self._members_seen = seen
             self._roster.touch_all()
 
-    def _intend(self, scope: Scope, subjects: Sequence[Subject], rooms: Rooms, now: float) -> None:
+    def _intend(self, scope: Scope, subjects: Sequence[Subject], rooms: MemberEngines, now: float) -> None:
         observed = self.observed
         for subject in subjects:
             subject.remarks, subject.wake_at, subject.error = {}, math.inf, ""

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from moorage.api.documents import Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control import following, moves
+from moorage.fleet.control.member_engines import MemberEngines
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.rooms import Rooms
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.situations import Assessment, assess, state_of
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled
@@ -40,7 +40,7 @@ class _Cause(NamedTuple):
 class Decider:
     """For one namespace and one step."""
 
-    def __init__(self, scope: Scope, observed: Observed, sites: Sites, rooms: Rooms, now: float) -> None:
+    def __init__(self, scope: Scope, observed: Observed, sites: Sites, rooms: MemberEngines, now: float) -> None:
         self._scope, self._observed, self._sites, self._rooms, self._now = scope, observed, sites, rooms, now
         self._situations: dict[Ref, Situation] = {}
         self._changes = sum(view.changes for view in observed.members.values())

@@ -15,7 +15,7 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.capacity.copies import MANY, Copy, most_copies
+from moorage.capacity.copies import MANY, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
 from moorage.engine.engine import Engine
@@ -136,7 +136,7 @@ class Member:
             reason = f"the group of {unplaced.pods[0].metadata.name} {reason}"
         return Resized(count, pods, reason)
 
-    def _most_copies(self, wish: Wish, replica: Replica, copy: Copy) -> int:
+    def _most_copies(self, wish: Wish, replica: Replica, copy: TrackedReplica) -> int:
         context, gang = self._context(replica), wish.replicas.gang
         count = most_copies(context, copy, gang, may_reuse=self._may_reuse_verdicts)
         # The next replica has other claims, which may lead to other nodes.
@@ -183,7 +183,7 @@ class Member:
         for source in sources:
             if isinstance(source, Pod) and is_active(source) and is_own(source, existing, self._prepared.inventory):
                 group = source.metadata.labels.get(lws.GROUP_INDEX, source.key) if count_field(existing) else ""
-                groups.setdefault(group, []).append(self._engine.ledger.pods.get(source.key))
+                groups.setdefault(group, []).append(self._engine.cache.pods.get(source.key))
         return [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
 
     @staticmethod
@@ -225,7 +225,7 @@ def trials(members: Iterable[Member]) -> Iterator[Callable[[], None]]:
         yield commit
 
 
-def _requests(copy: Copy) -> Mapping[str, int]:
+def _requests(copy: TrackedReplica) -> Mapping[str, int]:
     first, *others = (pod.traits.demand.requests for pod in copy)
     return sum(map(Counter, others), Counter(first)) if others else first
 

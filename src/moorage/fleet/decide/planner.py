@@ -19,7 +19,7 @@ from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.situation import State
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.hub import Hub
-from moorage.fleet.formats.model import Policy, Relation, Spread, Tier
+from moorage.fleet.formats.model import Policy, Preference, Relation, Spread
 
 
 class Survey(NamedTuple):
@@ -288,7 +288,7 @@ class Planner:
         return trials(self._survey.member_of(name) for name in sorted(names))
 
     def _allowed(
-        self, workload: Workload, choice: Sequence[Tier], situation: Situation, only: Collection[str] | None
+        self, workload: Workload, choice: Sequence[Preference], situation: Situation, only: Collection[str] | None
     ) -> tuple[dict[str, int], dict[str, str]]:
         tiers, refused = self._survey.sites.tiers(workload.policy, choice, situation.present)
         for relation in workload.policy.relations:

@@ -9,7 +9,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import ObjectMeta
 from moorage.api.node import REGION, ZONE, Node, NodeSpec, NodeStatus, Taint
 from moorage.api.quantity import ResourceList
-from moorage.fleet.formats.model import NodePool, Policy, Site, Tier
+from moorage.fleet.formats.model import NodePool, Policy, Preference, Site
 from moorage.workloads.new_nodes import nodes_like
 
 Matrix = Mapping[tuple[str, str], float]
@@ -82,7 +82,7 @@ class Sites:
         return next((ms for ms in candidates if ms is not None), None)
 
     def tiers(
-        self, policy: Policy, choice: Sequence[Tier], holders: Collection[str]
+        self, policy: Policy, choice: Sequence[Preference], holders: Collection[str]
     ) -> tuple[dict[str, int], dict[str, str]]:
         """The tier of each allowed site, and why each other is not allowed."""
         allowed, refused = {}, {}

@@ -15,13 +15,13 @@ from moorage.fleet.formats.model import (
     Conduct,
     Failover,
     Policy,
+    Preference,
     Rank,
     Relation,
     Site,
     SiteFilter,
     Spread,
     Target,
-    Tier,
     one_choice,
 )
 
@@ -82,7 +82,7 @@ class ClusterAffinity(Model, frozen=True):
 class _AffinityTerm(ClusterAffinity, frozen=True):
     overflow_affinities: tuple[ClusterAffinity, ...] = ()
 
-    def tiers(self) -> tuple[Tier, ...]:
+    def tiers(self) -> tuple[Preference, ...]:
         return tuple((each.compile(),) for each in (self, *self.overflow_affinities))
 
 
@@ -158,7 +158,7 @@ class _Placement(Model, frozen=True):
         if self.cluster_affinity and self.cluster_affinities:
             raise ValueError("give clusterAffinity or clusterAffinities, not both")
 
-    def choices(self) -> tuple[tuple[Tier, ...], ...]:
+    def choices(self) -> tuple[tuple[Preference, ...], ...]:
         if self.cluster_affinities:
             return tuple(term.tiers() for term in self.cluster_affinities)
         return one_choice(self.cluster_affinity.compile() if self.cluster_affinity else ANY_SITE)

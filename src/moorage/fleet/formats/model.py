@@ -90,11 +90,11 @@ class SiteFilter(Model, frozen=True):
 
 
 ANY_SITE = SiteFilter()
-Tier = tuple[SiteFilter, ...]
+Preference = tuple[SiteFilter, ...]
 """The sites that any of these filters matches."""
 
 
-def one_choice(*filters: SiteFilter) -> tuple[tuple[Tier, ...], ...]:
+def one_choice(*filters: SiteFilter) -> tuple[tuple[Preference, ...], ...]:
     """The `choices` of a policy with no order among its clusters."""
     return ((filters,),)
 
@@ -213,7 +213,7 @@ class Policy(Model, frozen=True):
     targets: tuple[Target, ...] = ()
     strategy: Strategy = "Replicate"
     alpha: float = 0
-    choices: tuple[tuple[Tier, ...], ...] = one_choice(ANY_SITE)
+    choices: tuple[tuple[Preference, ...], ...] = one_choice(ANY_SITE)
     """The first choice that takes the whole workload wins. Within it, the tiers fill in order."""
     tolerations: tuple[Toleration, ...] = ()
     weights: tuple[tuple[SiteFilter, float], ...] | None = None

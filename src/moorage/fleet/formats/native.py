@@ -20,6 +20,7 @@ from moorage.fleet.formats.model import (
     NodePool,
     Objective,
     Policy,
+    Preference,
     Rank,
     Rebalance,
     Relation,
@@ -30,7 +31,6 @@ from moorage.fleet.formats.model import (
     Spread,
     Strategy,
     Target,
-    Tier,
 )
 
 GROUP = "moorage.dev"
@@ -163,7 +163,7 @@ class PlacementPolicySpec(Model, frozen=True):
         if needs_demand and not any(self.demand.values()):
             raise ValueError("demand is required with slo.latencyMs and with minimize.latency")
 
-    def tiers(self) -> tuple[Tier, ...]:
+    def tiers(self) -> tuple[Preference, ...]:
         allowed, groups = self.clusters.compile(), [each.compile() for each in self.groups]
         return tuple((allowed.both(group),) for group in groups or [ANY_SITE])
 

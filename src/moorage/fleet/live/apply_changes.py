@@ -17,7 +17,7 @@ from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.rendering import Contents, is_stand_in
 from moorage.fleet.live.apply_reading import Copies
 from moorage.fleet.offline.holdings import Holdings
-from moorage.fleet.offline.results import Change
+from moorage.fleet.offline.results import MemberChange
 
 
 class Stage(IntEnum):
@@ -40,7 +40,7 @@ _STAGES = {
 
 @dataclass(eq=False)
 class Step:
-    change: Change
+    change: MemberChange
     stage: Stage
     document: Document
     """What is wanted; of a deletion, what is there."""
@@ -70,7 +70,7 @@ class Changes:
         self._fleet, self._copies, self._holdings = fleet, copies, holdings
         self.steps: list[Step] = []
         self.moves: list[Move] = []
-        self.refusals: list[Change] = []
+        self.refusals: list[MemberChange] = []
         self.warnings: list[str] = []
 
     def add_object(self, member: str, body: Body, *, take_over: bool) -> Step | None:
@@ -174,7 +174,7 @@ class Changes:
         self, member: str, stage: Stage, wanted: Body, copy: Copy | None, *, is_autoscaled: bool = False
     ) -> Step | None:
         document, target = Document(wanted), Copy(wanted)
-        change = Change(member, *document.ref[1:], "update" if copy else "create")
+        change = MemberChange(member, *document.ref[1:], "update" if copy else "create")
         if stage == Stage.WORKLOADS and count_field_of(wanted):
             change.previous = copy.replicas if copy else None
             change.replicas = copy.replicas if copy and is_autoscaled else target.replicas
@@ -187,7 +187,7 @@ class Changes:
 
     def _delete(self, member: str, stage: Stage, copy: Copy) -> Step | None:
         document = Document(copy.body)
-        change = Change(member, *document.ref[1:], "delete", copy.replicas if count_field_of(copy.body) else None)
+        change = MemberChange(member, *document.ref[1:], "delete", copy.replicas if count_field_of(copy.body) else None)
         return self._keep_if_it_writes(Step(change, stage, document, copy, False))
 
     def _keep_if_it_writes(self, step: Step) -> Step | None:
@@ -197,7 +197,7 @@ class Changes:
         return step
 
     def _refuse(self, member: str, ref: Ref, why: str) -> None:
-        self.refusals.append(Change(member, *ref[1:], "refuse", message=why))
+        self.refusals.append(MemberChange(member, *ref[1:], "refuse", message=why))
 
 
 def _keep_claims(decision: Decision, steps: list[Step]) -> None:

@@ -61,7 +61,7 @@ class FleetPlan(Struct):
     unplanned: list[str]
 
 
-class Change(Struct):
+class MemberChange(Struct):
     cluster: str
     kind: str
     namespace: str
@@ -76,7 +76,7 @@ class Change(Struct):
 
 
 class AppliedPlan(FleetPlan):
-    changes: list[Change]
+    changes: list[MemberChange]
 
 
 class Usage(Struct):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.fleet.offline.results import Change
+from moorage.fleet.offline.results import MemberChange
 from moorage.report.text import Line, counted, table
 
 _STYLES = {"refuse": "red", "delete": "yellow"}
 
 
-def changes_report(changes: Sequence[Change]) -> Iterator[Line]:
+def changes_report(changes: Sequence[MemberChange]) -> Iterator[Line]:
     """Never shortened: it is what a person approves."""
     rows = [
         (
@@ -21,7 +21,7 @@ def changes_report(changes: Sequence[Change]) -> Iterator[Line]:
         yield from table(("CLUSTER", "NAMESPACE", "OBJECT", "CHANGE"), rows)
 
 
-def problems(changes: Sequence[Change]) -> Iterator[str]:
+def problems(changes: Sequence[MemberChange]) -> Iterator[str]:
     for each in changes:
         title = f"{each.kind} {each.namespace}/{each.name}" if each.namespace else f"{each.kind} {each.name}"
         if each.action == "refuse":
@@ -31,7 +31,7 @@ def problems(changes: Sequence[Change]) -> Iterator[str]:
             yield f"cluster {each.cluster}: {verb} {each.action} {title}: {each.message}"
 
 
-def outcome(changes: Sequence[Change], *, is_dry_run: bool) -> Line:
+def outcome(changes: Sequence[MemberChange], *, is_dry_run: bool) -> Line:
     if not changes:
         return Line("Nothing to change.")
     if refused := sum(each.action == "refuse" for each in changes):
@@ -42,7 +42,7 @@ def outcome(changes: Sequence[Change], *, is_dry_run: bool) -> Line:
     return Line(f"{done:,} of {counted(len(changes), 'change')} made.", "none" if done == len(changes) else "red")
 
 
-def _words(change: Change) -> str:
+def _words(change: MemberChange) -> str:
     if change.action == "refuse":
         return f"refused: {change.message}"
     words: str = change.action

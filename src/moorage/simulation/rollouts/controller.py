@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from moorage.planning.results import Rollout
 from moorage.simulation.rollouts.pods import Pods
-from moorage.workloads.changes import Change, Update
+from moorage.workloads.changes import Update, WorkloadEdit
 
 
 class Controller(ABC):
     """It counts in slots, which hold one pod or one group. A step costs only as much as the slots that it touches."""
 
-    def __init__(self, change: Change, update: Update, pods: Pods) -> None:
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         self.workload, self.update, self.pods = change.workload, update, pods
         self.old: dict[str, list[str]] = {}
         self.new: dict[str, list[str]] = {}

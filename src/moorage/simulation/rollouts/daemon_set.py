@@ -2,11 +2,11 @@
 
 from moorage.simulation.rollouts.controller import Controller
 from moorage.simulation.rollouts.pods import Pods
-from moorage.workloads.changes import Change, Update
+from moorage.workloads.changes import Update, WorkloadEdit
 
 
 class DaemonSetController(Controller):
-    def __init__(self, change: Change, update: Update, pods: Pods) -> None:
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
         self._nodes = len(self.old.keys() | self.new.keys())
         self._due = dict.fromkeys(sorted(self.old.keys() - self.new.keys(), reverse=True))

@@ -8,7 +8,7 @@ from typing import cast
 from moorage.api.controllers import Deployment
 from moorage.simulation.rollouts.controller import Controller
 from moorage.simulation.rollouts.pods import Pods
-from moorage.workloads.changes import Change, Update
+from moorage.workloads.changes import Update, WorkloadEdit
 from moorage.workloads.deletion_order import rank
 from moorage.workloads.inventory import TEMPLATE_HASH
 
@@ -16,7 +16,7 @@ from moorage.workloads.inventory import TEMPLATE_HASH
 class DeploymentController(Controller):
     """An old pod's slot is its key."""
 
-    def __init__(self, change: Change, update: Update, pods: Pods) -> None:
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
         self._spec = cast(Deployment, change.workload).spec
         self._serials = map(str, count())

@@ -5,11 +5,11 @@ from typing import cast
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.simulation.rollouts.controller import Controller
 from moorage.simulation.rollouts.pods import Pods
-from moorage.workloads.changes import Change, Update
+from moorage.workloads.changes import Update, WorkloadEdit
 
 
 class LeaderWorkerSetController(Controller):
-    def __init__(self, change: Change, update: Update, pods: Pods) -> None:
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
         self._spec = cast(LeaderWorkerSet, change.workload).spec
         self._due = sorted(filter(self.is_due, self.old), key=int)

@@ -10,9 +10,9 @@ from moorage.simulation.rollouts.deployment import DeploymentController
 from moorage.simulation.rollouts.leader_worker_set import LeaderWorkerSetController
 from moorage.simulation.rollouts.pods import Pods
 from moorage.simulation.rollouts.stateful_set import StatefulSetController
-from moorage.workloads.changes import Change, Update
+from moorage.workloads.changes import Update, WorkloadEdit
 
-_CONTROLLERS: dict[str, Callable[[Change, Update, Pods], Controller]] = {
+_CONTROLLERS: dict[str, Callable[[WorkloadEdit, Update, Pods], Controller]] = {
     "Deployment": DeploymentController,
     "StatefulSet": StatefulSetController,
     "DaemonSet": DaemonSetController,
@@ -20,7 +20,7 @@ _CONTROLLERS: dict[str, Callable[[Change, Update, Pods], Controller]] = {
 }
 
 
-def roll_out(changes: Sequence[Change], pods: Pods, simulation: Simulation) -> list[Rollout]:
+def roll_out(changes: Sequence[WorkloadEdit], pods: Pods, simulation: Simulation) -> list[Rollout]:
     controllers = [_CONTROLLERS[each.workload.kind](each, each.update, pods) for each in changes if each.update]
     seen, is_moving = len(simulation.evictions), True
     while is_moving:

@@ -6,7 +6,7 @@ from moorage.api.controllers import DaemonSet
 from moorage.api.node import Node, Toleration
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from moorage.workloads.changes import Change, Update, is_edited, is_steered, pace
+from moorage.workloads.changes import Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.expanders.shortfall import (
     LEFT_MIDWAY,
     ON_DELETE,
@@ -67,7 +67,7 @@ def expand(daemon_set: DaemonSet, inventory: Inventory) -> Shortfall:
         unwanted = {node.metadata.name for node in inventory.all(Node) if not _is_eligible(node, spared)}
         surplus = [pod for pod in active if pod.key in outdated and _target(pod.spec) in unwanted]
         update = Update(outdated, lambda node: [make(node)], speed, lambda pod: _target(pod.spec), held)
-        shortfall.change = Change(daemon_set, active, surplus, update)
+        shortfall.change = WorkloadEdit(daemon_set, active, surplus, update)
     elif pods and sibling is None:
         shortfall.warnings.append(LEFT_MIDWAY)
     return shortfall

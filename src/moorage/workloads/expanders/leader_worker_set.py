@@ -7,7 +7,7 @@ from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
-from moorage.workloads.changes import Change, Pace, Update, is_edited, is_steered, pace
+from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.errors import FieldError
 from moorage.workloads.expanders.shortfall import LEFT_MIDWAY, Shortfall, is_active, is_made_from, pod_made_from
 from moorage.workloads.expanders.stateful_set import with_claims
@@ -59,7 +59,7 @@ def expand(workload: LeaderWorkerSet, inventory: Inventory) -> Shortfall:
 
     outdated = {pod.key for pod in active if _group_of(pod) in old_groups}
     update = Update(outdated, make, _pace(workload), _group_of) if outdated else None
-    change = Change(workload, active, surplus, update) if surplus or update else None
+    change = WorkloadEdit(workload, active, surplus, update) if surplus or update else None
     return Shortfall(groups * size - len(wanted), objects(), warnings=warnings, change=change)
 
 

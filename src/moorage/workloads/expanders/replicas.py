@@ -9,7 +9,7 @@ from moorage.api.controllers import Deployment, ReplicaSet, ReplicatedSpec, Repl
 from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, as_integer
-from moorage.workloads.changes import Change, Pace, Update, is_edited, is_steered, pace
+from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.deletion_order import first_to_go
 from moorage.workloads.expanders.shortfall import (
     LEFT_MIDWAY,
@@ -44,7 +44,7 @@ def _expand(
     pods = [pod for pod in inventory.claim(owner, Pod, checked_selector(selector, template)) if is_active(pod)]
     lacking = owner.spec.replicas - len(pods)
     if lacking <= 0:
-        return Shortfall(change=Change(owner, pods, first_to_go(pods)[:-lacking]) if lacking else None)
+        return Shortfall(change=WorkloadEdit(owner, pods, first_to_go(pods)[:-lacking]) if lacking else None)
     return Shortfall(lacking, PodMaker(owner, template).replicas(lacking, inventory))
 
 
@@ -72,7 +72,7 @@ def expand_deployment(deployment: Deployment, inventory: Inventory) -> Shortfall
     if lacking <= 0:
         is_midway = lacking < 0 and len(set(map(_hash_of, pods))) > 1
         excess = -lacking - (_pace(deployment).surge if is_midway and spec.replicas else 0)
-        change = Change(deployment, pods, _surplus(pods, outdated, excess)) if excess > 0 else None
+        change = WorkloadEdit(deployment, pods, _surplus(pods, outdated, excess)) if excess > 0 else None
         return Shortfall(warnings=warnings, change=change)
 
     if spec.paused and current is None:
@@ -116,7 +116,7 @@ def _rolling(
             yield from (maker.make(next(names)) for _ in range(lacking))
 
     surplus = _surplus(pods, outdated, -lacking - (update.pace.surge if is_midway and spec.replicas else 0))
-    return Shortfall(max(0, lacking), objects(), change=Change(deployment, pods, surplus, update))
+    return Shortfall(max(0, lacking), objects(), change=WorkloadEdit(deployment, pods, surplus, update))
 
 
 def _pace(deployment: Deployment) -> Pace:

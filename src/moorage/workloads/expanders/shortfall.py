@@ -10,7 +10,7 @@ import msgspec
 from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod, PodSpec, PodTemplate
 from moorage.api.selectors import LabelSelector, Selector, compile_selector
-from moorage.workloads.changes import Change
+from moorage.workloads.changes import WorkloadEdit
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory, controller_reference
 
@@ -29,7 +29,7 @@ class Shortfall:
     warnings: list[str] = field(default_factory=list)
     # Pod key to the key of the pod that must get a node first. Complete once `objects` is exhausted.
     waits_for: dict[str, str] = field(default_factory=dict)
-    change: Change | None = None
+    change: WorkloadEdit | None = None
 
 
 def checked_selector(selector: LabelSelector | None, template: PodTemplate) -> Selector:

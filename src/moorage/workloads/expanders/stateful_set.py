@@ -10,7 +10,7 @@ from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
 from moorage.api.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
-from moorage.workloads.changes import Change, Update, is_edited, is_steered, pace
+from moorage.workloads.changes import Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.expanders.shortfall import (
     LEFT_MIDWAY,
     ON_DELETE,
@@ -48,7 +48,7 @@ def expand(stateful_set: StatefulSet, inventory: Inventory) -> Shortfall:
     surplus = [pod for ordinal, pod in members.items() if ordinal not in ordinals and is_active(pod)]
     if surplus or outdated:
         update = _update(stateful_set, outdated, maker) if outdated else None
-        shortfall.change = Change(stateful_set, active, surplus, update)
+        shortfall.change = WorkloadEdit(stateful_set, active, surplus, update)
 
     def objects() -> Iterator[Object]:
         unplaced = None

@@ -64,7 +64,7 @@ class _Line:
         return None
 
 
-class Queues:
+class SchedulingQueue:
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
         self.moves: defaultdict[tuple[Stage, Stage], int] = defaultdict(int)

@@ -7,9 +7,9 @@ from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
 from moorage.engine.gang_units import GangUnits
 from moorage.engine.parking import Parking
-from moorage.engine.queues import Queues
+from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
-from moorage.framework.extension import PluginError
+from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
@@ -17,10 +17,10 @@ from moorage.state.gangs import Gang
 from moorage.state.pods import PodRecord
 
 
-class Ledger:
-    def __init__(self, cluster: Cluster, queues: Queues, profile_for: Callable[[str], Profile | None]) -> None:
+class PodCache:
+    def __init__(self, cluster: Cluster, queue: SchedulingQueue, profile_for: Callable[[str], Profile | None]) -> None:
         self.cluster = cluster
-        self.queues = queues
+        self.queue = queue
         self.parking = Parking(cluster)
         self.pods: dict[str, PodRecord] = {}
         self.units: dict[str, Unit] = {}
@@ -89,7 +89,7 @@ class Ledger:
             self._dequeue(unit)
         held = [(pod, pod.held_on) for pod in unit.pods if pod.is_expected and pod.held_on] if unit else []
         if unit := self.gangs.refresh(gang, self.now):
-            self.queues.move(unit, Stage.ACTIVE if unit.rests_until <= self.now else Stage.BACKOFF, unit.rests_until)
+            self.queue.move(unit, Stage.ACTIVE if unit.rests_until <= self.now else Stage.BACKOFF, unit.rests_until)
         for pod, node in held:
             if not pod.held_on:
                 self.parking.note(Change(Cause.POD_LEFT, node, pod))
@@ -159,13 +159,13 @@ class Ledger:
 
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)
-        self.queues.move(unit, Stage.ACTIVE)
+        self.queue.move(unit, Stage.ACTIVE)
 
     def _dequeue(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.permit_waiters.pop(unit, None)
         self.stop_withholding(unit)
-        self.queues.move(unit, Stage.BUSY)
+        self.queue.move(unit, Stage.BUSY)
 
     def _put_bound(self, source: Pod, old: PodRecord | None) -> None:
         cluster, node = self.cluster, source.spec.node_name
@@ -216,7 +216,7 @@ class Ledger:
         if pod.gang and not unit.gate:
             self.units[pod.key] = self.gangs.enlist(pod.gang, unit)
         else:
-            self.queues.move(unit, Stage.GATED if unit.gate else Stage.ACTIVE)
+            self.queue.move(unit, Stage.GATED if unit.gate else Stage.ACTIVE)
 
     def _join_gang(self, pod: PodRecord, source: Pod) -> None:
         if member := member_of(source):
@@ -245,4 +245,4 @@ def _scheduling_inputs(pod: Pod) -> Sequence[object]:
 
 
 def _weighs_the_same(one: PodRecord, other: PodRecord) -> bool:
-    return one.cohort is other.cohort and one.traits.demand == other.traits.demand
+    return one.label_group is other.label_group and one.traits.demand == other.traits.demand

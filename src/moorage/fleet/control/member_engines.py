@@ -16,7 +16,7 @@ Settle = Callable[[Sequence[Object], Site], Member]
 """From a member's objects to the member once its own scheduler has placed what is pending."""
 
 
-class Rooms:
+class MemberEngines:
     """Good for one step."""
 
     def __init__(self, observed: Observed, sites: Sites, subjects: Callable[[], Iterable[Subject]], settle: Settle):

@@ -156,7 +156,7 @@ class PluginError(Exception):
     """A user's plugin raised, or answered with something unusable. It fails one attempt and nothing else."""
 
 
-class Extension:
+class InternalPlugin:
     name: str
     wakes_on: ClassVar[Cause] = Cause.NONE
     """What can help a pod that it rejected, besides changes to nodes and pods: those follow from its filter."""

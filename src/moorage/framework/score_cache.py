@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from moorage.framework.extension import Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
+from moorage.framework.internal_plugin import Filter, Reach, Scorer
 from moorage.state.arithmetic import ON_ONE_ROW
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster
@@ -35,7 +35,7 @@ def _verdicts(filters: Sequence[Filter], scorers: Sequence[Scorer], rows: Rows) 
     return totals
 
 
-class Standing:
+class ScoreCache:
     """Each node's summed score by its load, or REJECTED. It is brought up to date on the rows that changed alone."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Standing:
         return verdicts
 
 
-def fixed_standing(cluster: Cluster, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> Numbers | float:
+def fixed_scores(cluster: Cluster, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> Numbers | float:
     """The part that only a change to a node object can alter; a number if every node passes with that score."""
     filters = [each for each in filters if each.reach is _NODE]
     scorers = [each for each in scorers if each.reach is _NODE]
@@ -106,12 +106,12 @@ def fixed_standing(cluster: Cluster, filters: Sequence[Filter], scorers: Sequenc
         totals = _verdicts(filters, scorers, slice(0, len(cluster.nodes)))
         return float(totals[0]) if len(totals) and totals[0] != REJECTED and (totals == totals[0]).all() else totals
 
-    return cluster.nodes.derived(("standing", cache_key(filters, scorers)), work_out)
+    return cluster.nodes.derived(("fixed scores", cache_key(filters, scorers)), work_out)
 
 
 def suitable_nodes(cluster: Cluster, filters: Sequence[Filter]) -> Mask:
     """Those that no property of their own rules out."""
-    return np.ones(len(cluster.nodes), bool) & (fixed_standing(cluster, filters, ()) != REJECTED)
+    return np.ones(len(cluster.nodes), bool) & (fixed_scores(cluster, filters, ()) != REJECTED)
 
 
 def cache_key(filters: Sequence[Filter], scorers: Sequence[Scorer]) -> tuple[object, ...]:
