@@ -28,8 +28,8 @@ from benchmarks.audit import audit
 from benchmarks.command import moorage_command
 from benchmarks.workloads import GPU, ZONE, Object, node, pod
 from moorage.config.settings import load_settings
+from moorage.planning.world import InputWorld
 from moorage.simulation.driver import Simulation
-from moorage.simulation.world import World
 
 RACK = "topology.kubernetes.io/rack"
 _NODES, _RACK_SIZE, _ZONES = 5000, 10, 5
@@ -139,7 +139,7 @@ def _scheduling_seconds(objects: list[Object]) -> float:
     gc.disable()  # As the command does.
     source = moorage.load(objects=objects)
     settings, warnings = load_settings(None, None, (), source._fetch_config_map)
-    simulation = Simulation(World(source, settings, 0, warnings))
+    simulation = Simulation(InputWorld(source, settings, 0, warnings))
     started = time.process_time()
     simulation.finish()
     return time.process_time() - started

@@ -10,7 +10,7 @@ from moorage.capacity.counter import capacity
 from moorage.capacity.creator import Creator
 from moorage.config.settings import load_settings
 from moorage.planning.recommend import recommend
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
 from moorage.workloads.replicas import Replica
 from tests.support.builders import GPU, ZONE, deployment, node, pod, repelled_by, spread, term, typed
 from tests.support.gang_builders import RACK, hard, lws, plan_of, template
@@ -52,7 +52,7 @@ def test_groups_counted_at_each_tier_are_those_that_a_plan_places(seed):
 def test_lone_pods_are_counted_as_a_plan_places_them_and_nothing_changes(seed):
     nodes, rule = random_nodes(random.Random(seed)), RULES[seed % len(RULES)]
     plan = plan_of(*nodes, deployment("web", 70, 1, **rule))
-    world = World(moorage.load(objects=nodes), load_settings(None, None, (), None)[0], 0, [])
+    world = InputWorld(moorage.load(objects=nodes), load_settings(None, None, (), None)[0], 0, [])
     context, copy = world.context_for(""), [typed(pod("p", 1, labels={"app": "web"}, **rule))]
     for limit in 70, plan.summary.placed, 70:
         count, reason, *_ = capacity(context, Creator(context.cluster), repeat(Replica(copy, [])), limit)

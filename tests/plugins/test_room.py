@@ -2,7 +2,7 @@
 
 from moorage import Plugin, Rejection, Room, load
 from moorage.config.settings import load_settings
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
 from tests.support.builders import node, pod
 
 
@@ -18,7 +18,7 @@ class Counting(Silent):
 
 def room_with(plugin):
     source = load(objects=[node("a", cpu=4), node("b", cpu=1), node("c"), pod("p", cpu=1)])
-    unit = World(source, load_settings(None, None, [plugin])[0], 0, []).engine.cache.units["default/p"]
+    unit = InputWorld(source, load_settings(None, None, [plugin])[0], 0, []).engine.cache.units["default/p"]
     room = unit.profile.judge(unit.pods[0]).room(slice(0, 3))
     return room.copies.tolist(), room.exact
 

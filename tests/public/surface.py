@@ -19,9 +19,9 @@ from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
-from moorage.planning.configured import configured_world
 from moorage.planning.resilience import Resilience
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
+from moorage.planning.world import configured_world
 from tests.public.schemas import Outline
 
 PAGE = Path(__file__).parents[2] / "docs" / "interface.md"

@@ -1,8 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.planning.results import Plan, PlannedPod, Summary
+from moorage.planning.results import Plan, Summary
 from moorage.report.plan import plan_report
+from moorage.simulation.results import PlannedPod
 
 
 def shown(*pods, wide=False):

@@ -4,6 +4,10 @@ from moorage.api.documents import Body, Document, is_cluster_scoped, with_namesp
 from moorage.api.errors import InputError
 from moorage.api.meta import Model
 
+GROUP = "moorage.dev"
+API_VERSION = f"{GROUP}/v1alpha1"
+"""Of all Moorage's own kinds."""
+
 
 class BundleSpec(Model, frozen=True):
     objects: tuple[Body, ...] = ()

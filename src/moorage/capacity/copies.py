@@ -16,8 +16,8 @@ from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Mask
-from moorage.state.gangs import Gang, Seat
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.seats import Seat
 from moorage.state.shapes import Shape
 
 MANY = 1_000_000

@@ -17,7 +17,7 @@ from moorage.api.pod import Pod
 from moorage.capacity.copies import Judges, place_group, place_pod
 from moorage.capacity.creator import Creator
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.internal_plugin import Filter
+from moorage.framework.filters import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.framework.score_cache import suitable_nodes

@@ -90,6 +90,7 @@ def make_parser(name: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
+    parser.set_defaults(make_parser=make_parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for word, command in COMMANDS.items():
         subparser = commands.add_parser(word, help=command.SUMMARY, description=command.__doc__, allow_abbrev=False)

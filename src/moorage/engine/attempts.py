@@ -18,8 +18,7 @@ from moorage.framework.victims import Preemption, VictimSearch
 from moorage.gangs.status import status_of
 from moorage.state.arrays import as_indexes
 from moorage.state.changes import Cause, Change
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 PARKED_SECONDS = 300
 _PERMIT_SECONDS = 900

@@ -31,8 +31,7 @@ from moorage.framework.reprieve import Scope
 from moorage.gangs.status import GangStatus, status_of
 from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from moorage.api.config import ExtenderConfig
-from moorage.framework.internal_plugin import FixedFilter, FixedScorer, Reach
+from moorage.framework.filters import FixedFilter, FixedScorer, Reach
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.state.arrays import Mask

@@ -20,8 +20,8 @@ from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context
 from moorage.state.changes import Cause, Change
-from moorage.state.gangs import SEAL, Gang
-from moorage.state.pods import NEVER, PodRecord
+from moorage.state.pods import Gang, PodRecord
+from moorage.state.seats import NEVER, SEAL
 
 _GATHERING_SECONDS = 1
 """Live, members arrive one by one, and a gang that is still growing is not worth a complaint on each."""

@@ -7,8 +7,7 @@ import numpy as np
 from moorage.engine.actions import Action, Bind, Prepare, Withhold
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Unit
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 
 def stage(cache: PodCache, gang: Gang, binds: Sequence[Bind]) -> list[Action]:

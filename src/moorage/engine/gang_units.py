@@ -9,8 +9,7 @@ from moorage.engine.units import Unit
 from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 FIRST_OF_ALL = -float("inf")
 _STAND_INS_AT_ONCE = 256

@@ -12,8 +12,8 @@ import numpy as np
 
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
+from moorage.framework.filters import Reach
 from moorage.framework.holds import holders_by_row, rejected_for_holds
-from moorage.framework.internal_plugin import Reach
 from moorage.framework.judge import Judge
 from moorage.framework.victims import awaits_victims
 from moorage.state.arrays import Indexes

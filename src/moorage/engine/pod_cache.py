@@ -13,8 +13,7 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 
 class PodCache:

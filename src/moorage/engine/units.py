@@ -11,8 +11,7 @@ from moorage.engine.extenders import Advice
 from moorage.framework.internal_plugin import Binding
 from moorage.framework.profile import Profile
 from moorage.framework.victims import Candidate
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 
 class Stage(StrEnum):

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from moorage.api.errors import InputError
-from moorage.framework.internal_plugin import MAX_SCORE, Binding, Filter, InternalPlugin, PluginError, Scorer, Setup
+from moorage.framework.filters import MAX_SCORE, Filter, Scorer
+from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Eviction, Plugin, Refusal, Rejection, Room, Skip, Wait
 from moorage.framework.victims import Candidate, Preemption, VictimSearch

@@ -7,10 +7,10 @@ from operator import itemgetter
 
 import numpy as np
 
+from moorage.framework.filters import Filter
 from moorage.framework.holds import HeldForGangs
-from moorage.framework.internal_plugin import Filter
 from moorage.framework.plugin import Rejection
-from moorage.state.gangs import Gang
+from moorage.state.pods import Gang
 
 
 def shortage_reason(resource: str) -> str:

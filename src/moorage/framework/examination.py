@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.framework.filters import Filter
 from moorage.framework.holds import holders_by_row, place_holders
-from moorage.framework.internal_plugin import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.framework.score_cache import weighted_score

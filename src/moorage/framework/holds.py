@@ -10,12 +10,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from moorage.framework.internal_plugin import Filter, Reach
+from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Rejection
 from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 _FEW_HOLDS = 4
 _GANGS_NAMED = 5

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
+from moorage.framework.filters import Filter, Scorer
 from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds, withheld_as_held
-from moorage.framework.internal_plugin import Filter, Scorer
 from moorage.framework.plugin import Rejection, Room
 from moorage.framework.score_cache import REJECTED, ScoreCache, fixed_scores, suitable_nodes, weighted_score
 from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance

@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from moorage.api.config import PluginRef
-from moorage.framework.internal_plugin import Binding, Filter, FixedFilter, InternalPlugin, PluginError, Scorer, Setup
+from moorage.framework.filters import Filter, FixedFilter, Scorer
+from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal, Rejection, Wait

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from moorage.state.arrays import Mask
 from moorage.state.budgets import Budget
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 PRIORITY_OFFSET = 2**31
 """Makes every victim add to the sum of priorities, negative ones too."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from moorage.framework.filters import Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
-from moorage.framework.internal_plugin import Filter, Reach, Scorer
 from moorage.state.arithmetic import ON_ONE_ROW
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster

@@ -19,9 +19,8 @@ from moorage.framework.pacing import Paced
 from moorage.framework.reprieve import PRIORITY_OFFSET, Harm, Scope, count_violations, harm_of, reprieve
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
 from moorage.state.placed import Bands
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 _PICKED_SINGLY = 3
 _PODS_WEIGHED_PER_STEP = 1000

@@ -6,8 +6,8 @@ from moorage.api.gangs.model import GangSpec
 from moorage.gangs.ladder import ladder
 from moorage.gangs.search import Part
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang, Subgroup
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.seats import Subgroup
 
 Batch = list[PodRecord]
 """A subgroup's pending pods, or one pod that is in no subgroup."""

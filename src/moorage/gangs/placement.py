@@ -14,8 +14,7 @@ from moorage.gangs.roles import Context, Roles
 from moorage.gangs.search import Part, Search
 from moorage.state.arrays import Mask
 from moorage.state.census import Selection
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 from moorage.state.traits import PodMatcher
 
 _SPARE_BATCHES_PER_STEP = 128

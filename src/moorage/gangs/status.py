@@ -5,8 +5,7 @@ from typing import NamedTuple
 from moorage.api.gangs.model import GangKey
 from moorage.gangs.ladder import ladder
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE
+from moorage.state.pods import NOWHERE, Gang
 
 
 class GangStatus(NamedTuple):

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from moorage.api.bundle import BundleSpec
+from moorage.api.bundle import API_VERSION, GROUP, BundleSpec
 from moorage.api.selectors import LabelSelectorRequirement
-from moorage.fleet.formats.native import API_VERSION, GROUP, ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadRule
+from moorage.fleet.formats.native import ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadRule
 from moorage.fleet.formats.status import ClusterStatus, PlacementSpec, PlacementStatus
 from moorage.install.schemas import Schema, schema_of
 

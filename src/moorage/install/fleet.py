@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import cast
 
+from moorage.api.bundle import GROUP
 from moorage.api.errors import InputError
 from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
-from moorage.fleet.formats.native import GROUP
 from moorage.install.crds import PLURALS
 from moorage.install.parts import (
     DEFAULT_IMAGE,

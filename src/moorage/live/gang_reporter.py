@@ -18,7 +18,7 @@ from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.gang_members import POD_GROUP_KINDS, GangMembers, Reference, default_group
 from moorage.live.pod_group_status import VIOLATED
 from moorage.live.pod_groups import PodGroups
-from moorage.state.gangs import Gang
+from moorage.state.pods import Gang
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2

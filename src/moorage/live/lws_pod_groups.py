@@ -2,8 +2,7 @@
 
 from moorage.api.gangs import lws, volcano
 from moorage.manifests.overlay import Fields
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 CREATED_BY = "moorage.dev/created-by"
 """An annotation on the PodGroups that Moorage made: the profile's name."""

@@ -7,7 +7,7 @@ from moorage.gangs.status import status_of
 from moorage.live.statuses import condition
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
+from moorage.state.pods import Gang
 
 VIOLATED = "TopologyViolated"
 _SCHEDULED, _UNSCHEDULABLE = "Scheduled", "Unschedulable"

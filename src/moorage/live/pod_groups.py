@@ -22,8 +22,7 @@ from moorage.live.owners import schedulers_of
 from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_news, progress_of, volcano_status
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 log = logging.getLogger(__name__)
 

@@ -203,10 +203,9 @@ class _Reader:
 
     def _read_bundle(self, json: Json, location: str, api_version: str) -> None:
         from moorage.api import bundle, documents
-        from moorage.fleet.formats import native
 
-        if api_version != native.API_VERSION:
-            raise ValueError(f"apiVersion: expected {native.API_VERSION}")
+        if api_version != bundle.API_VERSION:
+            raise ValueError(f"apiVersion: expected {bundle.API_VERSION}")
         meta = decode(json, Object).metadata
         metadata = {"name": meta.name, "namespace": meta.namespace or self._namespace}
         head = {"apiVersion": api_version, "kind": "Bundle", "metadata": metadata}

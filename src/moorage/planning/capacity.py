@@ -19,10 +19,9 @@ from moorage.capacity.creator import Creator
 from moorage.framework.internal_plugin import PluginError
 from moorage.gangs.roles import Context
 from moorage.planning.inputs import Input
-from moorage.planning.plan import Outcome
 from moorage.planning.setbacks import setbacks
 from moorage.planning.targets import find_workload
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld, Outcome
 from moorage.workloads.errors import FieldError
 from moorage.workloads.expanders.shortfall import REVISION_HASH, pod_made_from
 from moorage.workloads.inventory import TEMPLATE_HASH
@@ -89,7 +88,7 @@ def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
     return result
 
 
-def _count(world: World, workload: Object, required: int, result: Headroom) -> None:
+def _count(world: InputWorld, workload: Object, required: int, result: Headroom) -> None:
     replicas, spec = _further_replicas(world, workload)
     if (first := next(replicas, None)) is None or (spec and spec.problem):
         raise InputError(f"{world.manifests.origin(workload)}: {(spec and spec.problem) or 'it has no pods to place'}")
@@ -115,7 +114,7 @@ def _count(world: World, workload: Object, required: int, result: Headroom) -> N
             result.notes.append(f"ResourceQuota {quota.key} also limits {', '.join(on_claims)}, which is not counted.")
 
 
-def _preemptible(world: World, context: Context, creator: Creator, replica: Replica) -> int:
+def _preemptible(world: InputWorld, context: Context, creator: Creator, replica: Replica) -> int:
     with creator.trial():
         copy = creator.create(replica)
     if isinstance(copy, str) or not context.profile.preempts or not (pod := next(iter(copy))).may_preempt:
@@ -123,7 +122,7 @@ def _preemptible(world: World, context: Context, creator: Creator, replica: Repl
     return sum(bool(other.node) and other.priority < pod.priority for other in world.engine.cache.pods.values())
 
 
-def _further_replicas(world: World, workload: Object) -> tuple[Iterator[Replica], GangSpec | None]:
+def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Replica], GangSpec | None]:
     """What cannot be scaled, or is one gang, is counted in copies of the whole."""
     if isinstance(workload, Pod):
         unbound = Pod(workload.metadata, replace(workload.spec, node_name=""))
@@ -150,7 +149,7 @@ def _renamed(workload: Object) -> Iterator[Object]:
     return (replace(workload, metadata=replace(meta, name=f"{meta.name}-copy-{number}")) for number in count(1))
 
 
-def _running_revision(world: World, workload: Object) -> dict[str, str]:
+def _running_revision(world: InputWorld, workload: Object) -> dict[str, str]:
     """The controller's own hashes of today's template, by which `matchLabelKeys` joins new pods with those that run."""
     selector, namespace, templates = selector_of(workload), workload.metadata.namespace, templates_of(workload)
     if selector is None or len(templates) > 1:

@@ -10,10 +10,11 @@ from moorage.api.meta import Object
 from moorage.gangs.status import status_of
 from moorage.planning.plan import Question, answer_on, planned_gang
 from moorage.planning.repacking import set_aside, settled
-from moorage.planning.results import PlannedGang, PlannedPod
+from moorage.planning.results import PlannedGang
 from moorage.planning.setbacks import setbacks
 from moorage.planning.usage import Gpus, gpus_of, nodes_in_use
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
+from moorage.simulation.results import PlannedPod
 
 AS_IS = "as-is"
 
@@ -79,19 +80,19 @@ def compare(questions: Mapping[str, Question], *, repack: bool = False) -> Compa
 
 def _repacked(question: Question) -> _Start:
     objects = settled(question.source._manifests.objects)
-    world = World(question.source, question.settings, question.seed, [], objects)
+    world = InputWorld(question.source, question.settings, question.seed, [], objects)
     loose, notes = set_aside(world)
     pending = sum(not pod.node for pod in world.engine.cache.pods.values()) + len(world.prepared.refused)
     as_is = _column(AS_IS, world, len(loose), pending, _all_gangs(world))
     return _Start([loose.get(each.key, each) if each.kind == "Pod" else each for each in objects], [as_is], notes)
 
 
-def _all_gangs(world: World) -> list[PlannedGang]:
+def _all_gangs(world: InputWorld) -> list[PlannedGang]:
     cluster = world.engine.cluster
     return [planned_gang(status_of(cluster, gang)) for gang in cluster.gangs.by_key.values() if gang.seats]
 
 
-def _column(name: str, world: World, placed: int, pending: int, gangs: list[PlannedGang]) -> Column:
+def _column(name: str, world: InputWorld, placed: int, pending: int, gangs: list[PlannedGang]) -> Column:
     # A running gang whose description the input lacks is not known to be whole, but it waits for nothing.
     running = [gang for gang in gangs if gang.placed or (gang.pods_placed and not gang.pods_pending)]
     tiers = Counter(gang.tier for gang in running if gang.tier is not None)

@@ -11,7 +11,7 @@ from moorage.planning.held_room import restore_holds
 from moorage.planning.inputs import Input
 from moorage.planning.recorded import recorded, why_not_running
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
 
 
 def explain(
@@ -30,9 +30,9 @@ def explain(
 
 def explain_with_world(
     source: Input, target: str | None, config: ConfigPath, preset: str | None, plugins: PluginSources, seed: int
-) -> tuple[Explanation, World]:
+) -> tuple[Explanation, InputWorld]:
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
-    world = World(source, settings, seed, warnings, with_next_run(source, target))
+    world = InputWorld(source, settings, seed, warnings, with_next_run(source, target))
     restore_holds(world)
     refusals = {each.pod.key: each for each in world.prepared.refused}
     every = Subjects([*world.engine.cache.units, *refusals], [])
@@ -63,7 +63,7 @@ def _unjudged(pod: Pod, message: str) -> ExplainedPod:
     return ExplainedPod(meta.namespace, meta.name, message, None, [], [], [], bool(meta.uid), recorded(pod, message))
 
 
-def judged(world: World, pod: Pod) -> ExplainedPod:
+def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
     engine, meta = world.engine, pod.metadata
     if pod.key not in engine.cache.pods:
         raise InputError(f"{world.manifests.origin(pod)} needs no node: it has finished or is being deleted")

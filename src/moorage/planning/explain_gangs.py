@@ -14,8 +14,7 @@ from moorage.planning.recorded import why_not_running
 from moorage.planning.results import DomainRoom, ExplainedGang, PodShape, TierRoom
 from moorage.simulation.world import World
 from moorage.state.arrays import Numbers
-from moorage.state.gangs import Gang
-from moorage.state.pods import NOWHERE
+from moorage.state.pods import NOWHERE, Gang
 from moorage.state.topology import Level
 
 _BEST_DOMAINS = 3

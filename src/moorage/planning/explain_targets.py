@@ -15,8 +15,8 @@ from moorage.manifests import Manifests
 from moorage.manifests.causes import describe
 from moorage.planning.inputs import Input
 from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
-from moorage.simulation.world import World
-from moorage.state.gangs import Gang
+from moorage.planning.world import InputWorld
+from moorage.state.pods import Gang
 
 
 class Subjects(NamedTuple):
@@ -67,7 +67,7 @@ def _is_running(manifests: Manifests, namespace: str, cron_job: str) -> bool:
     return any(owner in jobs and isinstance(pod, Pod) and not pod.is_finished for pod, owner in controllers(Pod))
 
 
-def find_subjects(world: World, target: str, namespace: str) -> Subjects:
+def find_subjects(world: InputWorld, target: str, namespace: str) -> Subjects:
     """A pod goes before a gang of the same name, and a gang before a workload. Raises InputError."""
     pods = world.pods | {each.pod.key: each.pod for each in world.prepared.refused}
     kinds, name = kind_and_name(target)
@@ -91,7 +91,7 @@ def find_subjects(world: World, target: str, namespace: str) -> Subjects:
     raise InputError(f"there is no {what} in the input{pending_pods_hint(world.engine.cache.units, name)}")
 
 
-def _of_workload(world: World, pods: dict[str, Pod], target: str, namespace: str) -> Subjects | None:
+def _of_workload(world: InputWorld, pods: dict[str, Pod], target: str, namespace: str) -> Subjects | None:
     word, _, rest = target.partition("/")
     name = target.rpartition("/")[2]
     owned: list[tuple[str, OwnerReference, str | None]] = [
@@ -120,7 +120,7 @@ def _of_workload(world: World, pods: dict[str, Pod], target: str, namespace: str
     return _worth_explaining(world, [pods[key] for key in keys], target)
 
 
-def _worth_explaining(world: World, pods: list[Pod], target: str) -> Subjects:
+def _worth_explaining(world: InputWorld, pods: list[Pod], target: str) -> Subjects:
     """Members stand for their gangs. Pods that run are all alike, so one is shown only if there is nothing else."""
     records = world.engine.cache.pods
     gang_of = {pod.key: record.gang for pod in pods if (record := records.get(pod.key)) and record.gang}
@@ -130,7 +130,7 @@ def _worth_explaining(world: World, pods: list[Pod], target: str) -> Subjects:
     return Subjects([lone[0].key], [], f"No pod of {target} is pending; this is one of {len(lone):,}.")
 
 
-def _owners(world: World, pod: Pod) -> Iterator[OwnerReference]:
+def _owners(world: InputWorld, pod: Pod) -> Iterator[OwnerReference]:
     """All the way up, whether or not they are in the input, and what describes its gang."""
     if (record := world.engine.cache.pods.get(pod.key)) and (gang := record.gang):
         key = gang.key

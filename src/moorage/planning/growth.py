@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
-from moorage.planning.plan import Outcome
+from moorage.planning.world import Outcome
 from moorage.simulation.added_nodes import Grown
 
 Run = Callable[[Sequence[Object]], Outcome]

@@ -6,7 +6,7 @@ from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
 from moorage.framework.internal_plugin import PluginError
 from moorage.simulation.world import World
-from moorage.state.gangs import Gang
+from moorage.state.pods import Gang
 
 
 def restore_holds(world: World) -> None:

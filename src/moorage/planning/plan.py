@@ -10,9 +10,9 @@ from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.gangs.status import GangStatus, status_of
 from moorage.planning.inputs import Input
 from moorage.planning.results import Plan, PlannedGang, Summary
+from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Progress, Simulation
-from moorage.simulation.world import World
 
 
 class Question(NamedTuple):
@@ -25,12 +25,6 @@ class Question(NamedTuple):
     drain: Sequence[str] = ()
     lose: Sequence[str] = ()
     progress: Progress | None = None
-
-
-class Outcome(NamedTuple):
-    plan: Plan
-    world: World
-    """As the plan leaves it."""
 
 
 def plan(
@@ -73,7 +67,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
 
         disrupter = Disrupter(objects, drain, lose)
         objects = disrupter.objects
-    world = World(source, settings, seed, warnings, objects)
+    world = InputWorld(source, settings, seed, warnings, objects)
     simulation = Simulation(world, progress)
     simulation.remove_preempted()
     changes = None
@@ -93,7 +87,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     return Outcome(result, world)
 
 
-def _summed_up(world: World, simulation: Simulation) -> Plan:
+def _summed_up(world: InputWorld, simulation: Simulation) -> Plan:
     for pod, message in world.prepared.refused:
         simulation.decide(pod, None, message)
     pods = list(simulation.decisions.values())

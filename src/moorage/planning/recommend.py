@@ -23,7 +23,7 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.planning.inputs import Input
 from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
 from moorage.state.topology import Level
 from moorage.workloads.replicas import Replica
 
@@ -50,7 +50,7 @@ def recommend(
     )
     wanted = workload.spec.replicas if isinstance(workload, LeaderWorkerSet) else 1
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
-    world = World(source, settings, seed, warnings, _with_pods_made_afresh(objects, workload))
+    world = InputWorld(source, settings, seed, warnings, _with_pods_made_afresh(objects, workload))
     own = [pod for pod in world.pods.values() if _is_member(pod, workload) and not pod.is_finished]
     for pod in own:
         world.engine.handle(Deleted(pod))
@@ -150,7 +150,7 @@ def _with_pods_made_afresh(objects: Sequence[Object], workload: Workload) -> Seq
     return [fresh if each is workload else each for each in objects if not is_made_by_it(each)]
 
 
-def _groups(world: World, workload: Workload, own: list[Pod]) -> tuple[list[list[Pod]], str | None]:
+def _groups(world: InputWorld, workload: Workload, own: list[Pod]) -> tuple[list[list[Pod]], str | None]:
     """The groups of which admission lets every pod in, and why it refuses the next."""
 
     def group_of(pod: Pod) -> str:
@@ -169,7 +169,7 @@ def _groups(world: World, workload: Workload, own: list[Pod]) -> tuple[list[list
     return list(groups.values()), refusal
 
 
-def _spec_of(world: World, workload: Workload, pod: Pod) -> GangSpec:
+def _spec_of(world: InputWorld, workload: Workload, pod: Pod) -> GangSpec:
     member, describer = gangs.member_of(pod), workload
     if isinstance(workload, VolcanoJob):
         key = f"{pod.metadata.namespace}/{pod.metadata.annotations[volcano.GROUP_NAME]}"

@@ -17,12 +17,13 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.suggestions import did_you_mean
 from moorage.engine.events import Deleted, Upserted
-from moorage.planning.plan import Outcome, Question
-from moorage.planning.results import Casualty, PlannedPod
+from moorage.planning.plan import Question
 from moorage.planning.setbacks import setbacks
+from moorage.planning.world import Outcome
 from moorage.simulation.casualties import Casualties, tolerates_loss
 from moorage.simulation.disruption import lose_pods, unreachable
 from moorage.simulation.driver import Simulation
+from moorage.simulation.results import Casualty, PlannedPod
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.topology import Level
 

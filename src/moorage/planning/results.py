@@ -2,20 +2,7 @@
 
 from msgspec import Struct
 
-
-class PlannedPod(Struct, gc=False):
-    """A pod that needed a node: it has either a `node` or a `message` that says why not."""
-
-    namespace: str
-    name: str
-    node: str | None = None
-    message: str | None = None
-    victims: list[str] = []
-    """`namespace/name` of the pods that were preempted for this one."""
-    workload: str | None = None
-    """`Kind/name` of the workload that it belongs to; None for a bare pod."""
-    already_pending: bool = False
-    """It was pending in a dump or a cluster, before any manifest was laid over that."""
+from moorage.simulation.results import Disruption, PlannedPod, Rollout
 
 
 class PlannedGang(Struct):
@@ -39,42 +26,6 @@ class Summary(Struct):
     evicted: int
     nodes: int
     added_nodes: int = 0
-
-
-class Casualty(Struct):
-    """A pod that blocks a drain, or that a drain or a loss takes more from than its place."""
-
-    namespace: str
-    name: str
-    node: str
-    cause: str
-    """One of "budget", "bare-pod", "local-volume", "gang" and "toleration"."""
-    message: str
-
-
-class Disruption(Struct):
-    drained: list[str]
-    """Only the nodes whose drain ends."""
-    lost: list[str]
-    blocked: list[Casualty]
-    """The pods that keep their node from being drained."""
-    harmed: list[Casualty]
-    undrained: list[str] = []
-    """The nodes of the `blocked` pods, which stay cordoned."""
-
-
-class Rollout(Struct):
-    kind: str
-    namespace: str
-    name: str
-    replicas: int
-    """Pods; groups for a LeaderWorkerSet."""
-    updated: int
-    steps: int
-    """Up to its end, or to the one at which it stalls."""
-    stalled: bool
-    message: str | None
-    """Why it stalls, or why it stops early by design."""
 
 
 class Plan(Struct):

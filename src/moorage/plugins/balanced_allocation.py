@@ -4,7 +4,8 @@ from functools import reduce
 from operator import add
 
 from moorage.api.config import BalancedAllocationArgs
-from moorage.framework.internal_plugin import MAX_SCORE, InternalPlugin, Reach, Scorer, Setup
+from moorage.framework.filters import MAX_SCORE, Reach, Scorer
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
 from moorage.state.arrays import Rows

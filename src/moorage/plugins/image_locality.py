@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from moorage.framework.internal_plugin import MAX_SCORE, FixedScorer, InternalPlugin, Scorer
+from moorage.framework.filters import MAX_SCORE, FixedScorer, Scorer
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.state.arrays import Numbers, floor_divide, read_only
 from moorage.state.pods import PodRecord
 

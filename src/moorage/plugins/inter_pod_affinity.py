@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from moorage.api.config import InterPodAffinityArgs
-from moorage.framework.internal_plugin import MAX_SCORE, Filter, InternalPlugin, Scorer, Setup
+from moorage.framework.filters import MAX_SCORE, Filter, Scorer
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.census import Carriers, Selection

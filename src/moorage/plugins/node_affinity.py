@@ -6,7 +6,8 @@ import numpy as np
 
 from moorage.api.config import NodeAffinityArgs
 from moorage.api.selectors import NodeSelector, Requirement
-from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin, Scorer, Setup
+from moorage.framework.filters import Filter, FixedFilter, Scorer
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Refusal, Rejection
 from moorage.plugins.relative_scorer import RelativeScorer
 from moorage.state.arrays import Mask, Numbers, read_only

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorage.framework.internal_plugin import Filter, InternalPlugin, Reach
+from moorage.framework.filters import Filter, Reach
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Rows
 from moorage.state.marks import port_clashes

@@ -9,7 +9,8 @@ from moorage.api.config import NodeResourcesFitArgs, ScoringStrategy, ShapePoint
 from moorage.api.names import is_extended
 from moorage.api.quantity import format_amount
 from moorage.framework.diagnosis import shortage_reason
-from moorage.framework.internal_plugin import MAX_SCORE, Filter, FixedScorer, InternalPlugin, Reach, Scorer, Setup
+from moorage.framework.filters import MAX_SCORE, Filter, FixedScorer, Reach, Scorer
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values

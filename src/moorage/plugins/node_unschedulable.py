@@ -1,7 +1,8 @@
 """Keeps pods off cordoned nodes."""
 
 from moorage.api.node import CORDON
-from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin
+from moorage.framework.filters import Filter, FixedFilter
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Rejection
 from moorage.state.pods import PodRecord
 

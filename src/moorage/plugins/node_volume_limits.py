@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.framework.internal_plugin import Filter, InternalPlugin
+from moorage.framework.filters import Filter
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.attachments import CsiVolume

@@ -11,7 +11,8 @@ from moorage.api.config import PodTopologySpreadArgs
 from moorage.api.node import HOSTNAME, ZONE
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NOTHING
-from moorage.framework.internal_plugin import MAX_SCORE, Filter, InternalPlugin, Scorer, Setup
+from moorage.framework.filters import MAX_SCORE, Filter, Scorer
+from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.node_affinity import chosen_nodes
 from moorage.plugins.taint_toleration import repelling_nodes

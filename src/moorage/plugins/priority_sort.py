@@ -1,7 +1,8 @@
 """Orders the queue by priority, then by age."""
 
 from moorage.framework.internal_plugin import InternalPlugin
-from moorage.state.pods import NEVER, PodRecord
+from moorage.state.pods import PodRecord
+from moorage.state.seats import NEVER
 
 
 class PrioritySort(InternalPlugin):

@@ -1,6 +1,6 @@
 """Upstream's default normalisation, which two plugins share."""
 
-from moorage.framework.internal_plugin import MAX_SCORE, Scorer
+from moorage.framework.filters import MAX_SCORE, Scorer
 from moorage.state.arrays import Numbers, Rows, floor_divide
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from moorage.api.node import Taint, Toleration
-from moorage.framework.internal_plugin import MAX_SCORE, Filter, FixedFilter, FixedScorer, InternalPlugin, Scorer
+from moorage.framework.filters import MAX_SCORE, Filter, FixedFilter, FixedScorer, Scorer
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Rejection
 from moorage.plugins.relative_scorer import RelativeScorer
 from moorage.state.arrays import Mask, Numbers, read_only

@@ -8,7 +8,8 @@ from moorage.api.config import VolumeBindingArgs
 from moorage.api.selectors import Requirement
 from moorage.api.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from moorage.api.volume_matching import allowed_nodes, is_compatible
-from moorage.framework.internal_plugin import Binding, Filter, FixedFilter, InternalPlugin, PluginError, Setup
+from moorage.framework.filters import Filter, FixedFilter
+from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.plugin import ApiClient, Refusal, Rejection
 from moorage.plugins.volume_restrictions import missing_claim
 from moorage.state.arrays import Indexes, Mask

@@ -6,7 +6,8 @@ import numpy as np
 
 from moorage.api.node import REGION, ZONE
 from moorage.api.selectors import Requirement
-from moorage.framework.internal_plugin import Filter, FixedFilter, InternalPlugin
+from moorage.framework.filters import Filter, FixedFilter
+from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Refusal, Rejection
 from moorage.plugins.volume_restrictions import missing_claim
 from moorage.state.arrays import Mask

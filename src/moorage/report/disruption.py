@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from moorage.planning.results import Casualty, Disruption
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.simulation.results import Casualty, Disruption
 
 if TYPE_CHECKING:
     from moorage.planning.resilience import Loss, Resilience

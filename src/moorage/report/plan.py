@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.planning.results import Plan, PlannedPod
+from moorage.planning.results import Plan
 from moorage.report.disruption import disruption_blocks
 from moorage.report.gangs import gang_table
 from moorage.report.rollouts import rollout_lines
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.simulation.results import PlannedPod
 
 MAX_WORKLOADS = 40
 MAX_EVICTIONS = 10

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from moorage.planning.results import Plan, Rollout
+from moorage.planning.results import Plan
 from moorage.report.text import MAX_NAMES, Line, counted, left_out, some
+from moorage.simulation.results import Rollout
 
 MAX_ROLLOUTS = 20
 

@@ -8,7 +8,7 @@ from moorage.api.gangs.model import GangKey
 from moorage.api.node import Taint
 from moorage.api.pod import Pod
 from moorage.gangs.status import status_of
-from moorage.planning.results import Casualty
+from moorage.simulation.results import Casualty
 from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
 

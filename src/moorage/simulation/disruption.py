@@ -11,9 +11,9 @@ from moorage.api.node import CORDON, Node, Taint
 from moorage.api.pod import Pod
 from moorage.api.selector_syntax import parse_selector
 from moorage.api.suggestions import did_you_mean
-from moorage.planning.results import Casualty, Disruption
 from moorage.simulation.casualties import UNREACHABLE, Casualties, tolerates_loss
 from moorage.simulation.driver import Simulation
+from moorage.simulation.results import Casualty, Disruption
 from moorage.simulation.world import World
 from moorage.state.budgets import Budget
 from moorage.state.pods import PodRecord

@@ -8,7 +8,7 @@ from moorage.api.pod import Pod, PodStatus
 from moorage.engine.actions import Bind, Preempt, Reject
 from moorage.engine.events import Deleted, Upserted
 from moorage.engine.units import Stage
-from moorage.planning.results import PlannedPod
+from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World
 
 Progress = Callable[[int, int], None]

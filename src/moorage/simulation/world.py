@@ -1,32 +1,22 @@
-"""An input, expanded and admitted, and loaded into an engine."""
+"""Objects that have been expanded and admitted, loaded into an engine."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from moorage.api.errors import InputError
-from moorage.api.meta import Object
 from moorage.api.pod import Named, Pod
 from moorage.engine.engine import Engine
 from moorage.engine.events import Upserted
 from moorage.gangs.roles import Context
-from moorage.manifests.templates import Templates
-from moorage.planning.inputs import Input
 from moorage.plugins.registry import Settings
 from moorage.state.pods import NOWHERE
-from moorage.workloads import prepare
+from moorage.workloads import Prepared
 
 
 class World:
-    def __init__(
-        self, source: Input, settings: Settings, seed: int, warnings: list[str], objects: Sequence[Object] | None = None
-    ) -> None:
-        """`objects` take the place of the input's own."""
-        self._seed = seed
-        self.manifests = manifests = source._manifests
-        given = manifests.objects if objects is None else objects
-        self.prepared = prepared = prepare(given, manifests.origin, Templates(manifests))
+    def __init__(self, prepared: Prepared, settings: Settings, seed: int) -> None:
+        self._seed, self.prepared = seed, prepared
         self.engine = Engine(settings, seed=seed)
         self.pods: dict[str, Pod] = {}
         handle = self.engine.handle
@@ -40,13 +30,7 @@ class World:
             handle(Upserted(_gated(pod) if key in prepared.waits_for else pod))
         if problem := self.engine.cluster.topology.problem:
             raise InputError(problem)
-        uncalled = [
-            f"extender {each.name} is not called when planning, and could change where pods go"
-            for each in settings.configuration.extenders
-        ]
-        self.warnings = [*warnings, *uncalled, *manifests.warnings, *prepared.warnings, *self._strays()]
-        conflicts = self.engine.cluster.topology.conflicts
-        self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
+        self.warnings = [*prepared.warnings, *self._strays()]
 
     def add(self, pod: Pod) -> None:
         self.pods[pod.key] = pod

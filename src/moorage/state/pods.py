@@ -1,21 +1,22 @@
-"""The scheduler's record of one pod."""
+"""The scheduler's records of a pod and of its gang, which refer to each other."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterable
+from hashlib import blake2b
+from typing import NamedTuple
 
 import msgspec
 
+from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
+from moorage.api.selectors import as_integer
 from moorage.api.storage import Volume
 from moorage.state.census import Census, Crowd, LabelGroup
 from moorage.state.marks import claim_mark, disk_marks, port_marks
+from moorage.state.seats import NEVER, Quorum, Seat
 from moorage.state.traits import Traits
 
-if TYPE_CHECKING:
-    from moorage.state.gangs import Gang
-
 NOWHERE = -1
-NEVER = float("inf")
 
 
 class ClaimUse(NamedTuple):
@@ -114,3 +115,63 @@ def _claims(meta: ObjectMeta, volumes: tuple[Volume, ...]) -> tuple[ClaimUse, ..
             uses.append(ClaimUse(f"{meta.namespace}/{meta.name}-{volume.name}", ephemeral=True))
     # A claim that is mounted twice stays twice: upstream then looks for two volumes, and binds one.
     return tuple(uses)
+
+
+class Gang:
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.spec: GangSpec | None = None
+        """None until the object that describes it is known."""
+        self.stated: GangSpec | None = None
+        self.leader: Pod | None = None
+        self.follower: Pod | None = None
+        """With `leader`, the latest of each as it was admitted, where the gang has a leader. They outlast the pods."""
+        self.scheduler_name = ""
+        self.seats: dict[PodRecord, Seat] = {}
+        """The members that have not finished, and those that are expected."""
+        self.succeeded: dict[str, Seat] = {}
+        self.message = ""
+        """Why its pending members wait."""
+        self.stuck_since: float | None = None
+        """Since when it has been in part without a way to finish."""
+        self.refused_since: float | None = None
+        """Since when its binds have been failing."""
+
+    @property
+    def placed(self) -> list[PodRecord]:
+        return [pod for pod in self.seats if pod.node and not pod.is_terminating and not pod.being_preempted]
+
+    def quorum(self, members: Iterable[PodRecord]) -> Quorum:
+        """These members, with those that have succeeded."""
+        return Quorum(self.spec or GangSpec(0), [*self.succeeded.values(), *map(self.seats.__getitem__, members)])
+
+    def is_whole_with(self, members: Collection[PodRecord]) -> bool:
+        """Whether these members can run on: the minimums are met, and no subgroup is in part."""
+        quorum = self.quorum(members)
+        return not quorum.lack() and all(count >= rule.size for (rule, _), count in quorum.by_subgroup.items())
+
+    def in_full_subgroups(self, members: Collection[PodRecord]) -> set[PodRecord]:
+        """The members, less those whose subgroup is in part."""
+        quorum = self.quorum(members)
+        subgroups = {pod: self.seats[pod].subgroup for pod in members}
+        return {pod for pod, each in subgroups.items() if each is None or quorum.by_subgroup[each] >= each[0].size}
+
+    def seal(self, count: int | None = None) -> str:
+        """Of the oldest `count` members, or of them all. It is void once the minimums change."""
+        living = [seat for pod, seat in self.seats.items() if not pod.is_expected and not pod.is_terminating]
+        oldest = sorted((seat.created, seat.rank, seat.uid) for seat in (*living, *self.succeeded.values()))[:count]
+        spec = self.spec or GangSpec(0)
+        minimums = spec.minimum, sorted(spec.role_minimums.items()), [rule.at_least for rule in spec.subgroups]
+        return f"{len(oldest)}/{blake2b(ascii((minimums, oldest)).encode(), digest_size=8).hexdigest()}"
+
+    def was_never_whole(self) -> bool:
+        """Whether that can be proved of a gang that is in part now, also after a restart.
+
+        If every member that was there at each binding is still there, none was lost, so there never were more placed.
+        A leader that was bound before its workers existed proves nothing: they may have come, run and gone.
+        """
+        seals = {self.seats[pod].seal for pod in self.placed}
+        counts = {seal: as_integer(seal.partition("/")[0]) or 0 for seal in seals}
+        if not all(self.seal(count) == seal for seal, count in counts.items()):
+            return False
+        return self.spec is not None and any(count >= self.spec.minimum for count in counts.values())

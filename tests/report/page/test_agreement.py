@@ -11,10 +11,10 @@ from moorage.config.settings import load_settings
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.status import fleet_status
 from moorage.fleet.report.text import fleet_plan_report
-from moorage.planning.configured import configured_world
 from moorage.planning.explain import explain_with_world
 from moorage.planning.network import network_of
 from moorage.planning.plan import Question, answer
+from moorage.planning.world import configured_world
 from moorage.report import page as pages
 from moorage.report.explain import explain_report
 from moorage.report.network import network_report

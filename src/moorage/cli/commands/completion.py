@@ -18,10 +18,9 @@ def run(arguments: Namespace) -> int:
     import shtab
 
     from moorage.api.config.presets import PRESETS
-    from moorage.cli.app import make_parser
 
     # kubectl completes its plugins by a protocol of its own, so the script is always for `moorage`.
-    parser = make_parser("moorage")
+    parser = arguments.make_parser("moorage")
     paths = {"FILE": shtab.FILE, "PATH": shtab.FILE, "FILE|NAME": shtab.FILE, "DIR": shtab.DIRECTORY}
     for action in _actions(parser):
         if action.metavar in paths:

@@ -181,7 +181,7 @@ def _plan(arguments: Namespace) -> int:
     if arguments.output == "json":
         output.json_document(result)
     elif arguments.output == "html":
-        from moorage.report.page import fleet_page
+        from moorage.fleet.report.picture import fleet_page
 
         output.page(fleet_page(result, planning))
     else:

@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     skip_garbage_collection()
-    from moorage.planning.configured import configured_world
     from moorage.planning.network import network_of
+    from moorage.planning.world import configured_world
     from moorage.report.network import network_report
 
     with progress("Reading", reads_stdin="-" in arguments.filename):

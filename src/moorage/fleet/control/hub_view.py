@@ -4,7 +4,7 @@ import base64
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from moorage.api.bundle import unwrap
+from moorage.api.bundle import API_VERSION, unwrap
 from moorage.api.config.strict import convert_naming_fields
 from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.errors import InputError
@@ -21,7 +21,7 @@ from moorage.fleet.formats.model import Policy, Site
 from moorage.fleet.formats.status import Placement
 
 CLUSTER, POLICY, PLACEMENT, BUNDLE = (
-    Kind(native.API_VERSION, kind) for kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")
+    Kind(API_VERSION, kind) for kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")
 )
 _KARMADA = "policy.karmada.io/v1alpha1"
 _PLACING = (POLICY, Kind(_KARMADA, "PropagationPolicy"), Kind(_KARMADA, "ClusterPropagationPolicy"))

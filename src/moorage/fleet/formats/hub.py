@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import asdict, replace
 
+from moorage.api.bundle import API_VERSION, GROUP
 from moorage.api.documents import NAMESPACE, Body, Catalogue, Document, Ref, Warn
 from moorage.api.errors import InputError
 from moorage.api.suggestions import did_you_mean
@@ -16,14 +17,14 @@ from moorage.fleet.formats.model import Override, Policy, Site
 
 # Where several describe one cluster, an earlier kind's values win.
 SITES: dict[tuple[str, str], Callable[[Document], Site]] = {
-    (native.GROUP, "Cluster"): native.site,
+    (GROUP, "Cluster"): native.site,
     ("cluster.karmada.io", "Cluster"): karmada.site,
     ("clusters.clusternet.io", "ManagedCluster"): clusternet.site,
     ("core.kubefed.io", "KubeFedCluster"): kubefed.site,
     ("multicluster.x-k8s.io", "ClusterProfile"): cluster_profile.site,
 }
 _POLICIES: dict[tuple[str, str], Callable[[Document, Warn], Policy]] = {
-    (native.GROUP, "PlacementPolicy"): lambda document, _: native.policy(document),
+    (GROUP, "PlacementPolicy"): lambda document, _: native.policy(document),
     ("policy.karmada.io", "PropagationPolicy"): karmada.policy,
     ("policy.karmada.io", "ClusterPropagationPolicy"): karmada.policy,
     ("apps.clusternet.io", "Subscription"): clusternet.policy,
@@ -105,8 +106,8 @@ class Hub:
     def _add(self, document: Document) -> None:
         ref, warn = document.ref, self.warnings.append
         document.check_metadata()
-        if ref.group == native.GROUP and document.body["apiVersion"] != native.API_VERSION:
-            raise InputError(f"{document.origin}: apiVersion: expected {native.API_VERSION}")
+        if ref.group == GROUP and document.body["apiVersion"] != API_VERSION:
+            raise InputError(f"{document.origin}: apiVersion: expected {API_VERSION}")
         if translate := SITES.get(ref[:2]):
             site = translate(document)
             self.sites[site.name] = filled_in(self.sites.get(site.name, site), site)
@@ -117,9 +118,9 @@ class Hub:
         elif ref.group in _POLICY_GROUPS:
             known = [kind for group, kind in (*_POLICIES, *_OVERRIDES) if group == ref.group]
             warn(f"{document.origin} is not honoured{did_you_mean(ref.kind, known)}")
-        elif ref[:2] == (native.GROUP, "Placement"):
+        elif ref[:2] == (GROUP, "Placement"):
             return  # A dump of a hub holds the controller's results, which are no input.
-        elif ref.group == native.GROUP:
+        elif ref.group == GROUP:
             raise InputError(f"{document.origin}: kind: expected Cluster, PlacementPolicy or Bundle")
         elif ref.group not in (kubefed.TYPES_GROUP, kubefed.SCHEDULING_GROUP):
             self.objects[ref] = document

@@ -33,8 +33,6 @@ from moorage.fleet.formats.model import (
     Target,
 )
 
-GROUP = "moorage.dev"
-API_VERSION = f"{GROUP}/v1alpha1"
 GroupedBy = Literal["cluster", "zone", "region", "provider"]
 
 

@@ -15,9 +15,9 @@ from moorage.fleet.offline.holdings import Holdings
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
 from moorage.planning.inputs import Input
+from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
-from moorage.simulation.world import World
 from moorage.state.traits import TraitsInterner
 
 MemberSource = Input | Callable[[], Input]
@@ -46,14 +46,14 @@ def settled_member(
 ) -> tuple[Member, list[str]]:
     """The member once its own scheduler has placed what is pending, and the warnings about its objects."""
     addable = [node for pool in site.node_pools for node in nodes_of_pool(pool)]
-    world = World(source, settings, seed, [], [*source._manifests.objects, *objects, *addable])
+    world = InputWorld(source, settings, seed, [], [*source._manifests.objects, *objects, *addable])
     simulation = Simulation(world)
     simulation.remove_preempted()
     simulation.finish()
     return as_member(world, settings, seed, traits), world.warnings
 
 
-def as_member(world: World, settings: Settings, seed: int, traits: TraitsInterner | None = None) -> Member:
+def as_member(world: InputWorld, settings: Settings, seed: int, traits: TraitsInterner | None = None) -> Member:
     has_plugins = bool(settings.plugins)
     return Member(world.engine, world.prepared, seed, traits or TraitsInterner(), has_user_plugins=has_plugins)
 

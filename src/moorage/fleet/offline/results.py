@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.planning.results import PlannedGang, PlannedPod, Summary
+from moorage.planning.results import PlannedGang, Summary
+from moorage.simulation.results import PlannedPod
 
 
 class FleetPod(PlannedPod, gc=False):

@@ -14,8 +14,8 @@ from moorage.fleet.offline.members import as_member, settled_member
 from moorage.fleet.offline.status import member_status
 from moorage.manifests import Manifests
 from moorage.planning.inputs import Input
+from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
-from moorage.simulation.world import World
 
 _GIBIBYTE = 2**30
 
@@ -44,8 +44,8 @@ class Surveyor:
         }
         return Measured(status.nodes, resources)
 
-    def _world(self, objects: Sequence[Object]) -> World:
-        return World(self._nothing, self._settings, self._seed, [], objects)
+    def _world(self, objects: Sequence[Object]) -> InputWorld:
+        return InputWorld(self._nothing, self._settings, self._seed, [], objects)
 
 
 def _quantity(resource: str, amount: float) -> str:

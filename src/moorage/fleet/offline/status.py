@@ -13,7 +13,7 @@ from moorage.fleet.offline.results import FleetStatus, MemberStatus, Usage
 from moorage.planning.inputs import Input
 from moorage.planning.network import accelerators, in_display_units
 from moorage.planning.room import free_by_node, open_nodes
-from moorage.simulation.world import World
+from moorage.planning.world import InputWorld
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
 
@@ -29,7 +29,7 @@ def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetSta
             warnings.append(f"cluster {name} is unknown, and is in no total: {members.unknown[name]}")
             statuses.append(MemberStatus(name, "unknown", site.provider, site.region, list(site.zones)))
         else:
-            world = World(members.inputs[name], settings, 0, [])
+            world = InputWorld(members.inputs[name], settings, 0, [])
             warnings += (f"cluster {name}: {warning}" for warning in world.warnings)
             statuses.append(member_status(site, world.engine.cluster))
     known = [each for each in statuses if each.state == "ready"]

@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING
 from moorage.report.page.document import document, encoded
 
 if TYPE_CHECKING:
-    from moorage.fleet.offline.plan import FleetPlanning
-    from moorage.fleet.offline.results import FleetPlan
-    from moorage.planning.plan import Outcome
     from moorage.planning.results import Explanation, Network
-    from moorage.simulation.world import World
+    from moorage.planning.world import InputWorld, Outcome
 
 
 def plan_page(outcome: Outcome) -> str:
@@ -20,19 +17,13 @@ def plan_page(outcome: Outcome) -> str:
     return document(encoded(plan_picture(outcome)))
 
 
-def explain_page(explanation: Explanation, world: World) -> str:
+def explain_page(explanation: Explanation, world: InputWorld) -> str:
     from moorage.report.page.pictures import explain_picture
 
     return document(encoded(explain_picture(explanation, world)))
 
 
-def topology_page(network: Network, world: World) -> str:
+def topology_page(network: Network, world: InputWorld) -> str:
     from moorage.report.page.pictures import topology_picture
 
     return document(encoded(topology_picture(network, world)))
-
-
-def fleet_page(plan: FleetPlan, planning: FleetPlanning) -> str:
-    from moorage.fleet.report.picture import fleet_picture
-
-    return document(encoded(fleet_picture(plan, planning)))

@@ -18,8 +18,7 @@ from moorage.report.page.model import (
 )
 from moorage.state.arrays import Numbers
 from moorage.state.cluster import Cluster
-from moorage.state.gangs import Gang
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Gang, PodRecord
 
 _ABSENT = ("lost", "addable")
 

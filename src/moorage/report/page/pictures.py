@@ -6,20 +6,11 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.planning.explain import judged
-from moorage.planning.plan import Outcome
-from moorage.planning.results import (
-    ExplainedGang,
-    ExplainedPod,
-    Explanation,
-    Network,
-    NodeVerdict,
-    Plan,
-    PlannedGang,
-    PlannedPod,
-)
+from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, Network, NodeVerdict, Plan, PlannedGang
+from moorage.planning.world import InputWorld, Outcome
 from moorage.report.page.drawing import by_reason, drawn, header, unless_zero
 from moorage.report.page.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
-from moorage.simulation.world import World
+from moorage.simulation.results import PlannedPod
 
 _MOST_VERDICTS = 60_000
 """Pods times nodes. It keeps the scores to about 2 MB of the page, and to a fraction of a second in a plan."""
@@ -44,7 +35,7 @@ def plan_picture(outcome: Outcome) -> Picture:
     return picture
 
 
-def explain_picture(explanation: Explanation, world: World) -> Picture:
+def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
     cluster = drawn(world.engine.cluster)
     picture = Picture("explain", "The cluster as it stands. Pending are the pods that fit nowhere", [cluster])
     picture.warnings = explanation.warnings
@@ -67,12 +58,12 @@ def explain_picture(explanation: Explanation, world: World) -> Picture:
     return picture
 
 
-def _is_bound(world: World, pod: ExplainedPod) -> bool:
+def _is_bound(world: InputWorld, pod: ExplainedPod) -> bool:
     record = world.engine.cache.pods.get(_key(pod))
     return record is not None and bool(record.node)
 
 
-def _members_left_out(explanation: Explanation, world: World) -> Iterator[tuple[str, str]]:
+def _members_left_out(explanation: Explanation, world: InputWorld) -> Iterator[tuple[str, str]]:
     explained = {_key(gang): gang for gang in explanation.gangs}
     for gang in world.engine.cluster.gangs.by_key.values():
         if verdict := explained.get(str(gang.key)):
@@ -91,7 +82,7 @@ def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
             each.notes = list(dict.fromkeys(filter(None, (gang.message, *each.notes))))
 
 
-def topology_picture(network: Network, world: World) -> Picture:
+def topology_picture(network: Network, world: InputWorld) -> Picture:
     picture = Picture("topology", "The cluster as it stands", [drawn(world.engine.cluster)], warnings=network.warnings)
     reason = "It has no node in the input. `moorage plan` says where it would go."
     picture.pending = by_reason((key, reason) for key in world.engine.cache.units)
@@ -142,7 +133,7 @@ def _findings(plan: Plan) -> Iterator[Finding]:
         yield Finding("Not planned", name, "Moorage cannot tell which pods it would make.", is_bad=True)
 
 
-def _score_planned(picture: Picture, plan: Plan, world: World) -> None:
+def _score_planned(picture: Picture, plan: Plan, world: InputWorld) -> None:
     """The engine keeps no scores, so some pods are judged again: first one of each workload, the pending before all."""
     count = len(world.engine.cluster.nodes)
     pods = sorted((pod for pod in plan.pods if _key(pod) in world.engine.cache.pods), key=lambda pod: bool(pod.node))

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from moorage.planning.results import Rollout
 from moorage.simulation.driver import Simulation
+from moorage.simulation.results import Rollout
 from moorage.simulation.world import World
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from moorage.planning.results import Rollout
+from moorage.simulation.results import Rollout
 from moorage.simulation.rollouts.pods import Pods
 from moorage.workloads.changes import Update, WorkloadEdit
 

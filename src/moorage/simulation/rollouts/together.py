@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from moorage.planning.results import Rollout
 from moorage.simulation.driver import Simulation
+from moorage.simulation.results import Rollout
 from moorage.simulation.rollouts.controller import Controller
 from moorage.simulation.rollouts.daemon_set import DaemonSetController
 from moorage.simulation.rollouts.deployment import DeploymentController
