@@ -6,9 +6,8 @@ import pytest
 
 from moorage import load
 from moorage.config.settings import load_settings
-from moorage.planning.compare import compare
+from moorage.planning.compare import Gpus, compare
 from moorage.planning.plan import Question
-from moorage.planning.usage import Gpus
 from tests.support import builders as b
 from tests.support import gang_builders as g
 from tests.support.builders import GPU, HOSTNAME, node, pod, running, with_metadata

@@ -4,19 +4,104 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from moorage.api.meta import Object
+from moorage.api.gangs import lws
+from moorage.api.meta import LAST_APPLIED, Object
+from moorage.api.pod import Pod, PodStatus
+from moorage.api.selectors import Requirement
 from moorage.gangs.status import status_of
 from moorage.planning.plan import Question, answer_on, planned_gang
-from moorage.planning.repacking import set_aside, settled
 from moorage.planning.results import PlannedGang
+from moorage.planning.room import free_by_node, open_nodes
 from moorage.planning.setbacks import setbacks
-from moorage.planning.usage import Gpus, gpus_of, nodes_in_use
 from moorage.planning.world import InputWorld
 from moorage.simulation.results import PlannedPod
+from moorage.simulation.world import World
+from moorage.state.arrays import Mask, Numbers
+from moorage.state.pods import NOWHERE, PodRecord
 
+_INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
+_LEAST_POD = {"cpu": 1, "memory": 1, "pods": 1}
+Needs = dict[str, int]
 AS_IS = "as-is"
+_NAMED = "spec.nodeName was set by hand, not by a scheduler"
+_CONFINED = "node selectors or volumes allow no other node"
+_NO_VOLUME = "the input lacks a bound claim or its volume (add `kubectl get pvc,pv -A`)"
+_NO_GANG = "the input lacks the object that describes the gang"
+_NO_DEVICES = "resource claims are not modelled"
+
+
+class Gpus(Struct):
+    free: int
+    stranded: int
+    free_nodes: int
+
+
+def nodes_in_use(world: World) -> Mask:
+    """A pod that would go with its node is no reason to keep the node."""
+    rows = {pod.row for pod in world.engine.cache.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
+    in_use = np.zeros(len(world.engine.cluster.nodes), bool)
+    in_use[list(rows)] = True
+    return in_use
+
+
+def gpus_of(world: World, in_use: Mask) -> Gpus | None:
+    cluster, count = world.engine.cluster, len(in_use)
+    kinds = {
+        name: columns
+        for name, columns in cluster.resources.columns.items()
+        if (name.endswith("/gpu") or name in _INTEL_GPUS) and columns.allocatable.any()
+    }
+    if not kinds:
+        return None
+    is_open, needs = open_nodes(cluster), _needs(world)
+    total = stranded = 0
+    has_gpus, is_taken = np.zeros(count, bool), in_use.copy()
+    for name, columns in kinds.items():
+        free = free_by_node(cluster, name)
+        usable = _usable(world, name, [each for each in needs if name in each])
+        total += int(free.sum())
+        stranded += int((free - usable)[in_use & is_open].sum())
+        has_gpus |= columns.allocatable[:count] > 0
+        is_taken |= columns.requested[:count] > 0
+    return Gpus(total, stranded, int((has_gpus & is_open & ~is_taken).sum()))
+
+
+def _needs(world: World) -> list[Needs]:
+    """Of evicted pods too, so that every configuration is held to the same ones."""
+    cluster, known = world.engine.cluster, world.engine.cache.pods
+    charges = {tuple(pod.traits.demand.charges) for pod in known.values()}
+    for key, source in world.pods.items():
+        if key not in known and not source.is_finished:
+            gone = cluster.track(source)
+            charges.add(tuple(gone.traits.demand.charges))
+            cluster.forget(gone)
+    return [{"pods": 1} | {name: amount for name, amount, _ in each if amount} for each in charges]
+
+
+def _usable(world: World, gpu: str, needs: list[Needs]) -> Numbers:
+    """On each node, the free GPUs that copies of the largest pod could take, of those that the node is big enough for.
+
+    This is a measure of resources, not a placement: a pod's selectors and a node's taints play no part.
+    """
+    resources, count = world.engine.cluster.resources, len(world.engine.cluster.nodes)
+    largest, usable = np.zeros(count), np.zeros(count)
+
+    def take(need: Needs, nodes: Mask) -> None:
+        copies = np.min([resources.of(name).room(amount, slice(0, count)) for name, amount in need.items()], axis=0)
+        np.maximum(usable, copies * need[gpu], out=usable, where=nodes)
+
+    for need in sorted(needs, key=lambda each: -each[gpu]):
+        suits = np.all([resources.of(name).allocatable[:count] >= amount for name, amount in need.items()], axis=0)
+        suits &= largest <= need[gpu]
+        largest[suits] = need[gpu]
+        take(need, suits)
+    take(_LEAST_POD | {gpu: 1}, largest == 0)
+    return usable
 
 
 class GangCounts(Struct):
@@ -116,3 +201,99 @@ def _take_shared_warnings(columns: list[Column], questions: list[Question]) -> l
     for column in columns:
         column.warnings = [warning for warning in column.warnings if warning not in shared]
     return in_order
+
+
+def settled(objects: Sequence[Object]) -> list[Object]:
+    """Without what is under way: terminating pods have gone, and no room is kept for a nominated pod."""
+    kept: list[Object] = []
+    for each in objects:
+        if type(each) is Pod and not each.is_finished:
+            if each.metadata.deletion_timestamp:
+                continue
+            if each.status.nominated_node_name:
+                each = replace(each, status=replace(each.status, nominated_node_name=""))
+        kept.append(each)
+    return kept
+
+
+def set_aside(world: World) -> tuple[dict[str, Pod], list[str]]:
+    """By key, the running pods that a scheduler could have put elsewhere, now pending; and warnings about the rest."""
+    pins, loose, staying = _Pins(world), {}, dict[str, list[str]]()
+    for given in world.prepared.inventory.all(Pod):
+        record = world.engine.cache.pods.get(given.key)
+        if record is None or record.row == NOWHERE or given.stays_with_its_node:
+            continue
+        pod = Pod(given.metadata, replace(given.spec, node_name="", node_selector=_own_selector(given, record)))
+        if why := _NAMED if pins.names_its_node(given) else pins.why_stuck(pod, record):
+            staying.setdefault(why, []).append(record.key)
+        else:
+            loose[record.key] = replace(pod, status=PodStatus("Pending"))
+    notes = [
+        f"Pod {keys[0]} {f'and {len(keys) - 1:,} more are' if keys[1:] else 'is'} not repacked: {why}"
+        for why, keys in staying.items()
+    ]
+    return loose, notes if loose else [*notes, "the input holds no running pod that could be repacked"]
+
+
+def _own_selector(pod: Pod, record: PodRecord) -> dict[str, str]:
+    """A LeaderWorkerSet's controller ties exclusive workers to the domain that their leader happened to get."""
+    gang, selector = record.gang, pod.spec.node_selector
+    if gang and gang.spec and gang.key.kind is lws.LeaderWorkerSet and gang.seats[record].rank:
+        return {key: value for key, value in selector.items() if key != gang.spec.shared_label}
+    return selector
+
+
+class _Pins:
+    def __init__(self, world: World) -> None:
+        self._cluster, self._workload_of = world.engine.cluster, world.prepared.workload_of
+        self._selected: dict[tuple[int, int], Mask] = {}
+        self._pinning = {
+            (each.metadata.namespace, f"{each.kind}/{each.metadata.name}")
+            for each in world.prepared.objects
+            if (template := getattr(getattr(each, "spec", None), "template", None)) and template.spec.node_name
+        }
+
+    def names_its_node(self, pod: Pod) -> bool:
+        """A bound pod does not record who chose its node, so the evidence is what it was made from."""
+        meta = pod.metadata
+        if owner := meta.controller:
+            return bool(self._pinning) and any(
+                (meta.namespace, maker) in self._pinning
+                for maker in (f"{owner.kind}/{owner.name}", self._workload_of(pod))
+            )
+        if applied := meta.annotations.get(LAST_APPLIED):
+            try:
+                return bool(msgspec.json.decode(applied)["spec"]["nodeName"])
+            except (msgspec.DecodeError, RecursionError, LookupError, TypeError):
+                return False
+        return pod.is_new and not pod.status.phase
+
+    def why_stuck(self, pod: Pod, record: PodRecord) -> str | None:
+        """Set aside, such a pod could only lose its node to another, or wait for what the input lacks."""
+        nodes, storage = self._cluster.nodes, self._cluster.storage
+        if record.gang and record.gang.spec is None:
+            return _NO_GANG
+        if pod.spec.resource_claims:
+            return _NO_DEVICES
+        allowed = self._selected_by(pod, record)
+        for use in record.volume_claims:
+            claim = storage.claims.get(use.key)
+            volume = storage.volumes.get(claim.spec.volume_name) if claim and claim.is_bound else None
+            if volume is None:
+                return _NO_VOLUME
+            if where := volume.spec.node_affinity.required:
+                reach = nodes.matching(where, by_name=False)
+                allowed = reach if allowed is None else allowed & reach
+        return _CONFINED if allowed is not None and allowed[record.row] and allowed.sum() == 1 else None
+
+    def _selected_by(self, pod: Pod, record: PodRecord) -> Mask | None:
+        nodes, selector = self._cluster.nodes, pod.spec.node_selector
+        required = pod.spec.affinity.node_affinity.required
+        if not selector and required is None:
+            return None
+        key = id(record.traits), len(selector)
+        if key not in self._selected:
+            mask = self._selected[key] = nodes.matching(required)
+            for label, value in selector.items():
+                mask &= nodes.by_label(label).accepted_by(Requirement(label, "In", frozenset([value])))
+        return self._selected[key]

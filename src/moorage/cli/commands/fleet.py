@@ -205,8 +205,7 @@ def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
 def _apply(arguments: Namespace) -> int:
     from moorage.fleet.live.apply import FleetApply
     from moorage.fleet.offline.latency import read_latency
-    from moorage.fleet.report.apply import changes_report, outcome, problems
-    from moorage.fleet.report.text import fails_check, fleet_plan_report
+    from moorage.fleet.report.text import changes_report, fails_check, fleet_plan_report, outcome, problems
     from moorage.report.text import Line, paragraphs
 
     _require_workloads(arguments)

@@ -22,16 +22,14 @@ from moorage.fleet.control.events import (
     Written,
     ref_of,
 )
-from moorage.fleet.control.hub_view import PLACEMENT, HubView, Recorded, Remark
-from moorage.fleet.control.loose_ends import LooseEnds
+from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Recorded, Remark
 from moorage.fleet.control.member_engines import MemberEngines, Settle
 from moorage.fleet.control.member_view import AUTOSCALER, MemberView
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.control.syncing import Sync, list_objects
-from moorage.fleet.control.wanted import render
+from moorage.fleet.control.syncing import Sync, list_objects, render
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.once import refusal
 from moorage.fleet.decide.sites import Matrix, Sites

@@ -1,7 +1,7 @@
 """What has been seen of the hub: templates by namespace, and what Moorage has recorded there."""
 
 import base64
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.api.bundle import API_VERSION, unwrap
@@ -47,6 +47,8 @@ HUB_KINDS = (
 _PLACING_KEYS, _OVERRIDING_KEYS = ({each.key for each in kinds} for kinds in (_PLACING, _OVERRIDING))
 # A Subscription reaches any namespace, and none of these is watched outside a Bundle.
 _OFFLINE_ONLY = ("apps.clusternet.io", "clusters.clusternet.io", "kubefed.io")
+_PATIENCE_SECONDS = 5
+"""A policy often arrives just before its workload."""
 
 
 class Recorded(NamedTuple):
@@ -239,3 +241,30 @@ def _placeable(document: Document) -> Document:
     if typed(document) and not isinstance(document.body.get("spec"), dict):
         raise InputError(f"{document.origin}: spec: missing")
     return Document(cleaned(document.body), document.location.rpartition(":")[0])
+
+
+class LooseEnds:
+    def __init__(self) -> None:
+        self._due: dict[str, float] = {}
+        self._told: dict[str, set[str]] = {}
+
+    def remarks(self, hub: HubView, changed: Iterable[str], members: Collection[str], now: float) -> Iterator[Remark]:
+        """`changed` are namespaces."""
+        self._due |= dict.fromkeys(filter(hub.has_policies, changed), now + _PATIENCE_SECONDS)
+        for namespace in [name for name, due in self._due.items() if due <= now]:
+            del self._due[namespace]
+            templates, told = hub.templates(namespace), self._told.pop(namespace, set())
+            for ref, text in hub_of(templates.values()).loose_ends(members, "on the hub"):
+                if ref.namespace and ref.namespace == namespace:
+                    self._told.setdefault(namespace, set()).add(text)
+                    if text not in told:
+                        yield Remark(_as_stored(templates[ref]), Note("Unmatched", text, is_warning=True))
+
+
+def _as_stored(template: Template) -> Document:
+    """The hub's object that is or holds the template."""
+    body = template.document.body
+    meta = body["metadata"] | {"uid": template.uid}
+    if template.bundle:
+        body, meta = {"apiVersion": BUNDLE.api_version, "kind": BUNDLE.kind}, meta | {"name": template.bundle}
+    return Document(body | {"metadata": meta})

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.api.documents import Document, Ref
-from moorage.fleet.decide import anchoring, homes, once
+from moorage.fleet.decide import anchoring, once
+from moorage.fleet.decide import anchoring as homes
 from moorage.fleet.decide.attempt import Attempt, MemberOf
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.decision import Decision, Situation

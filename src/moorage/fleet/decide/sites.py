@@ -10,6 +10,7 @@ from moorage.api.meta import ObjectMeta
 from moorage.api.node import REGION, ZONE, Node, NodeSpec, NodeStatus, Taint
 from moorage.api.quantity import ResourceList
 from moorage.fleet.formats.model import NodePool, Policy, Preference, Site
+from moorage.state.cluster import Cluster
 from moorage.workloads.new_nodes import nodes_like
 
 Matrix = Mapping[tuple[str, str], float]
@@ -114,3 +115,9 @@ def _unfit(policy: Policy, site: Site, holds_workload: bool) -> str:
     if policy.slo.survive:
         groupings.append(policy.slo.survive.by)
     return next((f"has no {by}, by which the policy groups clusters" for by in groupings if not site.values_of(by)), "")
+
+
+def pool_nodes(cluster: Cluster) -> dict[str, bool]:
+    """By name, whether the node is added: it has a pod that would not come and go with it."""
+    names = (node.name for node in cluster.nodes.records if NOT_YET_ADDED in node.taints)
+    return {name: not all(pod.stays_with_its_node for pod in cluster.pods_on(name)) for name in names}

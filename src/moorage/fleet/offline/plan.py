@@ -18,13 +18,12 @@ from moorage.fleet.decide.once import CRON_JOB, has_one_home
 from moorage.fleet.decide.planner import Planner, Survey
 from moorage.fleet.decide.rendering import Contents, Renderer
 from moorage.fleet.decide.selection import Selection
-from moorage.fleet.decide.sites import Matrix, Sites
+from moorage.fleet.decide.sites import Matrix, Sites, pool_nodes
 from moorage.fleet.decide.situation import Holding, State, situation_of, why_stuck
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.kubefed import TYPES_GROUP
 from moorage.fleet.offline.members import Members, MemberSource, hub_documents
-from moorage.fleet.offline.pools import pool_nodes
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.manifests import Other
 from moorage.planning.inputs import Input

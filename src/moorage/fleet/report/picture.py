@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from moorage.fleet.decide.sites import pool_nodes
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.plan import FleetPlanning
-from moorage.fleet.offline.pools import pool_nodes
 from moorage.fleet.offline.results import FleetPlan, PlannedWorkload
 from moorage.report.page.document import document, encoded
 from moorage.report.page.drawing import by_reason, counted, drawn, header, unless_zero
