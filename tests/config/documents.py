@@ -3,7 +3,7 @@
 import yaml
 
 from moorage.api.config import UPSTREAM_POINTS, resolve_plugins
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 
 
 def config(text="", version="v1"):

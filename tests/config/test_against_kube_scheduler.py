@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from moorage.api.config import PRESETS, to_v1
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 from moorage.sandbox.binaries import kubernetes_binaries
 from tests.config.documents import OLD, REFUSED, UNRESOLVABLE, config, load
 

@@ -4,7 +4,7 @@ import pytest
 
 from moorage.api.config import Configuration, NodeResourcesFitArgs, ResourceSpec, duration_seconds
 from moorage.api.errors import InputError
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, REFUSED, args, config, config_map, load, plugins, policy, weights
 
 IMAGES = policy("priorities: [{name: ImageLocalityPriority, weight: 3}]")

@@ -16,7 +16,7 @@ from moorage.api.config import (
     to_v1,
 )
 from moorage.api.config.arguments import ARGS_TYPES
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, OLD, SPREAD, config, load, plugins, policy, weights
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from moorage.api.config import POINTS, UPSTREAM_POINTS, NodeResourcesFitArgs, PodTopologySpreadArgs, resolve_plugins
 from moorage.api.errors import InputError
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 from tests.config.documents import UNRESOLVABLE, load, plugins, weights
 
 KNOWN = UPSTREAM_POINTS | {"Mine": {"filter", "score"}, "MySort": {"queueSort"}}

@@ -8,7 +8,7 @@ from moorage.api.config import UPSTREAM_POINTS, resolve_plugins, to_v1
 from moorage.api.errors import InputError
 from moorage.api.quantity import format_quantity, parse_quantity
 from moorage.api.selector_syntax import parse_selector
-from moorage.config.loading import load_configuration
+from moorage.config.settings import load_configuration
 from moorage.manifests import parse_documents
 from tests.config.documents import config, load, policy
 from tests.fuzz import inputs

@@ -7,7 +7,7 @@ from moorage.api.meta import OwnerReference
 from moorage.fleet.control.writes import Write, bring_in_step
 from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client
-from moorage.live.owners import schedulers_of
+from moorage.live.pod_groups import schedulers_of
 from tests.kube.running import on_a_loop
 from tests.support import crds
 from tests.support.builders import document

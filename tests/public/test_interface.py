@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 import moorage
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 from tests.cli.command import answer
 from tests.public.surface import ANSWERS, BLOCKS, PAGE, block_in, commands, derived
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from moorage.sandbox.binaries import kubernetes_binaries
-from moorage.sandbox.nodes import generate_nodes
+from moorage.sandbox.contents import generate_nodes
 from tests.cli.command import SCRIPTS, deployment, listed, moorage, node, pod
 from tests.support.cluster import wait_until
 

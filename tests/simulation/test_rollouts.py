@@ -6,7 +6,7 @@ import pytest
 import moorage
 from moorage.api.errors import InputError
 from moorage.planning.snapshot import snapshot
-from moorage.report.rollouts import rollout_lines
+from moorage.report.plan import rollout_lines
 from tests.support.builders import HOSTNAME, REQUIRED, node, pod, with_metadata, with_spec
 from tests.support.gang_builders import lws
 from tests.workloads.documents import claim_spec, document, owned_by, workload

@@ -5,12 +5,10 @@ import secrets
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager, suppress
 
-from moorage.sandbox.contents import of_nodes
-from moorage.sandbox.fleet import HUB, start_fleet
+from moorage.sandbox.cluster import Scheduler
+from moorage.sandbox.contents import generate_nodes, of_nodes
+from moorage.sandbox.fleet import HUB, REGIONS, start_fleet
 from moorage.sandbox.kubelet import BROKEN_TAG, RUN_TIME
-from moorage.sandbox.nodes import generate_nodes
-from moorage.sandbox.regions import REGIONS
-from moorage.sandbox.scheduler import Scheduler
 from tests.cli.command import SCRIPTS
 from tests.support.cluster import ApiError, Cluster, wait_until
 from tests.support.live import Process

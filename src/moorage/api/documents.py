@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from moorage.api.config.strict import convert_naming_fields, convert_strictly, unknown_fields
+from moorage.api.decoding import convert_naming_fields, convert_strictly, unknown_fields
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Labels, Model

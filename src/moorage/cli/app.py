@@ -24,7 +24,7 @@ from moorage.cli.commands import (
     snapshot,
     topology,
 )
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 
 COMMANDS = {
     "plan": plan,

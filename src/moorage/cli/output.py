@@ -1,12 +1,26 @@
-"""Writes answers to standard output, and warnings and errors to standard error."""
+"""Writes answers to standard output, and warnings and errors to standard error, and names the exit statuses."""
 
 import contextlib
 import sys
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import TextIO
 
 from moorage.api.errors import InputError
 from moorage.report.text import Line
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    # What a shell reports for a process that SIGINT or SIGPIPE ended.
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+def failed_if(condition: object) -> ExitStatus:
+    return ExitStatus.FAILED if condition else ExitStatus.OK
 
 
 def error(message: str) -> None:

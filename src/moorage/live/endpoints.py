@@ -1,22 +1,106 @@
 """Serves the probes, the metrics and the page. It runs on the side loop, so it answers whatever the engine does."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
+from hashlib import blake2b
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, Protocol
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from moorage.api.errors import InputError
-from moorage.live.contact import Contact
-from moorage.live.page import NothingToDraw, Page, is_loopback
+from moorage.live.contact import Contact, CutOff
 from moorage.live.pulse import EngineBusy, Pulse
 
 if TYPE_CHECKING:
     from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
+_SHORTEST_REST_SECONDS = 2
+_REST_FACTOR = 10
+"""After a drawing, the next waits this many times as long as it took, however many people look."""
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+}
+
+
+class NothingToDraw(Exception):
+    """Its text says why."""
+
+
+class Page:
+    def __init__(self, draw: Callable[[], Awaitable["Picture"]], contact: Contact, hosts: Collection[str]) -> None:
+        self.is_on_loopback = False
+        self._draw, self._hosts = draw, {each.lower().strip("[]") for each in hosts}
+        self._contact = contact
+        self._drawn_under: CutOff | None = None
+        self._drawing = asyncio.Lock()
+        self._data, self._version, self._good_until = b"", "", -math.inf
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/", self._document), web.get("/picture.json", self._picture)]
+
+    async def _document(self, request: web.Request) -> web.Response:
+        self._admit(request)
+        from moorage.report.page.document import content_policy, document
+
+        policy = {"Content-Security-Policy": f"{content_policy(is_served=True)}; frame-ancestors 'none'"}
+        return web.Response(text=document(None), content_type="text/html", headers=_HEADERS | policy)
+
+    async def _picture(self, request: web.Request) -> web.Response:
+        self._admit(request)
+        async with self._drawing:
+            if time.monotonic() >= self._good_until or self._contact.cut_off != self._drawn_under:
+                await self._redraw()
+        headers = _HEADERS | {"ETag": self._version}
+        if request.headers.get("If-None-Match") == self._version:
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=self._data, content_type="application/json", headers=headers)
+
+    async def _redraw(self) -> None:
+        from moorage.report.page.document import encoded
+
+        started, cut_off = time.monotonic(), self._contact.cut_off
+        try:
+            picture = await self._draw()
+        except NothingToDraw as why:
+            text = f"cut off from the API server ({cut_off.cause}); {why}" if cut_off else str(why)
+            raise web.HTTPServiceUnavailable(text=text, headers=_HEADERS) from None
+        if cut_off:
+            picture.caption = f"Cut off from the API server ({cut_off.cause}). This is what was last seen"
+            picture.last_seen = cut_off.since
+        self._data, self._drawn_under = encoded(picture), cut_off
+        self._version = f'"{blake2b(self._data, digest_size=12).hexdigest()}"'
+        took = time.monotonic() - started
+        self._good_until = started + took + max(_SHORTEST_REST_SECONDS, took * _REST_FACTOR)
+        log.debug("drew the page", extra={"seconds": round(took, 3), "bytes": len(self._data)})
+
+    def _admit(self, request: web.Request) -> None:
+        """Any web site can point a name of its own at 127.0.0.1, but its requests then bear that name."""
+        if not (self.is_on_loopback or self._hosts):
+            raise web.HTTPNotFound(text="beyond loopback, the page is served only with --page-host")
+        host = _without_port(request.headers.get("Host", "").lower())
+        if host not in self._hosts and not (self.is_on_loopback and is_loopback(host)):
+            raise web.HTTPForbidden(text="the page is not served under this host name; see --page-host")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _without_port(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
 class Served(Protocol):

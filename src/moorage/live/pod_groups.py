@@ -3,22 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from http import HTTPStatus
 
 from moorage.api.decoding import decode
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
-from moorage.api.gangs.volcano import PodGroup
+from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobSpec
+from moorage.api.kinds import find_kind
 from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
-from moorage.kube.discovery import object_path
+from moorage.kube.discovery import Discovery, object_path
 from moorage.kube.informer import collection_path
 from moorage.kube.lease import LeadershipLost
 from moorage.live.gang_members import GangMembers, Reference
 from moorage.live.lws_pod_groups import CREATED_BY, changes, group_spec, leader_of, new_group, owned_by
-from moorage.live.owners import schedulers_of
 from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_news, progress_of, volcano_status
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
@@ -190,3 +190,32 @@ class PodGroups:
             # The version keeps this from undoing another's condition, or landing on a new object of the same name.
             patch.setdefault("metadata", {})["resourceVersion"] = stored.metadata.resource_version
             await self._client.call("PATCH", path, patch)
+
+
+async def schedulers_of(client: Client, namespace: str, owner: OwnerReference) -> set[str]:
+    """Empty if the owner is gone. It is in `namespace`, unless its kind has none."""
+    kind = find_kind(owner.api_version, owner.kind) or await Discovery(client).find(owner.api_version, owner.kind)
+    if kind is None:
+        return set()
+    try:
+        found = await client.call("GET", object_path(kind, namespace, owner.name))
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return set()
+        raise
+    if found["metadata"]["uid"] != owner.uid:
+        return set()
+    spec = found.get("spec") or {}
+    names = set(_scheduler_names(spec))
+    return names | {spec.get("schedulerName") or VolcanoJobSpec().scheduler_name} if kind is VolcanoJob else names
+
+
+def _scheduler_names(value: object) -> Iterator[str]:
+    """Each operator keeps its pod templates somewhere else, so the whole spec is searched."""
+    if isinstance(value, dict):
+        if isinstance(name := value.get("schedulerName"), str):
+            yield name
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _scheduler_names(each)

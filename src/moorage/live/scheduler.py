@@ -17,10 +17,10 @@ from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Succeeded, Upserted
 from moorage.kube.client import Client
 from moorage.kube.informer import Informer
+from moorage.live.endpoints import NothingToDraw
 from moorage.live.extenders import Extenders
 from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
-from moorage.live.page import NothingToDraw
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
 from moorage.plugins.registry import Settings

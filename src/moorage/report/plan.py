@@ -1,4 +1,4 @@
-"""A plan for people: workloads or pods, then gangs, then evictions, then what stays pending and why."""
+"""A plan for people: workloads or pods, then gangs, then evictions, then what stays pending and why, then roll-outs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from moorage.planning.results import Plan
 from moorage.report.disruption import disruption_blocks
 from moorage.report.gangs import gang_table
-from moorage.report.rollouts import rollout_lines
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
-from moorage.simulation.results import PlannedPod
+from moorage.simulation.results import PlannedPod, Rollout
 
 MAX_WORKLOADS = 40
 MAX_EVICTIONS = 10
 MAX_REASONS = 10
 MAX_BARE_PODS = 5
 """A namespace with more pods that belong to no workload gets one row for them all."""
+MAX_ROLLOUTS = 20
 
 
 def fails_check(plan: Plan) -> bool:
@@ -109,3 +109,30 @@ def _summary(plan: Plan) -> Line:
         f"in a cluster of {counted(summary.nodes, 'node')}{added}.",
         "bold" if summary.pending else "bold green",
     )
+
+
+def rollout_lines(plan: Plan, wide: bool) -> Iterator[Line]:
+    if plan.rollouts:
+        limit = None if wide else MAX_ROLLOUTS
+        yield Line("Roll-outs", "bold")
+        for rollout in sorted(plan.rollouts, key=lambda each: not each.stalled)[:limit]:
+            yield Line(f"  {_headline(rollout)}", "bold red" if rollout.stalled else "none")
+            if rollout.message:
+                yield Line(f"    {rollout.message}")
+        yield from left_out(plan.rollouts, limit, "roll-out")
+    if plan.removed:
+        if plan.rollouts:
+            yield Line()
+        yield Line("Removed", "bold")
+        yield Line(f"  {some(plan.removed, None if wide else MAX_NAMES)}")
+
+
+def _headline(rollout: Rollout) -> str:
+    if rollout.stalled:
+        ending = f"stalls at step {rollout.steps:,}"
+    elif rollout.message and not rollout.steps:
+        ending = "does not start"
+    else:
+        ending = f"{'stops after' if rollout.message else 'finishes in'} {counted(rollout.steps, 'step')}"
+    total = counted(rollout.replicas, "group" if rollout.kind == "LeaderWorkerSet" else "pod")
+    return f"{rollout.kind} {rollout.namespace}/{rollout.name} {ending}, with {rollout.updated:,} of {total} updated"

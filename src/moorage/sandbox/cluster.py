@@ -1,30 +1,70 @@
 """A whole sandbox: a control plane with its controllers, simulated nodes and a scheduler."""
 
 import asyncio
+import json
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from pathlib import Path
 
-from moorage.api.pod import Pod
+from moorage.api.config import to_v1
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod
 from moorage.api.storage import StorageClass
+from moorage.config.settings import load_settings, named
 from moorage.kube.client import Unreachable
+from moorage.manifests.files import is_file
 from moorage.sandbox.contents import NOT_FOR_RESTORED_PODS, Contents, fill
 from moorage.sandbox.controller import create
-from moorage.sandbox.controlplane import ControlPlane
+from moorage.sandbox.controlplane import HOST, ControlPlane
 from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.lws_crd import install_lws_crd
 from moorage.sandbox.provisioner import DEFAULT_CLASS
-from moorage.sandbox.scheduler import LOG, Scheduler
 from moorage.sandbox.simulation import administrator, simulate
 
+LOG = "moorage"
 # With nobody to judge their health, nodes stay as they are and need no heartbeats, however many they are.
 _CONTROLLERS = ("*", "-node-lifecycle-controller", "-ttl-controller", "-persistentvolume-attach-detach-controller")
 _NO_NODE_LIFECYCLE = ("TaintNodesByCondition",)
 _START_SECONDS = 300
 _POLL_SECONDS = 0.1
+
+
+class Scheduler:
+    """Checks its settings at once, so that a mistake costs no control plane. Raises InputError."""
+
+    def __init__(
+        self, *, name: str | None, config: str | None, preset: str | None, plugins: Sequence[str], seed: int
+    ) -> None:
+        settings, self.warnings = load_settings(config, preset, plugins)
+        self._configuration = to_v1(named(settings.configuration, name), settings.enabled_everywhere)
+        profiles = self._configuration["profiles"]
+        self.names: list[str] = [profile["schedulerName"] for profile in profiles]
+        self.replaces_volcano = not name and self.names == [DEFAULT_SCHEDULER]
+        if self.replaces_volcano:
+            self.names.append("moorage")
+            self._configuration["profiles"] = [
+                profiles[0] | {"schedulerName": each} for each in (*self.names, "volcano")
+            ]
+        # The process starts in the control plane's folder.
+        sources = [Path(each).absolute() if is_file(each) else each for each in plugins]
+        self._flags = [f"--seed={seed}", *(f"--plugin={each}" for each in sources)]
+        if len(self.names) == 1:
+            self._flags.append(f"--scheduler-name={self.names[0]}")
+
+    def start(self, plane: ControlPlane) -> subprocess.Popen[bytes]:
+        # A configuration taken from a real cluster may name that cluster's kubeconfig.
+        connection = self._configuration.get("clientConnection", {}) | {"kubeconfig": str(plane.kubeconfig)}
+        path = plane.folder / "moorage.json"
+        path.write_text(json.dumps(self._configuration | {"clientConnection": connection}))
+        flags = [f"--kubeconfig={plane.kubeconfig}", f"--config={path}", "--no-leader-elect", f"--listen={HOST}:0"]
+        return plane.spawn(LOG, sys.executable, "-m", "moorage", "run", *flags, *self._flags)
+
+    def is_scheduling(self, plane: ControlPlane) -> bool:
+        return b"msg=scheduling" in plane.log(LOG).read_bytes()
 
 
 class Sandbox:

@@ -1,13 +1,13 @@
-"""What a sandbox holds when it starts, and how a snapshot's objects become that."""
+"""What a sandbox holds when it starts: generated nodes that say they are Ready, or a snapshot's objects."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
-from moorage.api.node import CORDON, Node
+from moorage.api.node import CORDON, GPU, HOSTNAME, REGION, ZONE, Node
 from moorage.api.pod import Pod
 from moorage.api.policy import Namespace, PriorityClass
 from moorage.api.quantity import ResourceList
@@ -15,14 +15,18 @@ from moorage.api.requests import Resize, resize_of
 from moorage.kube.client import ApiError, Client
 from moorage.manifests import Manifests
 from moorage.manifests.overlay import to_fields
+from moorage.sandbox.binaries import KUBERNETES_VERSION
 from moorage.sandbox.controller import Document, create, patch, path_of
 from moorage.sandbox.kubelet import running_status
-from moorage.sandbox.nodes import READY
 
 # A pod that ran has been admitted already, and these would refuse or change it for want of what it referred to.
 NOT_FOR_RESTORED_PODS = ("Priority", "RuntimeClass", "PodSecurity", "ServiceAccount", "DefaultTolerationSeconds")
 _OVERCOMMITTED = ("cpu", "memory", "ephemeral-storage")
 _WRITERS = 16
+RACK = "topology.kubernetes.io/rack"
+READY = {"type": "Ready", "status": "True", "reason": "Simulated"}
+_CPU_NODE = {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "500Gi", "pods": "110"}
+_GPU_NODE = _CPU_NODE | {"cpu": "96", "memory": "1Ti"}
 
 
 class Item(NamedTuple):
@@ -149,3 +153,35 @@ def _drop_label_keys(value: object) -> None:
     if isinstance(value, list):
         for each in value:
             _drop_label_keys(each)
+
+
+def generate_nodes(
+    count: int, *, zones: int, racks: int, gpus: int, gpu_nodes: int, region: str = ""
+) -> list[dict[str, Any]]:
+    """Nodes dealt evenly over `zones` of `racks` each, in runs. The last `gpu_nodes` have `gpus` each."""
+    nodes = []
+    for index in range(count):
+        zone, rack = divmod(index * zones * racks // count, racks)
+        name = f"node-{index + 1:0{len(str(count))}}"
+        labels = {
+            HOSTNAME: name,
+            RACK: f"rack-{zone * racks + rack + 1}",
+            ZONE: f"{region}-zone-{zone + 1}" if region else f"zone-{zone + 1}",
+            REGION: region or "local",
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+        }
+        room = _CPU_NODE
+        if gpus and index >= count - gpu_nodes:
+            room = _GPU_NODE | {GPU: str(gpus)}
+            labels["nvidia.com/gpu.present"] = "true"
+        status = {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [READY],
+            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}"},
+        }
+        nodes.append(
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
+        )
+    return nodes

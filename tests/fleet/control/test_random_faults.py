@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from moorage.fleet.control import keeping, subject
+from moorage.fleet.control import moves as keeping
+from moorage.fleet.control import subject
 from moorage.fleet.control.writes import HUB
 from moorage.fleet.decide import anchoring, planner
 from tests.fleet.control.simulation import GRACE, Fleet, ref_for

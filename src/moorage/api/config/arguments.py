@@ -1,5 +1,10 @@
-"""The arguments of the default plugins, with upstream's defaults and refusals."""
+"""The arguments of the default plugins, with upstream's defaults and refusals.
 
+A check raises ValueError, to which decoding adds the field.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, ClassVar, Literal
 
@@ -7,10 +12,24 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from moorage.api.config.durations import duration_seconds
-from moorage.api.config.rules import Percentage, require_distinct, require_qualified_names
 from moorage.api.meta import Count, Model
+from moorage.api.names import is_qualified_name
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NodeAffinity
+
+Percentage = Annotated[int, msgspec.Meta(ge=0, le=100)]
+
+
+def require_distinct(field: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{field} lists {name} more than once")
+
+
+def require_qualified_names(field: str, names: Iterable[str]) -> None:
+    for name in names:
+        if not is_qualified_name(name):
+            raise ValueError(f"{field}: {name!r} is not a name such as example.com/name")
 
 
 class PluginArgs(Model, frozen=True):

@@ -1,16 +1,15 @@
-"""KubeSchedulerConfiguration v1, with its defaults applied."""
+"""KubeSchedulerConfiguration v1, with its defaults applied, and how one profile is laid over another."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
-from moorage.api.config.arguments import PluginArgs
+from moorage.api.config.arguments import Percentage, PluginArgs, require_distinct, require_qualified_names
 from moorage.api.config.durations import duration_seconds
 from moorage.api.config.redaction import without_secrets
-from moorage.api.config.rules import Percentage, require_distinct, require_qualified_names
-from moorage.api.config.strict import convert_strictly
+from moorage.api.decoding import convert_strictly
 from moorage.api.meta import Count, Model
 from moorage.api.names import is_extended
 
@@ -196,3 +195,25 @@ class Configuration(Model, frozen=True):
             raise ValueError("extenders: only one may have a bindVerb")
         managed = (resource.name for extender in self.extenders for resource in extender.managed_resources)
         require_distinct("extenders: managedResources", managed)
+
+
+def overlay(base: ProfileConfig, top: ProfileConfig) -> ProfileConfig:
+    """`top`, with the plugins and arguments of `base` on which it is silent."""
+    pairs = zip(base.plugins.by_point().values(), top.plugins.by_point().values(), strict=True)
+    names = dict.fromkeys(entry.name for entry in base.plugin_config + top.plugin_config)
+    return replace(
+        top,
+        plugins=Plugins(*(_overlay_set(lower, upper) for lower, upper in pairs)),
+        plugin_config=tuple(PluginConfig(name, {**base.raw_args(name), **top.raw_args(name)}) for name in names),
+    )
+
+
+def with_args(profile: ProfileConfig, plugin: str, **args: Any) -> ProfileConfig:
+    """The profile with some of one plugin's arguments replaced."""
+    return overlay(profile, replace(profile, plugins=Plugins(), plugin_config=(PluginConfig(plugin, args),)))
+
+
+def _overlay_set(lower: PluginSet, upper: PluginSet) -> PluginSet:
+    decided = {ref.name for ref in upper.enabled + upper.disabled}
+    kept = () if "*" in decided else tuple(ref for ref in lower.enabled if ref.name not in decided)
+    return PluginSet(kept + upper.enabled, tuple(dict.fromkeys(lower.disabled + upper.disabled)))

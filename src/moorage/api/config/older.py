@@ -5,12 +5,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from moorage.api.config.model import Configuration, PluginRef, Plugins, PluginSet, ProfileConfig
-from moorage.api.config.overlay import overlay, with_args
+from moorage.api.config.arguments import Percentage
+from moorage.api.config.model import Configuration, PluginRef, Plugins, PluginSet, ProfileConfig, overlay, with_args
 from moorage.api.config.policy import upgrade_extender
 from moorage.api.config.retired import Warn
-from moorage.api.config.rules import Percentage
-from moorage.api.config.strict import convert_strictly
+from moorage.api.decoding import convert_strictly
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Model
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from moorage.api.config.arguments import require_distinct
 from moorage.api.config.model import PluginRef, Plugins, PluginSet, ProfileConfig
-from moorage.api.config.rules import require_distinct
 from moorage.api.errors import InputError
 from moorage.api.suggestions import did_you_mean
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from moorage.api.config.arguments import Percentage
 from moorage.api.config.model import (
     Configuration,
     ExtenderConfig,
@@ -21,8 +22,7 @@ from moorage.api.config.model import (
 )
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.config.retired import RatioArgs, Warn
-from moorage.api.config.rules import Percentage
-from moorage.api.config.strict import convert_strictly
+from moorage.api.decoding import convert_strictly
 from moorage.api.errors import InputError
 from moorage.api.meta import Model
 from moorage.api.suggestions import did_you_mean

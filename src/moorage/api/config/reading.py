@@ -6,14 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.api.config.arguments import ARGS_TYPES, NodeResourcesFitArgs, VolumeBindingArgs
-from moorage.api.config.model import Configuration, ProfileConfig
+from moorage.api.config.model import Configuration, ProfileConfig, with_args
 from moorage.api.config.older import LoadPolicy, upgrade
-from moorage.api.config.overlay import with_args
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.config.policy import translate_policy
 from moorage.api.config.retired import Warn, replace_retired_plugins
-from moorage.api.config.strict import convert_strictly
 from moorage.api.config.writing import GROUP, KIND
+from moorage.api.decoding import convert_strictly
 from moorage.api.errors import InputError
 from moorage.api.suggestions import did_you_mean
 

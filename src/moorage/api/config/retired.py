@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.config.arguments import NodeAffinityArgs, PluginArgs, ResourceSpec, ShapePoint
-from moorage.api.config.model import PluginRef, Plugins, PluginSet, ProfileConfig
-from moorage.api.config.overlay import with_args
+from moorage.api.config.model import PluginRef, Plugins, PluginSet, ProfileConfig, with_args
 from moorage.api.selectors import (
     NodeAffinity,
     NodeSelector,

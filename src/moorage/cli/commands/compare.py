@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
 from moorage.cli import flags, output
-from moorage.cli.exit_status import failed_if
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
 SUMMARY = "show what several configurations make of the same input, side by side"

@@ -4,7 +4,7 @@ from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from moorage.cli import output
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 from moorage.report.text import Line
 
 SUMMARY = "print the completion script for a shell"

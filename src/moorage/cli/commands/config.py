@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 
 SUMMARY = "print the scheduler configuration in effect"
 

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
 SUMMARY = "show how each node scores for a pod, or what blocks a pod or a gang"

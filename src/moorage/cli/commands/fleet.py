@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from moorage.api.errors import InputError
 from moorage.cli import flags, output
 from moorage.cli.commands import fleet_run
-from moorage.cli.exit_status import ExitStatus, failed_if
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import ExitStatus, failed_if
 from moorage.cli.progress import progress
 
 if TYPE_CHECKING:

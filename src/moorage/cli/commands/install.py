@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 
 SUMMARY = "print the manifests that run Moorage in a cluster"
 

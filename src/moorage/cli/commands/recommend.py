@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
 SUMMARY = "find the tightest topology that a workload can ask for"

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import failed_if
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
 SUMMARY = "find the nodes, racks and zones that the cluster cannot afford to lose"

@@ -33,8 +33,7 @@ def run(arguments: Namespace) -> int:
     from moorage.api.config import to_v1
     from moorage.api.config.redaction import placeholders
     from moorage.api.errors import InputError
-    from moorage.config.loading import named
-    from moorage.config.settings import load_settings
+    from moorage.config.settings import load_settings, named
     from moorage.kube.connection import Connection
     from moorage.live.run import run_scheduler
 

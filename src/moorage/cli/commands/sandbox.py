@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING
 
 from moorage.api.errors import InputError
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
+from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 from moorage.report.text import Line, visible
 
 if TYPE_CHECKING:
+    from moorage.sandbox.cluster import Scheduler
     from moorage.sandbox.contents import Contents
     from moorage.sandbox.controlplane import ControlPlane
-    from moorage.sandbox.fleet import Fleet
-    from moorage.sandbox.regions import Region
-    from moorage.sandbox.scheduler import Scheduler
+    from moorage.sandbox.fleet import Fleet, Region
 
 SUMMARY = "start a throwaway cluster or fleet to try Moorage on"
 
@@ -98,8 +97,7 @@ def _serve(arguments: Namespace) -> None:
 
 def _serve_fleet(arguments: Namespace) -> None:
     from moorage.install.crds import crds
-    from moorage.sandbox.fleet import start_fleet
-    from moorage.sandbox.fleet_controller import start_fleet_controller
+    from moorage.sandbox.fleet import start_fleet, start_fleet_controller
     from moorage.sandbox.switchboard import Switchboard
 
     link, scheduler, members = _unused_path(arguments.kubeconfig_out), _scheduler(arguments), _members(arguments)
@@ -157,8 +155,7 @@ def _switch(arguments: Namespace) -> None:
 
 def _contents(arguments: Namespace, region: str = "") -> Contents:
     from moorage.manifests import read_manifests
-    from moorage.sandbox.contents import of_nodes, of_snapshot
-    from moorage.sandbox.nodes import generate_nodes
+    from moorage.sandbox.contents import generate_nodes, of_nodes, of_snapshot
 
     given = {name: value for name in (*_SHAPE, "gpu_nodes") if (value := getattr(arguments, name)) is not None}
     if arguments.filename:
@@ -173,7 +170,7 @@ def _contents(arguments: Namespace, region: str = "") -> Contents:
 
 
 def _members(arguments: Namespace) -> dict[Region, Contents]:
-    from moorage.sandbox.regions import REGIONS
+    from moorage.sandbox.fleet import REGIONS
 
     if arguments.clusters > len(REGIONS):
         raise InputError(f"--clusters: at most {len(REGIONS)}")
@@ -185,7 +182,7 @@ def _members(arguments: Namespace) -> dict[Region, Contents]:
 
 
 def _scheduler(arguments: Namespace) -> Scheduler | None:
-    from moorage.sandbox.scheduler import Scheduler
+    from moorage.sandbox.cluster import Scheduler
 
     options = flags.scheduler_options(arguments) | {"name": arguments.scheduler_name}
     if not arguments.no_scheduler:

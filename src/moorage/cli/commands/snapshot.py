@@ -4,8 +4,8 @@ It holds no environment variables, commands, secrets, managed fields or last-app
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
 SUMMARY = "save what scheduling needs of a cluster, without its secrets"

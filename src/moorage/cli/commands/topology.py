@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.exit_status import ExitStatus
 from moorage.cli.one_shot import skip_garbage_collection
+from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
 SUMMARY = "show the tree of zones, racks and nodes, with what is free in each"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.api.bundle import API_VERSION, unwrap
-from moorage.api.config.strict import convert_naming_fields
+from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
@@ -244,6 +244,8 @@ def _placeable(document: Document) -> Document:
 
 
 class LooseEnds:
+    """Events about policies that name something in vain, and would otherwise do nothing in silence."""
+
     def __init__(self) -> None:
         self._due: dict[str, float] = {}
         self._told: dict[str, set[str]] = {}

@@ -1,12 +1,11 @@
-"""The writes that bring the members in step with one subject."""
+"""The objects that each member should have for one subject, and the writes that bring it in step."""
 
 from collections.abc import Iterator, Mapping
 
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, marked
-from moorage.fleet.control.keeping import unkept
 from moorage.fleet.control.member_view import AUTOSCALER
-from moorage.fleet.control.moves import can_spare_ready_replicas
+from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.scope import Scope
 from moorage.fleet.control.subject import Subject, name_of

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from moorage.api.config.strict import convert_naming_fields
+from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.kinds import find_kind, group_of

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.config.strict import unknown_fields
+from moorage.api.decoding import unknown_fields
 from moorage.api.documents import Body, Document, Ref, Warn, is_cluster_scoped
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Model

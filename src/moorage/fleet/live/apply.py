@@ -1,4 +1,4 @@
-"""Applies one plan to live members."""
+"""Applies one plan to live members, and records in each change how it went."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence

@@ -23,7 +23,7 @@ from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.contact import probe
-from moorage.live.page import NothingToDraw
+from moorage.live.endpoints import NothingToDraw
 from moorage.live.pulse import Pulse
 from moorage.live.run import Lease
 from moorage.live.service import Address, run_until_complete, serve

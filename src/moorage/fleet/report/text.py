@@ -1,4 +1,4 @@
-"""A fleet's plan and its status, for people."""
+"""A fleet's plan, the changes that apply it, and its status, for people."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
