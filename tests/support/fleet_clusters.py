@@ -5,7 +5,7 @@ import secrets
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager, suppress
 
-from moorage.sandbox.cluster import Scheduler
+from moorage.sandbox.cluster import SchedulerProcess
 from moorage.sandbox.contents import generate_nodes, of_nodes
 from moorage.sandbox.fleet import HUB, REGIONS, start_fleet
 from moorage.sandbox.kubelet import BROKEN_TAG, RUN_TIME
@@ -32,7 +32,7 @@ class FleetClusters:
         self._crds, self._stack, self._processes = crds, ExitStack(), []
 
     def __enter__(self):
-        scheduler = Scheduler(name=None, config=None, preset=None, plugins=(), seed=0)
+        scheduler = SchedulerProcess(name=None, config=None, preset=None, plugins=(), seed=0)
         self.sandbox = self._stack.enter_context(start_fleet(self._contents, scheduler, self._crds))
         self._clients = {name: Cluster(each.plane) for name, each in self.sandbox.clusters.items()}
         self.hub = self[HUB]

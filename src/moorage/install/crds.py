@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from moorage.api.bundle import API_VERSION, GROUP, BundleSpec
 from moorage.api.selectors import LabelSelectorRequirement
-from moorage.fleet.formats.native import ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadRule
+from moorage.fleet.formats.native import ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadSpec
 from moorage.fleet.formats.status import ClusterStatus, PlacementSpec, PlacementStatus
 from moorage.install.schemas import Schema, schema_of
 
@@ -28,7 +28,7 @@ _RULES: dict[type, dict[str, str]] = {
             "!has(self.maxReplicas) || !has(self.minReplicas) || self.maxReplicas >= self.minReplicas"
         ),
     },
-    SpreadRule: {
+    SpreadSpec: {
         "maxGroups is less than minGroups": (
             "!has(self.maxGroups) || !has(self.minGroups) || self.maxGroups >= self.minGroups"
         ),

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from moorage.api.errors import InputError
 from moorage.api.meta import Timestamp
 from moorage.kube.exec_plugin import run_plugin
-from moorage.kube.kubeconfig import Cluster, Selection, User, read_file, select, select_from_secret
+from moorage.kube.kubeconfig import ChosenContext, ClusterSettings, User, read_file, select, select_from_secret
 from moorage.kube.proxies import parse_proxy, parse_url, proxy_from_environment
 from moorage.kube.tls import data_or_file, join_pair, tls_context
 
@@ -38,7 +38,7 @@ class Credentials:
 class Connection:
     """Problems raise InputError, and no message holds a secret. Clients on several threads may share one."""
 
-    def __init__(self, selection: Selection, select_again: Callable[[], Selection]) -> None:
+    def __init__(self, selection: ChosenContext, select_again: Callable[[], ChosenContext]) -> None:
         self._select_again, self._cluster = select_again, selection.cluster
         self.context, self.namespace = selection.context, selection.namespace
         """`context` is empty for a pod's service account."""
@@ -97,7 +97,7 @@ class Connection:
                 self._renewal, self._next_renewal = None, time.monotonic() + _RENEWAL_PAUSE_SECONDS
             renewal.set_result(None)
 
-    def _sign_in(self, selection: Selection, previous: Credentials | None) -> Credentials:
+    def _sign_in(self, selection: ChosenContext, previous: Credentials | None) -> Credentials:
         source, cluster = selection.source, selection.cluster
         # As with kubectl, credentials never travel without TLS.
         user = selection.user if self.server.startswith("https:") else User()
@@ -151,11 +151,11 @@ def _headers(user: User, token: str) -> tuple[tuple[str, str], ...]:
     return tuple((name, value) for name, value in headers if value)
 
 
-def _authority(cluster: Cluster, source: str) -> bytes | None:
+def _authority(cluster: ClusterSettings, source: str) -> bytes | None:
     what = f"{source}: certificate-authority"
     return data_or_file(cluster.certificate_authority_data, cluster.certificate_authority, what)
 
 
-def _tls(cluster: Cluster, key_pair: bytes, source: str) -> ssl.SSLContext:
+def _tls(cluster: ClusterSettings, key_pair: bytes, source: str) -> ssl.SSLContext:
     authority, fields = _authority(cluster, source), ("certificate-authority", "insecure-skip-tls-verify")
     return tls_context(authority, key_pair, insecure=cluster.insecure_skip_tls_verify, source=source, fields=fields)

@@ -10,7 +10,7 @@ from moorage.api.decoding import decode
 from moorage.api.errors import InputError
 from moorage.api.meta import Model, Timestamp
 from moorage.kube import terminal
-from moorage.kube.kubeconfig import Cluster, Exec
+from moorage.kube.kubeconfig import ClusterSettings, Exec
 
 _GROUP = "client.authentication.k8s.io"
 _API_VERSIONS = (f"{_GROUP}/v1", f"{_GROUP}/v1beta1")
@@ -31,7 +31,7 @@ class _Reply(Model, frozen=True):
     status: Issued = Issued()
 
 
-def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes | None, source: str) -> Issued:
+def run_plugin(plugin: Exec, cluster: ClusterSettings, authority: bytes | None, source: str) -> Issued:
     """Blocks until the plugin ends. What it says goes straight to stderr; what it issues is never quoted."""
     if not plugin.command:
         raise InputError(f"{source}: exec.command: required")
@@ -70,7 +70,7 @@ def _is_interactive(plugin: Exec, what: str) -> bool:
     return plugin.interactive_mode != "Never" and os.isatty(_STDIN)
 
 
-def _describe(cluster: Cluster, authority: bytes | None) -> dict[str, Any]:
+def _describe(cluster: ClusterSettings, authority: bytes | None) -> dict[str, Any]:
     fields = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,

@@ -22,7 +22,7 @@ class _Section(msgspec.Struct, rename="kebab", omit_defaults=True):
         return f"<{type(self).__name__}>"  # The fields hold secrets.
 
 
-class Cluster(_Section):
+class ClusterSettings(_Section):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
@@ -78,7 +78,7 @@ class _Context(_Section):
 
 class _Entry(_Section):
     name: str = ""
-    cluster: Cluster = msgspec.field(default_factory=Cluster)
+    cluster: ClusterSettings = msgspec.field(default_factory=ClusterSettings)
     user: User = msgspec.field(default_factory=User)
     context: _Context = msgspec.field(default_factory=_Context)
 
@@ -90,16 +90,16 @@ class _File(_Section):
     contexts: list[_Entry] = []
 
 
-class Selection(NamedTuple):
+class ChosenContext(NamedTuple):
     source: str
     """Where it came from, for errors."""
     context: str
     namespace: str
-    cluster: Cluster
+    cluster: ClusterSettings
     user: User
 
 
-def select(kubeconfig: str | None, context: str | None) -> Selection:
+def select(kubeconfig: str | None, context: str | None) -> ChosenContext:
     if kubeconfig:
         paths = [Path(kubeconfig).expanduser()]
     else:
@@ -113,7 +113,7 @@ def select(kubeconfig: str | None, context: str | None) -> Selection:
     return _choose([_read(path) for path in paths], ", ".join(map(str, paths)), context)
 
 
-def select_from_secret(data: bytes, source: str) -> Selection:
+def select_from_secret(data: bytes, source: str) -> ChosenContext:
     """Whoever can write a Secret must not thereby run commands here, or have this machine's files sent to a server."""
     file = _parse(data, source, allow_aliases=False)
     for field, deed in _local_fields(file):
@@ -140,7 +140,7 @@ def _local_fields(file: _File) -> Iterator[tuple[str, str]]:
         yield from ((f"users[{number}].user.{field}", deed) for field, value, deed in fields if value)
 
 
-def _choose(files: list[_File], source: str, context: str | None) -> Selection:
+def _choose(files: list[_File], source: str, context: str | None) -> ChosenContext:
     def find(what: str, name: str, entries: Iterable[_Entry]) -> _Entry:
         by_name = {entry.name: entry for entry in reversed(list(entries))}  # The first of a name counts.
         if name not in by_name:
@@ -155,7 +155,7 @@ def _choose(files: list[_File], source: str, context: str | None) -> Selection:
     chosen = find("context", context, (entry for file in files for entry in file.contexts)).context
     cluster = find("cluster", chosen.cluster, (entry for file in files for entry in file.clusters)).cluster
     user = find("user", chosen.user, (entry for file in files for entry in file.users)).user if chosen.user else User()
-    return Selection(f'{source}: context "{context}"', context, chosen.namespace or "default", cluster, user)
+    return ChosenContext(f'{source}: context "{context}"', context, chosen.namespace or "default", cluster, user)
 
 
 def read_file(path: str | Path, what: str) -> bytes:
@@ -208,10 +208,10 @@ def _read(path: Path) -> _File:
     return file
 
 
-def _in_cluster() -> Selection:
+def _in_cluster() -> ChosenContext:
     source = "the pod's service account"
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://{URL.build(host=host).host_subcomponent}:{port}"
     namespace = read_file(SERVICE_ACCOUNT / "namespace", source).decode().strip()
-    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
-    return Selection(source, "", namespace or "default", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
+    cluster = ClusterSettings(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    return ChosenContext(source, "", namespace or "default", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))

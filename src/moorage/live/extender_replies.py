@@ -9,7 +9,7 @@ _UNREAD = frozenset({"spec", "status", "labels", "annotations", "managedfields"}
 _KEYED_BY_NODE = frozenset({"failednodes", "failedandunresolvablenodes", "nodenametometavictims"})
 
 
-class Outcome(msgspec.Struct):
+class Answer(msgspec.Struct):
     error: str | None = None
 
 
@@ -25,7 +25,7 @@ class _NodeList(msgspec.Struct):
     items: list[_Node] | None = None
 
 
-class Filtered(Outcome):
+class Filtered(Answer):
     nodes: _NodeList | None = None
     nodenames: list[str] | None = None
     failednodes: dict[str, str] | None = None
@@ -53,14 +53,14 @@ class _Victims(msgspec.Struct):
     numpdbviolations: int = 0
 
 
-class Reviewed(Outcome):
+class Reviewed(Answer):
     nodenametometavictims: dict[str, _Victims] | None = None
 
 
 def read(body: bytes, reply_type: type[Reply]) -> Reply:
     """Raises ValueError for a reply that cannot be read, or that reports an error."""
     reply = msgspec.convert(_lowered(msgspec.json.decode(body)), reply_type)
-    if isinstance(reply, Outcome) and reply.error:
+    if isinstance(reply, Answer) and reply.error:
         raise ValueError(reply.error)
     return reply
 

@@ -91,7 +91,7 @@ class Extenders:
         for each in self.binders(pod):
             request = {"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": binding.node}
             try:
-                await self._post(each, each.bind_verb, request, replies.Outcome, guard)
+                await self._post(each, each.bind_verb, request, replies.Answer, guard)
             except ExtenderError as error:
                 _raise_unless_ignorable(each, error)
             else:

@@ -33,7 +33,7 @@ class Address(NamedTuple):
     """The names under which the page is served, besides those of loopback."""
 
 
-class Controller(Served, Protocol):
+class Driver(Served, Protocol):
     @property
     def has_writes_in_doubt(self) -> bool:
         """Whether a write that the next leader must know of may still arrive. Read from the side loop too."""
@@ -70,7 +70,7 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
 
 async def serve(
-    controller: Controller,
+    controller: Driver,
     client: Client,
     pulse: Pulse,
     address: Address | None,
@@ -113,7 +113,7 @@ def _on_signals(act: Callable[[], None]) -> Iterator[None]:
 
 
 class _Service:
-    def __init__(self, controller: Controller, pulse: Pulse, side: SideLoop, elector: LeaderElector | None) -> None:
+    def __init__(self, controller: Driver, pulse: Pulse, side: SideLoop, elector: LeaderElector | None) -> None:
         self._controller, self._pulse, self._side, self._elector = controller, pulse, side, elector
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self._is_stopping = False

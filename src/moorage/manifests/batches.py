@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from moorage.manifests import limits
-from moorage.manifests.documents import Document, split_documents
+from moorage.manifests.documents import JsonDocument, split_documents
 from moorage.manifests.files import STDIN, read_text, source_name
 
 _BATCH_BYTES, _LONGEST_BATCH_BYTES, _EDGE_BYTES = 2**20, 2**24, 4096
@@ -31,14 +31,14 @@ class _Frame(NamedTuple):
     """How the first item begins, and probably the others."""
 
 
-def documents_in(path: str) -> Iterator[Document]:
+def documents_in(path: str) -> Iterator[JsonDocument]:
     """The documents of a file, or of standard input for `-`. Raises InputError."""
     if path != STDIN and (batches := _batches_of(path)):
         return batches
     return iter(split_documents(read_text(path).encode(), source_name(path)))
 
 
-def _batches_of(path: str) -> Iterator[Document] | None:
+def _batches_of(path: str) -> Iterator[JsonDocument] | None:
     try:
         size = Path(path).stat().st_size
         if not 4 * _BATCH_BYTES < size <= limits.MAX_FILE_BYTES:
@@ -100,12 +100,12 @@ def _are_whole(items: bytes) -> bool:
     return True
 
 
-def _read(path: str, frame: _Frame, spans: list[tuple[int, int]]) -> Iterator[Document]:
+def _read(path: str, frame: _Frame, spans: list[tuple[int, int]]) -> Iterator[JsonDocument]:
     line = 1
     with Path(path).open("rb") as file:
         file.seek(len(frame.head))
         for length, with_separator in spans:
             text = file.read(with_separator)
             json = b"".join((frame.head, memoryview(text)[:length], frame.tail))
-            yield Document(json if json.isascii() else json.decode(errors="replace").encode(), path, line)
+            yield JsonDocument(json if json.isascii() else json.decode(errors="replace").encode(), path, line)
             line += text.count(b"\n")

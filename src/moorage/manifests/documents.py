@@ -21,7 +21,7 @@ _scan = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class Document(NamedTuple):
+class JsonDocument(NamedTuple):
     json: Json
     source: str
     line: int = 0  # 0 if it did not come from text
@@ -61,7 +61,7 @@ def parse_documents(text: str, source: str) -> list[tuple[str, Any]]:
     return values
 
 
-def split_documents(data: bytes, source: str) -> list[Document]:
+def split_documents(data: bytes, source: str) -> list[JsonDocument]:
     """Split UTF-8 text, which holds JSON values one after another or a YAML stream."""
     if not _LOOKS_LIKE_JSON.match(data):
         return _yaml_documents(data, source)
@@ -76,22 +76,22 @@ def split_documents(data: bytes, source: str) -> list[Document]:
             raise (yaml_error if b"\n---" in data else error) from None
 
 
-def _yaml_documents(data: bytes, source: str) -> list[Document]:
+def _yaml_documents(data: bytes, source: str) -> list[JsonDocument]:
     from moorage.manifests.yaml_stream import parse_yaml
 
     return [
-        Document(msgspec.json.encode(value), source, line, item_lines)
+        JsonDocument(msgspec.json.encode(value), source, line, item_lines)
         for value, line, item_lines in parse_yaml(data, source)
     ]
 
 
-def _json_documents(data: bytes, source: str) -> Iterator[Document]:
+def _json_documents(data: bytes, source: str) -> Iterator[JsonDocument]:
     view = memoryview(data)
     start = min(index for index in (data.find(b"{"), data.find(b"[")) if index >= 0)
     line = 1 + data.count(b"\n", 0, start)
     while True:
         try:
-            yield Document(_scan(view[start:]), source, line)
+            yield JsonDocument(_scan(view[start:]), source, line)
             return
         except RecursionError:
             raise InputError(f"{source}:{line}: {limits.TOO_DEEP}") from None
@@ -105,7 +105,7 @@ def _json_documents(data: bytes, source: str) -> Iterator[Document]:
             may_be_yaml = malformed is not None and (stop < _SURELY_JSON_BYTES or is_yaml_marker)
             raise _MalformedJsonError(f"{source}:{line}: invalid JSON: {cause}", may_be_yaml=may_be_yaml)
         stop -= 1
-        yield Document(_scan(view[start:stop]), source, line)
+        yield JsonDocument(_scan(view[start:stop]), source, line)
         line += data.count(b"\n", start, stop)
         start = stop
 

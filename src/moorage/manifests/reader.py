@@ -21,7 +21,7 @@ from moorage.manifests import limits
 from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
 from moorage.manifests.collection import Manifests, Other
-from moorage.manifests.documents import Document, Json, text_at, to_plain
+from moorage.manifests.documents import Json, JsonDocument, text_at, to_plain
 from moorage.manifests.files import files_in, is_folder, source_name
 from moorage.manifests.identity import identify, is_cron_job, is_foreign_to_gangs, kind_from_path, makes_pods
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
@@ -83,7 +83,7 @@ def manifests_from(
             raise InputError(f"{source}: {limits.TOO_DEEP}") from None
         except (TypeError, ValueError) as error:
             raise InputError(f"{source}: {error}") from None
-        reader.read(Document(json, source), in_folder=False)
+        reader.read(JsonDocument(json, source), in_folder=False)
     return reader.finish()
 
 
@@ -105,7 +105,7 @@ class _Reader:
         self._warned_at: dict[str, list[str]] = {}
         self._foreign_files: dict[str, None] = {}
 
-    def read(self, document: Document, *, in_folder: bool) -> None:
+    def read(self, document: JsonDocument, *, in_folder: bool) -> None:
         self._read_value(document, document.json, document.location, ("", ""), in_folder)
 
     def warn(self, origin: str, message: str) -> None:
@@ -122,7 +122,9 @@ class _Reader:
             manifests.warnings.append(f"skipped what is not a Kubernetes object in {', '.join(files[:3])}{more}")
         return manifests
 
-    def _read_value(self, document: Document, json: Json, location: str, implied: TypeName, in_folder: bool) -> None:
+    def _read_value(
+        self, document: JsonDocument, json: Json, location: str, implied: TypeName, in_folder: bool
+    ) -> None:
         """The general path, for a document or an item of any shape."""
         try:
             outline = _decode_outline(json)
@@ -149,7 +151,9 @@ class _Reader:
         except (ValueError, RecursionError) as error:
             raise self._refuse(error, document, json, location, implied) from None
 
-    def _read_list(self, document: Document, json: Json, header: _Header, implied: TypeName, in_folder: bool) -> None:
+    def _read_list(
+        self, document: JsonDocument, json: Json, header: _Header, implied: TypeName, in_folder: bool
+    ) -> None:
         if json is not document.json:
             raise ValueError("a list cannot be an item of a list")
         if isinstance(header.items, list):
@@ -159,7 +163,7 @@ class _Reader:
         elif "items" not in to_plain(json) and not implied[1]:
             raise ValueError("items: missing")
 
-    def _read_items(self, document: Document, items: list[msgspec.Raw], implied: TypeName, in_folder: bool) -> None:
+    def _read_items(self, document: JsonDocument, items: list[msgspec.Raw], implied: TypeName, in_folder: bool) -> None:
         locations = chain((f"{document.source}:{line}" for line in document.item_lines or ()), repeat(document.source))
         for json, location in zip(items, locations, strict=False):
             parts = parts_of(json)
@@ -214,7 +218,7 @@ class _Reader:
         if not items:
             self.warn(wrapper.origin, "spec.objects: there are no objects in it")
         for body, where in items:
-            self.read(Document(msgspec.json.encode(body), where), in_folder=False)
+            self.read(JsonDocument(msgspec.json.encode(body), where), in_folder=False)
 
     def _lay_over_earlier(self, obj: Object, json: Json, location: str) -> None:
         raw = self._manifests.raw(obj)
@@ -261,7 +265,9 @@ class _Reader:
         elif is_foreign_to_gangs(api_version, kind):
             self.warn(f"{location}: {kind} {other.name}", f"ignored, because {api_version} {kind} is not supported")
 
-    def _refuse(self, error: Exception, document: Document, json: Json, location: str, implied: TypeName) -> InputError:
+    def _refuse(
+        self, error: Exception, document: JsonDocument, json: Json, location: str, implied: TypeName
+    ) -> InputError:
         if location == document.source and document.item_lines is None:
             location = document.search_for(json)
         if isinstance(error, RecursionError):

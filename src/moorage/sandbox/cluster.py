@@ -33,7 +33,7 @@ _START_SECONDS = 300
 _POLL_SECONDS = 0.1
 
 
-class Scheduler:
+class SchedulerProcess:
     """Checks its settings at once, so that a mistake costs no control plane. Raises InputError."""
 
     def __init__(
@@ -106,7 +106,7 @@ def start_controllers(plane: ControlPlane, controllers: Sequence[str]) -> dict[s
 
 
 @contextmanager
-def start_sandbox(contents: Contents, scheduler: Scheduler | None) -> Iterator[Sandbox]:
+def start_sandbox(contents: Contents, scheduler: SchedulerProcess | None) -> Iterator[Sandbox]:
     """Yields once a pod can be created and scheduled."""
     restoring = NOT_FOR_RESTORED_PODS if contents.of(Pod) else ()
     with ControlPlane(disable_admission=(*_NO_NODE_LIFECYCLE, *restoring)) as plane:

@@ -23,7 +23,7 @@ _RETRY_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Controller:
+class ObjectController:
     """An object is with one worker at a time. Changes that arrive meanwhile collapse into one further visit."""
 
     def __init__(self, client: Client, kind: type[Object], reconcile: Reconcile, field_selector: str = "") -> None:
@@ -85,7 +85,7 @@ class Controller:
             return None
 
 
-class OwnerController(Controller):
+class OwnerController(ObjectController):
     """Visits an owner whenever it, or a pod that names it in `label`, changes or goes.
 
     The owner may be gone, so `reconcile` gets only its namespace and name.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from moorage.api.node import GPU
 from moorage.kube.client import ApiError, Unreachable
 from moorage.sandbox.binaries import kubernetes_binaries
-from moorage.sandbox.cluster import Sandbox, Scheduler, start_controllers, start_sandbox
+from moorage.sandbox.cluster import Sandbox, SchedulerProcess, start_controllers, start_sandbox
 from moorage.sandbox.contents import Contents
 from moorage.sandbox.controller import Document
 from moorage.sandbox.controlplane import HOST, ControlPlane, kubeconfig_of
@@ -122,7 +122,7 @@ class Fleet:
 
 @contextmanager
 def start_fleet(
-    members: Mapping[Region, Contents], scheduler: Scheduler | None, crds: Sequence[Document] = ()
+    members: Mapping[Region, Contents], scheduler: SchedulerProcess | None, crds: Sequence[Document] = ()
 ) -> Iterator[Fleet]:
     """Starts all at once, and yields when the hub serves `crds` and every member can run a pod."""
     kubernetes_binaries()

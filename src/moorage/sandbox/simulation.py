@@ -11,7 +11,7 @@ from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
-from moorage.sandbox.controller import Controller, Document, OwnerController
+from moorage.sandbox.controller import Document, ObjectController, OwnerController
 from moorage.sandbox.controlplane import ControlPlane
 from moorage.sandbox.kubelet import tend_pod
 from moorage.sandbox.lws_controller import LwsController
@@ -50,9 +50,9 @@ async def _run(plane: ControlPlane, stop: Future[None], kubelet_paused: threadin
 
     async with administrator(plane) as client, asyncio.TaskGroup() as group:
         controllers = (
-            Controller(client, Pod, kubelet, "spec.nodeName!="),
-            Controller(client, PersistentVolumeClaim, provision),
-            Controller(client, PersistentVolume, reclaim),
+            ObjectController(client, Pod, kubelet, "spec.nodeName!="),
+            ObjectController(client, PersistentVolumeClaim, provision),
+            ObjectController(client, PersistentVolume, reclaim),
             OwnerController(client, LeaderWorkerSet, LwsController().reconcile, NAME),
         )
         tasks = [group.create_task(each.run()) for each in controllers]

@@ -21,7 +21,7 @@ from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
 from moorage.fleet.control.writes import HUB, Write
-from moorage.fleet.offline.rooms import Surveyor
+from moorage.fleet.offline.surveyor import Surveyor
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2

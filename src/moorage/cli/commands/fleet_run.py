@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
     from moorage.fleet.control.controller import Options
     from moorage.fleet.live.run import CONTROLLER_NAME, FleetSetup, run_fleet
     from moorage.fleet.offline.latency import read_latency
-    from moorage.fleet.offline.rooms import Surveyor
+    from moorage.fleet.offline.surveyor import Surveyor
     from moorage.kube.connection import Connection
     from moorage.live.run import Lease
 

@@ -18,7 +18,7 @@ from moorage.cli.progress import progress
 from moorage.report.text import Line, visible
 
 if TYPE_CHECKING:
-    from moorage.sandbox.cluster import Scheduler
+    from moorage.sandbox.cluster import SchedulerProcess
     from moorage.sandbox.contents import Contents
     from moorage.sandbox.controlplane import ControlPlane
     from moorage.sandbox.fleet import Fleet, Region
@@ -117,7 +117,7 @@ def _serve_fleet(arguments: Namespace) -> None:
             switchboard.serve_one(_CHECK_SECONDS)
 
 
-def _prepare(scheduler: Scheduler | None) -> None:
+def _prepare(scheduler: SchedulerProcess | None) -> None:
     import signal
 
     from moorage.sandbox.binaries import kubernetes_binaries
@@ -181,12 +181,12 @@ def _members(arguments: Namespace) -> dict[Region, Contents]:
     return {each: _contents(arguments, each.name) for each in REGIONS[: arguments.clusters]}
 
 
-def _scheduler(arguments: Namespace) -> Scheduler | None:
-    from moorage.sandbox.cluster import Scheduler
+def _scheduler(arguments: Namespace) -> SchedulerProcess | None:
+    from moorage.sandbox.cluster import SchedulerProcess
 
     options = flags.scheduler_options(arguments) | {"name": arguments.scheduler_name}
     if not arguments.no_scheduler:
-        return Scheduler(**options, seed=arguments.seed)
+        return SchedulerProcess(**options, seed=arguments.seed)
     if any(options.values()):
         raise InputError("--no-scheduler cannot be used with --scheduler-name, --config, --preset or --plugin")
     return None
@@ -221,7 +221,7 @@ def _published(kubeconfig: Path, link: Path | None) -> Iterator[None]:
         link.unlink(missing_ok=True)
 
 
-def _welcome(plane: ControlPlane, contents: Contents, scheduler: Scheduler | None) -> list[Line]:
+def _welcome(plane: ControlPlane, contents: Contents, scheduler: SchedulerProcess | None) -> list[Line]:
     from shlex import quote
 
     from moorage.api.node import Node

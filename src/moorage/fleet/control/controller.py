@@ -22,12 +22,12 @@ from moorage.fleet.control.events import (
     Written,
     ref_of,
 )
-from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Recorded, Remark
+from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Remark, StoredPlacement
 from moorage.fleet.control.member_engines import MemberEngines, Settle
 from moorage.fleet.control.member_view import AUTOSCALER, MemberView
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster
-from moorage.fleet.control.scope import Scope
+from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Sync, list_objects, render
 from moorage.fleet.control.writes import HUB, Write
@@ -179,7 +179,7 @@ class FleetController:
             self._members_seen = seen
             self._roster.touch_all()
 
-    def _intend(self, scope: Scope, subjects: Sequence[Subject], rooms: MemberEngines, now: float) -> None:
+    def _intend(self, scope: NamespaceScope, subjects: Sequence[Subject], rooms: MemberEngines, now: float) -> None:
         observed = self.observed
         for subject in subjects:
             subject.remarks, subject.wake_at, subject.error = {}, math.inf, ""
@@ -228,7 +228,7 @@ class FleetController:
                 yield write
 
     def _write_placement(
-        self, subject: Subject, recorded: Recorded | None, now: float, *, is_urgent: bool
+        self, subject: Subject, recorded: StoredPlacement | None, now: float, *, is_urgent: bool
     ) -> Iterator[Write]:
         pending, document, policy = self.observed.pending, subject.document, subject.policy
         is_refused = document and policy and not subject.workload and refusal(document, policy)

@@ -16,7 +16,7 @@ from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control import following, moves
 from moorage.fleet.control.member_engines import MemberEngines
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.scope import Scope
+from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled
 from moorage.fleet.control.writes import Note, may_write
 from moorage.fleet.decide.anchoring import HELD
@@ -92,7 +92,9 @@ class _Cause(NamedTuple):
 class Decider:
     """For one namespace and one step."""
 
-    def __init__(self, scope: Scope, observed: Observed, sites: Sites, rooms: MemberEngines, now: float) -> None:
+    def __init__(
+        self, scope: NamespaceScope, observed: Observed, sites: Sites, rooms: MemberEngines, now: float
+    ) -> None:
         self._scope, self._observed, self._sites, self._rooms, self._now = scope, observed, sites, rooms, now
         self._situations: dict[Ref, Situation] = {}
         self._changes = sum(view.changes for view in observed.members.values())

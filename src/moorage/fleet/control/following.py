@@ -21,7 +21,7 @@ Decide = Callable[[Situation, Callable[[Decision], bool]], tuple[Decision, bool]
 """The decision, and whether the function accepted it. Only then has it used up room."""
 
 
-class Move(NamedTuple):
+class LoadMove(NamedTuple):
     shares: Shares
     reason: str
     text: str
@@ -43,7 +43,7 @@ class Load:
         self._planner, self._decide, self._now = planner, decide, now
         self._rules = subject.conduct.rebalance
 
-    def off_unschedulable(self, observed: Observed, changes: int) -> Move | None:
+    def off_unschedulable(self, observed: Observed, changes: int) -> LoadMove | None:
         subject, present = self._subject, self._situation.present
         stuck = {name: count for name in present if (count := self._stuck(name, observed))}
         if not stuck or self._workload.policy.strategy == "Replicate":
@@ -67,9 +67,9 @@ class Load:
         shares = {name: decision.shares.get(name, 0) + left.get(name, 0) for name in decision.shares.keys() | left}
         where = ", ".join(f"{count} in {name}" for name, count in stuck.items())
         text = f"replicas found no node for {self._rules.unschedulable_seconds:g} s: {where}"
-        return Move({name: share for name, share in shares.items() if share}, "Unschedulable", text, stuck)
+        return LoadMove({name: share for name, share in shares.items() if share}, "Unschedulable", text, stuck)
 
-    def towards_objective(self, market: str) -> Move | None:
+    def towards_objective(self, market: str) -> LoadMove | None:
         subject, rules, present = self._subject, self._rules, self._situation.present
         if market == subject.basis.market:
             return None
@@ -96,7 +96,7 @@ class Load:
         if step.shares == best.shares:
             subject.basis = replace(subject.basis, market=market)
         gain = "mend the latency SLO" if before == math.inf else f"lower the objective by {1 - after / before:.0%}"
-        return Move(step.shares, "Rebalanced", f"prices, latencies or demand changed, and moving would {gain}")
+        return LoadMove(step.shares, "Rebalanced", f"prices, latencies or demand changed, and moving would {gain}")
 
     def _stuck(self, name: str, observed: Observed) -> int:
         """A pod that only a roll-out's surge added takes no replica away."""

@@ -51,7 +51,7 @@ _PATIENCE_SECONDS = 5
 """A policy often arrives just before its workload."""
 
 
-class Recorded(NamedTuple):
+class StoredPlacement(NamedTuple):
     placement: Placement
     version: str
     uid: str
@@ -77,7 +77,7 @@ class Remark(NamedTuple):
 class HubView:
     def __init__(self) -> None:
         self.served: dict[tuple[str, str], bool] = {}
-        self.recorded: dict[Ref, Recorded] = {}
+        self.recorded: dict[Ref, StoredPlacement] = {}
         """By the Placement's own name."""
         self.clusters: dict[str, Document] = {}
         self.sites: dict[str, Site] = {}
@@ -168,7 +168,7 @@ class HubView:
         except InputError as error:
             self.remarks.append(Remark(document, Note("Invalid", f"{document.origin}: {error}", is_warning=True)))
         else:
-            self.recorded[document.ref] = Recorded(placement, meta["resourceVersion"], meta["uid"], is_leaving)
+            self.recorded[document.ref] = StoredPlacement(placement, meta["resourceVersion"], meta["uid"], is_leaving)
 
     def _take(self, document: Document) -> None:
         ref, uid = document.ref, document.metadata["uid"]

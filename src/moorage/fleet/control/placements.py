@@ -7,7 +7,7 @@ import msgspec
 from moorage.api.documents import Ref
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.health import BLACKOUT
-from moorage.fleet.control.hub_view import PLACEMENT, Recorded
+from moorage.fleet.control.hub_view import PLACEMENT, StoredPlacement
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject, spelled
 from moorage.fleet.control.writes import HUB, Note, Write, bring_in_step
@@ -87,7 +87,7 @@ def _absence(subject: Subject, entry: MemberShare, observed: Observed) -> str:
     return text
 
 
-def is_recorded(subject: Subject, recorded: Recorded | None) -> bool:
+def is_recorded(subject: Subject, recorded: StoredPlacement | None) -> bool:
     """Whether the hub holds all that the members are about to be told."""
     if recorded is None or (recorded.is_leaving and not subject.is_deleting):
         return False
@@ -103,7 +103,7 @@ def is_recorded(subject: Subject, recorded: Recorded | None) -> bool:
     )
 
 
-def record(subject: Subject, placement: Placement, recorded: Recorded | None) -> Write | None:
+def record(subject: Subject, placement: Placement, recorded: StoredPlacement | None) -> Write | None:
     """A merge patch replaces lists whole, and its resource version refuses a writer whose view is behind."""
     ref, status = placement_ref(subject.ref), placement.status
     is_news = recorded is None or recorded.placement.status.reason != status.reason
@@ -120,7 +120,7 @@ def record(subject: Subject, placement: Placement, recorded: Recorded | None) ->
     return write and write._replace(notes=tuple(subject.notes), unless_uninstalling=crd)
 
 
-def discard(subject: Subject, recorded: Recorded) -> Write:
+def discard(subject: Subject, recorded: StoredPlacement) -> Write:
     ref = placement_ref(subject.ref)
     if recorded.is_leaving:
         return _patch(ref, recorded, {}, finalizers=None)
@@ -135,7 +135,7 @@ def merge_patch(before: dict[str, object], after: dict[str, object]) -> dict[str
     return change
 
 
-def _patch(ref: Ref, recorded: Recorded, change: dict[str, object], **meta: object) -> Write:
+def _patch(ref: Ref, recorded: StoredPlacement, change: dict[str, object], **meta: object) -> Write:
     return Write(
         HUB, "patch", PLACEMENT.api_version, ref, change | {"metadata": {"resourceVersion": recorded.version, **meta}}
     )

@@ -8,7 +8,7 @@ from moorage.fleet.control.events import Kind
 from moorage.fleet.control.hub_view import concerns_every_namespace
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import placement_ref
-from moorage.fleet.control.scope import Scope
+from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import HUB, Write
 
@@ -16,7 +16,7 @@ from moorage.fleet.control.writes import HUB, Write
 class Roster:
     def __init__(self, observed: Observed) -> None:
         self._observed = observed
-        self._scopes: dict[str, Scope] = {}
+        self._scopes: dict[str, NamespaceScope] = {}
         self.users: dict[Ref, dict[Subject, None]] = {}
         """For each object in a member, the subjects that want it or have listed it."""
         self._used: dict[Subject, dict[Ref, Kind]] = {}
@@ -61,7 +61,7 @@ class Roster:
     def next_timer(self, now: float) -> float:
         return now if self._touched else min((each.wake_at for each in self.subjects()), default=math.inf)
 
-    def due(self, now: float) -> list[tuple[Scope, list[Subject]]]:
+    def due(self, now: float) -> list[tuple[NamespaceScope, list[Subject]]]:
         hub = self._observed.hub
         changed: dict[str, set[Ref] | None] = dict(hub.changed)
         hub.changed = {}
@@ -118,7 +118,7 @@ class Roster:
             self.users.setdefault(ref, {})[subject] = None
         self._used[subject] = used
 
-    def _scope(self, namespace: str) -> Scope:
+    def _scope(self, namespace: str) -> NamespaceScope:
         if namespace not in self._scopes:
-            self._scopes[namespace] = Scope(namespace, self._observed.hub)
+            self._scopes[namespace] = NamespaceScope(namespace, self._observed.hub)
         return self._scopes[namespace]

@@ -11,7 +11,7 @@ from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, hub_of, is
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.decide.member import footprint
 from moorage.fleet.decide.once import refusal
-from moorage.fleet.decide.selection import Selection
+from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import Workload, makes_pods
 from moorage.fleet.formats.status import Basis, PlacementSpec
@@ -19,7 +19,7 @@ from moorage.fleet.formats.status import Basis, PlacementSpec
 _NOT_ABOUT_SHARES = ("demand", "mesh", "failover", "rebalance", "rollout", "suspension", "preserveResourcesOnDeletion")
 
 
-class Scope:
+class NamespaceScope:
     def __init__(self, namespace: str, view: HubView) -> None:
         self.namespace, self._view = namespace, view
         self.subjects: dict[Ref, Subject] = {}
@@ -30,7 +30,7 @@ class Scope:
         before = self._templates
         self._templates = templates = self._view.templates(self.namespace)
         self.hub = hub_of(templates.values())
-        self.selection = selection = Selection(self.hub)
+        self.selection = selection = PolicySelection(self.hub)
         self.has_mesh = any(each.mesh for each in self.hub.policies)
         is_related = any(each.relations or each.together for each in self.hub.policies)
         self._is_entangled = self.has_mesh or is_related or selection.has_shared_budget

@@ -7,7 +7,7 @@ from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, ma
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
 from moorage.fleet.control.observed import Observed
-from moorage.fleet.control.scope import Scope
+from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.control.writes import NEVER_DELETED, Write, as_seen, bring_in_step, may_write, remove, rescale
 from moorage.fleet.decide.decision import Decision, Figures
@@ -197,7 +197,7 @@ def list_objects(subject: Subject) -> None:
         del subject.objects[subject.ref]
 
 
-def render(subject: Subject, scope: Scope, sites: Sites, fleet: str) -> dict[str, Contents]:
+def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) -> dict[str, Contents]:
     """Raises InputError."""
     peers = _peers(subject, scope)
     inputs = [(each.ref, each.policy, each.serving, each.basis.allowed) for each in (subject, *peers)]
@@ -216,7 +216,7 @@ def render(subject: Subject, scope: Scope, sites: Sites, fleet: str) -> dict[str
     return {name: {ref: marked(body, fleet) for ref, body in each.items()} for name, each in contents.items() if each}
 
 
-def _peers(subject: Subject, scope: Scope) -> list[Subject]:
+def _peers(subject: Subject, scope: NamespaceScope) -> list[Subject]:
     """A budget's parts, and a mesh's objects for a Service, follow the shares of all that it selects."""
     if subject.workload is None or not (scope.has_mesh or scope.selection.has_shared_budget):
         return []

@@ -53,13 +53,13 @@ class _Named(Model, frozen=True):
     namespace: str = ""
 
 
-class Binding(NamedTuple):
+class Grant(NamedTuple):
     accounts: frozenset[Ref]
     role: Ref | None
     """None for a ClusterRole, which is each member's own."""
 
 
-def read_binding(document: Document) -> Binding:
+def read_binding(document: Document) -> Grant:
     """Of a RoleBinding or a ClusterRoleBinding."""
     namespace, accounts = document.ref.namespace, set()
     for each in document.read("subjects", tuple[_Named, ...]) if document.body.get("subjects") else ():
@@ -69,7 +69,7 @@ def read_binding(document: Document) -> Binding:
             case "User", ["system", "serviceaccount", home, name]:
                 accounts.add(Ref("", "ServiceAccount", home, name))
     role = document.read("roleRef", _Named)
-    return Binding(frozenset(accounts), Ref(*ROLE, namespace, role.name) if role.kind == "Role" else None)
+    return Grant(frozenset(accounts), Ref(*ROLE, namespace, role.name) if role.kind == "Role" else None)
 
 
 def _service_selector(document: Document) -> Selector:

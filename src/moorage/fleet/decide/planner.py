@@ -15,7 +15,7 @@ from moorage.fleet.decide.decision import Decision, Situation
 from moorage.fleet.decide.divider import choose_clusters
 from moorage.fleet.decide.member import trials
 from moorage.fleet.decide.problem import Offer
-from moorage.fleet.decide.selection import Selection
+from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.situation import State
 from moorage.fleet.decide.workloads import Workload
@@ -46,7 +46,7 @@ class Copied(NamedTuple):
 
 
 class Planner:
-    def __init__(self, hub: Hub, selection: Selection, survey: Survey) -> None:
+    def __init__(self, hub: Hub, selection: PolicySelection, survey: Survey) -> None:
         self._hub, self._selection, self._survey = hub, selection, survey
         self.workloads, self.unselected = selection.workloads, selection.unselected
         self.decisions: dict[Ref, Decision] = {}

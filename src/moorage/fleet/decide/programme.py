@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.fleet.decide.problem import Problem, Shares
-from moorage.fleet.decide.solver import INFINITY, Model, Terms
+from moorage.fleet.decide.solver import INFINITY, IntegerModel, Terms
 from moorage.fleet.formats.model import Objective, Slo
 
 _JUST_UNDER_ONE = 1 - 1e-4
@@ -35,7 +35,7 @@ class Routing(NamedTuple):
 
 class Programme:
     def __init__(self, problem: Problem, *, routed: bool = False, exact_total: bool = True) -> None:
-        self._problem, self._model = problem, Model()
+        self._problem, self._model = problem, IntegerModel()
         model, policy, total = self._model, problem.policy, problem.total
         self._replicas = {
             each.name: model.variable(each.least, max(each.least, min(each.most, total)), whole=True)

@@ -10,7 +10,7 @@ from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.model import Policy
 
 
-class Selection:
+class PolicySelection:
     def __init__(self, hub: Hub) -> None:
         self.workloads: dict[Ref, Workload] = {}
         self.unselected: list[Document] = []

@@ -32,7 +32,7 @@ class OutOfBudget(Exception):
     """The search ended with neither a solution nor a proof that there is none."""
 
 
-class Model:
+class IntegerModel:
     def __init__(self) -> None:
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         for option, value in _OPTIONS.items():

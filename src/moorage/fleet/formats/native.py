@@ -96,7 +96,7 @@ class ReplicaBounds(Model, frozen=True):
         return Bound(self.clusters.compile(), self.min_replicas, self.max_replicas)
 
 
-class SpreadRule(Model, frozen=True):
+class SpreadSpec(Model, frozen=True):
     by: GroupedBy = "cluster"
     by_label: str = ""
     min_groups: Positive = 1
@@ -136,7 +136,7 @@ class PlacementPolicySpec(Model, frozen=True):
     groups: tuple[Clusters, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     bounds: tuple[ReplicaBounds, ...] = ()
-    spread: tuple[SpreadRule, ...] = ()
+    spread: tuple[SpreadSpec, ...] = ()
     near: tuple[Neighbour, ...] = ()
     apart: tuple[Neighbour, ...] = ()
     together: bool = False

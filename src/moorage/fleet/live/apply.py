@@ -18,9 +18,9 @@ from moorage.fleet.decide.claims import endangered
 from moorage.fleet.decide.handover import needed_ready
 from moorage.fleet.decide.once import has_one_home, runs_once
 from moorage.fleet.decide.rendering import Contents, Renderer
-from moorage.fleet.decide.selection import Selection
+from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.formats.model import Conduct
-from moorage.fleet.live.apply_changes import Changes, Move, Stage, Step
+from moorage.fleet.live.apply_changes import Changes, Move, Step, WriteStage
 from moorage.fleet.live.apply_reading import read_copy, read_members, require_all_read, writers_for
 from moorage.fleet.live.writer import Writer, require_distinct
 from moorage.fleet.offline.plan import FleetPlanning, read_hub
@@ -42,7 +42,7 @@ class FleetApply:
         require_distinct(connections)
         self._connections, hub = connections, read_hub(source)
         require_all_read(dict.fromkeys(sorted(hub.sites.keys() - connections.keys()), "no flag gives its kubeconfig"))
-        selection = Selection(hub)
+        selection = PolicySelection(hub)
         documents = {ref: each.document for ref, each in selection.workloads.items()} | selection.settling
         versions = {ref: each.body["apiVersion"] for ref, each in documents.items()}
         everywhere = dict.fromkeys(connections, versions)
@@ -136,8 +136,8 @@ async def carry_out(changes: Changes, connections: Mapping[str, Connection], tim
 
 async def _in_stages(writer: Writer, steps: Sequence[Step]) -> None:
     """A stage needs those before it, so a failure ends the member's turn."""
-    defines_kinds = any(step.stage == Stage.DEFINITIONS for step in steps)
-    for stage in Stage:
+    defines_kinds = any(step.stage == WriteStage.DEFINITIONS for step in steps)
+    for stage in WriteStage:
         now = [step for step in steps if step.stage == stage]
         await asyncio.gather(*(_take(writer, step, defines_kinds) for step in now))
         if failed := next((step for step in now if step.change.state == "failed"), None):
@@ -197,7 +197,7 @@ async def _finish(move: Move, writers: Mapping[str, Writer], earlier: Sequence[S
     else:
         for name in dict.fromkeys(step.change.cluster for step in move.then):
             steps = [step for step in move.then if step.change.cluster == name]
-            needs = (step for step in earlier if step.change.cluster == name and step.stage < Stage.WORKLOADS)
+            needs = (step for step in earlier if step.change.cluster == name and step.stage < WriteStage.WORKLOADS)
             if undone := next((step for step in needs if step.change.state != "done"), None):
                 _skip(steps, f"{undone.document.ref} was not written")
             else:

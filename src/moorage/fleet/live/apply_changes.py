@@ -20,7 +20,7 @@ from moorage.fleet.offline.holdings import Holdings
 from moorage.fleet.offline.results import MemberChange
 
 
-class Stage(IntEnum):
+class WriteStage(IntEnum):
     NAMESPACES = 0
     DEFINITIONS = 1
     NEEDS = 2
@@ -31,17 +31,17 @@ class Stage(IntEnum):
 
 
 _STAGES = {
-    NAMESPACE: Stage.NAMESPACES,
-    DEFINITION: Stage.DEFINITIONS,
-    ROLE_BINDING: Stage.BINDINGS,
-    AUTOSCALER.key: Stage.AUTOSCALERS,
+    NAMESPACE: WriteStage.NAMESPACES,
+    DEFINITION: WriteStage.DEFINITIONS,
+    ROLE_BINDING: WriteStage.BINDINGS,
+    AUTOSCALER.key: WriteStage.AUTOSCALERS,
 }
 
 
 @dataclass(eq=False)
 class Step:
     change: MemberChange
-    stage: Stage
+    stage: WriteStage
     document: Document
     """What is wanted; of a deletion, what is there."""
     copy: Copy | None
@@ -76,14 +76,14 @@ class Changes:
     def add_object(self, member: str, body: Body, *, take_over: bool) -> Step | None:
         """Anything but a workload."""
         ref = Document(body).ref
-        copy, stage = self._copies[member].get(ref), _STAGES.get(ref[:2], Stage.NEEDS)
+        copy, stage = self._copies[member].get(ref), _STAGES.get(ref[:2], WriteStage.NEEDS)
         if copy and is_stand_in(body):
             return None
         if copy and copy.is_leaving:
             self._refuse(member, ref, "it is being deleted; apply again when it has gone")
         elif may_write(copy, self._fleet, take_over=take_over):
             return self._add(member, stage, marked(body, self._fleet), copy)
-        elif stage != Stage.NAMESPACES:
+        elif stage != WriteStage.NAMESPACES:
             self.warnings.append(f"cluster {member}: {ref} is not ours, so it is left as it is")
         return None
 
@@ -93,7 +93,7 @@ class Changes:
         for name, copies in self._copies.items():
             if single.clusters and name not in single.clusters and (copy := copies.get(ref)):
                 if may_write(copy, self._fleet, take_over=single.policy.conduct.take_over):
-                    self._delete(name, Stage.WORKLOADS, copy)
+                    self._delete(name, WriteStage.WORKLOADS, copy)
                 else:
                     self.warnings.append(f"cluster {name}: {ref} is not ours, so it runs there too")
 
@@ -110,12 +110,12 @@ class Changes:
             return
         scaled = {name for name in wanted if workload.autoscaler or self._holdings[name].is_autoscaled(ref)}
         steps = [
-            self._add(name, Stage.WORKLOADS, body, copies.get(name), is_autoscaled=name in scaled)
+            self._add(name, WriteStage.WORKLOADS, body, copies.get(name), is_autoscaled=name in scaled)
             for name, body in wanted.items()
         ]
         # A copy without replicas is no part of the present shares that a plan keeps when it falls short.
         leaving = [name for name in copies if name not in wanted and (copies[name].replicas or not decision.message)]
-        steps += [self._delete(name, Stage.WORKLOADS, copies[name]) for name in leaving]
+        steps += [self._delete(name, WriteStage.WORKLOADS, copies[name]) for name in leaving]
         if workload.autoscaler:
             steps += self._autoscalers(decision, workload.autoscaler[0].ref, contents, leaving)
         else:
@@ -128,7 +128,7 @@ class Changes:
             self.warnings += _left_undone(decision, copies, wanted)
         else:
             self._order(decision, copies, scaled, list(filter(None, steps)))
-            _keep_claims(decision, [each for each in steps if each and each.stage == Stage.WORKLOADS])
+            _keep_claims(decision, [each for each in steps if each and each.stage == WriteStage.WORKLOADS])
 
     def _objections(
         self, decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]
@@ -151,7 +151,7 @@ class Changes:
             yield self.add_object(name, contents[name][ref], take_over=decision.workload.policy.conduct.take_over)
         for name in leaving:
             if (copy := self._copies[name].get(ref)) and copy.fleet == self._fleet:
-                yield self._delete(name, Stage.AUTOSCALERS, copy)
+                yield self._delete(name, WriteStage.AUTOSCALERS, copy)
 
     def _order(self, decision: Decision, copies: Mapping[str, Copy], scaled: set[str], steps: list[Step]) -> None:
         """New before old."""
@@ -171,11 +171,11 @@ class Changes:
             self.moves.append(Move(decision.workload.document, shares, scaled, first, then))
 
     def _add(
-        self, member: str, stage: Stage, wanted: Body, copy: Copy | None, *, is_autoscaled: bool = False
+        self, member: str, stage: WriteStage, wanted: Body, copy: Copy | None, *, is_autoscaled: bool = False
     ) -> Step | None:
         document, target = Document(wanted), Copy(wanted)
         change = MemberChange(member, *document.ref[1:], "update" if copy else "create")
-        if stage == Stage.WORKLOADS and count_field_of(wanted):
+        if stage == WriteStage.WORKLOADS and count_field_of(wanted):
             change.previous = copy.replicas if copy else None
             change.replicas = copy.replicas if copy and is_autoscaled else target.replicas
             is_unchanged = copy and copy.fleet == self._fleet and copy.revision == target.revision
@@ -185,7 +185,7 @@ class Changes:
             change.message = "taken over"
         return self._keep_if_it_writes(Step(change, stage, document, copy, is_autoscaled))
 
-    def _delete(self, member: str, stage: Stage, copy: Copy) -> Step | None:
+    def _delete(self, member: str, stage: WriteStage, copy: Copy) -> Step | None:
         document = Document(copy.body)
         change = MemberChange(member, *document.ref[1:], "delete", copy.replicas if count_field_of(copy.body) else None)
         return self._keep_if_it_writes(Step(change, stage, document, copy, False))
@@ -214,7 +214,7 @@ def _keep_claims(decision: Decision, steps: list[Step]) -> None:
 
 def _cuts(step: Step, replicas: int) -> bool:
     """Whether an autoscaler's new limits may make it remove some of these replicas."""
-    if step.stage != Stage.AUTOSCALERS or step.copy is None:
+    if step.stage != WriteStage.AUTOSCALERS or step.copy is None:
         return False
     before, after = step.copy.body["spec"], step.document.body["spec"]
     return bool(after["maxReplicas"] < replicas or after.get("minReplicas", 1) < before.get("minReplicas", 1))

@@ -16,8 +16,8 @@ from moorage.fleet.control.writes import HUB, Note, Write
 from moorage.fleet.live.link import Ends, Link
 from moorage.fleet.live.metrics import FleetMetrics
 from moorage.fleet.live.writer import require_distinct
-from moorage.fleet.offline.rooms import Surveyor
-from moorage.fleet.report.running_picture import Sighting
+from moorage.fleet.offline.surveyor import Surveyor
+from moorage.fleet.report.running_picture import FleetSighting
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery
@@ -112,7 +112,7 @@ class FleetService:
         async with lead.turn:
             if lead is not self._lead:
                 raise NothingToDraw("this copy has just stopped leading the fleet")
-            sighting = await asyncio.to_thread(Sighting, lead.controller)
+            sighting = await asyncio.to_thread(FleetSighting, lead.controller)
         return await asyncio.to_thread(sighting.picture, self._setup.surveyor, self._setup.options.latency)
 
 

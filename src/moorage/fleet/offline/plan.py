@@ -17,7 +17,7 @@ from moorage.fleet.decide.handover import is_move, must_keep_claims
 from moorage.fleet.decide.once import CRON_JOB, has_one_home
 from moorage.fleet.decide.planner import Planner, Survey
 from moorage.fleet.decide.rendering import Contents, Renderer
-from moorage.fleet.decide.selection import Selection
+from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Matrix, Sites, pool_nodes
 from moorage.fleet.decide.situation import Holding, State, situation_of, why_stuck
 from moorage.fleet.decide.workloads import Workload
@@ -54,7 +54,7 @@ class FleetPlanning:
         """`given` is what each member is known to have been given. Its dump may not show every kind."""
         settings, self._warnings = load_settings(config, preset, plugins)
         self._manifests, self.hub = source._manifests, read_hub(source)
-        selection = Selection(self.hub)
+        selection = PolicySelection(self.hub)
         placed = [*selection.workloads, *(ref for ref in selection.others if ref[:2] == CRON_JOB)]
         self.members = Members(members, self.hub, settings, seed, placed)
         self._given = {

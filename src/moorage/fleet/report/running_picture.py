@@ -13,7 +13,7 @@ from moorage.fleet.decide.sites import Matrix, Sites
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import PlacementStatus
-from moorage.fleet.offline.rooms import Surveyor
+from moorage.fleet.offline.surveyor import Surveyor
 from moorage.fleet.report.picture import cluster_figures, cost_figure, described
 from moorage.report.page.drawing import by_reason, drawn, header
 from moorage.report.page.model import DrawnCluster, DrawnWorkload, Picture
@@ -28,7 +28,7 @@ class _SeenMember(NamedTuple):
     """None if it cannot be seen."""
 
 
-class Sighting:
+class FleetSighting:
     """Made between two of the controller's steps, and quickly. The slow `picture` no longer reads the controller."""
 
     def __init__(self, controller: FleetController) -> None:
