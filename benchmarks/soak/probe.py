@@ -36,7 +36,7 @@ _LRU_CACHE = type(functools.cache(len))
 
 def cache_of(engine: Engine) -> Object:
     """In the form of `checks.expected_cache`."""
-    cluster, pods = engine.cluster, engine.cache.pods
+    cluster, pods = engine.cluster, engine.pods
     columns = cluster.resources.columns
     return {
         "nodes": {each.name: each.labels for each in cluster.nodes.records},
@@ -49,14 +49,14 @@ def cache_of(engine: Engine) -> Object:
             f"{key.namespace}/{key.name}": sorted([*(pod.key for pod in gang.seats), *gang.succeeded])
             for key, gang in cluster.gangs.by_key.items()
         },
-        "queued": dict.fromkeys(engine.cache.units, True),
+        "queued": dict.fromkeys(engine.units, True),
         "assumed": {key: pod.node for key, pod in pods.items() if pod.node and pod.source},
         # A waiting gang keeps free room for itself on purpose, without a nomination.
         "holds": {
             pod.key: node
             for node, held in cluster.holds.items()
             for pod in held
-            if not pod.is_hold_quiet or pod.is_hold_firm or pods.get(pod.key) is not pod
+            if pod not in cluster.reserved_for or pods.get(pod.key) is not pod
         },
     }
 

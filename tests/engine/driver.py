@@ -27,11 +27,11 @@ class Driver:
 
     def put(self, *documents):
         for each in documents:
-            self.engine.handle(Upserted(typed(each)))
+            self.engine.handle(Upserted(typed(each)), self.now)
 
     def delete(self, *documents):
         for each in documents:
-            self.engine.handle(Deleted(typed(each)))
+            self.engine.handle(Deleted(typed(each)), self.now)
 
     def run(self, at=None):
         """Every action until the engine is idle."""
@@ -48,7 +48,7 @@ class Driver:
         return [outcome(each) for each in self.run(at)]
 
     def record(self, name):
-        return self.engine.cache.pods[f"default/{name}"]
+        return self.engine.pods[f"default/{name}"]
 
 
 def outcome(action):

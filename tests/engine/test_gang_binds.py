@@ -40,7 +40,7 @@ class TestVolumes:
     def test_the_others_are_let_go_when_a_member_is_deleted(self, waiting, lost):
         waiting.delete(g.member("g", lost))
         assert sorted(set(waiting.outcomes())) == [f"g-{rank} failed" for rank in range(3) if rank != lost]
-        assert not any(pod.node for pod in waiting.engine.cache.pods.values())
+        assert not any(pod.node for pod in waiting.engine.pods.values())
 
     def test_none_is_bound_if_a_node_went_meanwhile(self, waiting):
         waiting.delete(b.node(waiting.record("g-1").node))

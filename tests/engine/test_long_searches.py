@@ -7,8 +7,8 @@ import pytest
 from moorage.engine.actions import Preempt, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Upserted
-from moorage.framework import victims
 from moorage.framework.plugin import Plugin
+from moorage.framework.preemption import victims
 from moorage.plugins.node_ports import NodePorts
 from moorage.plugins.registry import Settings
 from tests.engine import gangs as g
@@ -64,8 +64,8 @@ class TestEventsInTheMiddleOfASearch:
     def test_nobody_is_evicted_once_there_is_room(self, driver):
         driver.put(*nodes(2, "r2"))
         assert self.victims(driver) == []
-        assert all(driver.engine.cache.pods[key].node.startswith("r2") for key in driver.engine.cache.units)
-        assert not driver.engine.cache.preempted
+        assert all(driver.engine.pods[key].node.startswith("r2") for key in driver.engine.units)
+        assert not driver.engine.preempted
 
     def test_nor_for_nodes_that_were_cordoned(self, driver):
         driver.put(*(b.with_spec(each, unschedulable=True) for each in nodes(100)))
@@ -74,7 +74,7 @@ class TestEventsInTheMiddleOfASearch:
     def test_nor_for_what_was_deleted(self, driver, urgent):
         driver.delete(urgent[-1])
         assert self.victims(driver) == []
-        assert not driver.engine.cache.preempted
+        assert not driver.engine.preempted
 
 
 def test_a_victim_that_finished_during_the_search_is_not_deleted():

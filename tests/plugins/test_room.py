@@ -18,7 +18,7 @@ class Counting(Silent):
 
 def room_with(plugin):
     source = load(objects=[node("a", cpu=4), node("b", cpu=1), node("c"), pod("p", cpu=1)])
-    unit = InputWorld(source, load_settings(None, None, [plugin])[0], 0, []).engine.cache.units["default/p"]
+    unit = InputWorld(source, load_settings(None, None, [plugin])[0], 0, []).engine.units["default/p"]
     room = unit.profile.judge(unit.pods[0]).room(slice(0, 3))
     return room.copies.tolist(), room.exact
 

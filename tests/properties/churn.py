@@ -8,6 +8,7 @@ from moorage.engine.actions import Bind, Preempt, Prepare
 from moorage.engine.engine import Engine
 from moorage.engine.events import AttemptFailed, Deleted, PreBound, PreemptionFailed, Upserted
 from moorage.plugins.registry import Settings
+from moorage.state.pods import Hold
 from tests.support import builders as b
 
 NODES = [f"n{number}" for number in range(6)]
@@ -135,7 +136,7 @@ class Churn:
 
     def put(self, document):
         self.objects[identity(document)] = document
-        self.engine.handle(Upserted(b.typed(document)))
+        self.engine.handle(Upserted(b.typed(document)), self.now)
 
     def delete(self, document):
         del self.objects[identity(document)]
@@ -148,7 +149,7 @@ class Churn:
         return [b.typed(each) for each in self.of_kind("Pod") if not self.record(each).node]
 
     def record(self, document):
-        return self.engine.cache.pods["/".join(identity(document)[1:])]
+        return self.engine.pods["/".join(identity(document)[1:])]
 
     def fresh_engine(self):
         """Another engine that is told only the present state, in a shuffled order."""
@@ -183,7 +184,7 @@ class Churn:
 
     def leftovers(self):
         """The engine's collections that still hold something."""
-        cluster, cache = self.cluster, self.engine.cache
+        cluster, cache = self.cluster, self.engine._cache
         parts = [cluster, cache, cache.parking, cluster.nodes, cluster.census, cluster.census._carrier_index]
         parts += [cluster.shapes, cluster.shapes._services, cluster.budgets, cluster.budgets._index]
         parts += [cluster.storage, cluster.attachments, cluster.placed, cluster.resources, cluster.gangs, cache.gangs]
@@ -212,7 +213,7 @@ class Churn:
         return self.objects["Pod", record.namespace, record.name]
 
     def _prepare(self, binding):
-        for claim, volume, node in binding.volumes:
+        for claim, volume, node in binding.allocations:
             meta = claim.metadata
             document = self.objects["PersistentVolumeClaim", meta.namespace, meta.name]
             if volume is None:
@@ -227,7 +228,7 @@ class Churn:
 
     def _answer(self, binding):
         pod = binding.pod
-        if self.engine.cache.pods.get(pod.key) is not pod or self.rng.random() < 0.2:
+        if self.engine.pods.get(pod.key) is not pod or self.rng.random() < 0.2:
             self.engine.handle(AttemptFailed(pod, "refused"))
         else:
             self.put(b.with_spec(self._document(pod), nodeName=binding.node))
@@ -286,14 +287,15 @@ class Churn:
 
     def _shuffle_pods(self, depth):
         rng, cluster = self.rng, self.cluster
-        pods = list(self.engine.cache.pods.values())
+        pods = list(self.engine.pods.values())
         for pod in rng.sample(pods, min(3, len(pods))):
             if pod.node:
                 cluster.unplace(pod)
             elif pod.held_on:
                 cluster.release(pod)
             else:
-                rng.choice([cluster.place, cluster.hold])(pod, rng.choice(NODES))
+                change, node = rng.choice([cluster.place, cluster.hold]), rng.choice(NODES)
+                change(pod, Hold(node) if change == cluster.hold else node)
             if not pod.node and not pod.held_on and pod.source and rng.random() < 0.5:
                 # Caches that look at the cluster during a trial must forget what they saw.
                 self.engine.profiles["default-scheduler"].judge(pod).diagnose()
@@ -308,4 +310,4 @@ class Churn:
                 assert self._whereabouts() == before
 
     def _whereabouts(self):
-        return {key: (pod.node, pod.row, pod.held_on) for key, pod in self.engine.cache.pods.items()}
+        return {key: (pod.node, pod.row, pod.held_on) for key, pod in self.engine.pods.items()}

@@ -127,13 +127,13 @@ def test_no_gang_is_bound_in_part_or_left_asleep_and_nothing_leaks(seed):
     churn = GangChurn(seed)
     engine = churn.engine
     for _ in churn.moments(60):
-        for gang, unit in list(engine.cache.gangs.by_gang.items()):
+        for gang, unit in list(engine._cache.gangs.by_gang.items()):
             if unit.stage is Stage.PARKED:
                 held = {pod.key for pod in unit.pods if pod.is_expected and pod.held_on}
                 assert engine.examine_gang(gang)[1].keys() <= held, f"{gang.key} would fit"
             elif unit.stage is not Stage.BACKOFF:
                 assert all(pod.is_expected and pod.held_on in churn.cluster.nodes.row_of for pod in unit.pods)
-        for key, unit in engine.cache.units.items():
+        for key, unit in engine.units.items():
             if unit.stage is Stage.PARKED and not unit.gang:
                 assert engine.examine(unit.pods[0].source)[1] is None, key
     churn.delete_everything()

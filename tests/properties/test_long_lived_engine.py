@@ -47,7 +47,7 @@ def test_it_judges_as_a_fresh_engine_given_the_same_objects_in_any_order(churn):
 
 def test_no_parked_pod_has_a_feasible_node_once_it_is_idle(churn):
     for _ in moments(churn, 60, 2):
-        for key, unit in churn.engine.cache.units.items():
+        for key, unit in churn.engine.units.items():
             if unit.stage is Stage.PARKED:
                 assert churn.engine.examine(unit.pods[0].source)[1] is None, key
 

@@ -89,7 +89,7 @@ def test_preemption_picks_the_least_harmful_of_all_nodes(seed):
     incoming = random_pod(rng, "in", claims=False, priority=15, preemptionPolicy=None, nodeSelector=None, resources={})
     incoming["spec"]["containers"][0]["resources"]["requests"] = {"cpu": rng.choice(["2500m", "4"]), "memory": "2Gi"}
     engine.handle(Upserted(b.typed(incoming)))
-    pod = engine.cache.pods["default/in"]
+    pod = engine.pods["default/in"]
     options = {name: found for name in names if (found := victims_by_brute_force(engine, pod, name, allowed))}
 
     preemptions = [action for action in engine.step(0) if isinstance(action, Preempt)]
@@ -131,7 +131,7 @@ def test_caches_forget_what_they_saw_in_a_rolled_back_trial(seed):
     rng = random.Random(seed)
     probe = b.pod("probe", "1")
     engine = engine_of([*(b.node(f"n{each}") for each in range(40)), probe, b.pod("guest", "2")])
-    cluster, pods = engine.cluster, engine.cache.pods
+    cluster, pods = engine.cluster, engine.pods
     before = engine.examine(b.typed(probe))
     for _ in range(5):
         with cluster.trial():

@@ -1,6 +1,6 @@
 """One copy of a workload's replica, which is a lone pod or a group: bounding how many fit, and placing one."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,48 +27,30 @@ Judges = dict[Shape, Judge]
 """Kept by a caller for one run of placements, so that the profile's cache does not fill with shapes used once."""
 
 
-def most_copies(context: Context, copy: TrackedReplica, spec: GangSpec | None, *, may_reuse: bool) -> int:
-    """An upper bound, from `room` alone. It is exact for identical pods whose room is.
-
-    `may_reuse` says that every filter is built in, so what each of them reads of a pod is known.
-    """
+def most_copies(context: Context, copy: TrackedReplica, spec: GangSpec | None) -> int:
+    """An upper bound, from `room` alone. It is exact for identical pods whose room is."""
     pods = list(copy)
     if len(pods) > 1 or spec is not None:
         return min(MANY, _most_groups(context, pods, spec))
-    if may_reuse and _is_plain(context, pods[0]):
-        return min(MANY, _most_plain_pods(context, pods[0]))
+    if not context.cluster.holds and (key := context.profile.room_key(pods[0])) is not None:
+        return min(MANY, _most_by_requests(context, pods[0], key))
     judge = context.profile.judge(pods[0])
     return int(min(MANY, np.sum(judge.room(judge.everywhere).copies)))
 
 
-def _is_plain(context: Context, pod: PodRecord) -> bool:
-    """Whether the pods that are on a node bound this one's room only through their requests."""
-    traits, cluster = pod.traits, context.cluster
-    if cluster.holds or pod.volume_claims or pod.disks or traits.ports or traits.unsupported:
-        return False
-    if not all(cluster.census.matches(rule.matcher, pod.label_group) for rule in traits.spread):
-        return False
-    theirs = (each.term for each in cluster.census.terms_selecting(pod.label_group) if each.term.repels)
-    return all(term.weight for term in (*traits.terms, *theirs))
-
-
-def _most_plain_pods(context: Context, pod: PodRecord) -> int:
+def _most_by_requests(context: Context, pod: PodRecord, key: Hashable) -> int:
     """As the judge would count, but without building one: in a fleet, every member is asked about every workload."""
-    cluster, traits = context.cluster, pod.traits
-    requests = traits.demand.requests
+    cluster, requests = context.cluster, pod.traits.demand.requests
 
     def eligible() -> tuple[Mask, list[str]]:
         judge = context.profile.judge(pod)
         nodes = suitable_nodes(cluster, judge.filters) & (judge.refusal is None)
         # Without rules of the pod's own, these are the profile's default ones, which not every pod gets.
-        for each in judge.wide_filters if traits.spread else ():
+        for each in judge.wide_filters if pod.traits.spread else ():
             nodes &= each.room_with_help(judge.everywhere).copies > 0
         return nodes, list(judge.needs)
 
-    # Until a spread's domains fill, it rules out only the nodes that lack its labels.
-    spread_keys = tuple((rule.constraint.topology_key, rule.constraint.when_unsatisfiable) for rule in traits.spread)
-    key = ("eligible", context.profile.name, traits.node_choice, traits.tolerations, spread_keys, *requests)
-    nodes, counted = cluster.nodes.derived(key, eligible)
+    nodes, counted = cluster.nodes.derived(("eligible", key), eligible)
     copies = nodes * float(MANY)
     for name in counted:
         np.minimum(copies, cluster.resources.of(name).room(requests[name], slice(0, len(nodes))), out=copies)
@@ -85,7 +67,7 @@ def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None)
 
 def place_pod(context: Context, pod: PodRecord, judges: Judges | None = None) -> str:
     """Place it on its best node, or return why there is none."""
-    if judges is None or pod.volume_claims or pod.disks:
+    if judges is None or pod.allocates:
         judge = context.profile.judge(pod)
     else:
         shape = context.cluster.shapes.of(pod)

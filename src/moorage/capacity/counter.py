@@ -50,22 +50,21 @@ class Capacity(NamedTuple):
 def fill(
     context: Context, creator: Creator, replicas: Iterable[Replica], spec: GangSpec | None, judges: Judges | None = None
 ) -> Filled:
-    """Without preempting. Call it within the creator's trial. Without `spec`, a group's pods may go anywhere."""
+    """Without preempting. Call it within a trial. Without `spec`, a group's pods may go anywhere."""
     count = 0
     placed: list[PodRecord] = []
     for replica in replicas:
-        mark = creator.mark()
-        copy = creator.create(replica)
-        if isinstance(copy, str):
-            creator.undo_to(mark)
-            return Filled(count, placed, copy)
-        if spec is None and len(copy) == 1:
-            reason = place_pod(context, next(iter(copy)), judges)
-        else:
-            reason = place_group(context, copy, spec, replica.pods[0].metadata.name)
-        if reason:
-            creator.undo_to(mark)
-            return Filled(count, placed, reason, replica)
+        with context.cluster.trial() as trial:
+            copy = creator.create(replica)
+            if isinstance(copy, str):
+                return Filled(count, placed, copy)
+            if spec is None and len(copy) == 1:
+                reason = place_pod(context, next(iter(copy)), judges)
+            else:
+                reason = place_group(context, copy, spec, replica.pods[0].metadata.name)
+            if reason:
+                return Filled(count, placed, reason, replica)
+            trial.commit()
         placed += copy
         count += 1
     return Filled(count, placed)
@@ -82,7 +81,7 @@ def capacity(
     rest = iter(replicas)
     first = list(islice(rest, 2))
     is_lone = spec is None and all(len(each.pods) == 1 for each in first)
-    with creator.trial():
+    with context.cluster.trial():
         count, shortcut = 0, _Shortcut.find(context, creator, first, spec) if limit > 1 else None
         if shortcut and is_lone and (answer := shortcut.count_lone_pods(limit)):
             return answer
@@ -123,10 +122,10 @@ class _Shortcut:
     ) -> "_Shortcut | None":
         if len(first) < 2 or (spec and spec.subgroups) or not len(context.cluster.nodes):
             return None
-        with creator.trial():
+        with context.cluster.trial():
             both = creator.create(Replica([*first[0].pods, *first[1].pods], []))
             # Each replica may use up volumes of its own, of which one pod's room knows nothing.
-            if isinstance(both, str) or any(pod.volume_claims or pod.disks for pod in both):
+            if isinstance(both, str) or any(pod.allocates for pod in both):
                 return None
             if len(Roles(context, list(both)).samples) > 1:
                 return None
@@ -140,7 +139,7 @@ class _Shortcut:
             return None
         loads = room.astype(np.intp)
         stand_ins, count = self._stand_ins(loads), int(loads.sum())
-        with self._creator.trial():
+        with self._cluster.trial():
             if not all(self._fill(row, int(loads[row])) for row in np.unique(stand_ins[loads > 0]).tolist()):
                 return None
             allowed = self._creator.charge(self._replica, count)
@@ -160,7 +159,7 @@ class _Shortcut:
         size = len(self._replica.pods)
         loads = self._whole_groups(np.minimum(self._room.copies, limit * size).astype(np.intp), size, spec)
         count = min(int(loads.sum()) // size, limit)
-        with self._creator.trial() as trial:
+        with self._cluster.trial() as trial:
             if not count or self._creator.charge(self._replica, count) < count:
                 return 0
             # At the limit nobody asks why the next does not fit, so the fullest node alone is tried.

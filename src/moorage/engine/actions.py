@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import msgspec
 
 from moorage.framework.internal_plugin import Binding
+from moorage.framework.preemption.victims import Candidate
 from moorage.framework.profile import Profile
-from moorage.framework.victims import Candidate
 from moorage.gangs.status import GangStatus
 from moorage.state.pods import PodRecord
 

@@ -13,12 +13,12 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal
-from moorage.framework.reprieve import Scope
-from moorage.framework.victims import Preemption, VictimSearch
+from moorage.framework.preemption.policy import policy_for
+from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.gangs.status import status_of
 from moorage.state.arrays import as_indexes
 from moorage.state.changes import Cause, Change
-from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.pods import NOWHERE, Gang, Hold, PodRecord
 
 PARKED_SECONDS = 300
 _PERMIT_SECONDS = 900
@@ -27,6 +27,8 @@ Outcome = list[Action] | Paced[list[Action]]
 
 
 class Attempts:
+    """Each attempt leaves its unit bound, waiting for a driver's answer, parked or in back-off: never nowhere."""
+
     def __init__(self, cache: PodCache, seed: int, extenders: Sequence[ExtenderConfig], live: bool) -> None:
         self.victim_searches = 0
         self._cache, self._cluster, self._queue = cache, cache.cluster, cache.queue
@@ -36,15 +38,16 @@ class Attempts:
 
     def run(self, unit: Unit, now: float) -> Outcome:
         unit.attempts += unit.advice is None and unit.approved is None
-        nominated = unit.pods[0].held_on
-        if nominated:
+        nominated = ""
+        if hold := unit.pods[0].hold:
+            nominated = hold.node
             self._cluster.release(unit.pods[0])
         try:
             outcome = self._decide(unit, nominated, now)
         except PluginError as error:
             outcome = self.fail(unit, str(error), now)
         if isinstance(outcome, list):
-            return self._conclude(unit, nominated, outcome)
+            return self._conclude(unit, nominated, outcome, now)
         return self._conclude_after(outcome, unit, nominated, now)
 
     def _conclude_after(
@@ -54,13 +57,13 @@ class Attempts:
             actions = yield from search
         except PluginError as error:
             actions = self.fail(unit, str(error), now)
-        return self._conclude(unit, nominated, actions)
+        return self._conclude(unit, nominated, actions, now)
 
-    def _conclude(self, unit: Unit, nominated: str, actions: list[Action]) -> list[Action]:
+    def _conclude(self, unit: Unit, nominated: str, actions: list[Action], now: float) -> list[Action]:
         pod = unit.pods[0]
         if actions and isinstance(actions[0], (Consult, ReviewVictims)):
             if nominated:
-                self._cluster.hold(pod, nominated)
+                self._cluster.hold(pod, Hold(nominated, since=now))
         else:
             unit.advice = unit.approved = None
         if nominated and nominated not in (pod.node, pod.held_on):
@@ -104,7 +107,7 @@ class Attempts:
         self._cache.let_go(unit)
         unit.advice = unit.approved = unit.reported = None
         self._queue.note_failure(unit, now)
-        waiting = self._cache.catch_up(unit)
+        waiting = self._cache.catch_up(unit, now)
         if waiting.stage is not Stage.GATED and (waiting is unit or not waiting.gang):
             self._queue.move(waiting, Stage.BACKOFF, unit.retry_at)
         return [Reject(pod, message, unit.profile, is_error=True) for pod in unit.pods if not pod.is_expected]
@@ -132,7 +135,7 @@ class Attempts:
             self._cache.parking.note_arrival(binding.pod)
             if self._cluster.budgets:
                 self._cluster.refund(binding.pod)
-            is_prepared = not (self._live and (binding.volumes or profile.has_own_pre_binder))
+            is_prepared = not (self._live and (binding.allocations or profile.prepares_every_pod))
             binds.append(Bind(binding, profile, unit.attempts, unit.queued_at, is_prepared))
         return self._bind_gang(unit, unit.gang, binds) if unit.gang else list(binds)
 
@@ -187,7 +190,7 @@ class Attempts:
             reviewed = bool(self._reviewers and interested(self._reviewers, pod))
             self.victim_searches += 1
             outcome = yield from unit.profile.post_filter(
-                pod, VictimSearch(self._cluster, judge, diagnosis, Scope(pod.priority), nominated, reviewed)
+                pod, VictimSearch(self._cluster, judge, diagnosis, policy_for([pod]), nominated, reviewed)
             )
             if reviewed and outcome.candidates:
                 return [ReviewVictims(pod, outcome.candidates)]
@@ -197,7 +200,7 @@ class Attempts:
         elif outcome.reason:
             message += f" preemption: {outcome.reason}"
         if nominated and outcome.keeps_nomination:
-            self._cluster.hold(pod, nominated)
+            self._cluster.hold(pod, Hold(nominated, since=now))
         self._queue.note_failure(unit, now)
         victims = outcome.candidates[0].victims if outcome.candidates else ()
         if victims and not any(victim.node for victim in victims):
@@ -227,8 +230,7 @@ class Attempts:
                     actions.append(ClearNomination(other))
                     if displaced.stage is Stage.PARKED:
                         cache.activate(displaced)
-            cluster.hold(pod, node)
-            pod.is_hold_quiet = pod.is_hold_firm = False
+            cluster.hold(pod, Hold(node, since=now))
         first = next((pod for pod in nodes if not pod.is_expected), next(iter(nodes)))
         for waiter in dict.fromkeys(cache.units.get(victim.key) for victim in victims):
             if waiter is not None and waiter.stage is Stage.PERMIT:

@@ -5,7 +5,7 @@ import msgspec
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice
-from moorage.framework.victims import Candidate
+from moorage.framework.preemption.victims import Candidate
 from moorage.state.pods import PodRecord
 
 
@@ -60,4 +60,6 @@ class VictimsReviewed(msgspec.Struct):
     approved: list[Candidate]
 
 
-Event = Upserted | Deleted | Succeeded | AttemptFailed | PreBound | PreemptionFailed | Advised | VictimsReviewed
+Answer = AttemptFailed | PreBound | PreemptionFailed | Advised | VictimsReviewed
+"""How an action ended."""
+Event = Upserted | Deleted | Succeeded | Answer

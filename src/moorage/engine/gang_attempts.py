@@ -14,23 +14,30 @@ from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import Binding, PluginError
 from moorage.framework.pacing import Paced
-from moorage.framework.reprieve import Scope
-from moorage.gangs.eviction import Clearance, Evictor
+from moorage.framework.preemption.policy import ByPriority, policy_for
+from moorage.gangs.eviction import Evictor
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context
 from moorage.state.changes import Cause, Change
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import Gang, Hold, PodRecord, Purpose
 from moorage.state.seats import NEVER, SEAL
 
 _GATHERING_SECONDS = 1
 """Live, members arrive one by one, and a gang that is still growing is not worth a complaint on each."""
 _FIRM_SECONDS = 300
 """The longest that binds may keep failing before the members' room is given up."""
-_Holds = dict[PodRecord, str]
+_Holds = dict[PodRecord, Hold]
+
+
+def _awaits_room(pod: PodRecord) -> bool:
+    """Whether its room is as good as certain."""
+    return pod.hold is not None and pod.hold.purpose in (Purpose.NOMINATION, Purpose.FOLLOWER)
 
 
 class GangAttempts:
+    """No member is given a node unless the gang's minimum has room, or its leader has been let go alone."""
+
     def __init__(
         self,
         cache: PodCache,
@@ -49,28 +56,22 @@ class GangAttempts:
             args.seconds(each) if live else NEVER for each in durations
         )
         self._vetoing = [each for each in extenders if each.filter_verb and not each.ignorable]
-        self._reserving: Unit | None = None
-        """The one gang for which room is held as it frees up. Two could each hold half of what the other needs."""
-        self._reserving_since = 0.0
 
     def run(self, unit: Unit, gang: Gang, now: float) -> Paced[list[Action]]:
         unit.attempts += 1
-        held = self._release(unit)
-        rival, borrowed = self._reserving, self._borrow_reservation(unit, now)
-        pods = unit.pods
+        pods, held = unit.pods, self._release(unit.pods)
+        borrowed = self._borrow_reservation(unit, now)
         try:
             actions = yield from self._decide(unit, gang, held, now)
         except PluginError as error:
             actions = self._attempts.fail(unit, str(error), now)
-        if rival and borrowed:
-            if any(pod.node or pod.held_on for pod in pods):
-                self._cache.gangs.touch(rival.gang)
-            else:
-                self._reserving = rival
-                self._keep(borrowed)
-        for pod, node in (held | borrowed).items():
-            if node not in (pod.node, pod.held_on):
-                self._cache.parking.note(Change(Cause.POD_LEFT, node, pod))
+        if borrowed and any(pod.node or pod.hold for pod in pods):
+            self._cache.gangs.touch(next(iter(borrowed)).gang)
+        else:
+            self._keep(borrowed)
+        for pod, hold in (held | borrowed).items():
+            if hold.node not in (pod.node, pod.held_on):
+                self._cache.parking.note(Change(Cause.POD_LEFT, hold.node, pod))
         return actions
 
     def bind_failed(self, own: Unit, gang: Gang, message: str, now: float) -> list[Action]:
@@ -87,8 +88,7 @@ class GangAttempts:
                 self._cache.release(member)
             actions += [Reject(member, gang.message, own.profile, is_error=True) for member in told]
         elif has_rejoined:
-            self._cluster.hold(pod, node)
-            pod.is_hold_quiet = pod.is_hold_firm = True
+            self._cluster.hold(pod, Hold(node, Purpose.BINDING, now))
         if self._is_doomed(gang, now) and self._give_up_at(gang) <= now:
             actions.append(self._abandon(own, gang, f"gang {gang.key} was never whole: {message}"))
         return actions
@@ -166,18 +166,15 @@ class GangAttempts:
         reason = why_waiting(placement)
         preempting = (yield from self._make_room(unit, gang, placement, held, now)) if placement.needed else []
         if any(pod.held_on for pod in unit.pods):
-            reason += "; room is held for it " + (
-                "as it frees up" if self._reserving is unit else "while preempted pods leave"
-            )
+            is_reserving = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
+            reason += "; room is held for it " + ("as it frees up" if is_reserving else "while preempted pods leave")
         return [*self._wait(unit, gang, reason, now, placement), *preempting]
 
     def _accept(self, unit: Unit, gang: Gang, bindings: list[Binding], now: float, *, sealed: bool) -> list[Action]:
         """Pods that exist are bound. For those that are only expected, the nodes are held."""
-        if self._reserving is unit:
-            self._reserving = None
         for pod, node in [(each.pod, each.node) for each in bindings if each.pod.is_expected]:
             self._cluster.unplace(pod)
-            self._cluster.hold(pod, node)
+            self._cluster.hold(pod, Hold(node, Purpose.FOLLOWER, now))
         annotations = {SEAL: gang.seal()} if sealed else {}
         unit.bindings = [replace(each, annotations=annotations) for each in bindings if not each.pod.is_expected]
         for each in unit.bindings:
@@ -201,54 +198,44 @@ class GangAttempts:
         self, unit: Unit, gang: Gang, placement: GangPlacer, held: _Holds, now: float
     ) -> Paced[list[Action]]:
         pods, cluster = [pod for batch in placement.needed for pod in batch], self._cluster
-        priority = min(pod.priority for pod in pods)
-        preempted = self._cache.preempted
-        is_intact = len(held) >= len(pods) and all(node in cluster.nodes.row_of for node in held.values())
-        if self._reserving is not unit and held:
-            if is_intact and not {pod.node for pod in preempted}.isdisjoint(held.values()):
+        policy, preempted = policy_for(pods, gang), self._cache.preempted
+        nodes = {hold.node for hold in held.values()}
+        is_intact = len(held) >= len(pods) and nodes <= cluster.nodes.row_of.keys()
+        reservation = next((hold for hold in held.values() if hold.purpose is Purpose.RESERVATION), None)
+        if held and not reservation:
+            if is_intact and any(pod.node in nodes for pod in preempted):
                 self._keep(held)
                 return []
             unit.reported = None  # While the search is paused, its pods' statuses may lose their nominations.
         if unit.profile.preempts and all(pod.may_preempt for pod in pods):
             self._attempts.victim_searches += 1
-            if clearance := (yield from Evictor(placement, Scope(priority, gang), preempted).run()):
-                self._reserving = None if self._reserving is unit else self._reserving
+            if clearance := (yield from Evictor(placement, policy, preempted).run()):
                 return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
-        if self._reserving is unit and is_intact and now < self._reserving_since + PARKED_SECONDS:
+        if reservation and is_intact and now < reservation.since + PARKED_SECONDS:
             self._keep(held)
-        elif now >= unit.queued_at + self._reserve_after and self._reserving in (None, unit):
+        elif now >= unit.queued_at + self._reserve_after and not cluster.reserved_for:
             # Nothing is evicted: this finds the room that the fewest pods of its own priority or below must leave.
-            evictor = Evictor(placement, Scope(priority + 1, gang, spares_daemons=True), preempted)
-            self._reserve(unit, (yield from evictor.run()), now)
+            patient = ByPriority(policy.below + 1, gang, spares_daemons=True)
+            if clearance := (yield from Evictor(placement, patient, preempted).run()):
+                self._keep({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in clearance.nodes.items()})
         return []
-
-    def _reserve(self, unit: Unit, clearance: Clearance | None, now: float) -> None:
-        self._reserving = unit if clearance else None
-        self._reserving_since = now if clearance else self._reserving_since
-        for pod, node in clearance.nodes.items() if clearance else ():
-            self._cluster.hold(pod, node)
-            pod.is_hold_quiet, pod.is_hold_firm = True, False
 
     def _borrow_reservation(self, unit: Unit, now: float) -> _Holds:
         """A gang with the better claim decides without the other's holds. It gives them back if it gains nothing."""
-        other = self._reserving
-        if other is None or other is unit:
-            return {}
+        pods = list(self._cluster.reserved_for)
+        other = self._cache.unit_of(pods[0]) if pods else None
         is_due = now >= unit.queued_at + self._reserve_after or unit.order[0] == FIRST_OF_ALL
-        if any(pod.held_on for pod in other.pods) and not (is_due and unit.order < other.order):
-            return {}
-        self._reserving = None
-        return self._release(other)
+        return self._release(pods) if other and is_due and unit.order < other.order else {}
 
-    def _release(self, unit: Unit) -> _Holds:
-        held = {pod: pod.held_on for pod in unit.pods if pod.held_on}
+    def _release(self, pods: Sequence[PodRecord]) -> _Holds:
+        held = {pod: pod.hold for pod in pods if pod.hold}
         for pod in held:
             self._cluster.release(pod)
         return held
 
     def _keep(self, held: _Holds) -> None:
-        for pod, node in held.items():
-            self._cluster.hold(pod, node)
+        for pod, hold in held.items():
+            self._cluster.hold(pod, hold)
 
     def _is_doomed(self, gang: Gang, now: float) -> bool:
         """Whether it is in part and was never whole. If so, its time-out runs from the first time that this is seen."""
@@ -272,7 +259,7 @@ class GangAttempts:
             reason += (
                 f"; it was never whole, so its bound pods are deleted after {self._incomplete_timeout:g} s of this"
             )
-            if self._give_up_at(gang) <= now and not any(pod.held_on and not pod.is_hold_quiet for pod in unit.pods):
+            if self._give_up_at(gang) <= now and not any(_awaits_room(pod) for pod in unit.pods):
                 actions.append(self._abandon(unit, gang, f"gang {gang.key} {reason}"))
                 self._is_doomed(gang, now)  # If the deletions fail, they are tried again after another time-out.
         gang.message = f"gang {gang.key} {reason}."

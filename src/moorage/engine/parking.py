@@ -10,12 +10,13 @@ from operator import or_
 
 import numpy as np
 
+from moorage.api.config import GangArgs
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Reach
 from moorage.framework.holds import holders_by_row, rejected_for_holds
 from moorage.framework.judge import Judge
-from moorage.framework.victims import awaits_victims
+from moorage.framework.preemption.policy import policy_for
 from moorage.state.arrays import Indexes
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
@@ -47,14 +48,11 @@ class _Lot:
         """One of these selects any pod whose arrival could help. None if that is not known."""
         if self.gang or self.blamed or Cause.POD_ARRIVED in self.wakes_on:
             return None
-        traits, matchers = self.pod.traits, []
+        matchers: list[PodMatcher] = []
         for each in self.wide_filters:
-            if each.plugin == "InterPodAffinity":
-                matchers += [term.matcher for term in traits.terms if not (term.repels or term.weight)]
-            elif each.plugin == "PodTopologySpread" and traits.spread:
-                matchers += [rule.matcher for rule in traits.spread]
-            else:
+            if (awaited := each.awaited()) is None:
                 return None
+            matchers += awaited
         return matchers
 
 
@@ -89,6 +87,8 @@ class _Watchers:
 
 
 class Parking:
+    """Every parked unit is in one lot, and is taken out by the first change that could help it."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.changes: list[Change] = []
         self._cluster = cluster
@@ -100,7 +100,7 @@ class Parking:
         """Without a diagnosis, any change wakes the unit."""
         pod = unit.pods[0]
         key: Hashable = unit
-        if diagnosis and not (pod.volume_claims or pod.disks or pod.held_on):
+        if diagnosis and not (pod.allocates or pod.held_on):
             key = (unit.profile, self._cluster.shapes.of(pod), frozenset(diagnosis.plugins | diagnosis.gangs))
         is_new = key not in self._lots
         lot = self._lots.setdefault(key, _Lot(key, unit, diagnosis)) if is_new else self._lots[key]
@@ -112,7 +112,7 @@ class Parking:
     def park_gang(self, unit: Unit, judges: Sequence[Judge]) -> None:
         """Room anywhere may complete a domain, so nearly anything wakes a gang. Without judges it lacks members."""
         lot = self._lots[unit] = self._lot_of[unit] = _Lot(unit, unit, None)
-        lot.units[unit], lot.plugins = None, ["Gangs"]
+        lot.units[unit], lot.plugins = None, [GangArgs.plugin]
         lot.wakes_on = Cause.ANY & ~Cause.POD_ARRIVED if judges else Cause.NODE | Cause.TOPOLOGY
         lot.wide_filters = [each for judge in judges for each in judge.wide_filters]
         if lot.wide_filters:
@@ -194,11 +194,11 @@ class _News:
             self._has_room[judge] = self._finds_room(judge)
         if self._has_room[judge] or (not lot.blamed and not pod.held_on and self._finds_gangs_room(judge)):
             return True
-        could_preempt = pod.may_preempt and cluster.placed.any_below(pod.priority)
-        if not could_preempt or awaits_victims(pod, cluster.pods_on(pod.held_on)):
+        policy = policy_for([pod])
+        if not pod.may_preempt or not policy.finds_any(cluster) or policy.awaits_victims(cluster.pods_on(pod.held_on)):
             return False
         nodes = (cluster.nodes.names[row] for row in rows[judge.could_ever_pass()[rows]].tolist())
-        return any(other.priority < pod.priority for node in nodes for other in cluster.pods_on(node))
+        return any(policy.allows(other) for node in nodes for other in cluster.pods_on(node))
 
     def _finds_gangs_room(self, judge: Judge) -> bool:
         holders = holders_by_row(self._cluster, judge.priority, self._rows)

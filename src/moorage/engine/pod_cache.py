@@ -13,10 +13,12 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import Gang, Hold, PodRecord
 
 
 class PodCache:
+    """Every known pod has a record. Each that is ours to place has a unit too, until it is seen bound."""
+
     def __init__(self, cluster: Cluster, queue: SchedulingQueue, profile_for: Callable[[str], Profile | None]) -> None:
         self.cluster = cluster
         self.queue = queue
@@ -27,13 +29,11 @@ class PodCache:
         self.permit_waiters: dict[Unit, None] = {}
         self.preempted: dict[PodRecord, None] = {}
         """The pods that are `being_preempted`."""
-        self.now = 0.0
-        """The latest time that the engine was told."""
         self.gangs = GangUnits(cluster, profile_for)
         self._profile_for = profile_for
         self._arrivals = count()
 
-    def put(self, pod: Pod) -> None:
+    def put(self, pod: Pod, now: float) -> None:
         meta = pod.metadata
         old = self.pods.get(f"{meta.namespace}/{meta.name}")
         if old is not None and old.uid != meta.uid:
@@ -49,9 +49,9 @@ class PodCache:
         elif pod.spec.node_name:
             self._put_bound(pod, old)
         elif old is None:
-            self._add_pending(pod, pod.status.nominated_node_name)
+            self._add_pending(pod, _nomination(pod, now), now)
         else:
-            self._update_pending(pod, old)
+            self._update_pending(pod, old, now)
 
     def put_succeeded(self, source: Pod, *, present: bool) -> None:
         self.gangs.touch(self.cluster.gangs.put_succeeded(source, present=present))
@@ -76,19 +76,19 @@ class PodCache:
         unit = self.gangs.by_gang.get(pod.gang) if pod.is_expected and pod.gang else self.units.get(pod.key)
         return unit if unit and pod in unit.pods else None
 
-    def requeue_gangs(self) -> None:
+    def requeue_gangs(self, now: float) -> None:
         for gang in list(self.gangs.changed):
-            self.requeue(gang)
+            self.requeue(gang, now)
 
-    def requeue(self, gang: Gang) -> None:
+    def requeue(self, gang: Gang, now: float) -> None:
         """Take in what has changed in the gang."""
         del self.gangs.changed[gang]
         if unit := self.gangs.by_gang.get(gang):
             self.let_go(unit)
             self._dequeue(unit)
         held = [(pod, pod.held_on) for pod in unit.pods if pod.is_expected and pod.held_on] if unit else []
-        if unit := self.gangs.refresh(gang, self.now):
-            self.queue.move(unit, Stage.ACTIVE if unit.rests_until <= self.now else Stage.BACKOFF, unit.rests_until)
+        if unit := self.gangs.refresh(gang, now):
+            self.queue.move(unit, Stage.ACTIVE if unit.rests_until <= now else Stage.BACKOFF, unit.rests_until)
         for pod, node in held:
             if not pod.held_on:
                 self.parking.note(Change(Cause.POD_LEFT, node, pod))
@@ -115,14 +115,14 @@ class PodCache:
         return True
 
     def let_go(self, unit: Unit) -> None:
-        """Take back the nodes and volumes that the unit was given."""
+        """Take back the nodes and allocations that the unit was given."""
         self.permit_waiters.pop(unit, None)
         self.stop_withholding(unit)
         for binding in unit.bindings:
             unit.profile.unreserve(binding)
             self.cluster.unplace(binding.pod)
             self.parking.note(Change(Cause.POD_LEFT, binding.node, binding.pod))
-            if binding.volumes:
+            if binding.allocations:
                 self.parking.note(Change(Cause.STORAGE))
         unit.bindings = ()
 
@@ -132,12 +132,12 @@ class PodCache:
             self.cluster.withhold(unit.pods[0], waits=False)
             self.parking.note_arrival(unit.pods[0])
 
-    def catch_up(self, unit: Unit) -> Unit:
+    def catch_up(self, unit: Unit, now: float) -> Unit:
         """Take in what changed while the unit was assumed. Returns it, or the unit that replaces it."""
         if unit.newer is None:
             return unit
         key = unit.newer.key
-        self.put(unit.newer)
+        self.put(unit.newer, now)
         self.units[key].attempts = unit.attempts
         return self.units[key]
 
@@ -160,6 +160,14 @@ class PodCache:
         self.parking.remove(unit)
         self.queue.move(unit, Stage.ACTIVE)
 
+    def wake_helped(self, now: float) -> None:
+        for unit in self.parking.helped():
+            # Victims have gone for a nominated pod: any delay would let others spoil what they made room for.
+            if unit.retry_at <= now or any(pod.hold for pod in unit.pods):
+                self.activate(unit)
+            else:
+                self.queue.wake(unit)
+
     def _dequeue(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.permit_waiters.pop(unit, None)
@@ -171,6 +179,8 @@ class PodCache:
         pod = cluster.track(source)
         if old is not None:
             pod.being_preempted |= old.being_preempted
+            if old.node == node:
+                cluster.settle(old)
             if old.node == node and _weighs_the_same(old, pod):
                 self._confirm(old, pod)
                 return
@@ -195,16 +205,16 @@ class PodCache:
         self.cluster.set_started(known, seen.started)
         self.cluster.forget(seen)
 
-    def _add_pending(self, source: Pod, nominated: str, like: Unit | None = None) -> None:
+    def _add_pending(self, source: Pod, hold: Hold | None, now: float, like: Unit | None = None) -> None:
         pod = self.cluster.track(source)
         self.pods[pod.key] = pod
         self._join_gang(pod, source)
-        if nominated:
-            self.cluster.hold(pod, nominated)
+        if hold:
+            self.cluster.hold(pod, hold)
         profile = self._profile_for(source.spec.scheduler_name)
         if profile is None:
             return
-        unit = self.units[pod.key] = Unit([pod], profile, queued_at=like.queued_at if like else self.now)
+        unit = self.units[pod.key] = Unit([pod], profile, queued_at=like.queued_at if like else now)
         arrival = like.order[-1] if like else next(self._arrivals)
         try:
             unit.order = (*profile.queue_sort(pod), arrival)
@@ -221,7 +231,7 @@ class PodCache:
         if member := member_of(source):
             self.gangs.touch(self.cluster.gangs.join(pod, source, member))
 
-    def _update_pending(self, source: Pod, old: PodRecord) -> None:
+    def _update_pending(self, source: Pod, old: PodRecord, now: float) -> None:
         before, unit = old.source, self.units.get(old.key)
         if before is None:
             return  # It is bound, so this news is old.
@@ -231,12 +241,16 @@ class PodCache:
         if old.node and (is_same or not (unit and unit.gang)):
             return
         # Once we have tried a pod, the nomination in memory is the newer one. Until then another leader may write it.
-        nominated = old.held_on if unit and unit.attempts else source.status.nominated_node_name
-        if is_same and nominated == old.held_on:
+        hold = old.hold if unit and unit.attempts else _nomination(source, now)
+        if is_same and (hold.node if hold else "") == old.held_on:
             old.source = source
         else:
             self.drop(old)
-            self._add_pending(source, nominated, unit)
+            self._add_pending(source, hold, now, unit)
+
+
+def _nomination(pod: Pod, now: float) -> Hold | None:
+    return Hold(node, since=now) if (node := pod.status.nominated_node_name) else None
 
 
 def _scheduling_inputs(pod: Pod) -> Sequence[object]:

@@ -9,8 +9,8 @@ from moorage.api.pod import Pod
 from moorage.engine.actions import Bind
 from moorage.engine.extenders import Advice
 from moorage.framework.internal_plugin import Binding
+from moorage.framework.preemption.victims import Candidate
 from moorage.framework.profile import Profile
-from moorage.framework.victims import Candidate
 from moorage.state.pods import Gang, PodRecord
 
 

@@ -11,7 +11,7 @@ from moorage.framework.filters import MAX_SCORE, Filter, Scorer
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Eviction, Plugin, Refusal, Rejection, Room, Skip, Wait
-from moorage.framework.victims import Candidate, Preemption, VictimSearch
+from moorage.framework.preemption.victims import Candidate, Preemption, VictimSearch
 from moorage.state.arrays import Numbers, Rows, count_rows
 from moorage.state.changes import Cause
 from moorage.state.pods import PodRecord

@@ -1,7 +1,7 @@
 """Why no node passed, counted and worded as kube-scheduler does."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 
@@ -36,8 +36,8 @@ class Diagnosis:
         self.resolvable = np.zeros(nodes, bool)
         """The nodes on which preemption might help."""
         self.is_refusal = refusal is not None and nodes > 0
-        self.why_not_preempt: str | None = None
-        """A failed search for victims, remembered for the next pod of this shape."""
+        self.why_not_preempt: dict[Hashable, str] = {}
+        """By victim policy, a failed search, remembered for the next pod of this shape."""
         if not nodes:
             self.message = "no nodes available to schedule pods"
         elif refusal:

@@ -10,6 +10,7 @@ from moorage.framework.plugin import Rejection, Room
 from moorage.state.arithmetic import ON_COLUMNS, Arithmetic, Values
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.pods import PodRecord
+from moorage.state.traits import PodMatcher
 
 MAX_SCORE = 100
 
@@ -58,6 +59,10 @@ class Filter:
     def welcomes(self, other: PodRecord) -> bool:
         """Whether the other pod's arrival could make a rejected node pass."""
         return self.notices(other)
+
+    def awaited(self) -> Sequence[PodMatcher] | None:
+        """One of these selects every pod that it `welcomes`. None if that is not known."""
+        return None
 
     def is_idle(self) -> bool:
         """Whether it rejects nothing at present. As upstream, it is then not asked about nominated pods either."""

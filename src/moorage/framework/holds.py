@@ -14,7 +14,7 @@ from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Rejection
 from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import Gang, Hold, PodRecord, Purpose
 
 _FEW_HOLDS = 4
 _GANGS_NAMED = 5
@@ -27,7 +27,7 @@ class HeldForGangs(Rejection):
 
 
 def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
-    return holder.priority >= rival_priority or holder.is_hold_firm
+    return holder.priority >= rival_priority or (holder.hold is not None and holder.hold.purpose is Purpose.BINDING)
 
 
 def holders_by_row(cluster: Cluster, priority: int, rows: Rows) -> dict[int, list[PodRecord]]:
@@ -56,7 +56,7 @@ def withheld_as_held(cluster: Cluster) -> Iterator[None]:
         for pod in cluster.withheld:
             if node := pod.node:
                 cluster.unplace(pod)
-                cluster.hold(pod, node)
+                cluster.hold(pod, Hold(node, Purpose.BINDING))
         yield
 
 

@@ -5,7 +5,7 @@ judge nodes, or None if the plugin has nothing to say about this pod. For built-
 shape, so they may read only what is in the shape, and the pod's volumes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import msgspec
@@ -14,10 +14,9 @@ from moorage.api.config import ProfileConfig
 from moorage.framework.filters import Filter, Scorer
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Refusal, Skip, Wait
-from moorage.framework.victims import Preemption, VictimSearch
+from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.state.changes import Cause
-from moorage.state.pods import PodRecord
-from moorage.state.storage import VolumeChoice
+from moorage.state.pods import Allocation, PodRecord
 from moorage.state.views import ClusterView
 
 
@@ -29,7 +28,7 @@ class Setup(NamedTuple):
 class Binding(msgspec.Struct, frozen=True, gc=False):
     pod: PodRecord
     node: str
-    volumes: Sequence[VolumeChoice] = ()
+    allocations: Sequence[Allocation] = ()
     annotations: Mapping[str, str] | None = None
     """The API server copies these onto the pod as it binds it."""
 
@@ -39,7 +38,15 @@ class PluginError(Exception):
 
 
 class InternalPlugin:
+    """A plugin, as the framework sees it. The framework knows none by name: each declares what must be known of it."""
+
     name: str
+    preempts: ClassVar[bool] = False
+    """Whether its PostFilter evicts by the victim policy, so that a gang may be given room in the same way."""
+    binds_every_pod: ClassVar[bool] = False
+    """Whether its Bind never skips. It then goes last, or the binders after it would be dead."""
+    prepares_only_allocations: ClassVar[bool] = False
+    """Whether its PreBind has nothing to do for a pod that was allocated nothing."""
     wakes_on: ClassVar[Cause] = Cause.NONE
     """What can help a pod that it rejected, besides changes to nodes and pods: those follow from its filter."""
     reads_only_rules: ClassVar[bool] = False
@@ -61,13 +68,20 @@ class InternalPlugin:
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         return None
 
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        """What its filter reads of a pod that allocates nothing, which lets room be counted without a judge.
+
+        None if pods on the nodes can bound this one's room otherwise than by their requests, or if that is not known.
+        """
+        return None
+
     def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption | None]:
         raise NotImplementedError
 
     def pre_score(self, pod: PodRecord) -> Scorer | None:
         return None
 
-    def choose_volumes(self, pod: PodRecord, row: int) -> Sequence[VolumeChoice]:
+    def allocate(self, pod: PodRecord, row: int) -> Sequence[Allocation]:
         """The part of Reserve that the state records, and that a trial can therefore roll back."""
         return ()
 

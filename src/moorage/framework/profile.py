@@ -10,8 +10,8 @@ from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginErr
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal, Rejection, Wait
+from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.framework.score_cache import ScoreCache, cache_key
-from moorage.framework.victims import Preemption, VictimSearch
 from moorage.state.cache import WaryCache
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
@@ -37,6 +37,8 @@ def _pre_filter_alone(plugin: InternalPlugin, pod: PodRecord) -> Filter | Refusa
 
 
 class Profile:
+    """Its judges and their caches last for the cluster's epoch, and are shared by the pods of one shape."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -53,25 +55,25 @@ class Profile:
             return [each for each in enabled if getattr(type(each), hook.__name__) is not hook]
 
         self.pre_binders = at("preBind", InternalPlugin.pre_bind)
-        # DefaultBinder never skips a pod, so any binder after it would be dead.
-        self.binders = sorted(at("bind", InternalPlugin.bind), key=lambda each: each.name == "DefaultBinder")
+        self.binders = sorted(at("bind", InternalPlugin.bind), key=lambda each: each.binds_every_pod)
         self.post_binders = at("postBind", InternalPlugin.post_bind)
-        self.has_own_pre_binder = any(each.name != "VolumeBinding" for each in self.pre_binders)
+        self.prepares_every_pod = any(not each.prepares_only_allocations for each in self.pre_binders)
         self.queue_sort = self.plugins[points["queueSort"][0].name].queue_sort
         self._gates = at("preEnqueue", InternalPlugin.pre_enqueue)
         self._post_filters = at("postFilter", InternalPlugin.post_filter)
-        self.preempts = any(each.name == "DefaultPreemption" for each in self._post_filters)
+        self.preempts = any(each.preempts for each in self._post_filters)
         filters = at("filter", InternalPlugin.pre_filter)
         hooks: list[tuple[InternalPlugin, _Ask]] = [(each, each.pre_filter) for each in filters]
         unfiltered = [each for each in at("preFilter", InternalPlugin.pre_filter) if each not in filters]
         hooks += [(each, partial(_pre_filter_alone, each)) for each in unfiltered]
+        self._filtering = filters + unfiltered
         hooks += [(each, each.pre_score) for each in at("score", InternalPlugin.pre_score)]
         self._askers_of_rules, self._askers_of_pod = (
             [(place, each.name, ask) for place, (each, ask) in enumerate(hooks) if each.reads_only_rules == wanted]
             for wanted in (True, False)
         )
         self._weights = {ref.name: ref.weight for ref in points["score"]}
-        self._volume_choosers = at("reserve", InternalPlugin.choose_volumes)
+        self._allocators = at("reserve", InternalPlugin.allocate)
         self._reservers = at("reserve", InternalPlugin.reserve)
         self._permitters = at("permit", InternalPlugin.permit)
         self.has_admitters = bool(self._reservers or self._permitters)
@@ -89,9 +91,14 @@ class Profile:
         if self._epoch != self._cluster.epoch:
             self._begin_epoch()
         shape = self._cluster.shapes.of(pod)
-        if pod.volume_claims or pod.disks or not self._cacheable:
+        if pod.allocates or not self._cacheable:
             return self._new_judge(pod, shape)
         return self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        """Pods with equal keys suit the same nodes. None if more than requests bound this one's room."""
+        keys = tuple([each.room_key(pod) for each in self._filtering])
+        return None if pod.allocates or None in keys else (self.name, keys)
 
     def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption]:
         outcome = Preemption()
@@ -102,17 +109,11 @@ class Profile:
         return outcome
 
     def assume(self, pod: PodRecord, row: int) -> Binding:
-        """Place the pod with its volumes. All of this is in the state, so a trial can roll it back."""
+        """Place the pod with its allocations. All of this is in the state, so a trial can roll it back."""
         node = self._cluster.nodes.names[row]
-        volumes = (
-            [choice for each in self._volume_choosers for choice in each.choose_volumes(pod, row)]
-            if pod.volume_claims
-            else ()
-        )
-        self._cluster.place(pod, node)
-        if volumes:
-            self._cluster.assume_volumes(pod, volumes)
-        return Binding(pod, node, volumes)
+        allocations = [made for each in self._allocators for made in each.allocate(pod, row)] if pod.allocates else ()
+        self._cluster.place(pod, node, allocations)
+        return Binding(pod, node, allocations)
 
     def reserve(self, binding: Binding) -> Refusal | None:
         for each in self._reservers:
@@ -125,8 +126,6 @@ class Profile:
             # The attempt has already failed, and the other plugins must still let go.
             with suppress(PluginError):
                 each.unreserve(binding)
-        for choice in binding.volumes:
-            self._cluster.storage.unassume(choice.claim.key, binding.pod.key)
 
     def permit(self, binding: Binding) -> Refusal | Wait | None:
         waits = []

@@ -20,12 +20,14 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.framework.pacing import Paced, finish
-from moorage.framework.reprieve import Harm, Scope, count_violations, harm_of, reprieve
-from moorage.framework.victims import VictimSearch
+from moorage.framework.preemption.policy import VictimPolicy
+from moorage.framework.preemption.reprieve import Harm, count_violations, harm_of, reprieve
+from moorage.framework.preemption.victims import VictimSearch
 from moorage.gangs.counting import by_domain
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
 from moorage.state.arrays import Mask, Numbers
+from moorage.state.cluster import Spots
 from moorage.state.pods import NOWHERE, PodRecord
 
 _DOMAINS_TRIED = 4
@@ -49,9 +51,9 @@ class _Prospect(NamedTuple):
 
 
 class Evictor:
-    def __init__(self, placement: GangPlacer, scope: Scope, preempted: Iterable[PodRecord]) -> None:
-        self._leaving = [pod for pod in preempted if pod.row != NOWHERE and scope.allows(pod)]
-        self._placement, self._scope = placement, scope
+    def __init__(self, placement: GangPlacer, policy: VictimPolicy, preempted: Iterable[PodRecord]) -> None:
+        self._leaving = [pod for pod in preempted if pod.row != NOWHERE and policy.allows(pod)]
+        self._placement, self._policy = placement, policy
         self._cluster, self._roles = placement.context.cluster, placement.roles
         self._part: Part = placement.demands.part(placement.needed)
         self._by_role = self._roles.split(self._part.pods)
@@ -61,14 +63,14 @@ class Evictor:
     def run(self) -> Paced[Clearance | None]:
         """Changes nothing. There is an answer only if the minimum was seen to fit without the victims."""
         cluster = self._cluster
-        if not cluster.placed.any_below(self._scope.below) or any(judge.refusal for judge in self._roles.judges):
+        if not self._policy.finds_any(cluster) or any(judge.refusal for judge in self._roles.judges):
             return None
         if self._leaving and (clearance := self._verified([])):
             return clearance
         with self._trial():
             self._rooms_now = self._roles.rooms(self._by_role, self._everywhere)
             everywhere = np.ones(len(cluster.nodes), bool)
-            self._pods = cluster.placed.below(self._scope.below, everywhere, self._roles.resources)
+            self._pods = cluster.placed.below(self._policy.below, everywhere, self._roles.resources)
             prospects = list(islice(self._prospects(), 4 * _DOMAINS_TRIED)) if len(self._pods.rows) else []
         best: tuple[Harm, Clearance] | None = None
         for tried, prospect in enumerate(prospects):
@@ -87,7 +89,7 @@ class Evictor:
     @contextmanager
     def _trial(self) -> Iterator[None]:
         with self._cluster.trial():
-            self._remove(self._leaving)
+            self._cluster.lift(self._leaving)
             yield
 
     def _pared(self, clearance: Clearance) -> Clearance:
@@ -98,7 +100,7 @@ class Evictor:
         if not 1 < len(clearance.victims) <= _MOST_VICTIMS_RECONSIDERED:
             return clearance
         with self._trial():
-            outcome = reprieve(self._cluster, self._remove(clearance.victims), still_fits, self._scope)
+            outcome = reprieve(self._cluster, self._cluster.lift(clearance.victims), still_fits, self._policy)
         if outcome and 0 < len(outcome[0]) < len(clearance.victims):
             return self._verified(outcome[0]) or clearance
         return clearance
@@ -142,17 +144,17 @@ class Evictor:
         if prospect.missing > _MOST_SINGLE_SEARCHES or self._part.children:
             return None
         cluster, (_, profile, seed) = self._cluster, self._placement.context
-        scope, removed = self._scope._replace(within=prospect.nodes), dict[PodRecord, str]()
+        removed = Spots()
         for role in self._roles.in_placing_order(self._by_role, prospect.rooms):
             for pod in self._by_role[role]:
                 judge = profile.judge(pod)
                 row = judge.choose(pod, seed, prospect.nodes)
                 if row == NOWHERE:
-                    search = VictimSearch(cluster, judge, judge.diagnose(), scope)
+                    search = VictimSearch(cluster, judge, judge.diagnose(), self._policy, within=prospect.nodes)
                     candidates = finish(search.run(0, _NODES_PER_SEARCH, _NODES_IF_ALL_ARE_GUARDED)).candidates
                     if not candidates:
                         return None
-                    removed |= self._remove(candidates[0].victims)
+                    removed |= self._cluster.lift(candidates[0].victims)
                     row = cluster.nodes.row_of[candidates[0].node]
                 profile.assume(pod, row)
         return self._reprieved(removed)
@@ -170,26 +172,20 @@ class Evictor:
                 [cluster.topology.positions[rows], crowd[rows] / (gain[rows] + 1e-9), top[rows], gain[rows] == 0]
             )
         ]
-        removed: dict[PodRecord, str] = {}
+        removed: Spots = {}
         cleared, wanted = 0, int(np.searchsorted(np.cumsum(gain[rows]), prospect.missing)) + 1
         while cleared < len(rows):
             for row in rows[cleared:wanted].tolist():
-                removed |= self._remove(
-                    [pod for pod in cluster.pods_on(cluster.nodes.names[row]) if self._scope.allows(pod)]
+                removed |= self._cluster.lift(
+                    [pod for pod in cluster.pods_on(cluster.nodes.names[row]) if self._policy.allows(pod)]
                 )
             if self._placement.search(self._part, prospect.nodes):
                 return self._reprieved(removed)
             cleared, wanted = wanted, 2 * wanted
         return None
 
-    def _remove(self, pods: Sequence[PodRecord]) -> dict[PodRecord, str]:
-        removed = {pod: pod.node for pod in pods}
-        for pod in pods:
-            self._cluster.unplace(pod)
-        return removed
-
-    def _reprieved(self, removed: dict[PodRecord, str]) -> list[PodRecord] | None:
-        outcome = reprieve(self._cluster, removed, self._is_undisturbed(), self._scope)
+    def _reprieved(self, removed: Spots) -> list[PodRecord] | None:
+        outcome = reprieve(self._cluster, removed, self._is_undisturbed(), self._policy)
         return outcome[0] if outcome else None
 
     def _is_undisturbed(self) -> Callable[[PodRecord], bool]:
@@ -218,6 +214,6 @@ class Evictor:
 
     def _verified(self, victims: list[PodRecord]) -> Clearance | None:
         with self._trial():
-            self._remove(victims)
+            self._cluster.lift(victims)
             bindings = self._placement.search(self._part)
         return Clearance(victims, {each.pod: each.node for each in bindings}) if bindings else None

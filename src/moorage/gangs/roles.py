@@ -32,7 +32,7 @@ class Roles:
         numbers: dict[Hashable, int] = {}
         for pod in pods:
             key: Hashable = cluster.shapes.of(pod)
-            if pod.volume_claims or pod.disks:
+            if pod.allocates:
                 # Claims differ by name, but are alike if they lead to the same nodes.
                 judge = context.profile.judge(pod)
                 key = (key, np.asarray(judge.room(judge.everywhere).copies).tobytes())

@@ -13,7 +13,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice, interested
 from moorage.framework.internal_plugin import Binding
-from moorage.framework.victims import Candidate
+from moorage.framework.preemption.victims import Candidate
 from moorage.live import extender_replies as replies
 from moorage.live.extender_http import Endpoint
 from moorage.state.pods import PodRecord

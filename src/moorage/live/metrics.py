@@ -95,16 +95,15 @@ class _EngineGauges(Collector):
         self._engine = engine
 
     def collect(self) -> Iterator[Metric]:
-        engine, cache = self._engine, self._engine.cache
-        stages = engine.count_by_stage()
+        engine, counts = self._engine, self._engine.statistics()
         pending = GaugeMetricFamily("scheduler_pending_pods", "Pending pods, by queue.", labels=["queue"])
         for stage in _QUEUES:
-            pending.add_metric([stage], stages[stage])
+            pending.add_metric([stage], counts.pods_by_stage[stage])
         incoming = CounterMetricFamily(
             "scheduler_queue_incoming_pods", "Entries to a queue.", labels=["queue", "event"]
         )
         entries: dict[tuple[str, str], int] = {}
-        for (left, entered), count in cache.queue.moves.items():
+        for (left, entered), count in counts.moves.items():
             if entered in _QUEUES:
                 key = (entered, _EVENTS.get((left, entered), "ScheduleAttemptFailure"))
                 entries[key] = entries.get(key, 0) + count
@@ -113,16 +112,17 @@ class _EngineGauges(Collector):
         rejected = GaugeMetricFamily(
             "scheduler_unschedulable_pods", "By who rejected them.", labels=["plugin", "profile"]
         )
-        for labels, count in cache.parking.count_by_plugin().items():
+        for labels, count in counts.rejected.items():
             rejected.add_metric(labels, count)
         sizes = GaugeMetricFamily("scheduler_cache_size", "Objects in the cache.", labels=["type"])
         sizes.add_metric(["nodes"], len(engine.cluster.nodes))
         sizes.add_metric(["pods"], sum(engine.cluster.placed.count_by_priority.values()))
-        sizes.add_metric(["assumed_pods"], sum(len(unit.bindings) for unit in set(cache.units.values())))
-        searches = CounterMetricFamily("scheduler_preemption_attempts", "Searches for victims.", engine.victim_searches)
+        sizes.add_metric(["assumed_pods"], counts.assumed_pods)
+        searches = CounterMetricFamily("scheduler_preemption_attempts", "Searches for victims.", counts.victim_searches)
         yield from (pending, incoming, rejected, sizes, searches)
-        waiting = sum(bool(gang.message) for gang in cache.gangs.by_gang)
-        yield GaugeMetricFamily("moorage_gangs_waiting", "Gangs that have pods which found no room.", waiting)
+        yield GaugeMetricFamily(
+            "moorage_gangs_waiting", "Gangs that have pods which found no room.", counts.waiting_gangs
+        )
         yield CounterMetricFamily(
-            "moorage_gang_searches_out_of_budget", "Searches cut short.", engine.searches_out_of_budget
+            "moorage_gang_searches_out_of_budget", "Searches cut short.", counts.searches_out_of_budget
         )

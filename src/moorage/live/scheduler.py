@@ -71,7 +71,7 @@ class Scheduler:
             await informer.synced.wait()
         # What is loaded by now stays, and scanning it again and again would only cause pauses.
         gc.freeze()
-        log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.cache.pods)})
+        log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.pods)})
 
     async def catch_up(self) -> None:
         await asyncio.gather(*(informer.catch_up() for informer in self._informers))
@@ -152,7 +152,7 @@ class Scheduler:
             if self.engine.is_deciding:
                 self._deferred.append(partial(self._tell, event))
                 return
-            self.engine.handle(event)
+            self.engine.handle(event, time.monotonic())
         if not self._performer.is_saturated:  # Otherwise the end of a bind will tell.
             self._woken.set()
 
@@ -171,7 +171,6 @@ class Scheduler:
             self._deferred.append(partial(self._take_in, event, json and bytes(json)))
             return
         source = event.source
-        self.engine.cache.now = time.monotonic()
         is_present = event.present if isinstance(event, Succeeded) else isinstance(event, Upserted)
         self._problems.observe(source, present=is_present)
         try:

@@ -12,7 +12,7 @@ from moorage.api.held_room import HeldRoom
 from moorage.api.meta import find_condition
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
 from moorage.kube.timestamps import time_now
-from moorage.state.pods import PodRecord
+from moorage.state.pods import PodRecord, Purpose
 
 log = logging.getLogger(__name__)
 _WRITERS = 8
@@ -109,10 +109,11 @@ def _unnominated_holds(pod: PodRecord) -> HeldRoom:
     """A leader also speaks for the workers that do not exist yet."""
     if pod.is_withheld:
         return HeldRoom({pod.name: pod.node}, is_firm=True)
-    holders = [pod] if pod.is_hold_quiet else []
+    purpose = pod.hold and pod.hold.purpose
+    holders = [] if purpose is Purpose.NOMINATION else [pod]
     if (gang := pod.gang) and gang.spec and gang.spec.followers and gang.seats[pod].rank == 0:
         holders += [each for each in gang.seats if each.is_expected]
-    return HeldRoom({each.name: each.held_on for each in holders if each.held_on}, pod.is_hold_firm)
+    return HeldRoom({each.name: each.held_on for each in holders if each.held_on}, purpose is Purpose.BINDING)
 
 
 def _changes(verdict: _Verdict) -> dict[str, Any]:
@@ -120,7 +121,7 @@ def _changes(verdict: _Verdict) -> dict[str, Any]:
     if pod.source is None or (pod.node and not pod.is_withheld):
         return {}
     status: dict[str, Any] = {}
-    nominated = "" if pod.is_hold_quiet else pod.held_on
+    nominated = pod.nominated_node
     if not pod.is_withheld and nominated != pod.source.status.nominated_node_name:
         status["nominatedNodeName"] = nominated or None
     known = find_condition(pod.source.status.conditions, "PodScheduled")

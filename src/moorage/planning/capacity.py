@@ -17,6 +17,7 @@ from moorage.api.policy import ResourceQuota
 from moorage.capacity.counter import capacity
 from moorage.capacity.creator import Creator
 from moorage.framework.internal_plugin import PluginError
+from moorage.framework.preemption.policy import policy_for
 from moorage.gangs.roles import Context
 from moorage.planning.inputs import Input
 from moorage.planning.setbacks import setbacks
@@ -115,11 +116,12 @@ def _count(world: InputWorld, workload: Object, required: int, result: Headroom)
 
 
 def _preemptible(world: InputWorld, context: Context, creator: Creator, replica: Replica) -> int:
-    with creator.trial():
+    with context.cluster.trial():
         copy = creator.create(replica)
     if isinstance(copy, str) or not context.profile.preempts or not (pod := next(iter(copy))).may_preempt:
         return 0
-    return sum(bool(other.node) and other.priority < pod.priority for other in world.engine.cache.pods.values())
+    policy = policy_for([pod])
+    return sum(bool(other.node) and policy.allows(other) for other in world.engine.pods.values())
 
 
 def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Replica], GangSpec | None]:
@@ -135,7 +137,7 @@ def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Rep
     if not count_field(workload):
         copies = (each for copy in _renamed(workload) for each in Replicas(copy))
         return copies if any(replicas) else iter(()), replicas.gang
-    taken = world.engine.cache.pods.keys() | {each.pod.key for each in world.prepared.refused}
+    taken = world.engine.pods.keys() | {each.pod.key for each in world.prepared.refused}
     revision = _running_revision(world, workload)
     further = (_labelled(each, revision) for each in replicas if each.pods[0].key not in taken)
     if replicas.is_one_gang:

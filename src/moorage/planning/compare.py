@@ -43,7 +43,7 @@ class Gpus(Struct):
 
 def nodes_in_use(world: World) -> Mask:
     """A pod that would go with its node is no reason to keep the node."""
-    rows = {pod.row for pod in world.engine.cache.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
+    rows = {pod.row for pod in world.engine.pods.values() if pod.row != NOWHERE and not pod.stays_with_its_node}
     in_use = np.zeros(len(world.engine.cluster.nodes), bool)
     in_use[list(rows)] = True
     return in_use
@@ -73,7 +73,7 @@ def gpus_of(world: World, in_use: Mask) -> Gpus | None:
 
 def _needs(world: World) -> list[Needs]:
     """Of evicted pods too, so that every configuration is held to the same ones."""
-    cluster, known = world.engine.cluster, world.engine.cache.pods
+    cluster, known = world.engine.cluster, world.engine.pods
     charges = {tuple(pod.traits.demand.charges) for pod in known.values()}
     for key, source in world.pods.items():
         if key not in known and not source.is_finished:
@@ -167,7 +167,7 @@ def _repacked(question: Question) -> _Start:
     objects = settled(question.source._manifests.objects)
     world = InputWorld(question.source, question.settings, question.seed, [], objects)
     loose, notes = set_aside(world)
-    pending = sum(not pod.node for pod in world.engine.cache.pods.values()) + len(world.prepared.refused)
+    pending = sum(not pod.node for pod in world.engine.pods.values()) + len(world.prepared.refused)
     as_is = _column(AS_IS, world, len(loose), pending, _all_gangs(world))
     return _Start([loose.get(each.key, each) if each.kind == "Pod" else each for each in objects], [as_is], notes)
 
@@ -220,7 +220,7 @@ def set_aside(world: World) -> tuple[dict[str, Pod], list[str]]:
     """By key, the running pods that a scheduler could have put elsewhere, now pending; and warnings about the rest."""
     pins, loose, staying = _Pins(world), {}, dict[str, list[str]]()
     for given in world.prepared.inventory.all(Pod):
-        record = world.engine.cache.pods.get(given.key)
+        record = world.engine.pods.get(given.key)
         if record is None or record.row == NOWHERE or given.stays_with_its_node:
             continue
         pod = Pod(given.metadata, replace(given.spec, node_name="", node_selector=_own_selector(given, record)))

@@ -7,7 +7,6 @@ from moorage.engine.units import Stage
 from moorage.framework.internal_plugin import PluginError
 from moorage.planning.explain_gangs import explain_gang
 from moorage.planning.explain_targets import Subjects, find_subjects, with_next_run
-from moorage.planning.held_room import restore_holds
 from moorage.planning.inputs import Input
 from moorage.planning.recorded import recorded, why_not_running
 from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
@@ -33,12 +32,12 @@ def explain_with_world(
 ) -> tuple[Explanation, InputWorld]:
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
     world = InputWorld(source, settings, seed, warnings, with_next_run(source, target))
-    restore_holds(world)
+    world.engine.restore_holds()
     refusals = {each.pod.key: each for each in world.prepared.refused}
-    every = Subjects([*world.engine.cache.units, *refusals], [])
+    every = Subjects([*world.engine.units, *refusals], [])
     keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
-    gang_of = {key: record.gang for key in keys if (record := world.engine.cache.pods.get(key)) and record.gang}
+    gang_of = {key: record.gang for key in keys if (record := world.engine.pods.get(key)) and record.gang}
     verdicts = {gang: explain_gang(world, gang) for gang in dict.fromkeys([*gangs, *gang_of.values()])}
     for key, explained in zip(keys, pods, strict=True):
         if key in gang_of:
@@ -65,14 +64,14 @@ def _unjudged(pod: Pod, message: str) -> ExplainedPod:
 
 def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
     engine, meta = world.engine, pod.metadata
-    if pod.key not in engine.cache.pods:
+    if pod.key not in engine.pods:
         raise InputError(f"{world.manifests.origin(pod)} needs no node: it has finished or is being deleted")
     try:
         examination, node, message = engine.examine(pod)
     except PluginError as error:
         return _unjudged(pod, str(error))
     notes = []
-    unit = engine.cache.units.get(pod.key)
+    unit = engine.units.get(pod.key)
     if unit is None:
         state = why_not_running(pod) or f"already runs on {pod.spec.node_name}"
         notes.append(f"It {state}. This is how it would be judged if it were created now.")

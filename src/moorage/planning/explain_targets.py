@@ -88,7 +88,7 @@ def find_subjects(world: InputWorld, target: str, namespace: str) -> Subjects:
         hint = f". Gangs include {', '.join(str(gang.key) for gang in every[:5])}" if every else ""
         raise InputError(f"there is no gang of {target} in the input{hint}")
     what = f"pod {name}" if Pod in kinds else target if kinds else f"pod or workload {target}"
-    raise InputError(f"there is no {what} in the input{pending_pods_hint(world.engine.cache.units, name)}")
+    raise InputError(f"there is no {what} in the input{pending_pods_hint(world.engine.units, name)}")
 
 
 def _of_workload(world: InputWorld, pods: dict[str, Pod], target: str, namespace: str) -> Subjects | None:
@@ -110,7 +110,7 @@ def _of_workload(world: InputWorld, pods: dict[str, Pod], target: str, namespace
     if not found:
         return None
     refused = {each.pod.key for each in world.prepared.refused}
-    keys = [key for key in dict.fromkeys(found) if key and (key in world.engine.cache.pods or key in refused)]
+    keys = [key for key in dict.fromkeys(found) if key and (key in world.engine.pods or key in refused)]
     if not keys:
         is_unplanned = any(
             each.name == name and means_kind(word, each.api_version, each.kind) for each in world.manifests.unplanned
@@ -122,7 +122,7 @@ def _of_workload(world: InputWorld, pods: dict[str, Pod], target: str, namespace
 
 def _worth_explaining(world: InputWorld, pods: list[Pod], target: str) -> Subjects:
     """Members stand for their gangs. Pods that run are all alike, so one is shown only if there is nothing else."""
-    records = world.engine.cache.pods
+    records = world.engine.pods
     gang_of = {pod.key: record.gang for pod in pods if (record := records.get(pod.key)) and record.gang}
     lone = [pod for pod in pods if pod.key not in gang_of]
     if (waiting := [pod.key for pod in lone if pod.status.phase != "Running"]) or gang_of:
@@ -132,7 +132,7 @@ def _worth_explaining(world: InputWorld, pods: list[Pod], target: str) -> Subjec
 
 def _owners(world: InputWorld, pod: Pod) -> Iterator[OwnerReference]:
     """All the way up, whether or not they are in the input, and what describes its gang."""
-    if (record := world.engine.cache.pods.get(pod.key)) and (gang := record.gang):
+    if (record := world.engine.pods.get(pod.key)) and (gang := record.gang):
         key = gang.key
         yield from (OwnerReference(key.kind.api_version, key.kind.kind, name) for name in (key.name, key.owner))
     chain: list[Object] = [pod]

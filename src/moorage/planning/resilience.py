@@ -178,9 +178,9 @@ class _Outage:
 
     def _make_real(self) -> None:
         """What the plan placed is bound, and what it could not is gone."""
-        world, cache = self._world, self._engine.cache
-        for key in list(cache.units):
-            source, node = world.pods[key], cache.pods[key].node
+        world, engine = self._world, self._engine
+        for key in list(engine.units):
+            source, node = world.pods[key], engine.pods[key].node
             world.pods[key] = source = replace(source, spec=replace(source.spec, node_name=node))
             self._engine.handle(Upserted(source) if node else Deleted(source))
         world.prepared.waits_for.clear()
@@ -191,7 +191,7 @@ class _Outage:
             handle(Deleted(self._world.pods[key]))
         for key in sorted(simulation.evicted, key=self._order.__getitem__):
             simulation.create(self._pods[key])
-            self._cluster.refund(self._engine.cache.pods[key])
+            self._cluster.refund(self._engine.pods[key])
         for name in nodes:
             handle(Upserted(self._nodes[name]))
         simulation.settle()

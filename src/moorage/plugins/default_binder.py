@@ -6,6 +6,7 @@ from moorage.framework.plugin import ApiClient
 
 class DefaultBinder(InternalPlugin):
     name = "DefaultBinder"
+    binds_every_pod = True
 
     async def bind(self, binding: Binding, api: ApiClient) -> None:
         pod = binding.pod

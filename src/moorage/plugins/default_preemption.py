@@ -3,12 +3,13 @@
 from moorage.api.config import DefaultPreemptionArgs
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.pacing import Paced
-from moorage.framework.victims import Preemption, VictimSearch, awaits_victims
+from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.state.pods import PodRecord
 
 
 class DefaultPreemption(InternalPlugin):
     name = "DefaultPreemption"
+    preempts = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -17,7 +18,9 @@ class DefaultPreemption(InternalPlugin):
     def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption]:
         if not pod.may_preempt:
             return Preemption(reason="not eligible due to preemptionPolicy=Never.", keeps_nomination=True)
-        if awaits_victims(pod, self.cluster.pods_on(search.nominated)) and search.is_still_possible(search.nominated):
+        if search.policy.awaits_victims(self.cluster.pods_on(search.nominated)) and search.is_still_possible(
+            search.nominated
+        ):
             return Preemption(
                 reason="not eligible due to a terminating pod on the nominated node.", keeps_nomination=True
             )

@@ -1,6 +1,6 @@
 """Draws a pod towards some pods and away from others, by its own terms and by theirs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from moorage.state.census import Carriers, Selection
 from moorage.state.changes import Cause
 from moorage.state.partition import Partition, Tally
 from moorage.state.pods import PodRecord
-from moorage.state.traits import Term
+from moorage.state.traits import PodMatcher, Term
 from moorage.state.views import ClusterView
 
 _UNATTRACTED = "node(s) didn't match pod affinity rules"
@@ -93,6 +93,9 @@ class _Company(Filter):
     def welcomes(self, other: PodRecord) -> bool:
         return bool(self._attractions) and self._cluster.selects(self._wanted, other)
 
+    def awaited(self) -> Sequence[PodMatcher]:
+        return self._wanted.matchers
+
     def details(self, row: int) -> Iterator[str]:
         for key, tally in self._attractions.items():
             if tally.partition.missing[row]:
@@ -168,6 +171,10 @@ class InterPodAffinity(InternalPlugin):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._args = setup.profile.args(InterPodAffinityArgs)
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        theirs = (each.term for each in self.cluster.terms_selecting(pod.label_group) if each.term.repels)
+        return () if all(term.weight for term in (*pod.traits.terms, *theirs)) else None
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         required = [term for term in pod.traits.terms if not term.weight]

@@ -1,6 +1,6 @@
 """Node selectors and node affinity, the pod's own and the profile's."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class NodeAffinity(InternalPlugin):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._added = setup.profile.args(NodeAffinityArgs).added_affinity
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return pod.traits.node_choice
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         cluster, choice, enforced = self.cluster, pod.traits.node_choice, self._added.required

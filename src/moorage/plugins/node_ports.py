@@ -1,6 +1,6 @@
 """Keeps a pod off nodes where one of its host ports is taken."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class _FreePorts(Filter):
 class NodePorts(InternalPlugin):
     name = "NodePorts"
     reads_only_rules = True
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return None if pod.traits.ports else ()
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         return _FreePorts(self.cluster, pod.traits.ports) if pod.traits.ports else None

@@ -1,6 +1,6 @@
 """Rejects nodes with too little left of something the pod requests, and scores how full the rest would be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -140,6 +140,9 @@ class NodeResourcesFit(InternalPlugin):
         self._scored = ScoredResources(self.cluster, self._strategy.resources)
         by_ratio = self._strategy.type == "RequestedToCapacityRatio"
         self._line = _broken_line(self._strategy.requested_to_capacity_ratio.shape) if by_ratio else None
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return tuple(pod.traits.demand.requests)
 
     def pre_filter(self, pod: PodRecord) -> Filter:
         needs = pod.traits.demand.requests

@@ -1,5 +1,7 @@
 """Keeps pods off cordoned nodes."""
 
+from collections.abc import Hashable
+
 from moorage.api.node import CORDON
 from moorage.framework.filters import Filter, FixedFilter
 from moorage.framework.internal_plugin import InternalPlugin
@@ -10,6 +12,9 @@ from moorage.state.pods import PodRecord
 class NodeUnschedulable(InternalPlugin):
     name = "NodeUnschedulable"
     reads_only_rules = True
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return pod.traits.tolerations
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         cordoned = self.cluster.cordoned()

@@ -1,6 +1,6 @@
 """Keeps the volumes attached to a node within each CSI driver's limit."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class _Attachable(Filter):
         return Room(self.unlimited_where_passing(rows), exact=False)
 
     def notices(self, other: PodRecord) -> bool:
-        return bool(other.volume_claims or other.disks)
+        return other.has_volumes
 
     def welcomes(self, other: PodRecord) -> bool:
         return not self._volumes.isdisjoint(self._storage.volumes_of(other))
@@ -51,8 +51,11 @@ class NodeVolumeLimits(InternalPlugin):
     name = "NodeVolumeLimits"
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return ()
+
     def pre_filter(self, pod: PodRecord) -> Filter | None:
-        if not pod.volume_claims and not pod.disks:
+        if not pod.has_volumes:
             return None
         storage = self.cluster.storage
         limited = {each for each in storage.volumes_of(pod) if storage.spare_attachments(each.driver) is not None}

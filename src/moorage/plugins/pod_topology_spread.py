@@ -1,7 +1,7 @@
 """Spreads pods over zones, hosts and other domains."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from moorage.state.changes import Cause
 from moorage.state.partition import Partition, Tally
 from moorage.state.pods import PodRecord
 from moorage.state.shapes import Shape
-from moorage.state.traits import SpreadRule
+from moorage.state.traits import PodMatcher, SpreadRule
 from moorage.state.views import ClusterView
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
@@ -112,6 +112,9 @@ class _WithinSkew(Filter):
     def notices(self, other: PodRecord) -> bool:
         return any(self._cluster.selects(_selection(limit.rule), other) for limit in self._limits)
 
+    def awaited(self) -> Sequence[PodMatcher]:
+        return [limit.rule.matcher for limit in self._limits]
+
     def details(self, row: int) -> Iterator[str]:
         for limit in self._limits:
             key, max_skew, domain = (
@@ -194,6 +197,13 @@ class PodTopologySpread(InternalPlugin):
         args = setup.profile.args(PodTopologySpreadArgs)
         self._is_system = args.defaulting_type == "System"
         self._defaults = _SYSTEM_DEFAULTS if self._is_system else args.default_constraints
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        rules = pod.traits.spread
+        if not all(self.cluster.matches(rule.matcher, pod.label_group) for rule in rules):
+            return None
+        # Until a spread's domains fill, it rules out only the nodes that lack its labels.
+        return tuple((rule.constraint.topology_key, rule.constraint.when_unsatisfiable) for rule in rules)
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         shape = self.cluster.shape(pod)

@@ -1,6 +1,6 @@
 """Keeps pods off nodes whose taints they do not tolerate."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -40,6 +40,9 @@ def repelling_nodes(cluster: ClusterView, tolerations: tuple[Toleration, ...]) -
 class TaintToleration(InternalPlugin):
     name = "TaintToleration"
     reads_only_rules = True
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return pod.traits.tolerations
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         tolerations = pod.traits.tolerations

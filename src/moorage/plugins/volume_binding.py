@@ -1,6 +1,6 @@
 """Finds nodes that can reach a pod's bound volumes, and that can get volumes for its unbound claims."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -120,11 +120,15 @@ class _HasVolumes(FixedFilter):
 
 class VolumeBinding(InternalPlugin):
     name = "VolumeBinding"
+    prepares_only_allocations = True
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.patience_seconds = setup.profile.args(VolumeBindingArgs).bind_timeout_seconds
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return ()
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         if not pod.volume_claims:
@@ -137,14 +141,14 @@ class VolumeBinding(InternalPlugin):
             return Refusal("pod has unbound immediate PersistentVolumeClaims")
         return _HasVolumes(_Fitting(self.cluster, claims), all_bound=all(claim.is_bound for claim in claims))
 
-    def choose_volumes(self, pod: PodRecord, row: int) -> Sequence[VolumeChoice]:
+    def allocate(self, pod: PodRecord, row: int) -> Sequence[VolumeChoice]:
         claims = (self.cluster.storage.claims.get(use.key) for use in pod.volume_claims)
         waiting = [claim for claim in claims if claim and self._waits_for_pod(claim)]
         return _Fitting(self.cluster, waiting).choices(row) if waiting else ()
 
     async def pre_bind(self, binding: Binding, api: ApiClient) -> None:
         """Tell the volume controller and the provisioners what was chosen."""
-        for claim, volume, node in binding.volumes:
+        for claim, volume, node in binding.allocations:
             meta = claim.metadata
             if volume is None and meta.annotations.get(SELECTED_NODE) != node:
                 change = {"metadata": {"resourceVersion": meta.resource_version, "annotations": {SELECTED_NODE: node}}}
@@ -155,7 +159,7 @@ class VolumeBinding(InternalPlugin):
                 await api.call("PATCH", f"/api/v1/persistentvolumes/{volume.key}", _reservation(volume, claim))
 
     def is_prepared(self, binding: Binding) -> bool:
-        return all(self._is_done(choice) for choice in binding.volumes)
+        return all(self._is_done(choice) for choice in binding.allocations)
 
     def _is_done(self, choice: VolumeChoice) -> bool:
         storage, key = self.cluster.storage, choice.claim.key

@@ -1,6 +1,6 @@
 """Keeps pods from sharing a disk that cannot be shared."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -57,8 +57,11 @@ class VolumeRestrictions(InternalPlugin):
     name = "VolumeRestrictions"
     wakes_on = Cause.CLAIM
 
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return ()
+
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
-        if not pod.volume_claims and not pod.disks:
+        if not pod.has_volumes:
             return None
         sole_claims = []
         for key in (use.key for use in pod.volume_claims if not use.ephemeral):

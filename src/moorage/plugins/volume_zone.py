@@ -1,6 +1,6 @@
 """Keeps a pod in the zones and regions that its volumes' labels name."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -26,6 +26,9 @@ _LABELS = {
 class VolumeZone(InternalPlugin):
     name = "VolumeZone"
     wakes_on = Cause.CLAIM | Cause.STORAGE
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        return ()
 
     def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
         storage = self.cluster.storage

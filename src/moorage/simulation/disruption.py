@@ -96,7 +96,7 @@ def _pods_on(world: World, nodes: Collection[str]) -> list[PodRecord]:
     """In the input's order."""
     return [
         pod
-        for pod in world.engine.cache.pods.values()
+        for pod in world.engine.pods.values()
         if pod.node in nodes and not pod.is_terminating and not pod.stays_with_its_node
     ]
 

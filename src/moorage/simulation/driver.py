@@ -30,7 +30,7 @@ class Simulation:
 
     def remove_preempted(self) -> None:
         """The victims of a preemption that was under way when the cluster was dumped are as good as gone."""
-        for leaving in [pod for pod in self._engine.cache.pods.values() if pod.being_preempted]:
+        for leaving in list(self._engine.preempted):
             self._engine.handle(Deleted(self._world.pods[leaving.key]))
 
     def create(self, pod: Pod) -> None:
@@ -54,14 +54,14 @@ class Simulation:
 
     def finish(self) -> None:
         """Settle, and give up on what still waits for a permit or behind a gate."""
-        cache = self._engine.cache
+        engine = self._engine
         self.settle()
-        while cache.permit_waiters:
-            for pod in [each.pod for each in next(iter(cache.permit_waiters)).bindings]:
+        while engine.awaiting_permits:
+            for pod in [each.pod for each in next(iter(engine.awaiting_permits)).bindings]:
                 self.decide(self._world.pods[pod.key], None, "timed out waiting for a permit")
                 self._engine.handle(Deleted(self._world.pods[pod.key]))
             self.settle()
-        for key, unit in cache.units.items():
+        for key, unit in engine.units.items():
             if unit.stage is Stage.GATED:
                 self.decide(self._world.pods[key], None, self._world.why_gated(key))
 
@@ -91,7 +91,7 @@ class Simulation:
                         self._preempt(pods[victim.key], action.pod.key, may_return=not taking_turns)
             steps += 1
             if progress and steps % _STEPS_BETWEEN_REPORTS == 0:
-                progress(len(self.decisions), max(len(self.decisions), len(engine.cache.units)))
+                progress(len(self.decisions), max(len(self.decisions), len(engine.units)))
 
     def _create_next(self, earlier: str) -> None:
         later = self._comes_after.pop(earlier)

@@ -42,7 +42,7 @@ class World:
     def why_gated(self, key: str) -> str:
         if earlier := self._first_unplaced.get(key):
             return f"not created until {earlier.partition('/')[2]} runs (podManagementPolicy is OrderedReady)"
-        return self.engine.cache.units[key].gate
+        return self.engine.units[key].gate
 
     @cached_property
     def _first_unplaced(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class World:
     def _strays(self) -> list[str]:
         if not len(self.engine.cluster.nodes):
             return ["the input holds no Node: add a dump of the cluster, such as `kubectl get nodes,pods -A -o json`"]
-        strays = [pod for pod in self.engine.cache.pods.values() if pod.row == NOWHERE and pod.node]
+        strays = [pod for pod in self.engine.pods.values() if pod.row == NOWHERE and pod.node]
         if not strays:
             return []
         others = f", and {len(strays) - 1} more pods are on such nodes" if len(strays) > 1 else ""

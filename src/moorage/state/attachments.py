@@ -139,9 +139,7 @@ class Attachments:
         plugins = set(csi_node.metadata.annotations.get(_MIGRATED, "").split(","))
         for plugin in plugins & _IN_TREE.keys():
             _column(self._migrated, plugin, len(self._nodes), False)[row] = True
-        used = {
-            volume for pod in self._pods_on(name) if pod.volume_claims or pod.disks for volume in self.volumes_of(pod)
-        }
+        used = {volume for pod in self._pods_on(name) if pod.has_volumes for volume in self.volumes_of(pod)}
         used = {volume for volume in used if not volume.in_tree or volume.in_tree in plugins}
         self._in_use[row] = {*used, *self._volume_names(name)}
         for volume in self._in_use[row]:

@@ -19,20 +19,25 @@ from moorage.state.changes import Cause, Change
 from moorage.state.gangs import Gangs
 from moorage.state.nodes import NodeTable
 from moorage.state.placed import PlacedPods
-from moorage.state.pods import NOWHERE, PodRecord, record_pod
+from moorage.state.pods import NOWHERE, Allocation, Hold, PodRecord, Purpose, record_pod
 from moorage.state.resources import ResourceTable
 from moorage.state.rowlog import RowLog
 from moorage.state.shapes import Selecting, Shapes
-from moorage.state.storage import Storage, StorageObject, VolumeChoice
+from moorage.state.storage import Storage, StorageObject
 from moorage.state.topology import Topology
 from moorage.state.traits import TraitsInterner
 
 _TALLY_CELLS = 4_000_000
 Undo = Callable[[], object]
+Spots = dict[PodRecord, tuple[str, Sequence[Allocation]]]
 
 
 class Cluster:
-    """Placements, holds, assumed volumes and spent budgets can be tried and rolled back. Objects cannot."""
+    """Nodes, pods and all that placement reads, as columns that always agree with the pods' records.
+
+    Placements with their allocations, holds and spent budgets can be tried and rolled back. Objects cannot, unless
+    whoever changes them says how, with `on_rollback`.
+    """
 
     def __init__(self, topology_labels: Sequence[str] = ()) -> None:
         self.nodes = NodeTable()
@@ -47,7 +52,9 @@ class Cluster:
         self.attachments = Attachments(self.nodes, self.storage, self.census, self.pods_on)
         self.log = RowLog()
         self.holds: dict[str, dict[PodRecord, None]] = {}
-        """By node name, the pending pods for which room is kept there."""
+        """By node name, the pending pods for which room is kept there. Each one's `hold` says why, and since when."""
+        self.reserved_for: dict[PodRecord, None] = {}
+        """Those of them whose hold is a reservation."""
         self.withheld: dict[PodRecord, None] = {}
         self.epoch = 0
         """Rises whenever rows, masks or tallies that were handed out become void."""
@@ -105,7 +112,7 @@ class Cluster:
     def pods_on(self, node: str) -> Collection[PodRecord]:
         return self._pods_on.get(node, ())
 
-    def place(self, pod: PodRecord, node: str) -> None:
+    def place(self, pod: PodRecord, node: str, allocations: Sequence[Allocation] = ()) -> None:
         """A pod on a node that is not known is charged to it when the node appears."""
         pod.node = node
         try:
@@ -114,71 +121,91 @@ class Cluster:
             self._pods_on[node] = {pod: None}
         pod.row = self.nodes.row_of.get(node, NOWHERE)
         self._charge(pod, 1)
+        if allocations:
+            pod.allocations = allocations
+            for each in allocations:
+                self.storage.take(each, pod.key)
         if self._undo is not None:
             self._undo.append(partial(self.unplace, pod))
 
     def unplace(self, pod: PodRecord) -> None:
-        node = pod.node
+        node, freed = pod.node, pod.allocations
+        if freed:
+            freed, pod.allocations = [each for each in freed if self.storage.free(each, pod.key)], ()
         self._charge(pod, -1)
         pod.node, pod.row = "", NOWHERE
         _discard(self._pods_on, node, pod)
         if self._undo is not None:
-            self._undo.append(partial(self.place, pod, node))
+            self._undo.append(partial(self.place, pod, node, freed))
+
+    def lift(self, pods: Iterable[PodRecord]) -> Spots:
+        """Unplace these. Returns what `place` needs to put each back."""
+        spots = {pod: (pod.node, pod.allocations) for pod in pods}
+        for pod in spots:
+            self.unplace(pod)
+        return spots
+
+    def settle(self, pod: PodRecord) -> None:
+        """It is bound, so what it was allocated outlasts it."""
+        pod.allocations = ()
 
     def set_started(self, pod: PodRecord, started: float) -> None:
         pod.started = started
         self.placed.refresh(pod)
 
-    def hold(self, pod: PodRecord, node: str) -> None:
+    def hold(self, pod: PodRecord, hold: Hold) -> None:
         """Keep room for a pending pod against pods of its own priority and below."""
         self.release(pod)
-        pod.held_on = node
-        self.holds.setdefault(node, {})[pod] = None
-        self._log_node(node)
-        self._on_rollback(partial(self.release, pod))
+        pod.hold = hold
+        self.holds.setdefault(hold.node, {})[pod] = None
+        if hold.purpose is Purpose.RESERVATION:
+            self.reserved_for[pod] = None
+        self._log_node(hold.node)
+        self.on_rollback(partial(self.release, pod))
 
     def release(self, pod: PodRecord) -> None:
-        if node := pod.held_on:
-            pod.held_on = ""
-            _discard(self.holds, node, pod)
-            self._log_node(node)
-            self._on_rollback(partial(self.hold, pod, node))
+        if hold := pod.hold:
+            pod.hold = None
+            _discard(self.holds, hold.node, pod)
+            self.reserved_for.pop(pod, None)
+            self._log_node(hold.node)
+            self.on_rollback(partial(self.hold, pod, hold))
 
     def withhold(self, pod: PodRecord, *, waits: bool) -> None:
         """Mark a placed pod as one whose bind waits for its gang, or as one that waits no longer."""
-        pod.is_withheld = pod.is_hold_firm = waits
+        pod.is_withheld = waits
         if waits:
             self.withheld[pod] = None
         else:
             del self.withheld[pod]
         self._log_node(pod.node)
 
-    def assume_volumes(self, pod: PodRecord, choices: Iterable[VolumeChoice]) -> None:
-        for choice in choices:
-            if self.storage.assume(choice, pod.key):
-                self._on_rollback(partial(self.storage.unassume, choice.claim.key, pod.key))
-
     def spend(self, budget: Budget, pod: PodRecord) -> None:
         if pod.key not in budget.spent_on:
             budget.spent_on.add(pod.key)
-            self._on_rollback(partial(budget.spent_on.discard, pod.key))
+            self.on_rollback(partial(budget.spent_on.discard, pod.key))
 
     def refund(self, pod: PodRecord) -> None:
         """An evicted pod has a node again."""
         for budget in self.budgets.covering(pod):
             if pod.key in budget.spent_on:
                 budget.spent_on.remove(pod.key)
-                self._on_rollback(partial(budget.spent_on.add, pod.key))
+                self.on_rollback(partial(budget.spent_on.add, pod.key))
 
     def trial(self) -> "Trial":
         """Changes made within `with cluster.trial():` are rolled back at its end, unless it is committed."""
         return Trial(self)
 
-    # Internals
+    @property
+    def is_in_trial(self) -> bool:
+        return self._undo is not None
 
-    def _on_rollback(self, undo: Undo) -> None:
+    def on_rollback(self, undo: Undo) -> None:
+        """Say how to take back a change that was just made. Outside a trial it stays."""
         if self._undo is not None:
             self._undo.append(undo)
+
+    # Internals
 
     def _charge(self, pod: PodRecord, pods: int) -> None:
         row = pod.row
@@ -189,7 +216,7 @@ class Cluster:
             crowd.add(row, pods)
         self.placed.note(pod, pods)
         self.log.append(row)
-        if pod.volume_claims or pod.disks:
+        if pod.allocates:
             self.attachments.doubt([row])
 
     def _log_node(self, node: str) -> None:

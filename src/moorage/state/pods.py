@@ -1,6 +1,7 @@
 """The scheduler's records of a pod and of its gang, which refer to each other."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from enum import Enum, auto
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from moorage.api.storage import Volume
 from moorage.state.census import Census, Crowd, LabelGroup
 from moorage.state.marks import claim_mark, disk_marks, port_marks
 from moorage.state.seats import NEVER, Quorum, Seat
+from moorage.state.storage import VolumeChoice
 from moorage.state.traits import Traits
 
 NOWHERE = -1
@@ -24,7 +26,33 @@ class ClaimUse(NamedTuple):
     ephemeral: bool
 
 
+class Purpose(Enum):
+    """Why room is held. Only a nomination is written as one, because a node autoscaler adds nothing for such a pod."""
+
+    NOMINATION = auto()
+    """Pods were preempted there."""
+    FOLLOWER = auto()
+    """The pod does not exist yet, and its leader has been placed."""
+    RESERVATION = auto()
+    """Its gang has waited long, and gets the room as it frees up. Two gangs could each hold half of what the other
+    needs, so only one has these at a time."""
+    BINDING = auto()
+    """The rest of its gang is bound, or is about to be. This alone is kept from every priority."""
+
+
+class Hold(NamedTuple):
+    node: str
+    purpose: Purpose = Purpose.NOMINATION
+    since: float = 0
+
+
+Allocation = VolumeChoice
+"""What a pod takes besides its requests. `Cluster.place` takes it, and `Cluster.unplace` frees it."""
+
+
 class PodRecord(msgspec.Struct, eq=False, gc=False):
+    """One pod. Only the Cluster changes its `node`, `row`, `allocations` and `hold`, so that counts stay true."""
+
     key: str
     namespace: str
     name: str
@@ -40,22 +68,35 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     volume_claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Volume, ...] = ()
     """Inline volumes that attach a disk."""
+    allocates: bool = False
+    """It asks for particular things, such as volumes, so no verdict on another pod of its shape holds for it."""
     started: float = NEVER
     being_preempted: bool = False
     stays_with_its_node: bool = False
     node: str = ""
     """The node that it is bound to or assumed on, which the cluster may not know."""
     row: int = NOWHERE
-    held_on: str = ""
-    is_hold_quiet: bool = False
-    """Its hold is no nomination. Node autoscalers add nothing for a nominated pod."""
-    is_hold_firm: bool = False
-    """Its hold is kept from every priority, because the rest of its gang is already bound, or is about to be."""
+    allocations: Sequence[Allocation] = ()
+    """What it took with its node that the API server does not show yet."""
+    hold: Hold | None = None
+    """Its entry in the cluster's table of holds."""
     is_withheld: bool = False
     """It is placed, and its bind waits until enough of its gang is prepared."""
     gang: "Gang | None" = None
     is_expected: bool = False
     """It stands for a member of a gang that does not exist yet."""
+
+    @property
+    def held_on(self) -> str:
+        return self.hold.node if self.hold else ""
+
+    @property
+    def nominated_node(self) -> str:
+        return self.hold.node if self.hold and self.hold.purpose is Purpose.NOMINATION else ""
+
+    @property
+    def has_volumes(self) -> bool:
+        return bool(self.volume_claims or self.disks)
 
     @property
     def is_terminating(self) -> bool:
@@ -99,6 +140,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
     if traits.ports or spec.volumes:
         record.volume_claims = _claims(meta, spec.volumes)
         record.disks = tuple([volume for volume in spec.volumes if volume.is_disk])
+        record.allocates = record.has_volumes
         marks = {mark for port in traits.ports for mark in port_marks(port)}
         marks.update(mark for volume in record.disks for mark in disk_marks(volume))
         marks.update(claim_mark(claim.key) for claim in record.volume_claims)
@@ -118,6 +160,8 @@ def _claims(meta: ObjectMeta, volumes: tuple[Volume, ...]) -> tuple[ClaimUse, ..
 
 
 class Gang:
+    """Pods that are placed together. It exists while it has a seat, and every seat agrees with its `spec`."""
+
     def __init__(self, key: GangKey) -> None:
         self.key = key
         self.spec: GangSpec | None = None

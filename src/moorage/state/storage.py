@@ -82,19 +82,20 @@ class Storage:
                 self._unfile(volume)
         return before
 
-    def assume(self, choice: VolumeChoice, pod: str) -> bool:
-        """The first choice for a claim stands while any pod relies on it. Returns whether this pod is new to it."""
+    def take(self, choice: VolumeChoice, pod: str) -> None:
+        """The first choice for a claim stands while any pod relies on it."""
         self._set_open(self._assumed.setdefault(choice.claim.key, choice).volume, False)
-        relying = self._relying.setdefault(choice.claim.key, set())
-        is_new = pod not in relying
-        relying.add(pod)
-        return is_new
+        self._relying.setdefault(choice.claim.key, set()).add(pod)
 
-    def unassume(self, claim: str, pod: str) -> None:
-        relying = self._relying.get(claim, set())
-        relying.discard(pod)
+    def free(self, choice: VolumeChoice, pod: str) -> bool:
+        """Returns False if there was nothing to free, because the API server shows the claim's volume by now."""
+        relying = self._relying.get(choice.claim.key, set())
+        if pod not in relying:
+            return False
+        relying.remove(pod)
         if not relying:
-            self._forget_choice(claim)
+            self._forget_choice(choice.claim.key)
+        return True
 
     def selected_node(self, claim: PersistentVolumeClaim) -> str | None:
         """The node for which the claim's volume is being provisioned."""

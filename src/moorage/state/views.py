@@ -126,6 +126,7 @@ class ClusterView:
         self.count_carriers: Callable[[frozenset[tuple[Carriers, int]], Partition], Tally] = (
             cluster.census.count_carriers
         )
+        self.matches, self.terms_selecting = cluster.census.matches, cluster.census.terms_selecting
         self.rows_marked: Callable[[Mark], Collection[int]] = cluster.census.rows_marked
 
     @property

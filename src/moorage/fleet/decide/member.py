@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
 from moorage.engine.engine import Engine
 from moorage.gangs.roles import Context
-from moorage.state.cluster import Trial
 from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
@@ -83,28 +82,23 @@ class Member:
         self._creator = Creator(engine.cluster, prepared, traits)
         self._removed: set[str] = set()
 
-    def trial(self) -> AbstractContextManager[Trial]:
-        """The cluster's trial, which here also takes back new pods, their claims and their quota."""
-        return self._creator.trial()
-
     def estimate(self, wish: Wish) -> Estimate:
         workload, gang = wish.replicas.workload, wish.replicas.gang
         if isinstance(workload, DaemonSet):
             return Estimate(1, {})
         ceiling = MANY if count_field(workload) else 1
-        with self.trial():
+        with self.cluster.trial():
             running = self._make_way(workload)
             replica = next(self._lacking(wish.replicas, running), None)
             if replica is None:
                 return Estimate(ceiling, {})  # It makes no pods, as a suspended Job.
-            mark = self._creator.mark()
-            copy = self._creator.create(joined([replica], wish.claims))
-            if isinstance(copy, str):
-                return Estimate(running.share, {}, copy)
-            if gang and gang.problem:
-                return Estimate(running.share, _requests(copy), gang.problem)
-            more = self._most_copies(wish, replica, copy)
-            self._creator.undo_to(mark)
+            with self.cluster.trial():
+                copy = self._creator.create(joined([replica], wish.claims))
+                if isinstance(copy, str):
+                    return Estimate(running.share, {}, copy)
+                if gang and gang.problem:
+                    return Estimate(running.share, _requests(copy), gang.problem)
+                more = self._most_copies(wish, replica, copy)
             obstacle = "" if more else self._fill(wish, [[replica]]).obstacle
         return Estimate(min(running.share + more, ceiling), _requests(copy), obstacle)
 
@@ -138,7 +132,7 @@ class Member:
 
     def _most_copies(self, wish: Wish, replica: Replica, copy: TrackedReplica) -> int:
         context, gang = self._context(replica), wish.replicas.gang
-        count = most_copies(context, copy, gang, may_reuse=self._may_reuse_verdicts)
+        count = most_copies(context, copy, gang)
         # The next replica has other claims, which may lead to other nodes.
         return MANY if count and replica.claims else count
 
@@ -172,8 +166,8 @@ class Member:
             if pod.key not in self._removed:
                 self._removed.add(pod.key)
                 admission.release(self._stored[pod.key])
-                self._creator.on_undo(partial(self._removed.remove, pod.key))
-                self._creator.on_undo(partial(admission.restore, self._stored[pod.key]))
+                self.cluster.on_rollback(partial(self._removed.remove, pod.key))
+                self.cluster.on_rollback(partial(admission.restore, self._stored[pod.key]))
 
     def _pods_by_replica(self, existing: Object) -> list[list[PodRecord | None]]:
         """In the order of their ordinals. None stands for a pod that the member refused."""
@@ -183,7 +177,7 @@ class Member:
         for source in sources:
             if isinstance(source, Pod) and is_active(source) and is_own(source, existing, self._prepared.inventory):
                 group = source.metadata.labels.get(lws.GROUP_INDEX, source.key) if count_field(existing) else ""
-                groups.setdefault(group, []).append(self._engine.cache.pods.get(source.key))
+                groups.setdefault(group, []).append(self._engine.pods.get(source.key))
         return [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
 
     @staticmethod
@@ -215,14 +209,18 @@ class Member:
 @contextmanager
 def trials(members: Iterable[Member]) -> Iterator[Callable[[], None]]:
     """One trial in each. Yields the function that commits them all."""
+    clusters = [member.cluster for member in members]
     with ExitStack() as stack:
-        opened = [stack.enter_context(member.trial()) for member in members]
+        opened = [stack.enter_context(cluster.trial()) for cluster in clusters]
 
         def commit() -> None:
             for trial in opened:
                 trial.commit()
 
         yield commit
+    for cluster, trial in zip(clusters, opened, strict=True):
+        if trial.is_committed and not cluster.is_in_trial:
+            cluster.tidy()
 
 
 def _requests(copy: TrackedReplica) -> Mapping[str, int]:

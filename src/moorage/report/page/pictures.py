@@ -44,7 +44,7 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
     table, waiting = _ScoreTable(picture, len(cluster.nodes)), dict(_members_left_out(explanation, world))
     for pod in explanation.pods:
         node, message = pod.node, pod.message
-        if (gang := explained.get(f"{pod.namespace}/{pod.gang}")) and _key(pod) in world.engine.cache.units:
+        if (gang := explained.get(f"{pod.namespace}/{pod.gang}")) and _key(pod) in world.engine.units:
             node = gang.nodes.get(pod.name)
             message = None if node else gang.message or message
         if message and not _is_bound(world, pod):
@@ -59,7 +59,7 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
 
 
 def _is_bound(world: InputWorld, pod: ExplainedPod) -> bool:
-    record = world.engine.cache.pods.get(_key(pod))
+    record = world.engine.pods.get(_key(pod))
     return record is not None and bool(record.node)
 
 
@@ -85,10 +85,10 @@ def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
 def topology_picture(network: Network, world: InputWorld) -> Picture:
     picture = Picture("topology", "The cluster as it stands", [drawn(world.engine.cluster)], warnings=network.warnings)
     reason = "It has no node in the input. `moorage plan` says where it would go."
-    picture.pending = by_reason((key, reason) for key in world.engine.cache.units)
+    picture.pending = by_reason((key, reason) for key in world.engine.units)
     root = network.cluster
     closed = unless_zero({"cordoned": root.cordoned, "unready": root.unready})
-    picture.figures = header(picture, root.nodes, len(world.engine.cache.units), *closed)
+    picture.figures = header(picture, root.nodes, len(world.engine.units), *closed)
     picture.findings = [
         Finding("Outside the topology", f"In no {tier.level}", tier.why_outside or "", nodes=tier.outside)
         for tier in network.tiers
@@ -136,7 +136,7 @@ def _findings(plan: Plan) -> Iterator[Finding]:
 def _score_planned(picture: Picture, plan: Plan, world: InputWorld) -> None:
     """The engine keeps no scores, so some pods are judged again: first one of each workload, the pending before all."""
     count = len(world.engine.cluster.nodes)
-    pods = sorted((pod for pod in plan.pods if _key(pod) in world.engine.cache.pods), key=lambda pod: bool(pod.node))
+    pods = sorted((pod for pod in plan.pods if _key(pod) in world.engine.pods), key=lambda pod: bool(pod.node))
     firsts: dict[object, PlannedPod] = {}
     for pod in pods:
         firsts.setdefault((pod.namespace, pod.workload or pod.name, pod.node is None), pod)

@@ -13,11 +13,11 @@ from moorage.report.page.model import Picture
 
 def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
     """Fills the picture in short steps, between which the engine may go on."""
-    drawing, units = Drawing(engine.cluster), list(engine.cache.units.items())
+    drawing, units = Drawing(engine.cluster), list(engine.units.items())
     yield from drawing.steps()
     waiting = []
     for key, unit in units:
-        pod = engine.cache.pods.get(key)
+        pod = engine.pods.get(key)
         if pod and pod.source and not pod.node and not pod.is_expected:
             waiting.append((key, (unit.stage is Stage.GATED and unit.gate) or recorded_reason(pod.source)))
         yield

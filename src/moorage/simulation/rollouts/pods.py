@@ -21,7 +21,7 @@ class Pods:
 
     def __init__(self, world: World, simulation: Simulation) -> None:
         self._world, self._simulation, self._prepared = world, simulation, world.prepared
-        self._records = world.engine.cache.pods
+        self._records = world.engine.pods
         self._refused = {each.pod.key: each for each in world.prepared.refused}
         self._freed: set[str] = set()
 

@@ -8,7 +8,7 @@ cost a gang which cannot beat the best is given up without moving that gang.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ import numpy as np
 from moorage.framework.diagnosis import Diagnosis, count_sentence, shortage_reason
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
-from moorage.framework.reprieve import PRIORITY_OFFSET, Harm, Scope, count_violations, harm_of, reprieve
+from moorage.framework.preemption.policy import VictimPolicy
+from moorage.framework.preemption.reprieve import PRIORITY_OFFSET, Harm, count_violations, harm_of, reprieve
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
 from moorage.state.placed import Bands
@@ -45,11 +46,6 @@ class Preemption(NamedTuple):
     keeps_nomination: bool = False
 
 
-def awaits_victims(pod: PodRecord, on_nominated_node: Iterable[PodRecord]) -> bool:
-    """Whether pods that were preempted are still leaving that node. Until they have, the pod preempts no others."""
-    return any(other.being_preempted and other.priority < pod.priority for other in on_nominated_node)
-
-
 class VictimSearch:
     """The search for one pod that fits nowhere."""
 
@@ -58,13 +54,14 @@ class VictimSearch:
         cluster: Cluster,
         judge: Judge,
         diagnosis: Diagnosis,
-        scope: Scope,
+        policy: VictimPolicy,
         nominated: str = "",
         wants_all: bool = False,
+        within: Mask | None = None,
     ) -> None:
         self.nominated = nominated
         self._cluster, self._judge, self._diagnosis = cluster, judge, diagnosis
-        self._scope, self._wants_all = scope, wants_all
+        self.policy, self._wants_all, self._within = policy, wants_all, within
         self._best: Harm | None = None
         self._harm_of_gang: dict[Gang, Harm] = {}
         self._possible = 0
@@ -80,9 +77,9 @@ class VictimSearch:
 
         While all of them break one, it finds up to `most`.
         """
-        is_plain = self._scope.within is None
-        if is_plain and self._diagnosis.why_not_preempt is not None:
-            return Preemption(reason=self._diagnosis.why_not_preempt)
+        is_plain = self._within is None
+        if is_plain and self.policy in self._diagnosis.why_not_preempt:
+            return Preemption(reason=self._diagnosis.why_not_preempt[self.policy])
         helpful = self._helpful()
         count = int(np.count_nonzero(helpful))
         limit = max(least, count * percentage // 100)
@@ -102,27 +99,26 @@ class VictimSearch:
         if not found:
             reason = count_sentence(len(helpful), reasons)
             if is_plain:
-                self._diagnosis.why_not_preempt = reason
+                self._diagnosis.why_not_preempt[self.policy] = reason
             return Preemption(reason=reason)
         return Preemption([candidate for _, candidate in sorted(found, key=lambda pair: pair[0])])
 
     def _helpful(self) -> Mask:
         helpful = self._diagnosis.resolvable & self._judge.could_ever_pass()
-        return helpful if self._scope.within is None else helpful & self._scope.within
+        return helpful if self._within is None else helpful & self._within
 
     def _try(self, row: int, reasons: Counter[str]) -> Candidate | None:
         cluster, judge = self._cluster, self._judge
         node = cluster.nodes.names[row]
-        lower = {pod: node for pod in cluster.pods_on(node) if self._scope.allows(pod)}
+        lower = [pod for pod in cluster.pods_on(node) if self.policy.allows(pod)]
         gangs = {pod.gang for pod in lower if pod.gang}
         self._pods_weighed += 1 + len(lower) + sum(len(gang.seats) for gang in gangs)
         with cluster.trial():
-            for pod in lower:
-                cluster.unplace(pod)
+            spots = cluster.lift(lower)
             if rejection := judge.first_rejection(row):
                 reasons[rejection.reason] += 1
                 return None
-            outcome = reprieve(cluster, lower, lambda _: judge.passes(row), self._scope, self._is_too_dear)
+            outcome = reprieve(cluster, spots, lambda _: judge.passes(row), self.policy, self._is_too_dear)
         if outcome is None:
             # The reasons are read only if nothing was found, and then no gang was too dear.
             reasons["node(s) had only victims whose gang has more important members"] += 1
@@ -142,10 +138,10 @@ class VictimSearch:
     def _nodes_by_promise(self, helpful: Mask, reasons: Counter[str]) -> Iterator[tuple[int, Harm]]:
         cluster, needs = self._cluster, self._judge.needs
         no_victims = "No preemption victims found for incoming pod"
-        if not cluster.placed.any_below(self._scope.below):
+        if not self.policy.finds_any(cluster):
             reasons[no_victims] = int(np.count_nonzero(helpful))
             return
-        bands = cluster.placed.bands_below(self._scope.below, len(helpful), needs)
+        bands = cluster.placed.bands_below(self.policy.below, len(helpful), needs)
         hopeful = helpful & bands.occupied.any(0)
         reasons[no_victims] = int(np.count_nonzero(helpful & ~hopeful))
         short = {name: amount - cluster.resources.of(name).free[: len(helpful)] for name, amount in needs.items()}

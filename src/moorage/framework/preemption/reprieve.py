@@ -2,30 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
 
-from moorage.state.arrays import Mask
+from moorage.framework.preemption.policy import VictimPolicy
 from moorage.state.budgets import Budget
-from moorage.state.cluster import Cluster
+from moorage.state.cluster import Cluster, Spots
 from moorage.state.pods import Gang, PodRecord
 
 PRIORITY_OFFSET = 2**31
 """Makes every victim add to the sum of priorities, negative ones too."""
 Harm = tuple[float, ...]
-
-
-class Scope(NamedTuple):
-    """Who may be a victim, and where the preemptor may go."""
-
-    below: int
-    own_gang: Gang | None = None
-    spares_daemons: bool = False
-    within: Mask | None = None
-
-    def allows(self, pod: PodRecord) -> bool:
-        if self.spares_daemons and pod.stays_with_its_node:
-            return False
-        return pod.priority < self.below and (pod.gang is None or pod.gang is not self.own_gang)
 
 
 def harm_of(victims: Sequence[PodRecord], violations: int) -> Harm:
@@ -46,18 +31,18 @@ def count_violations(cluster: Cluster, victims: Collection[PodRecord]) -> int:
 
 def reprieve(
     cluster: Cluster,
-    removed: dict[PodRecord, str],
+    removed: Spots,
     fits: Callable[[PodRecord], bool],
-    scope: Scope,
+    policy: VictimPolicy,
     is_too_dear: Callable[[dict[Gang, list[PodRecord]]], bool] = lambda _: False,
 ) -> tuple[list[PodRecord], int] | None:
     """Within a trial, put back each removed pod with which the preemptor still `fits`.
 
     Returns the victims, and how many of them break a disruption budget. A gang that cannot run without its victims is
-    taken whole, and if some of it is out of scope the answer is None. So it is if one of some gangs must fall, and
+    taken whole, and if some of it may not be evicted the answer is None. So it is if one of some gangs must fall, and
     each `is_too_dear`. That is asked with all their members, before any is moved.
     """
-    guarded, spare, nodes = _beyond_budget(cluster, removed), _spare_members(removed), dict(removed)
+    guarded, spare, spots = _beyond_budget(cluster, removed), _spare_members(removed), dict(removed)
 
     def worth(pod: PodRecord) -> tuple[object, ...]:
         # At equal priority: a member that its gang needs, then a lone pod, then a spare member.
@@ -65,20 +50,18 @@ def reprieve(
 
     def put_back(pods: Collection[PodRecord]) -> None:
         for pod in sorted(pods, key=worth):
-            cluster.place(pod, nodes[pod])
+            cluster.place(pod, *spots[pod])
             if not fits(pod):
                 cluster.unplace(pod)
 
     def take_out(pods: Collection[PodRecord]) -> None:
-        for pod in pods:
-            nodes[pod] = pod.node
-            cluster.unplace(pod)
+        spots.update(cluster.lift(pods))
 
     put_back(removed)
     hit = dict.fromkeys(pod.gang for pod in removed if not pod.node and pod.gang and not pod.is_terminating)
     pointless = {gang: _pointless(gang) for gang in hit}
     if rest := [pod for pods in pointless.values() for pod in pods]:
-        if not all(map(scope.allows, rest)):
+        if not all(map(policy.allows, rest)):
             return None
         if all(pods and not (gang.spec and gang.spec.subgroups) for gang, pods in pointless.items()):
             gone = [pod for pod in removed if not pod.node and not pod.is_terminating and not pod.being_preempted]
@@ -87,13 +70,13 @@ def reprieve(
         take_out(rest)
         # That has made more room, so the others get a second chance, each gang as a whole.
         parties: dict[Gang | PodRecord, list[PodRecord]] = {}
-        for pod in sorted((pod for pod in nodes if not pod.node), key=worth):
+        for pod in sorted((pod for pod in spots if not pod.node), key=worth):
             parties.setdefault(pod.gang if pod.gang and not pod.is_terminating else pod, []).append(pod)
         for party, pods in parties.items():
             put_back(pods)
             take_out(_pointless(party) if isinstance(party, Gang) else ())
-        guarded |= _beyond_budget(cluster, [pod for pod in nodes if not pod.node])
-    victims = [pod for pod in nodes if not pod.node]
+        guarded |= _beyond_budget(cluster, [pod for pod in spots if not pod.node])
+    victims = [pod for pod in spots if not pod.node]
     return sorted(victims, key=importance), len(guarded.intersection(victims))
 
 

@@ -1,0 +1,43 @@
+"""Who may evict whom. Every search for victims, and whatever guesses whether one would pay, asks a policy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from moorage.state.cluster import Cluster
+from moorage.state.pods import Gang, PodRecord
+
+
+@dataclass(frozen=True)
+class VictimPolicy(ABC):
+    """Equal policies allow the same pods, so a search that found nothing is remembered under its policy."""
+
+    below: int
+    """It allows no pod of this priority or above. The columns bound what all the others could free."""
+
+    @abstractmethod
+    def allows(self, pod: PodRecord) -> bool: ...
+
+    def finds_any(self, cluster: Cluster) -> bool:
+        """False only if it allows none of the placed pods."""
+        return cluster.placed.any_below(self.below)
+
+    def awaits_victims(self, on_nominated_node: Iterable[PodRecord]) -> bool:
+        """Whether pods that were preempted are still leaving that node. Until they have, no others are."""
+        return any(pod.being_preempted and self.allows(pod) for pod in on_nominated_node)
+
+
+@dataclass(frozen=True)
+class ByPriority(VictimPolicy):
+    own_gang: Gang | None = None
+    spares_daemons: bool = False
+
+    def allows(self, pod: PodRecord) -> bool:
+        if self.spares_daemons and pod.stays_with_its_node:
+            return False
+        return pod.priority < self.below and (pod.gang is None or pod.gang is not self.own_gang)
+
+
+def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPolicy:
+    """For pods that are placed together: they may evict what the least of them may."""
+    return ByPriority(min(pod.priority for pod in pods), gang)
