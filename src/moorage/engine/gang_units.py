@@ -23,6 +23,8 @@ def _sort_key(profile: Profile, pod: PodRecord) -> tuple[float, ...]:
 
 
 class GangUnits:
+    """A gang has a unit exactly while it has pending or expected members, once `changed` has been worked off."""
+
     def __init__(self, cluster: Cluster, profile_for: Callable[[str], Profile | None]) -> None:
         self.by_gang: dict[Gang, Unit] = {}
         self.changed: dict[Gang, None] = {}

@@ -65,6 +65,8 @@ class _Line:
 
 
 class SchedulingQueue:
+    """A unit is in at most one stage, and only `move` changes that."""
+
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
         self.moves: defaultdict[tuple[Stage, Stage], int] = defaultdict(int)

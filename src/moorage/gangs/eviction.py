@@ -51,6 +51,8 @@ class _Prospect(NamedTuple):
 
 
 class Evictor:
+    """One search for a gang's victims. It leaves the cluster as it found it, also wherever it pauses."""
+
     def __init__(self, placement: GangPlacer, policy: VictimPolicy, preempted: Iterable[PodRecord]) -> None:
         self._leaving = [pod for pod in preempted if pod.row != NOWHERE and policy.allows(pod)]
         self._placement, self._policy = placement, policy

@@ -72,6 +72,8 @@ def _major(by_role: dict[int, list[PodRecord]]) -> int:
 
 
 class Search:
+    """One search, within one allowance of steps. What it finds has passed the real filters."""
+
     def __init__(self, context: Context, roles: Roles, name: str, shunned: Mask | None = None) -> None:
         """Nodes that are `shunned` are used only when a level offers no way without them."""
         self.budget = StepAllowance(STEPS)

@@ -66,11 +66,13 @@ class Selection(NamedTuple):
 
 
 class Census:
+    """Every tally that it has handed out follows each placement, until the epoch ends."""
+
     def __init__(self) -> None:
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
         self._label_groups: dict[Hashable, LabelGroup] = {}
-        self._cohorts_by_label: dict[str, dict[str, set[LabelGroup]]] = {}
-        self._cohorts_by_namespace: dict[str, set[LabelGroup]] = {}
+        self._label_groups_by_label: dict[str, dict[str, set[LabelGroup]]] = {}
+        self._label_groups_by_namespace: dict[str, set[LabelGroup]] = {}
         self._carriers: dict[Term, Carriers] = {}
         self._carrier_index: SelectorIndex[Carriers] = SelectorIndex()
         self._marked: dict[Hashable, Crowd] = {}
@@ -126,7 +128,7 @@ class Census:
             self._namespace_labels[namespace] = {**labels, NAMESPACE_NAME: namespace}
         changed = before != self._labels_of(namespace)
         if changed:
-            self._doubt_terms(self._cohorts_by_namespace.get(namespace, ()))
+            self._doubt_terms(self._label_groups_by_namespace.get(namespace, ()))
         return changed
 
     def matches(self, matcher: PodMatcher, label_group: LabelGroup) -> bool:
@@ -200,9 +202,9 @@ class Census:
 
     def _new_label_group(self, label_group: LabelGroup) -> LabelGroup:
         self._label_groups[label_group.key] = label_group
-        self._cohorts_by_namespace.setdefault(label_group.namespace, set()).add(label_group)
+        self._label_groups_by_namespace.setdefault(label_group.namespace, set()).add(label_group)
         for key, value in label_group.labels.items():
-            self._cohorts_by_label.setdefault(key, {}).setdefault(value, set()).add(label_group)
+            self._label_groups_by_label.setdefault(key, {}).setdefault(value, set()).add(label_group)
         for selection, tally in self._tally_index.candidates(label_group.namespace, label_group.labels):
             if self.selects(selection, label_group):
                 self._subscribe(tally, label_group, 1)
@@ -211,19 +213,19 @@ class Census:
     def _drop_label_group(self, label_group: LabelGroup) -> None:
         del self._label_groups[label_group.key]
         self._tallied.discard(label_group)
-        _unfile(self._cohorts_by_namespace, label_group.namespace, label_group)
+        _unfile(self._label_groups_by_namespace, label_group.namespace, label_group)
         for key, value in label_group.labels.items():
-            _unfile(self._cohorts_by_label[key], value, label_group)
-            if not self._cohorts_by_label[key]:
-                del self._cohorts_by_label[key]
+            _unfile(self._label_groups_by_label[key], value, label_group)
+            if not self._label_groups_by_label[key]:
+                del self._label_groups_by_label[key]
 
     def _candidates(self, matcher: PodMatcher) -> Iterable[LabelGroup]:
         """A superset of the label groups that the matcher selects: the shortest list that some index offers."""
         options: list[list[set[LabelGroup]]] = []
         if (namespace := matcher.only_namespace) is not None:
-            options.append([self._cohorts_by_namespace.get(namespace, set())])
+            options.append([self._label_groups_by_namespace.get(namespace, set())])
         for requirement in matcher.selector:
-            by_value = self._cohorts_by_label.get(requirement.key, {})
+            by_value = self._label_groups_by_label.get(requirement.key, {})
             if requirement.operator == "In":
                 options.append([by_value[value] for value in requirement.values if value in by_value])
             elif requirement.operator == "Exists":

@@ -96,6 +96,8 @@ class ResourceColumns:
 
 
 class ResourceTable:
+    """One set of columns for each resource. On every row, free is allocatable less what the pods there request."""
+
     def __init__(self) -> None:
         self._capacity = 64
         self.loads = [0] * self._capacity

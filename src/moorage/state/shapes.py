@@ -30,6 +30,8 @@ class Shape(msgspec.Struct, frozen=True, eq=False, gc=False):
 
 
 class Shapes:
+    """Pods of one shape get the same verdicts from the built-in plugins, unless they allocate."""
+
     def __init__(self, census: Census) -> None:
         self._census = census
         self._selectors: dict[tuple[str, str, str], Selector] = {}

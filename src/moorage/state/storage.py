@@ -41,6 +41,8 @@ class VolumeChoice(NamedTuple):
 
 
 class Storage:
+    """No volume is offered to a second claim while a pod relies on its choice."""
+
     def __init__(self, nodes: NodeTable) -> None:
         self.claims: dict[str, PersistentVolumeClaim] = {}
         self.volumes: dict[str, PersistentVolume] = {}
