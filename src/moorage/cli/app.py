@@ -1,6 +1,8 @@
 """Parses the command line, runs the command and turns its end into an exit status."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -72,6 +74,8 @@ def main() -> NoReturn:
     name = "kubectl moorage" if Path(sys.argv[0]).stem == "kubectl-moorage" else "moorage"
     try:
         arguments = make_parser(name).parse_args(sys.argv[1:] or ["--help"])
+        if not arguments.keeps_running:
+            _skip_garbage_collection()
         status = arguments.run(arguments)
     except InputError as error:
         output.error(str(error))
@@ -90,10 +94,17 @@ def make_parser(name: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
-    parser.set_defaults(make_parser=make_parser)
+    parser.set_defaults(make_parser=make_parser, keeps_running=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for word, command in COMMANDS.items():
         subparser = commands.add_parser(word, help=command.SUMMARY, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
+
+
+def _skip_garbage_collection() -> None:
+    """Nearly all that a command allocates for one answer lives until its end, so looking for cycles only costs time."""
+    gc.disable()
+    # The interpreter collects as it exits even so, but passes over frozen objects.
+    atexit.register(gc.freeze)

@@ -9,12 +9,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from moorage.api.errors import InputError, NoCluster
-from moorage.api.names import is_label_value
 
 if TYPE_CHECKING:
     from argparse import _ActionsContainer, _ArgumentGroup
 
-    from moorage.kube.connection import Connection
     from moorage.planning.inputs import Input
     from moorage.planning.plan import Question
     from moorage.simulation.driver import Progress
@@ -138,49 +136,12 @@ def add_output(parser: ArgumentParser, *formats: str) -> None:
     parser.add_argument("-o", "--output", choices=formats, default=formats[0], help=f"format (default: {formats[0]})")
 
 
-def named(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    # The name becomes a folder's.
-    if not value or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
-        raise ArgumentTypeError(f"expected NAME=VALUE, with a name of letters, digits, '.', '_' and '-'; got {text!r}")
-    return name, value
-
-
 def once(flag: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
     values: dict[str, str] = {}
     for name, value in pairs:
         if values.setdefault(name, value) != value:
             raise InputError(f"{flag} {name} is given twice, as {values[name]} and as {value}")
     return values
-
-
-def add_latency(parser: _ActionsContainer) -> None:
-    text = "a CSV matrix of round trips between regions, in ms; repeats"
-    parser.add_argument("--latency", action="append", default=[], metavar="FILE", help=text)
-
-
-def add_fleet_name(parser: _ActionsContainer) -> None:
-    text = "marks what this fleet owns in the members (default: default)"
-    parser.add_argument("--fleet-name", type=_label_value, default="default", metavar="NAME", help=text)
-
-
-def member_connections(arguments: Namespace) -> dict[str, Connection]:
-    from moorage.kube.connection import Connection
-
-    files, contexts = once("--member", arguments.member), once("--member-context", arguments.member_context)
-    connections = {}
-    for name in sorted(files | contexts):
-        try:
-            connections[name] = Connection.load(files.get(name, arguments.kubeconfig), contexts.get(name))
-        except InputError as error:
-            raise InputError(f"cluster {name}: {error}") from None
-    return connections
-
-
-def _label_value(text: str) -> str:
-    if not text or not is_label_value(text):
-        raise ArgumentTypeError(f"expected a label's value: up to 63 letters, digits, '.', '_' and '-'; got {text!r}")
-    return text
 
 
 def seconds(text: str) -> float:

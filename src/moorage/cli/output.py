@@ -2,12 +2,19 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import TextIO
+from typing import TYPE_CHECKING, Protocol, TextIO
 
 from moorage.api.errors import InputError
 from moorage.report.text import Line
+
+if TYPE_CHECKING:
+    from moorage.report.page.model import Picture
+
+
+class _Result(Protocol):
+    warnings: list[str]
 
 
 class ExitStatus(IntEnum):
@@ -39,8 +46,20 @@ def report(lines: Iterable[Line]) -> None:
     _write_lines(sys.stdout, list(lines))
 
 
-def page(html: str) -> None:
-    _write(sys.stdout, html.encode(errors="backslashreplace"))
+def answer(result: _Result, form: str, lines: Callable[[], Iterable[Line]]) -> None:
+    """Its warnings, and then the result as JSON or else in these lines."""
+    warnings(result.warnings)
+    if form == "json":
+        json_document(result)
+    else:
+        report(lines())
+
+
+def page(picture: "Picture") -> None:
+    from moorage.report.page.document import document
+
+    warnings(picture.warnings)
+    _write(sys.stdout, document(picture).encode(errors="backslashreplace"))
 
 
 def json_document(document: object) -> None:

@@ -46,6 +46,7 @@ def _host(text: str) -> str:
 
 
 def add_service(parser: ArgumentParser) -> None:
+    parser.set_defaults(keeps_running=True)
     group = parser.add_argument_group("leader election")
     group.add_argument(
         "--leader-elect",

@@ -10,6 +10,7 @@ from hashlib import blake2b
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Protocol
 
+import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
@@ -66,8 +67,6 @@ class Page:
         return web.Response(body=self._data, content_type="application/json", headers=headers)
 
     async def _redraw(self) -> None:
-        from moorage.report.page.document import encoded
-
         started, cut_off = time.monotonic(), self._contact.cut_off
         try:
             picture = await self._draw()
@@ -77,7 +76,7 @@ class Page:
         if cut_off:
             picture.caption = f"Cut off from the API server ({cut_off.cause}). This is what was last seen"
             picture.last_seen = cut_off.since
-        self._data, self._drawn_under = encoded(picture), cut_off
+        self._data, self._drawn_under = msgspec.json.encode(picture), cut_off
         self._version = f'"{blake2b(self._data, digest_size=12).hexdigest()}"'
         took = time.monotonic() - started
         self._good_until = started + took + max(_SHORTEST_REST_SECONDS, took * _REST_FACTOR)

@@ -10,14 +10,16 @@ import moorage
 from moorage.config.settings import load_settings
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.status import fleet_status
+from moorage.fleet.report.picture import fleet_picture
 from moorage.fleet.report.text import fleet_plan_report
 from moorage.planning.explain import explain_with_world
 from moorage.planning.network import network_of
 from moorage.planning.plan import Question, answer
 from moorage.planning.world import configured_world
-from moorage.report import page as pages
 from moorage.report.explain import explain_report
 from moorage.report.network import network_report
+from moorage.report.page.document import document
+from moorage.report.page.pictures import explain_picture, plan_picture, topology_picture
 from moorage.report.plan import plan_report
 from tests.report.page.looking import names, region, text_of
 from tests.support import small_fleets
@@ -52,8 +54,8 @@ def work(rng):
 
 @pytest.fixture
 def show(visit, tmp_path):
-    def open_page(html):
-        (tmp_path / "page.html").write_text(html, encoding="utf-8")
+    def open_page(picture):
+        (tmp_path / "page.html").write_text(document(picture), encoding="utf-8")
         return visit((tmp_path / "page.html").as_uri())
 
     return open_page
@@ -91,7 +93,7 @@ def test_plan(seed, show):
     outcome = answer(question, {first: rng.choice([None, 0, 2])})
 
     plan, text = msgspec.to_builtins(outcome.plan), written(plan_report(outcome.plan, wide=True))
-    page, summary, disruption = show(pages.plan_page(outcome)), plan["summary"], plan["disruption"]
+    page, summary, disruption = show(plan_picture(outcome)), plan["summary"], plan["disruption"]
 
     shown, added = figures(page), summary["added_nodes"]
     assert f"{summary['pending']} pending, {summary['evicted']} evicted, in a cluster of {summary['nodes']} n" in text
@@ -116,7 +118,7 @@ def test_explain(seed, target, show):
     source = moorage.load(objects=[*random_cluster(rng)[0], *work(rng)])
     result, world = explain_with_world(source, target, None, None, (), 0)
 
-    text, page = written(explain_report(result, wide=True)), show(pages.explain_page(result, world))
+    text, page = written(explain_report(result, wide=True)), show(explain_picture(result, world))
 
     lone = sum(pod.node is None for pod in result.pods if not pod.gang)
     assert figures(page)["pending"] == listed_as_pending(page) == lone + sum(g.pods_pending for g in result.gangs)
@@ -131,7 +133,7 @@ def test_every_command_counts_the_same_room(seed, show):
     world = configured_world(source)
     network = network_of(world)
 
-    text, page = written(network_report(network)), show(pages.topology_page(network, world))
+    text, page = written(network_report(network)), show(topology_picture(network, world))
 
     for rack in network.cluster.children:
         name = rack.name.rpartition("/")[2]
@@ -158,7 +160,7 @@ def test_fleet_plan(seed, show):
     planning = FleetPlanning(moorage.load(objects=hub), members, lose=["us"] * (rng.random() < 0.3))
     plan = planning.result()
 
-    text, page = written(fleet_plan_report(plan, wide=True)), show(pages.fleet_page(plan, planning))
+    text, page = written(fleet_plan_report(plan, wide=True)), show(fleet_picture(plan, planning))
 
     shown, summary = figures(page), plan.summary
     assert re.search(rf"{summary.pending} pending, in {shown['cluster']:g} clusters? with {summary.nodes} nodes", text)

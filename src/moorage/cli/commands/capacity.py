@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
@@ -27,7 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.capacity import headroom, workload_to_count
     from moorage.planning.plan import answer
     from moorage.report.capacity import capacity_report
@@ -39,9 +37,5 @@ def run(arguments: Namespace) -> int:
         workload = workload_to_count(question.source, arguments.workload)
         outcome = answer(question, flags.added_nodes(arguments))
         result = headroom(outcome, workload, required)
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report(capacity_report(result, arguments.check))
+    output.answer(result, arguments.output, lambda: capacity_report(result, arguments.check))
     return failed_if(required and (result.more < required or fails_check(outcome.plan)))

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
@@ -36,7 +35,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.config.settings import load_settings
     from moorage.planning.compare import compare
     from moorage.planning.plan import Question

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
@@ -23,7 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.explain import explain_with_world
     from moorage.report.explain import explain_report
 
@@ -31,13 +29,10 @@ def run(arguments: Namespace) -> int:
         source = flags.load_input(arguments)
         options = flags.scheduler_options(arguments)
         result, world = explain_with_world(source, arguments.pod, **options, seed=arguments.seed)
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    elif arguments.output == "html":
-        from moorage.report.page import explain_page
+    if arguments.output == "html":
+        from moorage.report.page.pictures import explain_picture
 
-        output.page(explain_page(result, world))
+        output.page(explain_picture(result, world))
     else:
-        output.report(explain_report(result, wide=arguments.output == "wide"))
+        output.answer(result, arguments.output, lambda: explain_report(result, wide=arguments.output == "wide"))
     return ExitStatus.OK

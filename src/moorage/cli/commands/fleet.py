@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
+import re
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from moorage.api.errors import InputError
-from moorage.cli import flags, output
-from moorage.cli.commands import fleet_run
-from moorage.cli.one_shot import skip_garbage_collection
+from moorage.api.names import is_label_value
+from moorage.cli import flags, output, service_flags
 from moorage.cli.output import ExitStatus, failed_if
 from moorage.cli.progress import progress
 
 if TYPE_CHECKING:
+    from argparse import _ActionsContainer
+
     from moorage.fleet.offline.members import MemberSource
     from moorage.fleet.offline.plan import FleetPlanning
     from moorage.kube.connection import Connection
     from moorage.planning.inputs import Input
 
 SUMMARY = "divide workloads between clusters, and keep them placed"
+_FAILOVER_SECONDS = 60
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,12 +51,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_output(status, "table", "json")
     _add_members(status)
 
-    fleet_run.add_arguments(command("run", fleet_run.run, "keep the members in step with a hub, through outages"))
+    _add_run_options(command("run", _run, "keep the members in step with a hub, through outages"))
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.fleet_command is not fleet_run.run:
-        skip_garbage_collection()
     return int(arguments.fleet_command(arguments))
 
 
@@ -64,7 +65,7 @@ def _add_plan_options(parser: ArgumentParser, *formats: str) -> None:
         action="store_true",
         help="exit with status 1 if a workload falls short or is unplanned, or a member is unknown",
     )
-    flags.add_latency(parser)
+    _add_latency(parser)
 
 
 def _add_offline_options(parser: ArgumentParser) -> None:
@@ -84,7 +85,7 @@ def _add_offline_options(parser: ArgumentParser) -> None:
 
 def _add_apply_options(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and write nothing")
-    flags.add_fleet_name(parser)
+    _add_fleet_name(parser)
     parser.add_argument(
         "--timeout",
         type=flags.seconds,
@@ -96,17 +97,19 @@ def _add_apply_options(parser: ArgumentParser) -> None:
 
 def _add_members(parser: ArgumentParser, *, offers_dumps: bool = True) -> None:
     group = parser.add_argument_group("members")
-    for flag, value, text in (
-        ("--cluster", "PATH", "a dump of a member: a file or a folder. A name given again adds to it"),
-        ("--member", "KUBECONFIG", "a live member: that file's current context"),
-        ("--member-context", "CONTEXT", "a live member: that context of the kubeconfig"),
-    ):
-        shown = f"{text}; repeats" if offers_dumps or flag != "--cluster" else SUPPRESS
-        group.add_argument(flag, action="append", default=[], type=flags.named, metavar=f"NAME={value}", help=shown)
+    dump = "a dump of a member: a file or a folder. A name given again adds to it"
+    _add_member(group, "--cluster", "PATH", dump if offers_dumps else None)
+    _add_member(group, "--member", "KUBECONFIG", "a live member: that file's current context")
+    _add_member(group, "--member-context", "CONTEXT", "a live member: that context of the kubeconfig")
     group.add_argument(
         "--kubeconfig", metavar="FILE", help="for --member-context (default: $KUBECONFIG, else ~/.kube/config)"
     )
     flags.add_files(parser)
+
+
+def _add_member(group: _ActionsContainer, flag: str, value: str, text: str | None) -> None:
+    shown = f"{text}; repeats" if text else SUPPRESS
+    group.add_argument(flag, action="append", default=[], type=_named, metavar=f"NAME={value}", help=shown)
 
 
 def _members(arguments: Namespace) -> dict[str, MemberSource]:
@@ -137,7 +140,7 @@ def _connections(arguments: Namespace) -> dict[str, Connection]:
     advice = "give each member with --member NAME=KUBECONFIG or --member-context NAME=CONTEXT"
     if arguments.cluster:
         raise InputError(f"--cluster {arguments.cluster[0][0]} is a dump, to which nothing can be applied: {advice}")
-    if not (connections := flags.member_connections(arguments)):
+    if not (connections := _member_connections(arguments)):
         raise InputError(f"no members: {advice}")
     return connections
 
@@ -177,15 +180,12 @@ def _plan(arguments: Namespace) -> int:
         result = planning.result()
     if arguments.out:
         result.warnings += _write_folders(planning, arguments)
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    elif arguments.output == "html":
-        from moorage.fleet.report.picture import fleet_page
+    if arguments.output == "html":
+        from moorage.fleet.report.picture import fleet_picture
 
-        output.page(fleet_page(result, planning))
+        output.page(fleet_picture(result, planning))
     else:
-        output.report(fleet_plan_report(result, wide=arguments.output == "wide"))
+        output.answer(result, arguments.output, lambda: fleet_plan_report(result, wide=arguments.output == "wide"))
     return failed_if(arguments.check and fails_check(result))
 
 
@@ -243,9 +243,80 @@ def _status(arguments: Namespace) -> int:
 
     with progress("Reading", reads_stdin="-" in arguments.filename):
         result = fleet_status(_hub(arguments), _members(arguments))
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report(fleet_status_report(result))
+    output.answer(result, arguments.output, lambda: fleet_status_report(result))
     return ExitStatus.OK
+
+
+def _add_run_options(parser: ArgumentParser) -> None:
+    flags.add_connection(parser, "hub")
+    group = parser.add_argument_group("members")
+    _add_member(group, "--member", "KUBECONFIG", "that file's current context, in place of a Cluster's Secret")
+    _add_member(group, "--member-context", "CONTEXT", "that context of the hub's kubeconfig")
+    flags.add_failover_after(group, _FAILOVER_SECONDS)
+    parser.set_defaults(failover_after=_FAILOVER_SECONDS)
+    _add_fleet_name(group)
+    _add_latency(group)
+    flags.add_scheduler(parser)
+    service_flags.add_service(parser)
+
+
+def _run(arguments: Namespace) -> int:
+    import logging
+
+    from moorage.api.config import LeaderElection
+    from moorage.config.settings import load_settings
+    from moorage.fleet.control.controller import Options
+    from moorage.fleet.live.run import CONTROLLER_NAME, FleetSetup, run_fleet
+    from moorage.fleet.offline.latency import read_latency
+    from moorage.fleet.offline.surveyor import Surveyor
+    from moorage.kube.connection import Connection
+    from moorage.live.run import Lease
+
+    service_flags.start_logging(arguments)
+    settings, warnings = load_settings(**flags.scheduler_options(arguments))
+    for warning in warnings:
+        logging.getLogger(__name__).warning(warning)
+    election, lease = service_flags.election(arguments, LeaderElection()), None
+    if election.leader_elect:
+        lease = Lease(election.resource_namespace or "kube-system", election.resource_name or CONTROLLER_NAME, election)
+    hub, members = Connection.load(arguments.kubeconfig, arguments.context), _member_connections(arguments)
+    options = Options(arguments.fleet_name, arguments.failover_after, members.keys(), read_latency(arguments.latency))
+    setup = FleetSetup(hub, members, options, Surveyor(settings, arguments.seed))
+    return run_fleet(setup, lease, service_flags.address(arguments))
+
+
+def _named(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    # The name becomes a folder's.
+    if not value or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+        raise ArgumentTypeError(f"expected NAME=VALUE, with a name of letters, digits, '.', '_' and '-'; got {text!r}")
+    return name, value
+
+
+def _add_latency(parser: _ActionsContainer) -> None:
+    text = "a CSV matrix of round trips between regions, in ms; repeats"
+    parser.add_argument("--latency", action="append", default=[], metavar="FILE", help=text)
+
+
+def _add_fleet_name(parser: _ActionsContainer) -> None:
+    text = "marks what this fleet owns in the members (default: default)"
+    parser.add_argument("--fleet-name", type=_label_value, default="default", metavar="NAME", help=text)
+
+
+def _member_connections(arguments: Namespace) -> dict[str, Connection]:
+    from moorage.kube.connection import Connection
+
+    files, contexts = flags.once("--member", arguments.member), flags.once("--member-context", arguments.member_context)
+    connections = {}
+    for name in sorted(files | contexts):
+        try:
+            connections[name] = Connection.load(files.get(name, arguments.kubeconfig), contexts.get(name))
+        except InputError as error:
+            raise InputError(f"cluster {name}: {error}") from None
+    return connections
+
+
+def _label_value(text: str) -> str:
+    if not text or not is_label_value(text):
+        raise ArgumentTypeError(f"expected a label's value: up to 63 letters, digits, '.', '_' and '-'; got {text!r}")
+    return text

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
@@ -23,20 +22,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.plan import answer
     from moorage.report.plan import fails_check, plan_report
 
     with progress("Planning", reads_stdin="-" in arguments.filename) as advance:
         outcome = answer(flags.question(arguments, advance), flags.added_nodes(arguments))
     result = outcome.plan
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    elif arguments.output == "html":
-        from moorage.report.page import plan_page
+    if arguments.output == "html":
+        from moorage.report.page.pictures import plan_picture
 
-        output.page(plan_page(outcome))
+        output.page(plan_picture(outcome))
     else:
-        output.report(plan_report(result, wide=arguments.output == "wide"))
+        output.answer(result, arguments.output, lambda: plan_report(result, wide=arguments.output == "wide"))
     return failed_if(arguments.check and fails_check(result))

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
@@ -23,7 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.recommend import recommend
     from moorage.report.gangs import recommendation_report
 
@@ -31,9 +29,5 @@ def run(arguments: Namespace) -> int:
         result = recommend(
             flags.load_input(arguments), arguments.workload, **flags.scheduler_options(arguments), seed=arguments.seed
         )
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report(recommendation_report(result))
+    output.answer(result, arguments.output, lambda: recommendation_report(result))
     return ExitStatus.OK

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import failed_if
 from moorage.cli.progress import progress
 
@@ -28,7 +27,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.plan import answer
     from moorage.planning.resilience import resilience
     from moorage.report.disruption import resilience_report
@@ -38,9 +36,5 @@ def run(arguments: Namespace) -> int:
         question = flags.question(arguments, advance)
         outcome = answer(question, flags.added_nodes(arguments))
         result = resilience(question, outcome, arguments.by)
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report(resilience_report(result, wide=arguments.output == "wide"))
+    output.answer(result, arguments.output, lambda: resilience_report(result, wide=arguments.output == "wide"))
     return failed_if(arguments.check and (fails_check(outcome.plan) or any(each.stranding for each in result.levels)))

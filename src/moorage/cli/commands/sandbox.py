@@ -31,6 +31,7 @@ _SHAPE = {"nodes": 16, "zones": 2, "racks": 2, "gpus": 8}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.set_defaults(keeps_running=True)
     parser.add_argument("--kubeconfig-out", metavar="FILE", help="appears when the sandbox is ready, and ends with it")
     parser.add_argument(
         "--scheduler-name",

@@ -4,7 +4,6 @@ It holds no environment variables, commands, secrets, managed fields or last-app
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
@@ -24,7 +23,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.snapshot import snapshot
 
     with progress("Reading", reads_stdin="-" in arguments.filename):

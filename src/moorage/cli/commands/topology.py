@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
-from moorage.cli.one_shot import skip_garbage_collection
 from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
 
@@ -17,7 +16,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    skip_garbage_collection()
     from moorage.planning.network import network_of
     from moorage.planning.world import configured_world
     from moorage.report.network import network_report
@@ -25,13 +23,10 @@ def run(arguments: Namespace) -> int:
     with progress("Reading", reads_stdin="-" in arguments.filename):
         world = configured_world(flags.load_input(arguments), **flags.scheduler_options(arguments))
         result = network_of(world)
-    output.warnings(result.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    elif arguments.output == "html":
-        from moorage.report.page import topology_page
+    if arguments.output == "html":
+        from moorage.report.page.pictures import topology_picture
 
-        output.page(topology_page(result, world))
+        output.page(topology_picture(result, world))
     else:
-        output.report(network_report(result, wide=arguments.output == "wide"))
+        output.answer(result, arguments.output, lambda: network_report(result, wide=arguments.output == "wide"))
     return ExitStatus.OK

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from moorage.api.documents import Document, Ref
 from moorage.fleet.decide import anchoring, once
-from moorage.fleet.decide import anchoring as homes
 from moorage.fleet.decide.attempt import Attempt, MemberOf
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.decision import Decision, Situation
@@ -89,7 +88,7 @@ class Planner:
                 return Copied(document, policy, *self._one_home(Workload(self._hub, job, policy), holders, beside))
         names = self._homes(document, policy) if beside is None else beside
         names = [name for name in names if name not in self._survey.absent]
-        return Copied(document, policy, *homes.with_its_claims(document, policy, holders, names))
+        return Copied(document, policy, *anchoring.with_its_claims(document, policy, holders, names))
 
     def allowed(self, workload: Workload, situation: Situation) -> tuple[set[str], dict[str, str]]:
         """The members that some choice of its policy allows, and why the first choice refuses the others."""
@@ -104,15 +103,15 @@ class Planner:
         if any(state != "lost" for state in holders.values()):
             allowed, refused = self.allowed(job, Situation(dict.fromkeys(holders, 1)))
             barred = {name: why for name, why in refused.items() if name not in allowed}
-            return homes.one_home(policy, holders, sorted(allowed), barred)
+            return anchoring.one_home(policy, holders, sorted(allowed), barred)
         refused = {}
         for attempt in self.attempts(job, Situation({}, refused=self._without_its_claims(job)), only):
             refused = dict(attempt.kept("unplaced").passed_over)
             able = [each for each in attempt.offers.values() if each.most and (each.weight or not policy.weights)]
             if able:
                 best = min(able, key=lambda each: (each.tier, -each.weight, -each.room, each.name))
-                return homes.one_home(policy, holders, [best.name], {})
-        return homes.one_home(policy, holders, [], refused)
+                return anchoring.one_home(policy, holders, [best.name], {})
+        return anchoring.one_home(policy, holders, [], refused)
 
     def _without_its_claims(self, job: Workload) -> dict[str, str]:
         """The members where a claim that it mounts would be a new, empty one, since its data is elsewhere."""

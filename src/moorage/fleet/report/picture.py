@@ -7,12 +7,11 @@ from moorage.fleet.decide.sites import pool_nodes
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.results import FleetPlan, PlannedWorkload
-from moorage.report.page.document import document, encoded
 from moorage.report.page.drawing import by_reason, counted, drawn, header, unless_zero
 from moorage.report.page.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, Finding, NodeState, Picture
 
 
-def _fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
+def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
     new: dict[str | None, set[str]] = {}
     for pod in plan.pods:
         if pod.node:
@@ -86,7 +85,3 @@ def _workload(workload: PlannedWorkload) -> DrawnWorkload:
     name = f"{workload.kind} {workload.namespace}/{workload.name}"
     figures = workload.hourly_cost, workload.mean_latency_ms, workload.worst_latency_ms
     return DrawnWorkload(name, shares, workload.message or "", notes, *figures)
-
-
-def fleet_page(plan: FleetPlan, planning: FleetPlanning) -> str:
-    return document(encoded(_fleet_picture(plan, planning)))

@@ -13,14 +13,10 @@ from moorage.report.page.model import Picture
 _SCRIPTS = ("base.js", "map.js", "details.js", "lists.js", "main.js")
 
 
-def encoded(picture: Picture) -> bytes:
-    return msgspec.json.encode(picture)
-
-
-def document(picture: bytes | None) -> str:
+def document(picture: Picture | None) -> str:
     """Without a picture it is the served page, which keeps asking its server for one."""
     # With no "<" in it, nothing can end the element that holds the JSON, or begin a comment there.
-    data = "null" if picture is None else picture.replace(b"<", b"\\u003c").decode()
+    data = "null" if picture is None else msgspec.json.encode(picture).replace(b"<", b"\\u003c").decode()
     policy = content_policy(is_served=picture is None)
     return _template().render(policy=policy, style=_read("page.css"), script=_script(), data=data)
 
