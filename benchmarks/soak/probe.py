@@ -20,7 +20,7 @@ from benchmarks.workloads import Object
 from moorage import cli
 from moorage.engine.engine import Engine
 from moorage.kube import events
-from moorage.live import run
+from moorage.live import scheduler as run
 from moorage.live.scheduler import Scheduler
 from moorage.state import rowlog
 from moorage.state.cache import BoundedCache

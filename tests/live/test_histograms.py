@@ -1,7 +1,7 @@
 import prometheus_client
 import pytest
 
-from moorage.live.histograms import Histogram
+from moorage.live.metrics import Histogram
 
 
 @pytest.mark.parametrize("labels", [(), ("result",)])

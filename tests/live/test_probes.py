@@ -12,11 +12,11 @@ LONG_LEASE = ("--leader-elect-lease-duration=10m", "--leader-elect-retry-period=
 
 BLOCKS = """
 import pathlib
-import moorage.live.run, moorage.live.service
+import moorage.live.scheduler, moorage.live.service
 from moorage import Plugin
 
 # The real limits are minutes long.
-moorage.live.run.STUCK_SECONDS, moorage.live.service._HOPELESS_FACTOR = {limits}
+moorage.live.scheduler.STUCK_SECONDS, moorage.live.service._HOPELESS_FACTOR = {limits}
 moorage.live.service._DRAIN_SECONDS = 2
 
 class Blocks(Plugin):

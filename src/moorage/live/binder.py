@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
 from moorage.api.decoding import decode
+from moorage.api.meta import Object
+from moorage.api.node import Node
 from moorage.api.pod import Pod
+from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.engine.actions import Bind
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError
 from moorage.framework.plugin import SKIP
@@ -16,7 +20,6 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.statuses import pod_path
-from moorage.live.storage_news import StorageNews
 
 log = logging.getLogger(__name__)
 _FAILURES = (ApiError, Unreachable, PluginError, ExtenderError)
@@ -133,3 +136,36 @@ class Binder:
             succeeded = True
         finally:
             self._metrics.ran(point, succeeded, action.profile.name, time.monotonic() - started)
+
+
+class StorageNews:
+    def __init__(self) -> None:
+        self._listeners: dict[tuple[str, str], set[asyncio.Event]] = {}
+
+    @contextmanager
+    def about(self, binding: Binding) -> Iterator[asyncio.Event]:
+        """An event that is set when the binding's node, claims or their volumes change."""
+        news = asyncio.Event()
+        subjects = {
+            (Node.kind, binding.node),
+            *((PersistentVolumeClaim.kind, each.claim.key) for each in binding.allocations),
+        }
+        for subject in subjects:
+            self._listeners.setdefault(subject, set()).add(news)
+        try:
+            yield news
+        finally:
+            for subject in subjects:
+                self._listeners[subject].remove(news)
+                if not self._listeners[subject]:
+                    del self._listeners[subject]
+
+    def note(self, source: Object) -> None:
+        """The engine has taken in a change to this object."""
+        if not self._listeners:
+            return
+        subject = source.kind, source.key
+        if isinstance(source, PersistentVolume) and (claim := source.spec.claim_ref):
+            subject = PersistentVolumeClaim.kind, f"{claim.namespace}/{claim.name}"
+        for news in self._listeners.get(subject, ()):
+            news.set()

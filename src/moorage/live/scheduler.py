@@ -7,15 +7,18 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from moorage.api.config import Configuration
+from moorage.api.errors import InputError
 from moorage.api.gangs import member_of
 from moorage.api.gangs.volcano import PodGroup
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
-from moorage.api.pod import Pod
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod
 from moorage.engine.actions import Action, Preempt, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Succeeded, Upserted
 from moorage.kube.client import Client
+from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer
 from moorage.live.endpoints import NothingToDraw
 from moorage.live.extenders import Extenders
@@ -23,6 +26,8 @@ from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
+from moorage.live.pulse import Pulse
+from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.plugins.registry import Settings
 from moorage.report.page.model import Picture
 
@@ -30,6 +35,8 @@ log = logging.getLogger(__name__)
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _TURN_SECONDS = 0.005
 """How long the engine may run before watches and replies are read again."""
+_UPSTREAM_LEASE = ("kube-system", "kube-scheduler")
+STUCK_SECONDS = 30
 
 
 class Scheduler:
@@ -87,7 +94,7 @@ class Scheduler:
         await self._performer.drain()
 
     async def picture(self) -> Picture:
-        from moorage.report.page.running import draw_running
+        from moorage.report.page.drawing import draw_running
 
         if not self.is_synced:
             raise NothingToDraw("the cluster is still being read")
@@ -187,3 +194,28 @@ class Scheduler:
             if is_present:
                 note = f"Moorage failed on this object: {type(fault).__name__}: {fault}"
                 self._problems.report(source, "Unreadable", note)
+
+
+def scheduler_lease(configuration: Configuration) -> Lease | None:
+    election, names = configuration.leader_election, [profile.scheduler_name for profile in configuration.profiles]
+    if not election.leader_elect:
+        return None
+    lease = Lease(election.resource_namespace or "kube-system", election.resource_name or names[0], election)
+    if lease[:2] == _UPSTREAM_LEASE and DEFAULT_SCHEDULER not in names:
+        raise InputError(
+            f"leaderElection.resourceName: the Lease {'/'.join(_UPSTREAM_LEASE)} is kube-scheduler's. Holding it would"
+            f" stop that scheduler while no profile here is {DEFAULT_SCHEDULER}. Choose another name."
+        )
+    return lease
+
+
+def run_scheduler(connection: Connection, settings: Settings, seed: int, address: Address | None) -> int:
+    lease, limits = scheduler_lease(settings.configuration), settings.configuration.client_connection
+
+    async def main() -> int:
+        async with Client(connection, qps=limits.qps, burst=limits.burst) as client:
+            log.info("connecting", extra={"server": connection.server, "seed": seed})
+            scheduler = Scheduler(client, settings, seed)
+            return await serve(scheduler, client, Pulse(STUCK_SECONDS), address, lease.elector if lease else None)
+
+    return run_until_complete(main())

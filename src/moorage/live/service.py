@@ -13,6 +13,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
+from moorage.api.config import LeaderElection, duration_seconds
 from moorage.kube.client import Client
 from moorage.kube.lease import LeaderElector, LeadershipLost
 from moorage.live.contact import Contact
@@ -184,3 +185,20 @@ class _Service:
             self._elector.resign()
             if not self._controller.has_writes_in_doubt:
                 await self._elector.release()
+
+
+class Lease(NamedTuple):
+    namespace: str
+    name: str
+    timing: LeaderElection
+
+    def elector(self, client: Client) -> LeaderElector:
+        timing = self.timing
+        return LeaderElector(
+            client,
+            self.namespace,
+            self.name,
+            lease_seconds=duration_seconds(timing.lease_duration),
+            renew_seconds=duration_seconds(timing.renew_deadline),
+            retry_seconds=duration_seconds(timing.retry_period),
+        )

@@ -1,16 +1,42 @@
 """Why a pod or a gang would land where it does, or nowhere."""
 
+import numpy as np
+from msgspec.structs import astuple
+
 from moorage.api.errors import InputError
+from moorage.api.held_room import split_held_room
+from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
+from moorage.api.quantity import format_amount
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.units import Stage
 from moorage.framework.internal_plugin import PluginError
-from moorage.planning.explain_gangs import explain_gang
+from moorage.gangs.counting import by_domain
+from moorage.gangs.ladder import ladder
+from moorage.gangs.roles import Roles
+from moorage.gangs.status import status_of
 from moorage.planning.explain_targets import Subjects, find_subjects, with_next_run
 from moorage.planning.inputs import Input
-from moorage.planning.recorded import recorded, why_not_running
-from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, NearMiss, NodeVerdict
+from moorage.planning.plan import planned_gang
+from moorage.planning.results import (
+    DomainRoom,
+    ExplainedGang,
+    ExplainedPod,
+    Explanation,
+    NearMiss,
+    NodeVerdict,
+    PodShape,
+    Recorded,
+    RecordedCondition,
+    TierRoom,
+)
 from moorage.planning.world import InputWorld
+from moorage.simulation.world import World
+from moorage.state.arrays import Numbers
+from moorage.state.pods import NOWHERE, Gang
+from moorage.state.topology import Level
+
+_BEST_DOMAINS = 3
 
 
 def explain(
@@ -89,3 +115,109 @@ def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
     return ExplainedPod(
         meta.namespace, meta.name, message, node, nodes, nearest, notes, already_pending, recorded(pod, message)
     )
+
+
+def explain_gang(world: World, gang: Gang) -> ExplainedGang:
+    try:
+        status, nodes = world.engine.examine_gang(gang)
+        shapes, tiers = _room_by_tier(world, gang)
+    except PluginError as error:
+        status, nodes, shapes, tiers = status_of(world.engine.cluster, gang)._replace(message=str(error)), {}, [], []
+    notes = [f"It {status.violation}."] if status.violation else []
+    if status.succeeded:
+        notes.append(f"Members that have succeeded count towards its minimum: {status.succeeded}.")
+    if held := sorted({pod.held_on for pod in gang.seats if pod.held_on}):
+        notes.append(f"Room is held for it on {', '.join(held[:3])}{f' and {len(held) - 3:,} more' * (len(held) > 3)}.")
+    stuck = [(pod.name, why) for pod in gang.placed if (why := why_not_running(world.pods[pod.key]))]
+    if stuck:
+        notes.append(f"Members that have a node and do not run: {len(stuck):,}. {' '.join(stuck[0])}.")
+    by_name = {key.partition("/")[2]: node for key, node in nodes.items()}
+    minimum = gang.spec.minimum if gang.spec else None
+    return ExplainedGang(*astuple(planned_gang(status)), minimum, by_name, shapes, tiers, notes)  # type: ignore[call-arg]
+
+
+def _room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoom]]:
+    cluster, spec = world.engine.cluster, gang.spec
+    pending = [pod for pod in gang.seats if not pod.node]
+    if not pending or spec is None or not len(cluster.nodes):
+        return [], []
+    with cluster.trial():
+        for pod in pending:
+            cluster.release(pod)
+        roles = Roles(world.context_for(gang.scheduler_name), pending)
+        by_role = roles.split(pending)
+        rooms = roles.rooms(by_role, roles.judges[0].everywhere)
+    shapes = [PodShape(len(pods), _readable(roles.judges[role].needs)) for role, pods in by_role.items()]
+    anchors = [pod.row for pod in gang.placed if pod.row != NOWHERE]
+    allowed = ladder(cluster, spec.confinement, spec.shared_label, anchors)
+    wider = [level for level in cluster.topology.levels if level.tier > allowed[-1].tier]
+    counts = np.array([shape.pods for shape in shapes], float)
+    return shapes, [
+        TierRoom(level.tier, level.noun, is_allowed, _best_domains(level, rooms, counts, anchors))
+        for levels, is_allowed in ((allowed, True), (wider, False))
+        for level in levels
+    ]
+
+
+def _readable(needs: dict[str, int]) -> dict[str, str]:
+    return {name: format_amount(name, amount) for name, amount in needs.items() if name != "pods"}
+
+
+def _best_domains(level: Level, rooms: Numbers, counts: Numbers, anchors: list[int]) -> list[DomainRoom]:
+    """Those that come nearest to holding every shape. Members that are placed already leave only their own."""
+    totals = by_domain(level, rooms)
+    shares = totals / counts[:, None]
+    best = np.lexsort([-shares.sum(0), -shares.min(0)])[:_BEST_DOMAINS].tolist()
+    if anchors:
+        best = [own] if (own := level.domain_of(anchors)) is not None else []
+    nodes = np.bincount(level.domains.ids, minlength=level.domains.size)
+    return [DomainRoom(level.title(each), int(nodes[each]), totals[:, each].astype(int).tolist()) for each in best]
+
+
+def recorded(pod: Pod, message: str | None) -> Recorded | None:
+    """`message` is why Moorage finds no node for it, or None. A pod that no API server has seen has no record."""
+    if pod.is_new:
+        return None
+    found = find_condition(pod.status.conditions, "PodScheduled")
+    condition = RecordedCondition(found.status, found.reason, found.message) if found else None
+    gates = [gate.name for gate in pod.spec.scheduling_gates]
+    disagreement = None if gates or pod.spec.node_name else _disagreement(pod.spec.scheduler_name, condition, message)
+    return Recorded(pod.spec.scheduler_name, gates, condition, pod.status.nominated_node_name or None, disagreement)
+
+
+def why_not_running(pod: Pod) -> str:
+    """Of a pod that has a node, in words that follow its name. Empty if it runs there."""
+    status, node = pod.status, pod.spec.node_name
+    if not status.phase:
+        return f"names {node} as its node, and has no status"
+    waiting = [
+        f"{noun} {each.name} waits{f' ({each.state.waiting.reason})' if each.state.waiting.reason else ''}"
+        for noun, statuses in (
+            ("init container", status.init_container_statuses),
+            ("container", status.container_statuses),
+        )
+        for each in statuses
+        if each.state.waiting
+    ]
+    if pod.metadata.deletion_timestamp:
+        return f"is being deleted from {node}"
+    if status.phase == "Running" and not waiting:
+        return ""
+    unmet = [f"{each.type} is {each.status}" for each in status.conditions if each.status != "True"]
+    details = ", ".join(waiting or unmet) or "its kubelet has reported nothing"
+    return f"is bound to {node}, and its phase is {status.phase}: {details}"
+
+
+def _disagreement(scheduler: str, condition: RecordedCondition | None, message: str | None) -> str | None:
+    # Removing the last gate leaves its condition in place until a scheduler replaces it.
+    if condition is None or condition.reason == "SchedulingGated":
+        return f"No scheduler has recorded a verdict on it. Perhaps none named {scheduler} is running."
+    if condition.reason != "Unschedulable":
+        return None
+    causes = f"The cluster may have changed since, or {scheduler} may have another version or configuration (--config)."
+    if message is None:
+        return f"It fits here, although it is recorded as unschedulable. {causes}"
+    # A scheduler goes on to say what preemption could do, or that room is held for the gang.
+    if not split_held_room(condition.message)[0].startswith((message, f"{message.removesuffix('.')}; room is held ")):
+        return f"The recorded message differs from the one found here. {causes}"
+    return None

@@ -270,7 +270,7 @@ def _run(arguments: Namespace) -> int:
     from moorage.fleet.offline.latency import read_latency
     from moorage.fleet.offline.surveyor import Surveyor
     from moorage.kube.connection import Connection
-    from moorage.live.run import Lease
+    from moorage.live.service import Lease
 
     service_flags.start_logging(arguments)
     settings, warnings = load_settings(**flags.scheduler_options(arguments))

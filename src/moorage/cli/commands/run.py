@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
     from moorage.api.errors import InputError
     from moorage.config.settings import load_settings, named
     from moorage.kube.connection import Connection
-    from moorage.live.run import run_scheduler
+    from moorage.live.scheduler import run_scheduler
 
     service_flags.start_logging(arguments)
     connect = cache(lambda kubeconfig: Connection.load(kubeconfig, arguments.context))

@@ -25,8 +25,7 @@ from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.contact import probe
 from moorage.live.endpoints import NothingToDraw
 from moorage.live.pulse import Pulse
-from moorage.live.run import Lease
-from moorage.live.service import Address, run_until_complete, serve
+from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,8 @@ from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import PlacementStatus
 from moorage.fleet.offline.surveyor import Surveyor
 from moorage.fleet.report.picture import cluster_figures, cost_figure, described
-from moorage.report.page.drawing import by_reason, drawn, header
+from moorage.report.page.drawing import by_reason, drawn, header, recorded_reason
 from moorage.report.page.model import DrawnCluster, DrawnWorkload, Picture
-from moorage.report.page.running import recorded_reason
 
 
 class _SeenMember(NamedTuple):
