@@ -2,7 +2,7 @@
 
 import yaml
 
-from moorage.api.config import UPSTREAM_POINTS, resolve_plugins
+from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.config.settings import load_configuration
 
 

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from moorage.api.config import PRESETS, to_v1
+from moorage.api.config.presets import PRESETS
+from moorage.api.config.writing import to_v1
 from moorage.config.settings import load_configuration
 from moorage.sandbox.binaries import kubernetes_binaries
 from tests.config.documents import OLD, REFUSED, UNRESOLVABLE, config, load

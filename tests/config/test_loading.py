@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from moorage.api.config import Configuration, NodeResourcesFitArgs, ResourceSpec, duration_seconds
+from moorage.api.config.arguments import NodeResourcesFitArgs, ResourceSpec
+from moorage.api.config.durations import duration_seconds
+from moorage.api.config.model import Configuration
 from moorage.api.errors import InputError
 from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, REFUSED, args, config, config_map, load, plugins, policy, weights

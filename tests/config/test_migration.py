@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.api.config import (
-    UPSTREAM_POINTS,
+from moorage.api.config.arguments import (
+    ARGS_TYPES,
     InterPodAffinityArgs,
     NodeAffinityArgs,
     NodeResourcesFitArgs,
@@ -12,10 +12,9 @@ from moorage.api.config import (
     ScoringStrategy,
     ShapePoint,
     VolumeBindingArgs,
-    resolve_plugins,
-    to_v1,
 )
-from moorage.api.config.arguments import ARGS_TYPES
+from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
+from moorage.api.config.writing import to_v1
 from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, OLD, SPREAD, config, load, plugins, policy, weights
 

@@ -1,6 +1,7 @@
 import pytest
 
-from moorage.api.config import POINTS, UPSTREAM_POINTS, NodeResourcesFitArgs, PodTopologySpreadArgs, resolve_plugins
+from moorage.api.config.arguments import NodeResourcesFitArgs, PodTopologySpreadArgs
+from moorage.api.config.plugins import POINTS, UPSTREAM_POINTS, resolve_plugins
 from moorage.api.errors import InputError
 from moorage.config.settings import load_configuration
 from tests.config.documents import UNRESOLVABLE, load, plugins, weights

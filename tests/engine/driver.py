@@ -1,6 +1,7 @@
 """Drives an engine by hand, on a clock that the test moves."""
 
-from moorage.api.config import Configuration, preset_configuration
+from moorage.api.config.model import Configuration
+from moorage.api.config.presets import preset_configuration
 from moorage.api.decoding import convert
 from moorage.engine.actions import Abandon, Bind, GangPlaced, Prepare, Reject, Withhold
 from moorage.engine.engine import Engine

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from moorage.api.config import UPSTREAM_POINTS, resolve_plugins, to_v1
+from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
+from moorage.api.config.writing import to_v1
 from moorage.api.errors import InputError
 from moorage.api.quantity import format_quantity, parse_quantity
 from moorage.api.selector_syntax import parse_selector

@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-from moorage.api.config import preset_configuration
+from moorage.api.config.presets import preset_configuration
 from moorage.engine.actions import Bind, Preempt, Prepare
 from moorage.engine.engine import Engine
 from moorage.engine.events import AttemptFailed, Deleted, PreBound, PreemptionFailed, Upserted

@@ -10,7 +10,7 @@ import msgspec
 from prometheus_client.metrics import MetricWrapperBase
 
 import moorage
-from moorage.api.config import GangArgs
+from moorage.api.config.arguments import GangArgs
 from moorage.cli.app import make_parser
 from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.live.metrics import FleetMetrics

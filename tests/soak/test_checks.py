@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.soak import checks, probe
 from benchmarks.soak.witness import Witness
-from moorage.api.config import preset_configuration
+from moorage.api.config.presets import preset_configuration
 from moorage.engine.engine import Engine
 from moorage.engine.events import Upserted
 from moorage.plugins.registry import Settings

@@ -124,6 +124,13 @@ class Catalogue(dict[Ref, Document]):
         return by_kind
 
 
+def map_at(value: Any, *path: str) -> Body:
+    """The map at this path, or an empty one if anything else is there."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
 def maps_in(value: Any) -> Iterator[Body]:
     """Every map in some JSON, at any depth."""
     if isinstance(value, dict):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from moorage.api.errors import InputError
 
 if TYPE_CHECKING:
-    from moorage.api.config import LeaderElection
+    from moorage.api.config.model import LeaderElection
     from moorage.live.service import Address
 
 _DEFAULT_HOST, _DEFAULT_PORT = "127.0.0.1", 10251

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from moorage.api.config import Configuration
+from moorage.api.config.model import Configuration
 from moorage.api.config.older import PolicyConfigMap, PolicyFile
 from moorage.api.config.policy import translate_policy
 from moorage.api.config.reading import is_configuration, is_policy, read_configuration

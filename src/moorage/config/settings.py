@@ -6,7 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.api.config import UPSTREAM_POINTS, Configuration, GangArgs, preset_configuration, to_v1
+from moorage.api.config.arguments import GangArgs
+from moorage.api.config.model import Configuration
+from moorage.api.config.plugins import UPSTREAM_POINTS
+from moorage.api.config.presets import preset_configuration
+from moorage.api.config.writing import to_v1
 from moorage.api.errors import InputError
 from moorage.api.pod import DEFAULT_SCHEDULER
 from moorage.framework.plugin import Plugin

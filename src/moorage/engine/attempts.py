@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from moorage.api.config import ExtenderConfig
+from moorage.api.config.model import ExtenderConfig
 from moorage.engine import gang_binds
 from moorage.engine.actions import Action, Bind, ClearNomination, Consult, GangPlaced, Preempt, Reject, ReviewVictims
 from moorage.engine.extenders import interested

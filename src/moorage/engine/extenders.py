@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
-from moorage.api.config import ExtenderConfig
+from moorage.api.config.model import ExtenderConfig
 from moorage.framework.filters import FixedFilter, FixedScorer, Reach
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection

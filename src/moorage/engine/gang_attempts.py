@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from moorage.api.config import ExtenderConfig, GangArgs
+from moorage.api.config.arguments import GangArgs
+from moorage.api.config.model import ExtenderConfig
 from moorage.engine.actions import Abandon, Action, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
 from moorage.engine.extenders import interested

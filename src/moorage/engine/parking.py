@@ -10,7 +10,7 @@ from operator import or_
 
 import numpy as np
 
-from moorage.api.config import GangArgs
+from moorage.api.config.arguments import GangArgs
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Reach

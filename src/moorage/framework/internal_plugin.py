@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import msgspec
 
-from moorage.api.config import ProfileConfig
+from moorage.api.config.model import ProfileConfig
 from moorage.framework.filters import Filter, Scorer
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Refusal, Skip, Wait

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from moorage.api.config import PluginRef
+from moorage.api.config.model import PluginRef
 from moorage.framework.filters import Filter, FixedFilter, Scorer
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.judge import Judge

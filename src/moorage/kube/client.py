@@ -113,6 +113,15 @@ class Client:
         reply = await self.request(method, path, None if body is None else msgspec.json.encode(dict(body)))
         return msgspec.json.decode(reply) if reply else None
 
+    async def find(self, path: str) -> dict[str, Any] | None:
+        """The object at this path, or None if there is none."""
+        try:
+            return dict(await self.call("GET", path))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 

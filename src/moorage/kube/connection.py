@@ -1,6 +1,5 @@
 """Where an API server is, how to trust it, and how to sign in to it."""
 
-import base64
 import logging
 import math
 import ssl
@@ -16,7 +15,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import Timestamp
 from moorage.kube.exec_plugin import run_plugin
 from moorage.kube.kubeconfig import ChosenContext, ClusterSettings, User, read_file, select, select_from_secret
-from moorage.kube.proxies import parse_proxy, parse_url, proxy_from_environment
+from moorage.kube.proxies import basic_auth, parse_proxy, parse_url, proxy_from_environment
 from moorage.kube.tls import data_or_file, join_pair, tls_context
 
 log = logging.getLogger(__name__)
@@ -139,7 +138,7 @@ def _key_pair(user: User, source: str) -> bytes:
 
 
 def _headers(user: User, token: str) -> tuple[tuple[str, str], ...]:
-    basic = user.username and "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    basic = user.username and basic_auth(user.username, user.password)
     headers = [
         ("Authorization", f"Bearer {token}" if token else basic),
         ("Impersonate-User", user.as_user),

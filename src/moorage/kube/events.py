@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from moorage.api.meta import Object
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.timestamps import micro_time
 
@@ -31,6 +32,11 @@ class Regarding(NamedTuple):
     namespace: str
     name: str
     uid: str
+
+    @classmethod
+    def of(cls, source: Object) -> "Regarding":
+        meta = source.metadata
+        return cls(source.api_version, source.kind, meta.namespace, meta.name, meta.uid)
 
 
 # Regarding, type, reason, action, note, controller and related. The server lets none of them change, so only

@@ -30,9 +30,6 @@ _BOOKMARK_WATCH_SECONDS = 3
 
 
 class _Meta(Model, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
@@ -173,27 +170,16 @@ class Informer:
                 elif not self._version:
                     await self._list()
                 if self._version:
-                    await self._unless_asked(self._follow())
+                    await first_of(self._follow(), self._asked.wait())
             except (ApiError, Unreachable) as error:
                 self._handle(error)
-            await self._unless_asked(asyncio.sleep(self._next_pause()))
+            await first_of(asyncio.sleep(self._next_pause()), self._asked.wait())
 
     async def catch_up(self) -> None:
         """Return once every change made before this call has been delivered. `run` must be running."""
         self._catching_up.append(done := asyncio.Event())
         self._asked.set()
         await done.wait()
-
-    async def _unless_asked(self, work: Awaitable[None]) -> None:
-        working, asked = asyncio.ensure_future(work), asyncio.ensure_future(self._asked.wait())
-        try:
-            await asyncio.wait((working, asked), return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            working.cancel()
-            asked.cancel()
-            await asyncio.gather(working, asked, return_exceptions=True)
-        if not working.cancelled():
-            working.result()
 
     def _next_pause(self) -> float:
         """No pause after a healthy watch, then longer and longer ones."""
@@ -330,3 +316,16 @@ class Informer:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             source = salvage(json, self._kind, error)
             return source, source.unreadable
+
+
+async def first_of(*work: Awaitable[object]) -> None:
+    """Wait for one to end, cancel the others, and raise what it raised."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

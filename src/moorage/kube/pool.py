@@ -5,7 +5,6 @@ on the decision.
 """
 
 import asyncio
-import base64
 import re
 import socket
 import string
@@ -16,7 +15,7 @@ from yarl import URL
 
 from moorage.kube.connection import Connection, Credentials
 from moorage.kube.exchange import BadReply, Socket
-from moorage.kube.proxies import connect_through_socks, is_socks
+from moorage.kube.proxies import basic_auth, connect_through_socks, is_socks
 
 _IDLE_SECONDS = 15
 """A socket that has rested longer may have been forgotten by a balancer on the way."""
@@ -146,8 +145,7 @@ class Pool:
     def _proxy_sign_in(self) -> str:
         if not (self._proxy and (self._proxy.user or self._proxy.password)):
             return ""
-        pair = f"{self._proxy.user or ''}:{self._proxy.password or ''}"
-        return f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}\r\n"
+        return f"Proxy-Authorization: {basic_auth(self._proxy.user, self._proxy.password)}\r\n"
 
     def _close_idle(self) -> None:
         while self._idle:

@@ -1,5 +1,6 @@
 """Which proxy a request goes through, by the rules of Go's HTTP client, and how to pass a SOCKS one."""
 
+import base64
 import os
 import re
 import socket
@@ -37,6 +38,11 @@ def proxy_from_environment(target: URL) -> URL | None:
     if not proxy or _is_direct(target):
         return None
     return parse_proxy(proxy if "://" in proxy else f"http://{proxy}", name)
+
+
+def basic_auth(user: str | None, password: str | None) -> str:
+    """A header's value."""
+    return "Basic " + base64.b64encode(f"{user or ''}:{password or ''}".encode()).decode()
 
 
 def is_socks(proxy: URL) -> bool:

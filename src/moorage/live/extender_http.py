@@ -1,7 +1,6 @@
 """How an extender is reached: its TLS, the password in its address, and the environment's proxy."""
 
 import asyncio
-import base64
 import ssl
 
 import aiohttp
@@ -9,7 +8,7 @@ from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from moorage.api.config.model import ExtenderConfig, ExtenderTls
-from moorage.kube.proxies import connect_through_socks, is_socks, parse_url, proxy_from_environment
+from moorage.kube.proxies import basic_auth, connect_through_socks, is_socks, parse_url, proxy_from_environment
 from moorage.kube.tls import data_or_file, join_pair, tls_context
 
 
@@ -18,8 +17,7 @@ class Endpoint:
         url = parse_url(config.url_prefix)
         self._headers = {"Content-Type": "application/json"}
         if url.user or url.password:
-            pair = f"{url.user or ''}:{url.password or ''}"
-            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+            self._headers["Authorization"] = basic_auth(url.user, url.password)
         # aiohttp's errors quote the address, so it is given none of the password.
         self._prefix = str(url.with_user(None)).rstrip("/") if url.scheme in ("http", "https") else None
         self._proxy = proxy_from_environment(url) if self._prefix else None

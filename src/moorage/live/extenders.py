@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from moorage.api.config import ExtenderConfig, duration_seconds
+from moorage.api.config.durations import duration_seconds
+from moorage.api.config.model import ExtenderConfig
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod

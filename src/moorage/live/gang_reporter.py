@@ -18,6 +18,7 @@ from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.gang_members import POD_GROUP_KINDS, GangMembers, Reference, default_group
 from moorage.live.pod_group_status import VIOLATED
 from moorage.live.pod_groups import PodGroups
+from moorage.live.statuses import regarding
 from moorage.state.pods import Gang
 
 log = logging.getLogger(__name__)
@@ -143,13 +144,8 @@ class GangReporter:
                 self._warn(gang, owner, f"gang {key} {violation}.")
 
     def _warn(self, gang: Gang, owner: Object | None, message: str) -> None:
-        if owner:
-            meta = owner.metadata
-            regarding = Regarding(owner.api_version, owner.kind, meta.namespace, meta.name, meta.uid)
-        else:
-            pod = gang.placed[0]
-            regarding = Regarding(Pod.api_version, Pod.kind, pod.namespace, pod.name, pod.uid)
-        self._events.record(regarding, "Warning", VIOLATED, "Scheduling", message, controller=gang.scheduler_name)
+        about = Regarding.of(owner) if owner else regarding(gang.placed[0])
+        self._events.record(about, "Warning", VIOLATED, "Scheduling", message, controller=gang.scheduler_name)
         log.warning("a gang is outside its topology", extra={"gang": gang.key, "cause": message})
 
     def _note_queue(self, source: Object) -> None:

@@ -29,20 +29,16 @@ from moorage.engine.engine import Engine
 from moorage.engine.events import Advised, AttemptFailed, Event, PreBound, PreemptionFailed, VictimsReviewed
 from moorage.framework.internal_plugin import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
-from moorage.kube.events import EventRecorder, Regarding
+from moorage.kube.events import EventRecorder
 from moorage.live.binder import Binder, NotBound
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
-from moorage.live.statuses import PendingStatuses, condition, patch_status, pod_path
+from moorage.live.statuses import PendingStatuses, condition, patch_status, pod_path, regarding
 from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
 CONCURRENT_BINDS = 64
 Result = TypeVar("Result")
-
-
-def _regarding(pod: PodRecord) -> Regarding:
-    return Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid)
 
 
 class Performer:
@@ -102,16 +98,7 @@ class Performer:
             case Prepare():
                 self._start_preparing(action.bind, partial(self._tell, PreBound(action.bind.binding.pod)))
             case Withhold():
-                for pod in action.pods:
-                    self._statuses.report(pod, "WaitingForGang", action.message)
-                    self._events.record(
-                        _regarding(pod),
-                        "Normal",
-                        "WaitingForGang",
-                        "Binding",
-                        action.message,
-                        controller=action.profile.name,
-                    )
+                self._withhold(action)
             case Reject():
                 self._stop_preparing(action.pod.key)
                 self._reject(action, started)
@@ -121,12 +108,9 @@ class Performer:
                 self._statuses.report(action.pod)
             case Abandon():
                 self._spawn(self._abandon(action))
-            case GangPlaced():
-                self._metrics.gang_placed(action.status.tier or 0, time.monotonic() - action.queued_at)
-                log.info(
-                    "gang placed",
-                    extra={"gang": action.status.key, "tier": action.status.tier, "domain": action.status.domain},
-                )
+            case GangPlaced(status=status):
+                self._metrics.gang_placed(status.tier or 0, time.monotonic() - action.queued_at)
+                log.info("gang placed", extra={"gang": status.key, "tier": status.tier, "domain": status.domain})
             case Consult() | ReviewVictims():
                 self._spawn(self._consult(action))
 
@@ -193,7 +177,7 @@ class Performer:
             self._metrics.attempted("scheduled", profile, now - started)
             self._metrics.bound(action.attempts, now - action.queued_at)
             note = f"Successfully assigned {pod.key} to {node}"
-            self._events.record(_regarding(pod), "Normal", "Scheduled", "Binding", note, controller=profile)
+            self._events.record(regarding(pod), "Normal", "Scheduled", "Binding", note, controller=profile)
             log.debug("bound", extra={"pod": pod.key, "node": node})
             await self._binder.post_bind(action)
 
@@ -206,11 +190,17 @@ class Performer:
         finally:
             self._binds += 1
 
+    def _withhold(self, action: Withhold) -> None:
+        reason, message, profile = "WaitingForGang", action.message, action.profile.name
+        for pod in action.pods:
+            self._statuses.report(pod, reason, message)
+            self._events.record(regarding(pod), "Normal", reason, "Binding", message, controller=profile)
+
     def _reject(self, action: Reject, started: float) -> None:
         pod, message, profile = action.pod, action.message, action.profile.name
         self._metrics.attempted("error" if action.is_error else "unschedulable", profile, time.monotonic() - started)
         self._statuses.report(pod, "SchedulerError" if action.is_error else "Unschedulable", message)
-        self._events.record(_regarding(pod), "Warning", "FailedScheduling", "Scheduling", message, controller=profile)
+        self._events.record(regarding(pod), "Warning", "FailedScheduling", "Scheduling", message, controller=profile)
         log.log(
             logging.WARNING if action.is_error else logging.DEBUG,
             "not scheduled",
@@ -231,7 +221,7 @@ class Performer:
         deleted = await asyncio.gather(*(self._delete(pod, "GangIncomplete", action.message) for pod in action.pods))
         for pod in compress(action.pods, deleted):
             self._events.record(
-                _regarding(pod), "Warning", "GangIncomplete", "Deleting", action.message, controller=action.profile.name
+                regarding(pod), "Warning", "GangIncomplete", "Deleting", action.message, controller=action.profile.name
             )
 
     async def _delete(self, victim: PodRecord, reason: str, why: str) -> bool:
@@ -239,9 +229,8 @@ class Performer:
         mark = condition("DisruptionTarget", "True", reason, why, is_transition=True)
         try:
             await patch_status(self._client, victim, {"conditions": [mark]})
-            await self._client.request(
-                "DELETE", pod_path(victim), msgspec.json.encode({"preconditions": {"uid": victim.uid}})
-            )
+            options = msgspec.json.encode({"preconditions": {"uid": victim.uid}})
+            await self._client.request("DELETE", pod_path(victim), options)
         except (ApiError, Unreachable) as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return True
@@ -251,20 +240,12 @@ class Performer:
 
     async def _evict(self, victim: PodRecord, action: Preempt) -> bool:
         profile = action.profile.name
-        if not await self._delete(
-            victim, "PreemptionByScheduler", f"{profile}: preempting to accommodate a higher priority pod"
-        ):
+        why = f"{profile}: preempting to accommodate a higher priority pod"
+        if not await self._delete(victim, "PreemptionByScheduler", why):
             return False
         note = f"Preempted by pod {action.pod.uid} on node {action.node}"
-        self._events.record(
-            _regarding(victim),
-            "Normal",
-            "Preempted",
-            "Preempting",
-            note,
-            controller=profile,
-            related=_regarding(action.pod),
-        )
+        about, preemptor = regarding(victim), regarding(action.pod)
+        self._events.record(about, "Normal", "Preempted", "Preempting", note, controller=profile, related=preemptor)
         return True
 
     async def _consult(self, action: Consult | ReviewVictims) -> None:

@@ -42,13 +42,13 @@ class Problems:
         if type(source) is HyperNode:
             self._hypernodes.pop(source.key, None)
             if present:
-                self._hypernodes[source.key] = _regarding(source)
+                self._hypernodes[source.key] = Regarding.of(source)
         if self._hypernodes and type(source) in (HyperNode, Node):
             self._changed.set()
 
     def report(self, source: Object, reason: str, note: str) -> None:
         """It stands until the object is next observed."""
-        self._standing[type(source), source.key] = _Problem(_regarding(source), reason, note)
+        self._standing[type(source), source.key] = _Problem(Regarding.of(source), reason, note)
         self._changed.set()
 
     async def run(self) -> None:
@@ -72,8 +72,3 @@ class Problems:
     def _conflicts(self) -> list[_Problem]:
         conflicts = self._topology.conflicts.items()
         return [_Problem(self._hypernodes[name], "InvalidTopology", note) for name, note in conflicts]
-
-
-def _regarding(source: Object) -> Regarding:
-    meta = source.metadata
-    return Regarding(source.api_version, source.kind, meta.namespace, meta.name, meta.uid)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from moorage.api.config import Configuration
+from moorage.api.config.model import Configuration
 from moorage.api.errors import InputError
 from moorage.api.gangs import member_of
 from moorage.api.gangs.volcano import PodGroup

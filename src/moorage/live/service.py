@@ -13,13 +13,15 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from moorage.api.config import LeaderElection, duration_seconds
+from moorage.api.config.durations import duration_seconds
+from moorage.api.config.model import LeaderElection
 from moorage.kube.client import Client
+from moorage.kube.informer import first_of
 from moorage.kube.lease import LeaderElector, LeadershipLost
 from moorage.live.contact import Contact
 from moorage.live.endpoints import Served, endpoints
 from moorage.live.pulse import Pulse
-from moorage.live.side_loop import SideLoop, first_of, run_on
+from moorage.live.side_loop import SideLoop, run_on
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 10

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self, TypeVar
 
@@ -16,19 +16,6 @@ NumPy does, begins that wait anew, and at the default of 5 ms can keep another c
 def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
     """Start work on another thread's loop. Cancelling the future cancels it there."""
     return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-async def first_of(*work: Awaitable[object]) -> None:
-    """Wait for one to end, cancel the others, and raise what it raised."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class SideLoop:

@@ -11,6 +11,7 @@ import msgspec
 from moorage.api.held_room import HeldRoom
 from moorage.api.meta import find_condition
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
+from moorage.kube.events import Regarding
 from moorage.kube.timestamps import time_now
 from moorage.state.pods import PodRecord, Purpose
 
@@ -132,3 +133,7 @@ def _changes(verdict: _Verdict) -> dict[str, Any]:
         is_transition = known is None or known.status != "False"
         status["conditions"] = [condition("PodScheduled", "False", reason, message, is_transition=is_transition)]
     return status
+
+
+def regarding(pod: PodRecord) -> Regarding:
+    return Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid)

@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import add
 
-from moorage.api.config import BalancedAllocationArgs
+from moorage.api.config.arguments import BalancedAllocationArgs
 from moorage.framework.filters import MAX_SCORE, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources

@@ -1,6 +1,6 @@
 """Makes room for a pod by evicting less important ones."""
 
-from moorage.api.config import DefaultPreemptionArgs
+from moorage.api.config.arguments import DefaultPreemptionArgs
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.pacing import Paced
 from moorage.framework.preemption.victims import Preemption, VictimSearch

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from moorage.api.config import InterPodAffinityArgs
+from moorage.api.config.arguments import InterPodAffinityArgs
 from moorage.framework.filters import MAX_SCORE, Filter, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from moorage.api.config import NodeAffinityArgs
+from moorage.api.config.arguments import NodeAffinityArgs
 from moorage.api.selectors import NodeSelector, Requirement
 from moorage.framework.filters import Filter, FixedFilter, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from moorage.api.config import NodeResourcesFitArgs, ScoringStrategy, ShapePoint
+from moorage.api.config.arguments import NodeResourcesFitArgs, ScoringStrategy, ShapePoint
 from moorage.api.names import is_extended
 from moorage.api.quantity import format_amount
 from moorage.framework.diagnosis import shortage_reason

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.config import PodTopologySpreadArgs
+from moorage.api.config.arguments import PodTopologySpreadArgs
 from moorage.api.node import HOSTNAME, ZONE
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NOTHING

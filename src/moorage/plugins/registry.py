@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from moorage.api.config import UPSTREAM_POINTS, Configuration, GangArgs, PluginRef, resolve_plugins
+from moorage.api.config.arguments import GangArgs
+from moorage.api.config.model import Configuration, PluginRef
+from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.api.errors import InputError
 from moorage.framework.adapter import UsersPlugin, points_of
 from moorage.framework.internal_plugin import Setup

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 import numpy as np
 
-from moorage.api.config import ResourceSpec
+from moorage.api.config.arguments import ResourceSpec
 from moorage.state.arrays import Mask, Numbers, read_only
 from moorage.state.resources import ResourceColumns
 from moorage.state.views import ClusterView

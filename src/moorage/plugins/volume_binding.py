@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from moorage.api.config import VolumeBindingArgs
+from moorage.api.config.arguments import VolumeBindingArgs
 from moorage.api.selectors import Requirement
 from moorage.api.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from moorage.api.volume_matching import allowed_nodes, is_compatible

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.planning.results import ExplainedPod, Explanation, NearMiss, NodeVerdict
 from moorage.report.gangs import gang_explanation
-from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, indented, left_out, paragraphs, some, table
 
 MAX_PODS = 10
 MAX_BEST_NODES = 5
@@ -31,14 +31,10 @@ def _blocks(pod: ExplainedPod, wide: bool) -> list[Iterator[Line]]:
     return [
         _record(pod),
         _verdict(pod, len(feasible)),
-        _indented(_scores(feasible, pod.node, wide)),
-        _indented(_blockers(blocked, wide)),
-        _indented(_nearest(pod.nearest)),
+        indented(_scores(feasible, pod.node, wide)),
+        indented(_blockers(blocked, wide)),
+        indented(_nearest(pod.nearest)),
     ]
-
-
-def _indented(lines: Iterator[Line]) -> Iterator[Line]:
-    return (Line(f"  {line.text}", line.style) for line in lines)
 
 
 def _record(pod: ExplainedPod) -> Iterator[Line]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.planning.results import ExplainedGang, PlannedGang, PodShape, Recommendation
-from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
+from moorage.report.text import MAX_NAMES, Line, counted, grouped, indented, left_out, paragraphs, some, table
 
 MAX_GANGS = 20
 MAX_NODES = 8
@@ -31,8 +31,7 @@ def _gang_row(gang: PlannedGang) -> tuple[tuple[str, ...], str]:
 
 
 def gang_explanation(gang: ExplainedGang, wide: bool) -> Iterator[Line]:
-    blocks = [_landing(gang, wide), _room(gang)]
-    return paragraphs([_verdict(gang), *([Line(f"  {line.text}", line.style) for line in each] for each in blocks)])
+    return paragraphs([_verdict(gang), indented(_landing(gang, wide)), indented(_room(gang))])
 
 
 def _verdict(gang: ExplainedGang) -> Iterator[Line]:

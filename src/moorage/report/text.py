@@ -70,3 +70,7 @@ def paragraphs(blocks: Iterable[Iterable[Line]]) -> Iterator[Line]:
         if index:
             yield Line()
         yield from block
+
+
+def indented(lines: Iterator[Line]) -> Iterator[Line]:
+    return (Line(f"  {line.text}", line.style) for line in lines)

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-from moorage.api.config import to_v1
+from moorage.api.config.writing import to_v1
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod
 from moorage.api.storage import StorageClass
 from moorage.config.settings import load_settings, named

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from moorage.api.documents import maps_in
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.node import CORDON, GPU, HOSTNAME, REGION, ZONE, Node
@@ -12,6 +13,7 @@ from moorage.api.pod import Pod
 from moorage.api.policy import Namespace, PriorityClass
 from moorage.api.quantity import ResourceList
 from moorage.api.requests import Resize, resize_of
+from moorage.api.topology import RACK
 from moorage.kube.client import ApiError, Client
 from moorage.manifests import Manifests
 from moorage.manifests.overlay import to_fields
@@ -23,7 +25,6 @@ from moorage.sandbox.kubelet import running_status
 NOT_FOR_RESTORED_PODS = ("Priority", "RuntimeClass", "PodSecurity", "ServiceAccount", "DefaultTolerationSeconds")
 _OVERCOMMITTED = ("cpu", "memory", "ephemeral-storage")
 _WRITERS = 16
-RACK = "topology.kubernetes.io/rack"
 READY = {"type": "Ready", "status": "True", "reason": "Simulated"}
 _CPU_NODE = {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "500Gi", "pods": "110"}
 _GPU_NODE = _CPU_NODE | {"cpu": "96", "memory": "1Ti"}
@@ -126,7 +127,10 @@ def _pod(pod: Pod) -> Document:
     for field in ("volumes", "resourceClaims", "activeDeadlineSeconds", "topologySpreadConstraints"):
         spec.pop(field, None)
     if not pod.is_new:
-        _drop_label_keys(spec.get("affinity"))
+        # An API server has merged these into the selectors already, and refuses to do so twice.
+        for term in maps_in(spec.get("affinity")):
+            term.pop("matchLabelKeys", None)
+            term.pop("mismatchLabelKeys", None)
     resized, pod_level = resize_of(pod.spec, pod.status) or Resize({}, {})
     if pod_level:
         # A limit that is being lowered too may be below what the pod still holds.
@@ -142,17 +146,6 @@ def _pod(pod: Pod) -> Document:
         limits = {resource: amount for resource, amount in requests.items() if resource not in _OVERCOMMITTED}
         container["resources"] = {"requests": requests, "limits": limits}
     return document | {"status": document.get("status", {})}
-
-
-def _drop_label_keys(value: object) -> None:
-    """An API server has merged them into the selectors already, and refuses to do so twice."""
-    if isinstance(value, dict):
-        value.pop("matchLabelKeys", None)
-        value.pop("mismatchLabelKeys", None)
-        value = list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            _drop_label_keys(each)
 
 
 def generate_nodes(

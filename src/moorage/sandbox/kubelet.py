@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from moorage.api.config import duration_seconds
+from moorage.api.config.durations import duration_seconds
 from moorage.api.pod import Pod
 from moorage.kube.client import Client
 from moorage.kube.timestamps import time_now

@@ -30,7 +30,7 @@ class LwsController:
 
     async def reconcile(self, client: Client, identity: Document) -> float | None:
         path = path_of(LeaderWorkerSet, identity)
-        groups, stored = await _groups(client, identity), await _find(client, path)
+        groups, stored = await _groups(client, identity), await client.find(path)
         if stored and "deletionTimestamp" in stored["metadata"]:
             return None  # The garbage collector is at work, and may have been asked to orphan the pods.
         owner = stored["metadata"]["uid"] if stored else None
@@ -125,16 +125,6 @@ class _Replicas:
         for claim in self._blueprint.claims(pod["metadata"]["name"]).values():
             await create(self._client, PersistentVolumeClaim, claim)
         await create(self._client, Pod, pod)
-
-
-async def _find(client: Client, path: str) -> Document | None:
-    try:
-        stored: Document = await client.call("GET", path)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return None
-    return stored
 
 
 async def _groups(client: Client, identity: Document) -> dict[str, _Group]:

@@ -12,10 +12,10 @@ from moorage.api.config.redaction import without_secrets
 from moorage.api.decoding import convert_strictly
 from moorage.api.meta import Count, Model
 from moorage.api.names import is_extended
+from moorage.api.pod import Positive
 
 Args = TypeVar("Args", bound=PluginArgs)
 Name = Annotated[str, msgspec.Meta(min_length=1)]
-Positive = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
 
 
 class PluginRef(Model, frozen=True):

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from moorage.api.config.arguments import Percentage
 from moorage.api.config.model import Configuration, PluginRef, Plugins, PluginSet, ProfileConfig, overlay, with_args
 from moorage.api.config.policy import upgrade_extender
-from moorage.api.config.retired import Warn
 from moorage.api.decoding import convert_strictly
+from moorage.api.documents import Warn
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Model
 

@@ -17,14 +17,15 @@ from moorage.api.config.model import (
     PluginRef,
     Plugins,
     PluginSet,
-    Positive,
     ProfileConfig,
 )
 from moorage.api.config.plugins import UPSTREAM_POINTS
-from moorage.api.config.retired import RatioArgs, Warn
+from moorage.api.config.retired import RatioArgs
 from moorage.api.decoding import convert_strictly
+from moorage.api.documents import Warn
 from moorage.api.errors import InputError
 from moorage.api.meta import Model
+from moorage.api.pod import Positive
 from moorage.api.suggestions import did_you_mean
 
 _CONDITIONS = ("CheckNodeCondition", "CheckNodeMemoryPressure", "CheckNodeDiskPressure", "CheckNodePIDPressure")

@@ -10,9 +10,10 @@ from moorage.api.config.model import Configuration, ProfileConfig, with_args
 from moorage.api.config.older import LoadPolicy, upgrade
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.config.policy import translate_policy
-from moorage.api.config.retired import Warn, replace_retired_plugins
+from moorage.api.config.retired import replace_retired_plugins
 from moorage.api.config.writing import GROUP, KIND
 from moorage.api.decoding import convert_strictly
+from moorage.api.documents import Warn
 from moorage.api.errors import InputError
 from moorage.api.suggestions import did_you_mean
 

@@ -1,6 +1,5 @@
 """Plugins that Kubernetes has renamed, merged or removed, translated into today's."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.config.arguments import NodeAffinityArgs, PluginArgs, ResourceSpec, ShapePoint
 from moorage.api.config.model import PluginRef, Plugins, PluginSet, ProfileConfig, with_args
+from moorage.api.documents import Warn
 from moorage.api.selectors import (
     NodeAffinity,
     NodeSelector,
@@ -15,8 +15,6 @@ from moorage.api.selectors import (
     NodeSelectorTerm,
     PreferredSchedulingTerm,
 )
-
-Warn = Callable[[str], None]
 
 _SPREADERS = ("SelectorSpread", "DefaultPodTopologySpread")
 _SUCCESSORS = {

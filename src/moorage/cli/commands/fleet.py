@@ -263,7 +263,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
 def _run(arguments: Namespace) -> int:
     import logging
 
-    from moorage.api.config import LeaderElection
+    from moorage.api.config.model import LeaderElection
     from moorage.config.settings import load_settings
     from moorage.fleet.control.controller import Options
     from moorage.fleet.live.run import CONTROLLER_NAME, FleetSetup, run_fleet

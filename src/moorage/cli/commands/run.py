@@ -30,8 +30,8 @@ def run(arguments: Namespace) -> int:
 
     from msgspec.structs import replace
 
-    from moorage.api.config import to_v1
     from moorage.api.config.redaction import placeholders
+    from moorage.api.config.writing import to_v1
     from moorage.api.errors import InputError
     from moorage.config.settings import load_settings, named
     from moorage.kube.connection import Connection

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from moorage.api.documents import Body, maps_in
+from moorage.api.documents import Body, map_at, maps_in
 from moorage.api.storage import PersistentVolumeClaim
 
 FindClaim = Callable[[str], PersistentVolumeClaim | None]
@@ -47,11 +47,12 @@ def claims_of(versions: Iterable[Body]) -> Claims:
     shared, prefixes, first = set[str](), set[str](), 0
     for body in versions:
         for fields in maps_in(body.get("spec")):
-            names = _at(fields, "persistentVolumeClaim", "claimName"), fields.get("volumeClaimName")
+            names = map_at(fields, "persistentVolumeClaim").get("claimName"), fields.get("volumeClaimName")
             shared.update(each for each in names if each and isinstance(each, str))
             if isinstance(templates := fields.get("volumeClaimTemplates"), list):
-                prefixes.update(f"{_at(each, 'metadata', 'name')}-{body['metadata']['name']}-" for each in templates)
-        first = start if isinstance(start := _at(body, "spec", "ordinals", "start"), int) else first
+                stems = (map_at(each, "metadata").get("name") for each in templates)
+                prefixes.update(f"{stem}-{body['metadata']['name']}-" for stem in stems)
+        first = start if isinstance(start := map_at(body, "spec", "ordinals").get("start"), int) else first
     return Claims(frozenset(shared), frozenset(prefixes), first)
 
 
@@ -82,9 +83,3 @@ def _retaining(body: Body) -> list[Body]:
 
 def _has_volume(claim: PersistentVolumeClaim | None) -> bool:
     return claim is not None and bool(claim.spec.volume_name) and not claim.metadata.deletion_timestamp
-
-
-def _at(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

@@ -9,6 +9,7 @@ from moorage.api.documents import SERVICE, Body, Document, Ref, maps_in
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Labels, Model
+from moorage.api.node import REGION
 from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.formats.model import Mesh, Site
@@ -17,7 +18,6 @@ _OUTLIER_DETECTION = {"consecutive5xxErrors": 5, "interval": "10s", "baseEjectio
 # A lost cluster's endpoints stay listed until Envoy ejects them, and by default it ejects a tenth at most.
 # Should it have ejected nearly all, it tries them all again rather than refuse every request.
 _EJECTING_A_REGION = {"maxEjectionPercent": 100, "minHealthPercent": 1}
-_REGION_LABEL = "topology.kubernetes.io/region"
 Flows = dict[str, dict[str, float]]
 """From each origin, how much goes to each destination."""
 
@@ -154,7 +154,7 @@ def _localities(exposure: Exposure) -> Body:
     first, *others = flows.get(home) or serving
     if not others and home in ("", first):
         # Without the label, callers would keep to their own zone too, which the plan does not size for.
-        return {"failoverPriority": [_REGION_LABEL]}
+        return {"failoverPriority": [REGION]}
     if not others and home not in serving:
         return {"failover": [{"from": home, "to": first}]}
     distribute = [{"from": f"{origin}/*", "to": _percentages(flows[origin], serving)} for origin in sorted(flows)]

@@ -10,7 +10,7 @@ from moorage.api.documents import Body, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control.copies import MANAGER
 from moorage.fleet.control.writes import Write
-from moorage.kube.client import JSON, MERGE_PATCH, ApiError, Client
+from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client
 from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery, object_path
 
@@ -18,7 +18,7 @@ _APPLY = "application/apply-patch+yaml"
 _REQUESTS = {
     "apply": ("PATCH", f"?fieldManager={MANAGER}&force=true", _APPLY),
     "patch": ("PATCH", f"?fieldManager={MANAGER}", MERGE_PATCH),
-    "merge": ("PATCH", f"?fieldManager={MANAGER}", "application/strategic-merge-patch+json"),
+    "merge": ("PATCH", f"?fieldManager={MANAGER}", STRATEGIC_MERGE_PATCH),
     "patch status": ("PATCH", f"/status?fieldManager={MANAGER}", MERGE_PATCH),
     "delete": ("DELETE", "", JSON),
 }

@@ -10,6 +10,7 @@ from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, N
 from moorage.planning.world import InputWorld, Outcome
 from moorage.report.page.drawing import by_reason, drawn, header, unless_zero
 from moorage.report.page.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.report.text import MAX_NAMES, some
 from moorage.simulation.results import PlannedPod
 
 _MOST_VERDICTS = 60_000
@@ -116,8 +117,7 @@ def _findings(plan: Plan) -> Iterator[Finding]:
         fates = {"Drained": disruption.drained, "Cannot be drained": disruption.undrained, "Lost": disruption.lost}
         for title, nodes in fates.items():
             if nodes:
-                more = f" and {len(nodes) - 3:,} more" if len(nodes) > 3 else ""
-                yield Finding(section, title, ", ".join(nodes[:3]) + more, nodes is disruption.undrained, nodes)
+                yield Finding(section, title, some(nodes, MAX_NAMES), nodes is disruption.undrained, nodes)
         for verb, casualties in (("blocks the drain", disruption.blocked), ("is harmed", disruption.harmed)):
             for pod in casualties:
                 yield Finding(section, f"{pod.namespace}/{pod.name} {verb}", pod.message, True, [pod.node])
