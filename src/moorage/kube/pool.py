@@ -25,6 +25,8 @@ _is_sendable = re.compile("[!-~]*").fullmatch
 
 
 class Pool:
+    """A socket is idle or with one request, and is not used again once the client certificate has changed."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection, self._loop = connection, asyncio.get_running_loop()
         self._server, proxy = URL(connection.server), connection.proxy

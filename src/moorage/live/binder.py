@@ -39,6 +39,8 @@ def _may_still_happen(error: BaseException | None) -> bool:
 
 
 class Binder:
+    """It raises NotBound only when no request can still bind the pod, or binding has become pointless."""
+
     def __init__(
         self, client: Client, extenders: Extenders, metrics: SchedulerMetrics, obstacle: Callable[[Binding], str | None]
     ) -> None:

@@ -30,6 +30,8 @@ _SURVEY_SECONDS = 5
 
 
 class GangReporter:
+    """It only reads the engine's gangs, and writes nothing until it leads."""
+
     def __init__(self, client: Client, engine: Engine, list_pod_groups: Callable[[], Awaitable[None]]) -> None:
         """`list_pod_groups` returns when every Volcano PodGroup has been shown to `observe`."""
         self._client, self._cluster, self._profiles = client, engine.cluster, engine.profiles

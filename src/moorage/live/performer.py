@@ -42,6 +42,8 @@ Result = TypeVar("Result")
 
 
 class Performer:
+    """`perform` never waits: slow work is a task, and what the engine must know of its end comes back as an event."""
+
     def __init__(
         self,
         engine: Engine,

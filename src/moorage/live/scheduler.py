@@ -40,6 +40,8 @@ STUCK_SECONDS = 30
 
 
 class Scheduler:
+    """Only it gives the engine events, and never during a paused search: what comes then is kept, in order."""
+
     def __init__(self, client: Client, settings: Settings, seed: int) -> None:
         self._extenders = Extenders(settings.configuration.extenders)
         self.engine = Engine(settings, seed=seed, live=True)

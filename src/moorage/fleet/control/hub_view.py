@@ -75,6 +75,8 @@ class Remark(NamedTuple):
 
 
 class HubView:
+    """The hub's objects, translated. Whatever changes one notes it in `changed`, until the roster takes that."""
+
     def __init__(self) -> None:
         self.served: dict[tuple[str, str], bool] = {}
         self.recorded: dict[Ref, StoredPlacement] = {}

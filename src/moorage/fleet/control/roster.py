@@ -14,6 +14,8 @@ from moorage.fleet.control.writes import HUB, Write
 
 
 class Roster:
+    """A step visits only the subjects that are `due`, so whatever may concern one must touch it or set its timer."""
+
     def __init__(self, observed: Observed) -> None:
         self._observed = observed
         self._scopes: dict[str, NamespaceScope] = {}

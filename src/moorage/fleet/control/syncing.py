@@ -23,6 +23,8 @@ _KEEPING_SECONDS = 0.5
 
 
 class Sync:
+    """One subject's writes in one step. It deletes only what the subject lists and no other subject needs."""
+
     def __init__(self, subject: Subject, observed: Observed, users: Users, now: float) -> None:
         self._subject, self._observed, self._users, self._now = subject, observed, users, now
 

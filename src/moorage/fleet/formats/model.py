@@ -207,6 +207,8 @@ class Rank(IntEnum):
 
 
 class Policy(Model, frozen=True):
+    """What any project's policy is translated to, so that one divider serves them all."""
+
     ref: Ref
     precedence: tuple[int, int]
     """Of the policies that select an object, the one with the least wins; then the most specific; then by name."""
