@@ -1,1 +1,1 @@
-"""Runs the scheduler for a long time under churn and faults. See docs/endurance.md."""
+"""Runs the scheduler for a long time under churn and faults. See docs/design/benchmarks.md."""

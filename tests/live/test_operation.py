@@ -13,7 +13,7 @@ from tests.support.live import ALONE, NAME, create, node_of, pod, wait_bound, wa
 from tests.support.proxy import LIST
 
 pytestmark = pytest.mark.cluster
-METRICS_PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
+METRICS_PAGE = Path(__file__).parents[2] / "docs/reference/metrics.md"
 
 
 def test_it_is_alive_but_not_ready_and_decides_nothing_until_every_kind_is_listed(cluster, proxy, moorage):

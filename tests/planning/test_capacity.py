@@ -215,4 +215,4 @@ def test_a_name_that_means_no_one_workload_is_an_error(command, target, words):
 
 
 def test_the_manual_shows_what_is_printed():
-    run_tutorial(ROOT / "docs" / "capacity.md")
+    run_tutorial(ROOT / "docs/reference/capacity.md")

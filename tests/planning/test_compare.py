@@ -36,7 +36,7 @@ def gpus(count):
 
 @pytest.mark.cluster
 def test_the_manual_does_what_it_shows():
-    run_tutorial(ROOT / "docs" / "compare.md")
+    run_tutorial(ROOT / "docs/reference/compare.md")
 
 
 @pytest.mark.parametrize(

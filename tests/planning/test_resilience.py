@@ -100,4 +100,4 @@ def test_each_loss_is_what_plan_says_of_it_alone(seed):
 
 
 def test_the_manual_does_what_it_shows():
-    run_tutorial(ROOT / "docs" / "outages.md")
+    run_tutorial(ROOT / "docs/reference/outages.md")

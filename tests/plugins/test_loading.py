@@ -48,7 +48,7 @@ def test_the_example(objects, expected):
 
 
 def test_the_example_is_the_one_in_the_manual():
-    assert EXAMPLE.read_text().partition("\n\n")[2] in (ROOT / "docs/plugins.md").read_text()
+    assert EXAMPLE.read_text().partition("\n\n")[2] in (ROOT / "docs/reference/plugins.md").read_text()
 
 
 def test_a_plugin_gets_its_arguments(tmp_path):

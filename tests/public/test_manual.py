@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.public.surface import PAGE, commands, metrics, shown
 
 ROOT = PAGE.parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 @cache
@@ -85,6 +85,8 @@ def test_the_commands_shown_have_the_flags_shown(page):
 
 
 def test_the_page_of_metrics_has_each_with_its_type_and_labels():
-    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/reference/metrics.md").read_text(), re.MULTILINE
+    )
 
     assert {name: (type_.lower(), tuple(re.findall(r"\w+", labels))) for name, type_, labels in rows} == metrics()

@@ -138,4 +138,4 @@ def test_roll_outs_end_as_predicted():
 
 
 def test_the_worked_example():
-    run_tutorial(ROOT / "docs" / "rollouts.md")
+    run_tutorial(ROOT / "docs/reference/rollouts.md")

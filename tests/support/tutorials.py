@@ -2,7 +2,7 @@
 
 The `sh` blocks run in order in one Bash, in the repository's root, and the first command to fail ends the run. A `text`
 block right after one is all that it must print, where `...` stands for any text in a line or, alone, for any lines.
-Runs of blanks, and empty lines, do not count.
+Runs of blanks, and empty lines, do not count. A `bash` block is for the reader's own cluster, and is not run.
 """
 
 import os

@@ -10,7 +10,7 @@ from tests.support.tutorials import ROOT, matches
 
 EXAMPLES = {
     f"{page.name}: {command}": (command, shown)
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     for block in re.findall(r"^```console\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
     for command, shown in re.findall(r"^\$ moorage (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
 }

@@ -5,9 +5,9 @@ from tests.support.tutorials import ROOT, run_tutorial
 pytestmark = pytest.mark.cluster
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "gangs-tutorial.md", "fleet-tutorial.md"])
+@pytest.mark.parametrize("page", ["scheduler.md", "gang.md", "fleet.md"])
 def test_a_tutorial_does_what_it_shows(page):
-    run_tutorial(ROOT / "docs" / page)
+    run_tutorial(ROOT / "docs/guides" / page)
 
 
 WRONG_PAGES = {

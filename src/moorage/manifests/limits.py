@@ -1,4 +1,4 @@
-"""Bounds on input, far above real use. docs/input.md states them."""
+"""Bounds on input, far above real use. docs/reference/input.md states them."""
 
 MAX_FILE_BYTES = 4 * 2**30
 MAX_DEPTH = 200

@@ -7,7 +7,7 @@ EXAMPLE = ROOT / "examples" / "fleet"
 
 
 def test_the_manual_shows_what_is_printed():
-    run_tutorial(ROOT / "docs" / "fleet.md")
+    run_tutorial(ROOT / "docs/reference/fleet.md")
 
 
 def test_the_example_meets_its_slos_and_keeps_the_records_at_home():
