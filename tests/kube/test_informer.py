@@ -6,12 +6,13 @@ from typing import Literal
 
 import pytest
 
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.kube import informer as informers
 from moorage.kube.client import ApiError, Client
 from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer, list_objects
+from moorage.workloads.kinds import known_types
 from tests.kube.running import in_background, on_a_loop, until, without_rights
 from tests.support.builders import document
 from tests.support.proxy import LIST, WATCH
@@ -83,7 +84,7 @@ async def test_every_built_in_kind_is_served_at_its_path(connection):
     async with Client(connection) as client:
         names = [
             json.loads(item)["metadata"]["name"]
-            for kind in SCHEDULING_KINDS + PLANNING_KINDS
+            for kind in known_types()
             if "." not in (group := group_of(kind.api_version)) or group.endswith(".k8s.io")
             for item in await list_objects(client, kind, namespace="default")
         ]

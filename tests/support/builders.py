@@ -1,7 +1,7 @@
 """Small Kubernetes objects as dicts. Extra keywords are fields of the spec, under their API names."""
 
 from moorage.api.decoding import convert
-from moorage.api.kinds import find_kind
+from moorage.workloads.kinds import find_type
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -13,7 +13,7 @@ DRIVER = "csi.example.com"
 
 def typed(document):
     """The object that the engine takes."""
-    return convert(document, find_kind(document["apiVersion"], document["kind"]))
+    return convert(document, find_type(document["apiVersion"], document["kind"]))
 
 
 def document(api_version, kind, name, namespace=None, labels=None, **fields):

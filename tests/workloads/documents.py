@@ -1,11 +1,11 @@
 """Manifests that a real API server accepts, so that the same cases serve the differential tests."""
 
 from moorage.api.decoding import convert
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, find_kind
 from moorage.workloads import prepare
+from moorage.workloads.kinds import find_type, known_types
 
 # Other groups also have a Job, and here the name means Kubernetes' own.
-KINDS = {each.kind: each for each in SCHEDULING_KINDS + PLANNING_KINDS} | {"Job": find_kind("batch/v1", "Job")}
+KINDS = {each.kind: each for each in known_types()} | {"Job": find_type("batch/v1", "Job")}
 GONE = "2026-01-01T00:00:00Z"
 
 
@@ -67,7 +67,7 @@ def volume(name, size="1Gi", meta=None, **spec):
 
 
 def typed(documents):
-    return [convert(each, find_kind(each["apiVersion"], each["kind"])) for each in documents]
+    return [convert(each, find_type(each["apiVersion"], each["kind"])) for each in documents]
 
 
 def prepared(*documents):

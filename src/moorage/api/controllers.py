@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from moorage.api.meta import Condition, Count, Labels, Model, Object
+from moorage.api.meta import Condition, Count, Labels, Model, Object, OwnerReference
 from moorage.api.pod import PodTemplate
-from moorage.api.selectors import LabelSelector
+from moorage.api.selectors import LabelSelector, Selector, compile_selector
 from moorage.api.storage import ClaimTemplate
+
+TEMPLATE_HASH = "pod-template-hash"
 
 
 class ReplicatedSpec(Model, frozen=True):
@@ -126,6 +128,10 @@ class Job(Object, frozen=True):
     status: JobStatus = JobStatus()
 
 
+class CronJob(Object, frozen=True):
+    api_version, kind, plural = "batch/v1", "CronJob", "cronjobs"
+
+
 class ServiceSpec(Model, frozen=True):
     selector: Labels = {}
 
@@ -134,3 +140,21 @@ class Service(Object, frozen=True):
     api_version, kind, plural = "v1", "Service", "services"
 
     spec: ServiceSpec = ServiceSpec()
+
+
+Selecting = Service | ReplicationController | ReplicaSet | StatefulSet
+"""The kinds whose pods kube-scheduler spreads by default."""
+
+
+def spread_selector(source: Selecting) -> Selector:
+    selector = source.spec.selector
+    return Selector.of_labels(selector) if isinstance(selector, dict) else compile_selector(selector)
+
+
+def implied_owner(dependent: Object) -> OwnerReference | None:
+    """For a ReplicaSet's pod, the Deployment that the ReplicaSet is named after. Its name is empty if there is none."""
+    reference = dependent.metadata.controller
+    if reference is None or reference.kind != ReplicaSet.kind:
+        return None
+    name = reference.name.removesuffix(f"-{dependent.metadata.labels.get(TEMPLATE_HASH)}")
+    return OwnerReference(Deployment.api_version, Deployment.kind, "" if name == reference.name else name)

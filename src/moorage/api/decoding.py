@@ -36,6 +36,13 @@ def convert(document: object, type_: type[T]) -> T:
     return msgspec.convert(normalised(document), type_, dec_hook=_decode_quantities)
 
 
+def map_at(fields: dict[str, Any], *path: str) -> dict[str, Any]:
+    """The map at this path of some JSON that nothing has checked, or an empty one."""
+    for key in path:
+        fields = found if isinstance(found := fields.get(key), dict) else {}
+    return fields
+
+
 def shallow(data: bytes | msgspec.Raw) -> bytes:
     """With null in place of what is nested very deep. An API server stores JSON deeper than a decoder can even skip."""
     text, kept, start, depth = bytes(data), [], 0, 0

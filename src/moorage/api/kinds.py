@@ -1,4 +1,4 @@
-"""The kinds that affect placement."""
+"""The kinds that the engine and admission read. `workloads.kinds` adds the other workloads."""
 
 from moorage.api import controllers, policy, storage, topology
 from moorage.api.gangs import coscheduling, lws, volcano
@@ -31,11 +31,8 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     Pod,
 )
 
-# What controllers and admission read. Only a plan needs these: live, the cluster has already applied them.
-PLANNING_KINDS: tuple[type[Object], ...] = (
-    controllers.Deployment,
-    controllers.DaemonSet,
-    volcano.VolcanoJob,
+# Only a plan needs these: live, admission has already applied them.
+ADMISSION_KINDS: tuple[type[Object], ...] = (
     policy.PriorityClass,
     policy.RuntimeClass,
     policy.LimitRange,
@@ -45,11 +42,3 @@ PLANNING_KINDS: tuple[type[Object], ...] = (
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
-
-
-_BY_GROUP_AND_KIND = {(group_of(each.api_version), each.kind): each for each in SCHEDULING_KINDS + PLANNING_KINDS}
-
-
-def find_kind(api_version: str, kind: str) -> type[Object] | None:
-    """Several groups use the same kind names, so the group always counts."""
-    return _BY_GROUP_AND_KIND.get((group_of(api_version), kind))

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import cast
 
 from moorage.api.bundle import GROUP
 from moorage.api.errors import InputError
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
 from moorage.install.crds import PLURALS
@@ -21,7 +20,10 @@ from moorage.install.parts import (
     lease_rules,
     rule,
 )
-from moorage.workloads.replicas import POD_MAKERS
+from moorage.workloads.kinds import (
+    KINDS,
+    known_types,
+)
 
 
 def _named(kinds: Iterable[type[Object]]) -> set[str]:
@@ -36,14 +38,12 @@ _NEVER_DELETED = {
     "customresourcedefinitions.apiextensions.k8s.io",
 }
 _PLACED = {
-    *_named(cast("Iterable[type[Object]]", POD_MAKERS)),
     "namespaces",
     "persistentvolumeclaims",
     "configmaps",
     "secrets",
     "serviceaccounts",
     "services",
-    "cronjobs.batch",
     "horizontalpodautoscalers.autoscaling",
     "ingresses.networking.k8s.io",
     "networkpolicies.networking.k8s.io",
@@ -94,7 +94,7 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
     # `get` is for `fleet apply`, which watches nothing.
     writing = ("get", "list", "watch", "create", "patch")
     rules = [
-        *_rules(_named(SCHEDULING_KINDS + PLANNING_KINDS) - placed, "list", "watch"),
+        *_rules(_named(known_types()) - placed, "list", "watch"),
         *_rules(placed & _NEVER_DELETED, *writing),
         *_rules(placed - _NEVER_DELETED, *writing, "delete"),
     ]
@@ -102,7 +102,7 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
 
 
 def _placed(resources: Iterable[str]) -> set[str]:
-    placed = set(_PLACED)
+    placed = _PLACED | _named(kind.model for kind in KINDS.values())
     for each in resources:
         if not re.fullmatch(DNS_SUBDOMAIN, each):
             raise InputError(

@@ -1,10 +1,7 @@
 """The objects that put Moorage in a cluster, and the least rights that it works with."""
 
-from moorage.api.controllers import Deployment, Job, ReplicaSet, StatefulSet
 from moorage.api.errors import InputError
-from moorage.api.gangs.lws import LeaderWorkerSet
-from moorage.api.gangs.volcano import VolcanoJob
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS
+from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
 from moorage.install.lws_field import annotation_policy, tier_zero_policy
 from moorage.install.parts import (
@@ -20,6 +17,7 @@ from moorage.install.parts import (
     rule,
     rules_for,
 )
+from moorage.workloads.kinds import KINDS, known_types
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _CONTROL_PLANE_LEASES = ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager")
@@ -74,9 +72,9 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
 def reader_role() -> Fields:
     """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
     rules = [
-        *rules_for(SCHEDULING_KINDS + PLANNING_KINDS, "list"),
+        *rules_for(known_types(), "list"),
         rule("autoscaling", ["horizontalpodautoscalers"], ["list"]),
-        rule("batch", ["cronjobs"], ["list"]),
+        *rules_for((kind.model for kind in KINDS.values() if kind.runs), "list"),
     ]
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
@@ -99,5 +97,5 @@ def _scheduling_rules() -> list[Fields]:
         rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),
         rule("scheduling.x-k8s.io", ["podgroups/status"], ["patch"]),
         # Until a PodGroup has pods, only its owner says which scheduler it is for.
-        *rules_for((VolcanoJob, LeaderWorkerSet, Job, Deployment, ReplicaSet, StatefulSet), "get"),
+        *rules_for((kind.model for kind in KINDS.values() if kind.may_have_gangs), "get"),
     ]

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from moorage.api import controllers, policy, storage, topology
 from moorage.api.decoding import shallow
 from moorage.api.errors import InputError
-from moorage.api.gangs import coscheduling, lws, volcano
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
+from moorage.api.gangs import coscheduling, volcano
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -19,23 +19,22 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
+from moorage.workloads.kinds import (
+    kind_of,
+    known_types,
+    pod_makers,
+)
 
 _SOURCE = "the cluster"
 _ESSENTIAL = (Node, Pod)
 _ADVICE = "`moorage install --reader` prints a ClusterRole with every right that is needed"
 _FIRST_ANSWER_SECONDS = 5
+_GANGS = "gangs may be shown as waiting, or without their topology"
+_PODS = "their missing pods are not planned, and manifests of them may be taken as new"
 # What may be wrong in an answer that was given without these kinds.
 _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
     "a namespaceSelector in pod affinity may select the wrong pods": (policy.Namespace,),
     "default spreading may score nodes differently": (controllers.Service,),
-    "their missing pods are not planned, and manifests of them may be taken as new": (
-        controllers.DaemonSet,
-        controllers.Deployment,
-        controllers.Job,
-        controllers.ReplicaSet,
-        controllers.ReplicationController,
-        controllers.StatefulSet,
-    ),
     "preemption may choose protected pods": (policy.PodDisruptionBudget,),
     "pods with claims may be shown as pending, or on the wrong nodes": (
         storage.CSIStorageCapacity,
@@ -50,12 +49,7 @@ _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
         policy.ResourceQuota,
         policy.RuntimeClass,
     ),
-    "gangs may be shown as waiting, or without their topology": (
-        coscheduling.CoschedulingGroup,
-        lws.LeaderWorkerSet,
-        volcano.PodGroup,
-        volcano.VolcanoJob,
-    ),
+    _GANGS: (coscheduling.CoschedulingGroup, volcano.PodGroup),
     "tiers may be taken from the wrong source": (topology.HyperNode, topology.KueueTopology),
 }
 
@@ -79,8 +73,7 @@ def read_cluster(connection: Connection) -> Manifests:
     manifests = _decode(listings)
     by_stake: dict[str, list[type[Object]]] = {}
     for kind in forbidden:
-        stake = next((text for text, kinds in _AT_STAKE.items() if issubclass(kind, kinds)), "the answer ignores them")
-        by_stake.setdefault(stake, []).append(kind)
+        by_stake.setdefault(_at_stake(kind), []).append(kind)
     manifests.warnings += (f"{_not_allowed(kinds)}, so {stake}" for stake, kinds in by_stake.items())
     if forbidden:
         manifests.warnings.append(_ADVICE)
@@ -115,6 +108,12 @@ def config_map_fetcher(connection: Connection) -> Callable[[str, str], Mapping[s
     return lambda namespace, name: asyncio.run(fetch(namespace, name))
 
 
+def _at_stake(kind: type[Object]) -> str:
+    if kind in pod_makers():
+        return _GANGS if kind_of(kind).topology_in == "field" else _PODS
+    return next((text for text, kinds in _AT_STAKE.items() if issubclass(kind, kinds)), "the answer ignores them")
+
+
 def _not_allowed(kinds: Sequence[type[Object]]) -> str:
     resources = ", ".join(f"{kind.plural}.{group_of(kind.api_version)}".rstrip(".") for kind in kinds)
     return f"you may not list {resources} across the cluster"
@@ -122,7 +121,7 @@ def _not_allowed(kinds: Sequence[type[Object]]) -> str:
 
 async def _list_all(connection: Connection) -> list[_Listing]:
     # Pods come last, so that a snapshot can be created in its own order.
-    kinds = sorted(SCHEDULING_KINDS + PLANNING_KINDS, key=lambda kind: kind is Pod)
+    kinds = sorted(known_types(), key=lambda kind: kind is Pod)
     try:
         async with Client(connection) as client:
             # A long list may take a minute, which is too long to wait for a server that is not there.

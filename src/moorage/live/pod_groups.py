@@ -11,7 +11,6 @@ from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
 from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobSpec
-from moorage.api.kinds import find_kind
 from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.discovery import Discovery, object_path
@@ -23,6 +22,7 @@ from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord
+from moorage.workloads.kinds import find_type
 
 log = logging.getLogger(__name__)
 
@@ -194,7 +194,7 @@ class PodGroups:
 
 async def schedulers_of(client: Client, namespace: str, owner: OwnerReference) -> set[str]:
     """Empty if the owner is gone. It is in `namespace`, unless its kind has none."""
-    kind = find_kind(owner.api_version, owner.kind) or await Discovery(client).find(owner.api_version, owner.kind)
+    kind = find_type(owner.api_version, owner.kind) or await Discovery(client).find(owner.api_version, owner.kind)
     if kind is None:
         return set()
     try:

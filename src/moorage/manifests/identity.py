@@ -5,11 +5,15 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from moorage.api import kinds
-from moorage.api.kinds import find_kind, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import to_plain
+from moorage.workloads.kinds import (
+    controller_named,
+    find_type,
+    known_types,
+)
 
 _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A), "kind": re.compile(r"[A-Za-z0-9-]+")}
 # The names that support bundles give to files and folders, where they are not the kind's plural.
@@ -33,21 +37,23 @@ def _is_built_in(group: str) -> bool:
 
 
 def _built_in_kinds() -> list[type[Object]]:
-    known = kinds.SCHEDULING_KINDS + kinds.PLANNING_KINDS
-    return [each for each in known if _is_built_in(group_of(each.api_version))]
+    return [each for each in known_types() if _is_built_in(group_of(each.api_version))]
 
 
-@lru_cache(maxsize=1024)
 def identify(api_version: str, kind: str) -> tuple[type[Object] | None, str]:
     """The type to read an object as (None to skip it), and a warning or "".
 
     Raises ValueError for what can only be a mistake for a kind that matters, since skipping it would hide pods.
     """
+    return _identify(api_version, kind, find_type(api_version, kind))
+
+
+@lru_cache(maxsize=1024)
+def _identify(api_version: str, kind: str, known: type[Object] | None) -> tuple[type[Object] | None, str]:
     for field, given in (("apiVersion", api_version), ("kind", kind)):
         if not _SYNTAX[field].fullmatch(given):
             raise ValueError(f"{field}: {given!a} is not a valid {field}")
     group = group_of(api_version)
-    known = find_kind(api_version, kind)
     if known and api_version:
         if api_version == known.api_version or not _is_built_in(group):
             return known, ""
@@ -79,15 +85,17 @@ def is_foreign_to_gangs(api_version: str, kind: str) -> bool:
     return kind.endswith("PodGroup") or (group_of(api_version), kind) in _FOREIGN_TO_GANGS
 
 
-def is_cron_job(api_version: str, kind: str) -> bool:
-    return kind == "CronJob" and _is_built_in(group_of(api_version))
+def runs_on_schedule(api_version: str, kind: str) -> bool:
+    return controller_named(kind).runs is not None and _is_built_in(group_of(api_version))
 
 
 def makes_pods(api_version: str, kind: str, json: bytes) -> bool:
     """Whether an object of an unknown kind has a pod template in its spec."""
     if (group_of(api_version), kind) in _MAKE_NO_PODS:
         return False
-    return is_cron_job(api_version, kind) or (b'"containers"' in json and _holds_containers(to_plain(json).get("spec")))
+    return runs_on_schedule(api_version, kind) or (
+        b'"containers"' in json and _holds_containers(to_plain(json).get("spec"))
+    )
 
 
 def _holds_containers(value: Any) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr
 
 from moorage.api.decoding import decode
 from moorage.api.errors import InputError
-from moorage.api.kinds import find_kind, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.salvage import salvage
@@ -23,10 +23,11 @@ from moorage.manifests.causes import describe
 from moorage.manifests.collection import Manifests, Other
 from moorage.manifests.documents import Json, JsonDocument, text_at, to_plain
 from moorage.manifests.files import files_in, is_folder, source_name
-from moorage.manifests.identity import identify, is_cron_job, is_foreign_to_gangs, kind_from_path, makes_pods
+from moorage.manifests.identity import identify, is_foreign_to_gangs, kind_from_path, makes_pods, runs_on_schedule
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
+from moorage.workloads.kinds import find_type
 
 _NULL = msgspec.Raw(b"null")
 
@@ -259,7 +260,7 @@ class _Reader:
         elif makes_pods(api_version, kind, json):
             unplanned.append(other)
             name = f"{other.namespace or self._namespace}/{other.name or text_at(json, 'metadata', 'generateName')}"
-            is_scheduled = is_cron_job(api_version, kind)
+            is_scheduled = runs_on_schedule(api_version, kind)
             why = "its pods come only on its schedule" if is_scheduled else f"{api_version} {kind} is not known"
             self._manifests.warnings.append(f"{location}: {kind} {name}: not planned, because {why}")
         elif is_foreign_to_gangs(api_version, kind):
@@ -274,7 +275,7 @@ class _Reader:
             return InputError(f"{location}: {limits.TOO_DEEP}")
         kind = text_at(json, "kind") or implied[1]
         name = "/".join(filter(None, (text_at(json, "metadata", "namespace"), text_at(json, "metadata", "name"))))
-        cause = describe(error, json, find_kind(text_at(json, "apiVersion") or implied[0], kind))
+        cause = describe(error, json, find_type(text_at(json, "apiVersion") or implied[0], kind))
         return InputError(": ".join(filter(None, (location, f"{kind} {name}".strip(), cause))))
 
 

@@ -4,16 +4,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from moorage.api.controllers import ReplicaSet
 from moorage.api.meta import Object
 from moorage.api.quantity import parse_quantity
 from moorage.manifests.collection import Manifests
 from moorage.manifests.documents import text_at, to_plain
 from moorage.manifests.overlay import Fields, to_fields
+from moorage.workloads.kinds import KINDS, kind_of
+from moorage.workloads.kinds.contract import WorkloadKind
 
 SANITIZED = "moorage.dev/sanitized"
 
-_REVISED_FIELDS = ("template", "leaderWorkerTemplate", "networkConfig")
 _FREE_FORM = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
 _EMPTY_SELECTS_ALL = frozenset({"labelSelector", "namespaceSelector"})
 _PROBE = {
@@ -50,9 +50,6 @@ _DEFAULTS: dict[str, Fields] = {
     "iscsi": {"iscsiInterface": "default", "readOnly": False},
     "rbd": {"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring", "readOnly": False},
     "azureDisk": {"cachingMode": "ReadWrite", "fsType": "ext4", "kind": "Shared", "readOnly": False},
-    "leaderWorkerTemplate": {"size": 1, "restartPolicy": "RecreateGroupOnPodRestart"},
-    "subGroupPolicy": {"subGroupPolicyType": "LeaderWorker"},
-    "networkConfig": {"subdomainPolicy": "Shared"},
 }
 
 
@@ -70,42 +67,43 @@ class Templates:
         found = self._manifests.earlier(workload)
         return found is not None and self._differ(*found, workload)
 
-    def differ(self, replica_set: Object, deployment: Object) -> bool:
-        return self._differ(replica_set, self._manifests.raw(replica_set), deployment)
+    def differ(self, revision: Object, workload: Object) -> bool:
+        return self._differ(revision, self._manifests.raw(revision), workload)
 
-    def update_revision(self, stateful_set: Object) -> str:
-        return text_at(self._manifests.raw(stateful_set) or b"{}", "status", "updateRevision")
+    def update_revision(self, workload: Object) -> str:
+        return text_at(self._manifests.raw(workload) or b"{}", "status", "updateRevision")
 
     def _differ(self, stored: Object, raw: bytes | None, workload: Object) -> bool:
-        given = self._manifests.raw(workload)
+        given, kind = self._manifests.raw(workload), kind_of(workload)
         if not raw or not given or self._has_snapshot or SANITIZED in stored.metadata.annotations:
             # A snapshot keeps only what scheduling reads, and few annotations.
-            return _essence(to_fields(stored), "annotations") != _essence(to_fields(workload), "annotations")
-        return _essence(to_plain(raw)) != _essence(to_plain(given))
+            return _essence(kind, to_fields(stored), "annotations") != _essence(
+                kind, to_fields(workload), "annotations"
+            )
+        return _essence(kind, to_plain(raw)) != _essence(kind, to_plain(given))
 
     @cached_property
     def _has_snapshot(self) -> bool:
-        return any(
-            type(each) is ReplicaSet and SANITIZED in each.metadata.annotations for each in self._manifests.objects
-        )
+        types = {kind.revisions for kind in KINDS.values()}
+        return any(type(each) in types and SANITIZED in each.metadata.annotations for each in self._manifests.objects)
 
 
-def _essence(workload: Fields, ignored: str = "") -> object:
+def _essence(kind: WorkloadKind[Any], workload: Fields, ignored: str = "") -> object:
     spec = workload.get("spec") or {}
-    return _plain({key: spec.get(key) for key in _REVISED_FIELDS}, "", ignored)
+    return _plain({key: spec.get(key) for key in kind.revised_fields}, "", ignored, _DEFAULTS | kind.defaults)
 
 
-def _plain(value: Any, name: str, ignored: str) -> Any:
+def _plain(value: Any, name: str, ignored: str, known: dict[str, Fields]) -> Any:
     """Without defaults and empty fields, and with quantities as numbers."""
     if isinstance(value, list):
-        return [_plain(each, name, ignored) for each in value]
+        return [_plain(each, name, ignored, known) for each in value]
     if not isinstance(value, dict):
         return _amount(value) if name in ("sizeLimit", "divisor") else value
     if name in _FREE_FORM:
         return {key: item or "" for key, item in value.items() if key != "pod-template-hash"}
     if name in ("requests", "limits", "overhead"):
         return {key: _amount(item) for key, item in value.items()}
-    defaults = _DEFAULTS.get(name, {})
+    defaults = known.get(name, {})
     if isinstance(image := value.get("reference" if name == "image" else "image"), str):
         defaults = defaults | dict.fromkeys(("imagePullPolicy", "pullPolicy"), _pull_policy(image))
     if "serviceAccount" in value:
@@ -113,7 +111,7 @@ def _plain(value: Any, name: str, ignored: str) -> Any:
         value = value | {"serviceAccount": None, "serviceAccountName": account}
     kept = {}
     for key, given in value.items():
-        item = _plain(given, key, ignored)
+        item = _plain(given, key, ignored, known)
         is_empty = item in (None, "", []) or (item == {} and key not in _EMPTY_SELECTS_ALL)
         if key != ignored and not is_empty and item != defaults.get(key):
             kept[key] = item

@@ -6,11 +6,10 @@ from itertools import chain, count, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.controllers import DaemonSet
 from moorage.api.errors import InputError
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.model import GangSpec
-from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobStatus
+from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
@@ -24,18 +23,12 @@ from moorage.planning.setbacks import setbacks
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld, Outcome
 from moorage.workloads.errors import FieldError
-from moorage.workloads.expanders.shortfall import REVISION_HASH, pod_made_from
-from moorage.workloads.inventory import TEMPLATE_HASH
-from moorage.workloads.replicas import (
-    POD_MAKERS,
-    Replica,
-    Replicas,
-    count_field,
-    joined,
-    replica_count,
-    selector_of,
-    templates_of,
+from moorage.workloads.kinds import (
+    kind_of,
+    pod_makers,
 )
+from moorage.workloads.kinds.making import pod_made_from
+from moorage.workloads.replicas import Replica, Replicas, joined
 
 _MOST_PODS, _MOST_WITH_CLAIMS = 20_000, 1_000
 """Where pods must be placed one by one, counting stops here."""
@@ -63,7 +56,8 @@ class Headroom(Struct):
 
 
 def workload_to_count(source: Input, target: str) -> Object:
-    makers = [each for each in source._manifests.objects if isinstance(each, POD_MAKERS)]
+    types = pod_makers()
+    makers = [each for each in source._manifests.objects if isinstance(each, types)]
     return find_workload(makers, target, source._namespace, "workload or pod")
 
 
@@ -72,8 +66,8 @@ def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
     meta = workload.metadata
     warnings = [*outcome.plan.warnings, *setbacks(outcome.plan)]
     result = Headroom(workload.kind, meta.namespace, meta.name, 0, "", warnings=warnings)
-    if isinstance(workload, DaemonSet):
-        result.message = "a DaemonSet has one pod for each node, so only more nodes give it more"
+    if kind_of(workload).is_per_node:
+        result.message = f"a {workload.kind} has one pod for each node, so only more nodes give it more"
     else:
         try:
             _count(outcome.world, workload, required, result)
@@ -131,17 +125,17 @@ def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Rep
         return (each for copy in _renamed(unbound) for each in Replicas(copy)), None
     groups = [each for each in world.prepared.objects if isinstance(each, PodGroup | CoschedulingGroup)]
     groups = [each for each in groups if each.metadata.namespace == workload.metadata.namespace]
-    if isinstance(workload, VolcanoJob):
-        workload = replace(workload, status=VolcanoJobStatus())
+    kind = kind_of(workload)
+    workload = workload if kind.count_field else kind.restarted(workload)
     replicas = Replicas(workload, groups)
-    if not count_field(workload):
+    if not kind.count_field:
         copies = (each for copy in _renamed(workload) for each in Replicas(copy))
         return copies if any(replicas) else iter(()), replicas.gang
     taken = world.engine.pods.keys() | {each.pod.key for each in world.prepared.refused}
     revision = _running_revision(world, workload)
     further = (_labelled(each, revision) for each in replicas if each.pods[0].key not in taken)
     if replicas.is_one_gang:
-        size = max(1, replica_count(workload))
+        size = max(1, kind.count(workload))
         return (joined(list(islice(further, size))) for _ in count()), replicas.gang
     return further, replicas.gang
 
@@ -152,18 +146,19 @@ def _renamed(workload: Object) -> Iterator[Object]:
 
 
 def _running_revision(world: InputWorld, workload: Object) -> dict[str, str]:
-    """The controller's own hashes of today's template, by which `matchLabelKeys` joins new pods with those that run."""
-    selector, namespace, templates = selector_of(workload), workload.metadata.namespace, templates_of(workload)
-    if selector is None or len(templates) > 1:
+    """The controller's own hash of today's template, by which `matchLabelKeys` joins new pods with those that run."""
+    kind, namespace = kind_of(workload), workload.metadata.namespace
+    selector, key = kind.selector(workload), kind.revision_label
+    if selector is None or not key:
         return {}
     own = [
         pod
         for pod in world.pods.values()
         if pod.metadata.namespace == namespace and selector.matches(pod.metadata.labels)
     ]
-    sibling = pod_made_from(templates[0], own)
+    sibling = pod_made_from(kind.templates(workload)[0], own)
     labels = sibling.metadata.labels if sibling else {}
-    return {key: labels[key] for key in (TEMPLATE_HASH, REVISION_HASH) if key in labels}
+    return {key: labels[key]} if key in labels else {}
 
 
 def _labelled(replica: Replica, labels: dict[str, str]) -> Replica:

@@ -1,15 +1,15 @@
 """What `explain` is asked about: a pod, a gang, or a workload of any kind."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.controllers import Job
+from moorage.api.controllers import implied_owner
 from moorage.api.decoding import decode
 from moorage.api.errors import InputError
-from moorage.api.meta import Model, Object, OwnerReference
+from moorage.api.meta import Object, OwnerReference
 from moorage.api.pod import Pod
 from moorage.manifests import Manifests
 from moorage.manifests.causes import describe
@@ -17,6 +17,9 @@ from moorage.planning.inputs import Input
 from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
 from moorage.planning.world import InputWorld
 from moorage.state.pods import Gang
+from moorage.workloads.kinds import (
+    controller_named,
+)
 
 
 class Subjects(NamedTuple):
@@ -25,46 +28,39 @@ class Subjects(NamedTuple):
     note: str = ""
 
 
-class _CronJobSpec(Model, frozen=True):
-    job_template: Job
-
-
-class _CronJob(Model, frozen=True):
-    spec: _CronJobSpec
-
-
 def with_next_run(source: Input, target: str | None) -> list[Object]:
-    """The input's objects, and if the target is a CronJob that has no pods now, the Job that it makes next."""
+    """The input's objects, and if the target runs on a schedule and has no pods now, the run that it starts next."""
     manifests, (word, _, name) = source._manifests, (target or "").partition("/")
-    cron_jobs = [
-        (each.namespace or source._namespace, each.name, each)
+    scheduled = [
+        (each.namespace or source._namespace, each.name, (each, runs))
         for each in manifests.others
-        if each.kind == "CronJob" and means_kind(word, each.api_version, each.kind)
+        if (runs := controller_named(each.kind).runs) and means_kind(word, each.api_version, each.kind)
     ]
-    for cron_job in narrowed(cron_jobs, name, source._namespace, "CronJob"):
-        namespace = cron_job.namespace or source._namespace
-        if not _is_running(manifests, namespace, cron_job.name):
+    noun = scheduled[0][2][0].kind if scheduled else ""
+    for parent, runs in narrowed(scheduled, name, source._namespace, noun):
+        namespace = parent.namespace or source._namespace
+        if not _is_running(manifests, namespace, (parent.kind, parent.name), runs.kind.model):
+            spec = msgspec.defstruct("Spec", [(runs.field, runs.kind.model)])
+            whole: Any = msgspec.defstruct("Whole", [("spec", spec)])
             try:
-                job = decode(cron_job.raw, _CronJob).spec.job_template
+                run = getattr(decode(parent.raw, whole).spec, runs.field)
             except msgspec.ValidationError as error:
-                cause = describe(error, cron_job.raw, None)
-                raise InputError(f"{cron_job.location}: CronJob {namespace}/{cron_job.name}: {cause}") from None
-            owner = OwnerReference(cron_job.api_version, cron_job.kind, cron_job.name, controller=True)
-            metadata = replace(
-                job.metadata, name=f"{cron_job.name}-next", namespace=namespace, owner_references=(owner,)
-            )
-            return [*manifests.objects, replace(job, metadata=metadata)]
+                cause = describe(error, parent.raw, None)
+                raise InputError(f"{parent.location}: {parent.kind} {namespace}/{parent.name}: {cause}") from None
+            owner = OwnerReference(parent.api_version, parent.kind, parent.name, controller=True)
+            metadata = replace(run.metadata, name=f"{parent.name}-next", namespace=namespace, owner_references=(owner,))
+            return [*manifests.objects, replace(run, metadata=metadata)]
     return manifests.objects
 
 
-def _is_running(manifests: Manifests, namespace: str, cron_job: str) -> bool:
+def _is_running(manifests: Manifests, namespace: str, parent: tuple[str, str], run_type: type[Object]) -> bool:
     def controllers(kind: type[Object]) -> Iterator[tuple[Object, tuple[str, str]]]:
         for each in manifests.objects:
             if type(each) is kind and each.metadata.namespace == namespace and (owner := each.metadata.controller):
                 yield each, (owner.kind, owner.name)
 
-    jobs = {("Job", job.metadata.name) for job, owner in controllers(Job) if owner == ("CronJob", cron_job)}
-    return any(owner in jobs and isinstance(pod, Pod) and not pod.is_finished for pod, owner in controllers(Pod))
+    runs = {(run.kind, run.metadata.name) for run, owner in controllers(run_type) if owner == parent}
+    return any(owner in runs and isinstance(pod, Pod) and not pod.is_finished for pod, owner in controllers(Pod))
 
 
 def find_subjects(world: InputWorld, target: str, namespace: str) -> Subjects:
@@ -140,9 +136,8 @@ def _owners(world: InputWorld, pod: Pod) -> Iterator[OwnerReference]:
         chain.append(owner)
     yield from map(_reference_to, chain[1:])
     yield from (each.metadata.controller for each in chain if each.metadata.controller)
-    kind, _, name = (world.prepared.workload_of(pod) or "").partition("/")
-    if kind == "Deployment":
-        yield OwnerReference("apps/v1", kind, name)
+    if (above := implied_owner(chain[-1])) and above.name:
+        yield above
 
 
 def _reference_to(owner: Object) -> OwnerReference:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.api.meta import Object
-from moorage.api.pod import Pod
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.gangs.status import GangStatus, status_of
 from moorage.planning.inputs import Input
@@ -71,7 +70,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     simulation = Simulation(world, progress)
     simulation.remove_preempted()
     changes = None
-    if any(type(each) is Pod for each in objects):
+    if world.prepared.changes:
         from moorage.simulation.rollouts import Rollouts
 
         changes = Rollouts(world, simulation)

@@ -6,12 +6,10 @@ from itertools import cycle
 from msgspec.structs import replace
 
 from moorage.api import gangs
-from moorage.api.controllers import Job, JobStatus
 from moorage.api.errors import InputError
 from moorage.api.gangs import kueue, lws, volcano
-from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import Confinement, GangSpec
-from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobStatus
+from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Object
 from moorage.api.node import HOSTNAME
 from moorage.api.pod import Pod
@@ -25,9 +23,12 @@ from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld
 from moorage.state.topology import Level
+from moorage.workloads.kinds import (
+    KINDS,
+    kind_of,
+)
 from moorage.workloads.replicas import Replica
 
-Workload = LeaderWorkerSet | VolcanoJob | PodGroup | Job
 _KINDS = "LeaderWorkerSet, Job, or Volcano Job or PodGroup"
 _MOST_GROUPS, _MOST_PODS = 100, 10_000
 """Beyond what the workload asks for, counting stops at either."""
@@ -45,10 +46,10 @@ def recommend(
 ) -> Recommendation:
     """The workload's own pods are set aside, and nothing else is placed or preempted."""
     objects = source._manifests.objects
-    workload = find_workload(
-        [each for each in objects if isinstance(each, Workload)], target, source._namespace, _KINDS
-    )
-    wanted = workload.spec.replicas if isinstance(workload, LeaderWorkerSet) else 1
+    types: tuple[type[Object], ...] = (PodGroup, *(each.model for each in KINDS.values() if each.topology_in))
+    workload = find_workload([each for each in objects if isinstance(each, types)], target, source._namespace, _KINDS)
+    kind = kind_of(workload)
+    wanted = kind.count(workload) if kind.group_label else 1
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
     world = InputWorld(source, settings, seed, warnings, _with_pods_made_afresh(objects, workload))
     own = [pod for pod in world.pods.values() if _is_member(pod, workload) and not pod.is_finished]
@@ -56,7 +57,7 @@ def recommend(
         world.engine.handle(Deleted(pod))
     groups, refusal = _groups(world, workload, own)
     spec, size = _spec_of(world, workload, groups[0][0]), len(groups[0])
-    limit = len(groups) if isinstance(workload, LeaderWorkerSet) else _limit(wanted, size)
+    limit = len(groups) if kind.group_label else _limit(wanted, size)
     context, levels = world.context_for(groups[0][0].spec.scheduler_name), world.engine.cluster.topology.levels
 
     def fit(level: Level) -> TierFit:
@@ -101,21 +102,18 @@ def _runs(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and not pod.is_finished
 
 
-def _is_member(pod: Pod, workload: Workload) -> bool:
+def _is_member(pod: Pod, workload: Object) -> bool:
     meta, name = pod.metadata, workload.metadata.name
     if meta.namespace != workload.metadata.namespace:
         return False
-    match workload:
-        case LeaderWorkerSet():
-            return meta.labels.get(lws.NAME) == name
-        case VolcanoJob():
-            return meta.labels.get(volcano.JOB_NAME) == name
-        case PodGroup():
-            return meta.annotations.get(volcano.GROUP_NAME) == name
+    if isinstance(workload, PodGroup):
+        return meta.annotations.get(volcano.GROUP_NAME) == name
+    if label := kind_of(workload).name_label:
+        return meta.labels.get(label) == name
     return _is_controlled(pod, workload)
 
 
-def _is_controlled(dependent: Object, workload: Workload) -> bool:
+def _is_controlled(dependent: Object, workload: Object) -> bool:
     owner, meta = dependent.metadata.controller, workload.metadata
     return owner is not None and (owner.api_version, owner.kind, dependent.metadata.namespace, owner.name) == (
         workload.api_version,
@@ -125,20 +123,14 @@ def _is_controlled(dependent: Object, workload: Workload) -> bool:
     )
 
 
-def _with_pods_made_afresh(objects: Sequence[Object], workload: Workload) -> Sequence[Object]:
+def _with_pods_made_afresh(objects: Sequence[Object], workload: Object) -> Sequence[Object]:
     """So that they come from today's templates, with their claims and through admission. A PodGroup makes none."""
-    fresh: Object
-    match workload:
-        case LeaderWorkerSet(spec=spec):
-            fresh = replace(
-                workload, spec=replace(spec, replicas=_limit(spec.replicas, spec.leader_worker_template.size))
-            )
-        case VolcanoJob():
-            fresh = replace(workload, status=VolcanoJobStatus())
-        case Job():
-            fresh = replace(workload, spec=replace(workload.spec, suspend=False), status=JobStatus())
-        case _:
-            return objects
+    if isinstance(workload, PodGroup):
+        return objects
+    kind = kind_of(workload)
+    fresh = kind.restarted(workload)
+    if kind.group_label:
+        fresh = kind.with_count(fresh, _limit(kind.count(fresh), kind.size(fresh)))
 
     def is_made_by_it(each: Object) -> bool:
         return (
@@ -150,11 +142,13 @@ def _with_pods_made_afresh(objects: Sequence[Object], workload: Workload) -> Seq
     return [fresh if each is workload else each for each in objects if not is_made_by_it(each)]
 
 
-def _groups(world: InputWorld, workload: Workload, own: list[Pod]) -> tuple[list[list[Pod]], str | None]:
+def _groups(world: InputWorld, workload: Object, own: list[Pod]) -> tuple[list[list[Pod]], str | None]:
     """The groups of which admission lets every pod in, and why it refuses the next."""
 
+    kind = kind_of(workload)
+
     def group_of(pod: Pod) -> str:
-        return pod.metadata.labels[lws.GROUP_INDEX] if isinstance(workload, LeaderWorkerSet) else ""
+        return kind.replica_of(pod) if kind.group_label else ""
 
     refused = [each for each in world.prepared.refused if _is_member(each.pod, workload)]
     groups: dict[str, list[Pod]] = {}
@@ -169,10 +163,10 @@ def _groups(world: InputWorld, workload: Workload, own: list[Pod]) -> tuple[list
     return list(groups.values()), refusal
 
 
-def _spec_of(world: InputWorld, workload: Workload, pod: Pod) -> GangSpec:
+def _spec_of(world: InputWorld, workload: Object, pod: Pod) -> GangSpec:
     member, describer = gangs.member_of(pod), workload
-    if isinstance(workload, VolcanoJob):
-        key = f"{pod.metadata.namespace}/{pod.metadata.annotations[volcano.GROUP_NAME]}"
+    if member and member.gang.kind is PodGroup and kind_of(workload).topology_in == "field":
+        key = str(member.gang)  # Its controller passes the field on to a PodGroup.
         describer = next(each for each in world.prepared.objects if type(each) is PodGroup and each.key == key)
     spec = gangs.describe(describer, member.stated if member else None) or GangSpec(0)
     if spec.problem:
@@ -180,8 +174,8 @@ def _spec_of(world: InputWorld, workload: Workload, pod: Pod) -> GangSpec:
     return spec
 
 
-def _setting(workload: Workload, level: Level, is_whole_cluster: bool) -> str:
-    if isinstance(workload, Job):
+def _setting(workload: Object, level: Level, is_whole_cluster: bool) -> str:
+    if kind_of(workload).topology_in == "annotation":
         # A preference goes to the lowest tier that works, so it also serves for a tier that has no name.
         key, value = (kueue.REQUIRED, level.name) if level.name else (kueue.PREFERRED, HOSTNAME)
         return f'spec:\n  template:\n    metadata:\n      annotations:\n        {key}: "{value}"\n'

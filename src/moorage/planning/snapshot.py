@@ -13,8 +13,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from moorage.api import storage
-from moorage.api.controllers import DaemonSet, Deployment, Job, ReplicaSet, Service, StatefulSet
-from moorage.api.gangs.lws import LeaderWorkerSet
+from moorage.api.controllers import Service
 from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
@@ -24,6 +23,10 @@ from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import Fields, to_fields
 from moorage.manifests.templates import SANITIZED
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
+from moorage.workloads.kinds import (
+    KINDS,
+    kind_of,
+)
 
 _ANNOTATIONS = (
     COMPLETION_INDEX,
@@ -76,13 +79,14 @@ def restore_template_annotations(manifests: Manifests) -> None:
 
     A Deployment knows its current ReplicaSet by the template, so it would otherwise seem to start a roll-out.
     """
-    for position, obj in enumerate(manifests.objects):
-        if type(obj) is not ReplicaSet or SANITIZED not in obj.metadata.annotations:
+    keepers = {kind.revisions: kind for kind in KINDS.values() if kind.revisions}
+    for position, each in enumerate(manifests.objects):
+        if (kind := keepers.get(type(each))) is None or SANITIZED not in each.metadata.annotations:
             continue
+        obj: Any = each
         owner = obj.metadata.controller
-        deployment = owner and manifests.find(Deployment, f"{obj.metadata.namespace}/{owner.name}")
-        if isinstance(deployment, Deployment):
-            given, template = deployment.spec.template.metadata.annotations, obj.spec.template
+        if workload := owner and manifests.find(kind.model, f"{obj.metadata.namespace}/{owner.name}"):
+            given, template = kind.templates(workload)[0].metadata.annotations, obj.spec.template
             dropped = {key: value for key, value in given.items() if not _matches(key, _ANNOTATIONS)}
             metadata = replace(template.metadata, annotations=dropped | template.metadata.annotations)
             manifests.objects[position] = replace(
@@ -132,16 +136,14 @@ class _Pruner:
 
 
 def _complete(obj: Object, fields: Fields) -> None:
+    kind = kind_of(obj)
+    kind.make_valid(obj, fields)
+    if kind.revised_fields:
+        fields["metadata"].setdefault("annotations", {})[SANITIZED] = "true"
     match obj:
-        case ReplicaSet() | Deployment() | StatefulSet() | DaemonSet() | LeaderWorkerSet():
-            fields["metadata"].setdefault("annotations", {})[SANITIZED] = "true"
         case RuntimeClass():
             fields["handler"] = _OMITTED
         case Service():
             fields.setdefault("spec", {})["clusterIP"] = "None"  # Only a headless Service may have no ports.
-        case Job() if obj.spec.template.spec.containers:
-            fields["spec"]["template"]["spec"]["restartPolicy"] = "Never"
-            if obj.spec.selector is not None:
-                fields["spec"]["manualSelector"] = True
         case storage.PersistentVolume() if not (obj.spec.is_disk or obj.spec.csi):
             fields.setdefault("spec", {})["hostPath"] = {"path": f"/{_OMITTED}"}

@@ -4,41 +4,34 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from moorage.api.controllers import DaemonSet, Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.errors import InputError
 from moorage.api.gangs.coscheduling import CoschedulingGroup
-from moorage.api.gangs.lws import LeaderWorkerSet
-from moorage.api.gangs.volcano import PodGroup, VolcanoJob
-from moorage.api.kinds import find_kind, group_of
+from moorage.api.gangs.volcano import PodGroup
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.suggestions import closest
+from moorage.workloads.kinds import (
+    find_type,
+    kind_for,
+    kind_of,
+    pod_makers,
+)
 
 T = TypeVar("T")
 Workload = TypeVar("Workload", bound=Object)
 
 _NAMES_COMPARED = 5000
 """difflib is slow, and an error should come quickly."""
-_SHORT_NAMES: dict[type[Object], str] = {
-    LeaderWorkerSet: "lws",
-    PodGroup: "pg",
-    CoschedulingGroup: "pg",
-    VolcanoJob: "vcjob",
-    Job: "job.batch",
-    StatefulSet: "sts",
-    Deployment: "deploy",
-    ReplicaSet: "rs",
-    ReplicationController: "rc",
-    DaemonSet: "ds",
-    Pod: "po",
-}
-_FURTHER_NAMES = {(VolcanoJob.api_version, VolcanoJob.kind): "vj", ("batch/v1", "CronJob"): "cj"}
+_POD_GROUPS: tuple[type[Object], ...] = (PodGroup, CoschedulingGroup)
 
 
 def kind_and_name(target: str) -> tuple[tuple[type[Object], ...], str]:
     """The kinds that the first word could mean, and the rest. With no such word, no kinds and all of it."""
     word, _, name = target.partition("/")
-    kinds = tuple(kind for kind in _SHORT_NAMES if name and means_kind(word, kind.api_version, kind.kind))
+    kinds = tuple(
+        kind for kind in (*pod_makers(), *_POD_GROUPS) if name and means_kind(word, kind.api_version, kind.kind)
+    )
     return kinds, name if kinds else target
 
 
@@ -54,11 +47,15 @@ def find_workload(candidates: Sequence[Workload], target: str | None, namespace:
         found = narrowed(named, name, namespace, "workload")
     if len(found) == 1:
         return found[0]
-    choices = ", ".join(f"{_SHORT_NAMES[type(each)]}/{each.key}" for each in (found or candidates)[:5])
+    choices = ", ".join(f"{_short_name(each)}/{each.key}" for each in (found or candidates)[:5])
     if found:
         raise InputError(f"several workloads could be meant; name one, such as {choices}")
     missing = f"{target} is no {noun} in the input" if target else f"there is no {noun} in the input"
     raise InputError(f"{missing}; it has {choices}" if choices else missing)
+
+
+def _short_name(source: Object) -> str:
+    return "pg" if isinstance(source, _POD_GROUPS) else next(iter(kind_of(source).short_names), source.kind.lower())
 
 
 def _unlikelihood(source: Object) -> tuple[bool, bool, bool]:
@@ -90,8 +87,8 @@ def pending_pods_hint(keys: Collection[str], name: str) -> str:
 
 def means_kind(word: str, api_version: str, kind: str) -> bool:
     """Whether kubectl would take the word for that kind, which Moorage need not know."""
-    known, singular = find_kind(api_version, kind), kind.lower()
+    known, singular = find_type(api_version, kind), kind.lower()
     names = [singular, known.plural if known else f"{singular}s"]
-    names += filter(None, (_SHORT_NAMES.get(known or Object), _FURTHER_NAMES.get((api_version, kind))))
     group, version = group_of(api_version), api_version.rpartition("/")[2]
+    names += ("pg",) if known in _POD_GROUPS else kind_for((group, kind)).short_names
     return word.lower() in (name + suffix for name in names for suffix in ("", f".{group}", f".{version}.{group}"))

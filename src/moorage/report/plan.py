@@ -8,6 +8,9 @@ from moorage.report.disruption import disruption_blocks
 from moorage.report.gangs import gang_table
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 from moorage.simulation.results import PlannedPod, Rollout
+from moorage.workloads.kinds import (
+    controller_named,
+)
 
 MAX_WORKLOADS = 40
 MAX_EVICTIONS = 10
@@ -134,5 +137,5 @@ def _headline(rollout: Rollout) -> str:
         ending = "does not start"
     else:
         ending = f"{'stops after' if rollout.message else 'finishes in'} {counted(rollout.steps, 'step')}"
-    total = counted(rollout.replicas, "group" if rollout.kind == "LeaderWorkerSet" else "pod")
+    total = counted(rollout.replicas, "group" if controller_named(rollout.kind).group_label else "pod")
     return f"{rollout.kind} {rollout.namespace}/{rollout.name} {ending}, with {rollout.updated:,} of {total} updated"

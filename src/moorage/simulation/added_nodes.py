@@ -7,7 +7,6 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import DaemonSet
 from moorage.api.errors import InputError
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.node import Node
@@ -17,8 +16,11 @@ from moorage.api.storage import CSINode
 from moorage.api.topology import ExactMatch, HyperNode, HyperNodeMember, MemberSelector
 from moorage.state.hypernodes import has_member
 from moorage.workloads.errors import FieldError
-from moorage.workloads.expanders import EXPANDERS
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds import (
+    KINDS,
+    kind_of,
+)
 from moorage.workloads.new_nodes import nodes_like
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
@@ -29,6 +31,7 @@ class Grown:
         inventory = Inventory(objects)
         nodes = {each.key: each for each in inventory.all(Node)}
         self.copies_of: dict[str, set[str]] = {}
+        per_node = {(each.kind, each.key) for each in _per_node(inventory)}
         copies: list[Node] = []
         brought: list[Object] = []
         hypernodes: dict[int, HyperNode] = {id(each): each for each in inventory.all(HyperNode)}
@@ -39,34 +42,40 @@ class Grown:
             own = list(islice(nodes_like(nodes[name], nodes), count))
             copies += own
             self.copies_of[name] = {each.key for each in own}
-            brought += (_resident_on(node, pod) for pod in _residents(inventory, name) for node in own)
+            brought += (_resident_on(node, pod) for pod in _residents(inventory, name, per_node) for node in own)
             if limits := inventory.find(CSINode, "", name):
                 brought += (CSINode(ObjectMeta(node.key), limits.spec) for node in own)
             hypernodes = {key: _joined_by(each, nodes[name], own) for key, each in hypernodes.items()}
-        daemons = list(_daemon_pods(objects, copies)) if inventory.all(DaemonSet) else []
+        daemons = list(_daemon_pods(objects, copies)) if per_node else []
         self.objects = [*daemons, *(hypernodes.get(id(each), each) for each in objects), *copies, *brought]
         self.daemons = {each.key for each in daemons}
         """The pods that need a place only because these nodes came."""
 
 
+def _per_node(inventory: Inventory) -> list[Object]:
+    return [each for kind in KINDS.values() if kind.is_per_node for each in inventory.all(kind.model)]
+
+
 def _daemon_pods(objects: Sequence[Object], copies: Collection[Node]) -> Iterator[Pod]:
     """They reach a new node before the pods that were waiting for it, so they are dated to lead the queue."""
     inventory = Inventory([*(each for each in objects if type(each) is not Node), *copies])
-    for daemon_set in inventory.all(DaemonSet):
-        # The plan names the file and field of a DaemonSet that is invalid.
+    for workload in _per_node(inventory):
+        # The plan names the file and field of one that is invalid.
         with suppress(FieldError):
-            made = () if daemon_set.metadata.deletion_timestamp else EXPANDERS[DaemonSet](daemon_set, inventory).objects
+            made = (
+                () if workload.metadata.deletion_timestamp else kind_of(workload).reconcile(workload, inventory).objects
+            )
             for pod in made:
                 if isinstance(pod, Pod):
                     yield replace(pod, metadata=replace(pod.metadata, creation_timestamp=_LONG_AGO))
 
 
-def _residents(inventory: Inventory, node: str) -> Iterator[Pod]:
+def _residents(inventory: Inventory, node: str, per_node: Collection[tuple[str, str]]) -> Iterator[Pod]:
     """The node's static pods, and the pods of DaemonSets that the input leaves out."""
     for pod in inventory.all(Pod):
         if pod.spec.node_name == node and pod.stays_with_its_node and not pod.is_finished:
             owner = pod.metadata.controller
-            if not (owner and pod.is_daemon and inventory.find(DaemonSet, pod.metadata.namespace, owner.name)):
+            if not (owner and (owner.kind, f"{pod.metadata.namespace}/{owner.name}") in per_node):
                 yield pod
 
 

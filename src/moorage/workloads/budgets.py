@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import Deployment, ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.meta import is_true
 from moorage.api.pod import Pod
 from moorage.api.policy import BudgetStatus, PodDisruptionBudget
 from moorage.api.selectors import compile_selector
 from moorage.workloads.errors import FieldError
-from moorage.workloads.expanders.shortfall import is_active
 from moorage.workloads.inventory import Inventory, LabelIndex
+from moorage.workloads.kinds import NO_WORKLOAD, controller_named, kind_of
+from moorage.workloads.kinds.making import is_active
 
 _PERCENTAGE = re.compile(r"(100|[0-9]{1,2})%")
 
@@ -54,13 +54,14 @@ def _scale(pods: Sequence[Pod], inventory: Inventory) -> int:
     unknown = 0
     for pod in pods:
         owner, reference = inventory.owner_of(pod), pod.metadata.controller
-        if isinstance(owner, ReplicaSet) and isinstance(parent := inventory.owner_of(owner), Deployment):
+        if owner and (parent := inventory.owner_of(owner)) and kind_of(parent).revisions is type(owner):
             owner = parent
-        if isinstance(owner, Deployment | ReplicaSet | ReplicationController | StatefulSet):
-            scales[id(owner)] = owner.spec.replicas
+        kind = kind_of(owner) if owner else NO_WORKLOAD
+        if owner and kind.has_scale and kind.count_field and not kind.group_label:
+            scales[id(owner)] = kind.count(owner)
         elif reference is not None:
-            if reference.kind in ("Job", "DaemonSet"):
+            if not controller_named(reference.kind).has_scale:
                 return 0
-            # The controller is not in the input, so its pods are the best evidence of its scale.
+            # The controller is not in the input, or counts groups, so its pods are the best evidence of its scale.
             unknown += is_active(pod)
     return sum(scales.values()) + unknown

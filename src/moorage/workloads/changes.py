@@ -21,10 +21,10 @@ class History(Protocol):
     def is_edited(self, workload: Object) -> bool:
         """Whether they changed its template."""
 
-    def differ(self, replica_set: Object, deployment: Object) -> bool:
+    def differ(self, revision: Object, workload: Object) -> bool:
         """Whether their templates do."""
 
-    def update_revision(self, stateful_set: Object) -> str:
+    def update_revision(self, workload: Object) -> str:
         """The revision that its status gives for its template, if any."""
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from moorage.api.controllers import Deployment, Job, StatefulSet
 from moorage.api.gangs import kueue, volcano
-from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import Pod
 from moorage.api.topology import KueueTopology
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds import KINDS, kind_of
 
 FOREIGN_MARKERS = (
     "gang.scheduling.koordinator.sh/name",
@@ -25,11 +24,11 @@ FOREIGN_MARKERS = (
 
 
 def gang_notes(inventory: Inventory) -> Iterator[str]:
-    workloads = [
-        each
-        for kind in (volcano.PodGroup, volcano.VolcanoJob, LeaderWorkerSet, Job, StatefulSet, Deployment)
-        for each in inventory.all(kind)
-    ]
+    # Revisions only repeat what their workloads say.
+    repeating = {kind.revisions for kind in KINDS.values()}
+    types: list[type[Object]] = [volcano.PodGroup]
+    types += (kind.model for kind in reversed(KINDS.values()) if kind.may_have_gangs and kind.model not in repeating)
+    workloads = [each for kind in types for each in inventory.all(kind)]
     pending = [pod for pod in inventory.all(Pod) if not pod.spec.node_name and not pod.is_finished]
     pods = [pod for pod in pending if pod.metadata.annotations or kueue.QUEUE_NAME in pod.metadata.labels]
     yield from _foreign_markers([*workloads, *pending])
@@ -38,7 +37,10 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     if ranked := next((each for each in inventory.all(volcano.PodGroup) if each.spec.priority_class_name), None):
         yield f"{_title(ranked)}: spec.priorityClassName is ignored; a gang has the priority of its pods"
     templates = [
-        (each, each.spec.template.metadata) for each in workloads if isinstance(each, Job | StatefulSet | Deployment)
+        (each, template.metadata)
+        for each in workloads
+        if (kind := kind_of(each)).topology_in != "field"
+        for template in kind.templates(each)
     ]
     for owner, meta in (*templates, *((pod, pod.metadata) for pod in pods if not pod.metadata.controller)):
         if kueue.JOINT_POD_SETS in meta.annotations:
@@ -60,16 +62,7 @@ def _foreign_markers(sources: list[Object]) -> Iterator[str]:
 
 
 def _metadata_in(source: Object) -> list[ObjectMeta]:
-    match source:
-        case LeaderWorkerSet():
-            templates = [source.template_of(0), source.template_of(1)]
-        case volcano.VolcanoJob():
-            templates = [task.template for task in source.spec.tasks]
-        case Job() | StatefulSet() | Deployment():
-            templates = [source.spec.template]
-        case _:
-            templates = []
-    return [source.metadata, *(each.metadata for each in templates)]
+    return [source.metadata, *(each.metadata for each in kind_of(source).templates(source))]
 
 
 def _title(source: Object) -> str:
@@ -78,5 +71,5 @@ def _title(source: Object) -> str:
 
 def _queue(source: Object) -> str:
     meta = source.metadata
-    own = source.spec.queue if isinstance(source, volcano.PodGroup | volcano.VolcanoJob) else ""
+    own = source.spec.queue if isinstance(source, volcano.PodGroup) else kind_of(source).queue(source)
     return own or meta.labels.get(kueue.QUEUE_NAME) or meta.annotations.get(volcano.QUEUE_NAME, "")

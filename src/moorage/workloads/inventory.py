@@ -6,14 +6,12 @@ from functools import cached_property
 from itertools import count
 from typing import Generic, TypeVar, cast
 
-from moorage.api.controllers import Deployment, ReplicaSet
+from moorage.api.controllers import implied_owner
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object, OwnerReference
 from moorage.api.pod import Pod
 from moorage.api.selectors import Selector
 from moorage.workloads.changes import History
-
-TEMPLATE_HASH = "pod-template-hash"
 
 T = TypeVar("T", bound=Object)
 Identity = tuple[str, str, str, str]  # apiVersion, kind, namespace, name
@@ -52,6 +50,7 @@ class Inventory:
         for each in objects:
             self._by_kind[type(each)].append(each)
         self._by_name: dict[type[Object], dict[tuple[str, str], Object]] = {}
+        self._claimable: dict[type[Object], tuple[dict[Identity, list[Object]], LabelIndex[Object]]] = {}
         self._adopters: dict[Identity, Object] = {}
         self._generated_names: set[tuple[str, str]] = set()
 
@@ -76,12 +75,14 @@ class Inventory:
 
     def claim(self, owner: Object, kind: type[T], selector: Selector) -> list[T]:
         """What `owner` controls, and the orphans that it selects. An orphan goes to the first who asks."""
-        claimed = [each for each in self._dependents.get(_identity(owner), ()) if isinstance(each, kind)]
-        for orphan in self._orphans.select(owner.metadata.namespace, selector):
-            may_adopt = orphan.metadata.controller is None or isinstance(owner, Deployment)
-            if may_adopt and isinstance(orphan, kind) and self._adopters.setdefault(_identity(orphan), owner) is owner:
+        dependents, orphans = self._claimable.get(kind) or self._index(kind)
+        claimed = list(dependents.get(_identity(owner), ()))
+        for orphan in orphans.select(owner.metadata.namespace, selector):
+            above = implied_owner(orphan)
+            may_adopt = above is None or (above.api_version, above.kind) == (owner.api_version, owner.kind)
+            if may_adopt and self._adopters.setdefault(_identity(orphan), owner) is owner:
                 claimed.append(orphan)
-        return claimed
+        return cast(list[T], claimed)
 
     def owner_of(self, dependent: Object) -> Object | None:
         """The object in the input that controls `dependent`, or has adopted it."""
@@ -106,19 +107,24 @@ class Inventory:
         reference = top.metadata.controller
         if reference is None:
             return f"{top.kind}/{top.metadata.name}"
-        deployment = _deployment_name(top, reference)
-        return f"Deployment/{deployment}" if deployment else f"{reference.kind}/{reference.name}"
+        above = implied_owner(top)
+        reference = above if above and above.name else reference
+        return f"{reference.kind}/{reference.name}"
 
     def _referenced_owner(self, dependent: Object) -> Object | None:
         reference, namespace = dependent.metadata.controller, dependent.metadata.namespace
         if reference is None:
             return None
-        kind = self._kinds.get((reference.api_version, reference.kind)) or self._kind_named(reference)
-        owner = self.find(kind, namespace, reference.name) if kind else None
+        owner = self._find_referenced(reference, namespace)
         if owner is None:
-            return self.find(Deployment, namespace, _deployment_name(dependent, reference))
+            above = implied_owner(dependent)
+            return self._find_referenced(above, namespace) if above else None
         # Another uid means an earlier object of the same name.
         return owner if owner.is_new or reference.uid in ("", owner.metadata.uid) else None
+
+    def _find_referenced(self, reference: OwnerReference, namespace: str) -> Object | None:
+        kind = self._kinds.get((reference.api_version, reference.kind)) or self._kind_named(reference)
+        return self.find(kind, namespace, reference.name) if kind else None
 
     @cached_property
     def _pods(self) -> LabelIndex[Pod]:
@@ -137,26 +143,22 @@ class Inventory:
                 return kind
         return None
 
-    @cached_property
-    def _dependents(self) -> dict[Identity, list[Object]]:
+    def _index(self, kind: type[Object]) -> tuple[dict[Identity, list[Object]], LabelIndex[Object]]:
+        """The objects of a kind by their owners, and its orphans."""
         dependents: dict[Identity, list[Object]] = defaultdict(list)
-        for each in (*self.all(ReplicaSet), *self.all(Pod)):
+        for each in self.all(kind):
             if (owner := self._referenced_owner(each)) is not None:
                 dependents[_identity(owner)].append(each)
-        return dependents
-
-    @cached_property
-    def _orphans(self) -> LabelIndex[Object]:
-        return LabelIndex(each for each in (*self.all(ReplicaSet), *self.all(Pod)) if self._is_orphan(each))
+        self._claimable[kind] = dependents, LabelIndex(filter(self._is_orphan, self.all(kind)))
+        return self._claimable[kind]
 
     def _is_orphan(self, dependent: Object) -> bool:
-        """It has no controller, or an absent ReplicaSet whose name does not tell the Deployment."""
+        """It has no controller, or an absent one whose name does not tell the workload above it."""
         reference = dependent.metadata.controller
-        return reference is None or (
-            reference.kind == "ReplicaSet"
-            and not _deployment_name(dependent, reference)
-            and self.find(ReplicaSet, dependent.metadata.namespace, reference.name) is None
-        )
+        if reference is None:
+            return True
+        above, named = implied_owner(dependent), OwnerReference(kind=reference.kind, name=reference.name)
+        return bool(above and not above.name and not self._find_referenced(named, dependent.metadata.namespace))
 
 
 def controller_reference(owner: Object) -> tuple[OwnerReference]:
@@ -165,9 +167,3 @@ def controller_reference(owner: Object) -> tuple[OwnerReference]:
 
 def _identity(obj: Object) -> Identity:
     return obj.api_version, obj.kind, obj.metadata.namespace, obj.metadata.name
-
-
-def _deployment_name(pod: Object, reference: OwnerReference) -> str:
-    """A Deployment names its ReplicaSets after itself and their template's hash."""
-    suffix = f"-{pod.metadata.labels.get(TEMPLATE_HASH)}"
-    return reference.name[: -len(suffix)] if reference.kind == "ReplicaSet" and reference.name.endswith(suffix) else ""

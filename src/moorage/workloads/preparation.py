@@ -21,10 +21,10 @@ from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
 from moorage.workloads.changes import History, WorkloadEdit
 from moorage.workloads.errors import FieldError, Refusal
-from moorage.workloads.expanders import EXPANDERS
-from moorage.workloads.expanders.shortfall import Shortfall
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
+from moorage.workloads.kinds import KINDS
+from moorage.workloads.kinds.making import Shortfall
 from moorage.workloads.volumes import Storage, ephemeral_claims
 
 MAX_PODS = 1_000_000
@@ -115,16 +115,19 @@ def _shortfalls(inventory: Inventory, origin: Origin) -> dict[int, Shortfall]:
     if total > MAX_PODS:
         raise InputError(f"{origin(pods[MAX_PODS])}: the input has {total:,} pods; the limit is {MAX_PODS:,}")
     shortfalls = {}
-    for kind, expand in EXPANDERS.items():
-        for workload in inventory.all(kind):
+    present = [kind for kind in KINDS.values() if kind.model is not Pod and inventory.all(kind.model)]
+    for kind in present:
+        for workload in inventory.all(kind.model):
             if workload.metadata.deletion_timestamp is not None or workload.unreadable:
                 continue
+            if any(each.manages(workload, inventory) for each in present):
+                continue
             with _blaming(workload, origin):
-                shortfall = shortfalls[id(workload)] = expand(workload, inventory)
+                shortfall = shortfalls[id(workload)] = kind.reconcile(workload, inventory)
                 total += shortfall.pods
                 if total > MAX_PODS:
                     cause = f"would bring the number of pods to {total:,}; the limit is {MAX_PODS:,}"
-                    raise FieldError(shortfall.count_field, cause)
+                    raise FieldError(f"spec.{kind.count_field or kind.pods_path[0]}", cause)
     return shortfalls
 
 

@@ -12,16 +12,16 @@ import msgspec
 
 from moorage.api.decoding import convert
 from moorage.api.documents import Document, Ref
-from moorage.api.kinds import find_kind
 from moorage.api.meta import Object
 from moorage.config.settings import load_settings
 from moorage.fleet.control import events
 from moorage.fleet.control.clusters import Measured
 from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.hub_view import HUB_KINDS
-from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
+from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.offline.surveyor import Surveyor
+from moorage.workloads.kinds import find_type, known_types
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2
@@ -201,7 +201,7 @@ class Link:
         if (api_version, kind) not in _TYPES:
             where = {"api_version": api_version, "kind": kind}
             _TYPES[api_version, kind] = msgspec.defstruct(kind, [], bases=(Object,), namespace=where, frozen=True)
-        return (self.name != HUB and find_kind(api_version, kind)) or _TYPES[api_version, kind]
+        return (self.name != HUB and find_type(api_version, kind)) or _TYPES[api_version, kind]
 
 
 class Fleet:
@@ -300,7 +300,7 @@ class Fleet:
             link.is_connected = True
             yield events.Connected(name)
             link.watch(
-                HUB_KINDS if name == HUB else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in ROOM_KINDS)]
+                HUB_KINDS if name == HUB else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in known_types())]
             )
             while link.changes:
                 yield link.changes.popleft()

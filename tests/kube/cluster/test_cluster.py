@@ -5,6 +5,7 @@ import socket
 import pytest
 
 import moorage as library
+from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
 from tests.cli.command import SHOP, answer, deployment, listed, moorage, node, pod
 from tests.support.builders import document
@@ -95,7 +96,7 @@ def test_a_kind_that_the_server_lacks_is_done_without(small, reader, monkeypatch
     class Absent(Object, frozen=True):
         api_version, kind, plural = version, "Absent", "absents"
 
-    monkeypatch.setattr("moorage.kube.cluster.PLANNING_KINDS", (Absent,))
+    monkeypatch.setattr("moorage.kube.cluster.known_types", lambda: (*SCHEDULING_KINDS, Absent))
 
     plan = library.plan(library.load(kubeconfig=small.plane.kubeconfig if may_list_anything else reader()))
 

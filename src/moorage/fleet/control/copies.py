@@ -10,25 +10,21 @@ import msgspec
 from moorage.api.documents import SECRET, Body, Document
 from moorage.api.kinds import group_of
 from moorage.fleet.decide.handover import ASKED
-from moorage.fleet.decide.once import JOB, runs_once
+from moorage.workloads.kinds import kind_for
+from moorage.workloads.kinds.contract import WorkloadKind
 
 MANAGER = "moorage"
 FLEET_LABEL = "moorage.dev/fleet"
 REVISION = "moorage.dev/revision"
 SUSPEND = "moorage.dev/suspend"
 
-_ROLLING = {("apps", "Deployment"), ("apps", "StatefulSet"), ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")}
-_REPLICATED = {*_ROLLING, ("apps", "ReplicaSet"), ("", "ReplicationController")}
-_DAEMON_SET = ("apps", "DaemonSet")
-
 
 def kind_of(body: Body) -> tuple[str, str]:
     return group_of(body["apiVersion"]), body["kind"]
 
 
-def count_field_of(body: Body) -> str | None:
-    kind = kind_of(body)
-    return "replicas" if kind in _REPLICATED else "parallelism" if kind == JOB else None
+def workload_kind(body: Body) -> WorkloadKind[Any]:
+    return kind_for(kind_of(body))
 
 
 def digest(value: object) -> str:
@@ -37,17 +33,18 @@ def digest(value: object) -> str:
 
 def counted(body: Body, share: int, completions: int | None = None) -> Body:
     """An autoscaled workload is rendered without a count, but a new copy starts with its share."""
-    field = count_field_of(body)
-    counts = ({field: share} if field else {}) | ({} if completions is None else {"completions": completions})
+    kind = workload_kind(body)
+    given = (kind.count_field, share), (kind.completions_field, completions)
+    counts = {field: count for field, count in given if field and count is not None}
     return body | {"spec": body["spec"] | counts} if counts else body
 
 
 def without_counts(body: Body) -> Body:
     """Without what changes as shares do."""
-    field = count_field_of(body)
-    if field is None:
+    kind = workload_kind(body)
+    if kind.count_field is None:
         return body
-    counts = (field, "completions", "suspend") if kind_of(body) == JOB else (field,)
+    counts = kind.count_field, kind.completions_field, kind.suspend_field
     meta = body["metadata"]
     if annotation(body, ASKED):
         notes = {key: value for key, value in meta["annotations"].items() if key != ASKED}
@@ -64,8 +61,8 @@ def marked(body: Body, fleet: str) -> Body:
         body["data"] = (body.get("data") or {}) | encoded
     meta = body["metadata"]
     notes = {REVISION: digest(without_counts(body))}
-    if kind_of(body) == JOB:
-        notes[SUSPEND] = str(bool(body["spec"].get("suspend"))).lower()
+    if field := workload_kind(body).suspend_field:
+        notes[SUSPEND] = str(bool(body["spec"].get(field))).lower()
     labels, annotations = (meta.get("labels") or {}) | {FLEET_LABEL: fleet}, (meta.get("annotations") or {}) | notes
     return body | {"metadata": meta | {"labels": labels, "annotations": annotations}}
 
@@ -78,7 +75,7 @@ class Copy:
     """Of someone else's object, `body` may hold only the metadata and the count."""
 
     def __init__(self, body: Body) -> None:
-        self.body, self._kind = body, kind_of(body)
+        self.body, self.kind = body, workload_kind(body)
         self._meta: Mapping[str, Any] = body["metadata"]
         self._spec: Mapping[str, Any] = body.get("spec") or {}
         self._status: Mapping[str, Any] = body.get("status") or {}
@@ -90,26 +87,13 @@ class Copy:
 
     @property
     def replicas(self) -> int:
-        field = count_field_of(self.body)
+        field = self.kind.count_field
         return int(self._spec.get(field, 1)) if field else 1
 
     @property
     def ready(self) -> int:
         """As its controller last said, which may have been before the last change."""
-        status = self._status
-        if self._kind in _REPLICATED:
-            return min(self.replicas, int(status.get("readyReplicas", 0)))
-        if self._kind == JOB:
-            # A Job near its end needs fewer pods than its parallelism.
-            succeeded, ready = status.get("succeeded", 0), int(status.get("ready", 0))
-            left = self._spec.get("completions", self.replicas + succeeded) - succeeded
-            return self.replicas if ready >= min(left, self.replicas) else ready
-        if self._kind == _DAEMON_SET:
-            return int("observedGeneration" in status and status["numberReady"] >= status["desiredNumberScheduled"])
-        if runs_once(self._kind):
-            is_running = self._phase == "Running" and (self._kind[1] == "Job" or self._holds("Ready"))
-            return int(is_running or self._phase in ("Succeeded", "Completed"))
-        return 1
+        return self.kind.ready(self.replicas, self._spec, self._status)
 
     @property
     def is_observed(self) -> bool:
@@ -119,19 +103,11 @@ class Copy:
 
     @property
     def is_rolled_out(self) -> bool:
-        status, wanted = self._status, self.replicas
-        if self._kind in _ROLLING:
-            is_updated = status.get("updatedReplicas", 0) >= max(wanted, status.get("replicas", 0))
-        elif self._kind == _DAEMON_SET:
-            is_updated = status.get("updatedNumberScheduled", 0) >= status.get("desiredNumberScheduled", 0)
-        else:
-            is_updated = True
-        return bool(is_updated and self.is_observed and self.ready >= wanted)
+        return self.kind.is_updated(self.replicas, self._status) and self.is_observed and self.ready >= self.replicas
 
     @property
     def is_finished(self) -> bool:
-        has_ended = self._phase in ("Succeeded", "Failed", "Completed", "Terminated")
-        return runs_once(self._kind) and (has_ended or self._holds("Complete") or self._holds("Failed"))
+        return self.kind.has_ended(self._status)
 
     @property
     def own_fields(self) -> Body | None:
@@ -150,14 +126,6 @@ class Copy:
         fields["metadata"] = {key: fields["metadata"].get(key) for key in ("labels", "annotations")}
         own = self.own_fields
         return own is None or not _covers(own, fields)
-
-    @property
-    def _phase(self) -> str:
-        return str(self._status.get("phase") or (self._status.get("state") or {}).get("phase"))
-
-    def _holds(self, condition: str) -> bool:
-        conditions = self._status.get("conditions") or ()
-        return any((each.get("type"), each.get("status")) == (condition, "True") for each in conditions)
 
 
 def _covers(tree: Body, value: Any) -> bool:

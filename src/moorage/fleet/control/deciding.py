@@ -28,6 +28,9 @@ from moorage.fleet.decide.rendering import divide_completions
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.situation import Holding, State, for_newcomers, situation_of
 from moorage.fleet.formats.model import Site
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 _LISTING_SECONDS = 3
 
@@ -316,7 +319,8 @@ def _on_return(subject: Subject, situation: Situation, fresh: Collection[str]) -
 def _share_completions(subject: Subject, before: Collection[str]) -> None:
     """Members that start a Job get the completions that the others do not have."""
     assert subject.document and subject.policy
-    total = subject.document.body["spec"].get("completions") if subject.runs_once else None
+    field = kind_for(subject.ref[:2]).completions_field
+    total = subject.document.body["spec"].get(field) if field else None
     if total is None or subject.policy.strategy == "Replicate":
         return
     taken = sum(subject.entries[name].completions or 0 for name in subject.shares if name in before)

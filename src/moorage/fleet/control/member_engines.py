@@ -10,7 +10,6 @@ from moorage.fleet.control.subject import Subject
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.formats.model import Site
-from moorage.workloads.replicas import replica_count, with_count
 
 Settle = Callable[[Sequence[Object], Site], Member]
 """From a member's objects to the member once its own scheduler has placed what is pending."""
@@ -43,6 +42,6 @@ class MemberEngines:
             if (existing := view.objects.get(subject.ref)) is None:
                 wish = workload.wish(self._sites.by_name[name])
                 yield from (claim for claim in wish.claims if ref_of(claim) not in view.objects)
-                yield with_count(wish.replicas.workload, entry.replicas)
-            elif self._observed.own(name, subject.ref) and replica_count(existing) < entry.replicas:
-                yield with_count(existing, entry.replicas)
+                yield workload.kind.with_count(wish.replicas.workload, entry.replicas)
+            elif self._observed.own(name, subject.ref) and workload.kind.count(existing) < entry.replicas:
+                yield workload.kind.with_count(existing, entry.replicas)

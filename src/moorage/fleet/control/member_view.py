@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.api.documents import Body, Document, Ref
-from moorage.api.gangs import lws
-from moorage.api.kinds import PLANNING_KINDS, SCHEDULING_KINDS, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -14,16 +13,17 @@ from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.replicas import count_field, is_own, replica_count, selector_of
+from moorage.workloads.kinds import (
+    kind_of,
+    known_types,
+)
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
-ROOM_KINDS = (*SCHEDULING_KINDS, *PLANNING_KINDS)
-_ROOM_TYPES = frozenset(ROOM_KINDS)
 
 
 class MemberView:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self._room_types = name, frozenset(known_types())
         self.changes = 0
         """Grows whenever its room may have changed."""
         self._site: Site | None = None
@@ -51,7 +51,7 @@ class MemberView:
         elif body and ref[:2] == AUTOSCALER.key:
             self._autoscalers.setdefault(ref.namespace, {})[ref.name] = Document(body).read("spec", AutoscalerSpec)
         self.objects[ref] = source
-        self.changes += type(source) in _ROOM_TYPES
+        self.changes += type(source) in self._room_types
         if body:
             self._copies[ref] = Copy(body)
         else:
@@ -62,7 +62,7 @@ class MemberView:
         ref = ref_of(source)
         self.objects.pop(ref, None)
         self._copies.pop(ref, None)
-        self.changes += type(source) in _ROOM_TYPES
+        self.changes += type(source) in self._room_types
         self._nodes_changed |= isinstance(source, Node)
         if isinstance(source, Pod):
             _discard(self._waiting, ref)
@@ -78,20 +78,20 @@ class MemberView:
         return self._site or Site(self._name)
 
     def room_objects(self) -> dict[Ref, Object]:
-        return {ref: each for ref, each in self.objects.items() if type(each) in _ROOM_TYPES}
+        return {ref: each for ref, each in self.objects.items() if type(each) in self._room_types}
 
     def copy(self, ref: Ref) -> Copy | None:
         """Whoever's it is."""
         if ref in self._copies or (source := self.objects.get(ref)) is None:
             return self._copies.get(ref)
         meta = {"namespace": ref.namespace, "name": ref.name, "uid": source.metadata.uid}
-        field = count_field(source)
+        kind = kind_of(source)
         return Copy(
             {
                 "apiVersion": source.api_version,
                 "kind": source.kind,
                 "metadata": meta | {"resourceVersion": source.metadata.resource_version},
-                "spec": {field: replica_count(source)} if field else {},
+                "spec": {kind.count_field: kind.count(source)} if kind.count_field else {},
             }
         )
 
@@ -104,18 +104,19 @@ class MemberView:
     def waiting_since(self, ref: Ref) -> Iterator[float]:
         """For each replica of the workload that has a pod without a node."""
         source, groups = self.objects.get(ref), dict[str, float]()
-        selector = selector_of(source) if source else None
+        selector = kind_of(source).selector(source) if source else None
         for name, since in self._waiting.get(ref.namespace, {}).items() if selector else ():
             pod = self.objects[Ref("", "Pod", ref.namespace, name)]
+            assert isinstance(pod, Pod)
             if source and selector and selector.matches(pod.metadata.labels) and self._owns(source, pod):
-                groups.setdefault(pod.metadata.labels.get(lws.GROUP_INDEX, name), since)
+                groups.setdefault(kind_of(source).replica_of(pod), since)
         return iter(groups.values())
 
-    def _owns(self, workload: Object, pod: Object) -> bool:
-        if not isinstance(pod, Pod) or (owner := pod.metadata.controller) is None:
+    def _owns(self, workload: Object, pod: Pod) -> bool:
+        if (owner := pod.metadata.controller) is None:
             return True  # Its controller is about to adopt it.
         between = self.objects.get(Ref(group_of(owner.api_version), owner.kind, pod.metadata.namespace, owner.name))
-        return is_own(pod, workload, Inventory([workload, between] if between else [workload]))
+        return kind_of(workload).owns(workload, pod, Inventory([workload, between] if between else [workload]))
 
 
 def _discard(by_namespace: "dict[str, dict[str, float]] | dict[str, dict[str, AutoscalerSpec]]", ref: Ref) -> None:

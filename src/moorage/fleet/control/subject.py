@@ -10,11 +10,14 @@ from moorage.api.documents import Document, Ref
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
-from moorage.fleet.decide.once import has_one_home, runs_once
+from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.rendering import Contents
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Conduct, Policy
 from moorage.fleet.formats.status import Basis, MemberShare, ObjectName, Placement, PlacementSpec
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 RETRY_SECONDS = 5
 _CONFIRMING_SECONDS = 1
@@ -73,7 +76,7 @@ class Subject:
 
     @property
     def runs_once(self) -> bool:
-        return runs_once(self.ref[:2])
+        return kind_for(self.ref[:2]).runs_once
 
     @property
     def may_not_overlap(self) -> bool:

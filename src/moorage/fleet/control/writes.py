@@ -4,9 +4,8 @@ from typing import Literal, NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, Body, Document, Ref
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, count_field_of, kind_of
+from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, kind_of
 from moorage.fleet.decide.handover import ASKED
-from moorage.fleet.decide.once import CRON_JOB, runs_once
 
 HUB = ""
 """In place of a member's name."""
@@ -53,9 +52,9 @@ def bring_in_step(cluster: str, wanted: Body, copy: Copy | None, *, keeps_count:
         return _write(cluster, "apply", wanted, wanted, resourceVersion=_NO_SUCH_VERSION)
     if copy.is_leaving:
         return None
-    if runs_once(kind_of(wanted)):
+    if copy.kind.runs_once:
         return _steer(cluster, wanted, copy, keeps_count)
-    field = count_field_of(wanted)
+    field = copy.kind.count_field
     is_counted = not field or keeps_count or copy.replicas == wanted["spec"][field]
     # A record that is out of date would pass a later reduction off as a scale-down. A missing one does no harm.
     is_counted &= annotation(copy.body, ASKED) in ("", annotation(wanted, ASKED))
@@ -73,7 +72,7 @@ def bring_in_step(cluster: str, wanted: Body, copy: Copy | None, *, keeps_count:
 
 def rescale(cluster: str, copy: Copy, replicas: int) -> Write | None:
     """For a copy that has to keep its template."""
-    field = count_field_of(copy.body)
+    field = copy.kind.count_field
     if field is None or copy.replicas == replicas or copy.is_leaving:
         return None
     return _write(cluster, "patch", copy.body, {"spec": {field: replicas}}, uid=copy.uid)
@@ -82,8 +81,8 @@ def rescale(cluster: str, copy: Copy, replicas: int) -> Write | None:
 def remove(cluster: str, copy: Copy, *, leaves_work: bool = True) -> Write | None:
     if copy.is_leaving or kind_of(copy.body) in NEVER_DELETED:
         return None
-    # The Jobs that a CronJob has started are left to finish.
-    propagation = "Orphan" if leaves_work and kind_of(copy.body) == CRON_JOB else "Background"
+    # The runs that a schedule has started are left to finish.
+    propagation = "Orphan" if leaves_work and copy.kind.runs else "Background"
     options = {"preconditions": {"uid": copy.uid}, "propagationPolicy": propagation}
     return Write(cluster, "delete", copy.body["apiVersion"], Document(copy.body).ref, options)
 
@@ -103,17 +102,18 @@ def as_seen(write: Write, copy: Copy) -> Write:
 
 
 def _steer(cluster: str, wanted: Body, copy: Copy, keeps_count: bool) -> Write | None:
-    """Of what has started, only a Job's parallelism and suspension may change."""
+    """Of what has started, only the count and suspension may change."""
     if Copy(wanted).fleet != copy.fleet:
         marks = {key: wanted["metadata"][key] for key in ("labels", "annotations")}
         return _write(cluster, "patch", wanted, {"metadata": marks}, uid=copy.uid)
-    if copy.is_finished or not count_field_of(wanted):
+    count_field, suspend_field = copy.kind.count_field, copy.kind.suspend_field
+    if copy.is_finished or not count_field:
         return None
-    # A queueing system in the member may suspend the Job too, so only a change on the hub is passed on.
+    # A queueing system in the member may suspend it too, so only a change on the hub is passed on.
     if (suspend := annotation(wanted, SUSPEND)) != annotation(copy.body, SUSPEND):
-        change = {"metadata": {"annotations": {SUSPEND: suspend}}, "spec": {"suspend": suspend == "true"}}
+        change = {"metadata": {"annotations": {SUSPEND: suspend}}, "spec": {suspend_field: suspend == "true"}}
         return _write(cluster, "patch", wanted, change, uid=copy.uid)
-    return None if keeps_count else rescale(cluster, copy, wanted["spec"]["parallelism"])
+    return None if keeps_count else rescale(cluster, copy, wanted["spec"][count_field])
 
 
 def _write(cluster: str, verb: Literal["apply", "patch"], about: Body, body: Body, **conditions: str) -> Write:

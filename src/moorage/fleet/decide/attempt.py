@@ -14,13 +14,11 @@ from moorage.api.errors import InputError
 from moorage.fleet.decide.decision import Decision, Figures, PlacedPod, Situation
 from moorage.fleet.decide.divider import Division, as_much_as_fits, divide, floor_of, replicate
 from moorage.fleet.decide.member import Member, trials
-from moorage.fleet.decide.once import runs_once
 from moorage.fleet.decide.problem import Offer, Problem, Shares
 from moorage.fleet.decide.sites import Sites, hourly_cost
 from moorage.fleet.decide.webster import breaks_ties_descending, webster
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Objective, Policy, Spread
-from moorage.workloads.replicas import count_field, replica_count
 
 MemberOf = Callable[[str], Member]
 
@@ -195,8 +193,8 @@ class Attempt:
 
     def _asked_in(self, name: str) -> int:
         """For Replicate. An override may give a cluster a number of its own."""
-        own = replica_count(self._workload.wish(self._sites.by_name[name]).replicas.workload)
-        return own if own != replica_count(self._workload.source) else self.replicas
+        own = self._workload.kind.count(self._workload.wish(self._sites.by_name[name]).replicas.workload)
+        return own if own != self._workload.kind.count(self._workload.source) else self.replicas
 
     def _wanted_in(self, offer: Offer) -> int:
         count = self._asked_in(offer.name)
@@ -328,16 +326,16 @@ class Attempt:
 
 
 def _effective_policy(workload: Workload, *, has_started: bool) -> Policy:
-    policy = workload.policy
-    if runs_once(workload.ref[:2]) and policy.strategy != "Replicate":
+    policy, kind = workload.policy, workload.kind
+    if kind.runs_once and policy.strategy != "Replicate":
         # Hybrid's spare replicas would do the work again, and every member would count the same indexes from 0.
-        is_indexed = workload.document.body["spec"].get("completionMode") == "Indexed" and not has_started
+        is_indexed = kind.is_indexed(workload.source) and not has_started
         whole = [_WholeIndexes("cluster", 0, 1)] if is_indexed else []
         policy = replace(policy, strategy="Divide", spread=(*policy.spread, *whole))
     if policy.strategy == "Hybrid" and policy.alpha in (0, 1):
         policy = replace(policy, strategy="Replicate" if policy.alpha else "Divide")
     if workload.wish().replicas.is_one_gang and policy.strategy != "Replicate":
         policy = replace(policy, strategy="Divide", spread=(*policy.spread, _WholeGang("cluster", 0, 1)))
-    if (count_field(workload.source) is None and policy.strategy == "Hybrid") or workload.ref.kind == "DaemonSet":
+    if (kind.count_field is None and policy.strategy == "Hybrid") or kind.is_per_node:
         policy = replace(policy, strategy="Replicate")
     return policy

@@ -4,8 +4,13 @@ import json
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 
+from moorage.api.decoding import map_at
 from moorage.api.documents import Body, maps_in
+from moorage.api.kinds import group_of
 from moorage.api.meta import LAST_APPLIED
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 _SIGNS_OF_STORAGE = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 _ASSIGNED_METADATA = (*_SIGNS_OF_STORAGE, "ownerReferences", "deletionTimestamp", "deletionGracePeriodSeconds")
@@ -22,7 +27,6 @@ _ASSIGNED_ANNOTATIONS = (
     "volume.kubernetes.io/selected-node",
     "volume.kubernetes.io/storage-provisioner",
 )
-_JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
 
 
 def cleaned(original: Body) -> Body:
@@ -31,8 +35,9 @@ def cleaned(original: Body) -> Body:
     meta, written = body["metadata"], _as_written(original)
     if clean := _BY_KIND.get((body["apiVersion"], body["kind"])):
         clean(body, written)
-    _keep_if_written(meta, _at(written, "metadata"), "finalizers")
-    annotations = _at(meta, "annotations")
+    kind_for((group_of(body["apiVersion"]), body["kind"])).drop_generated(body)
+    _keep_if_written(meta, map_at(written, "metadata"), "finalizers")
+    annotations = map_at(meta, "annotations")
     _remove(annotations, [key for key in annotations if key.startswith(_ASSIGNED_ANNOTATIONS)])
     _remove(meta, _ASSIGNED_METADATA)
     _remove(body, ["status"])
@@ -44,13 +49,13 @@ def _as_written(body: Body) -> Body:
     if not any(map(body["metadata"].get, _SIGNS_OF_STORAGE)):
         return body
     try:
-        return dict(json.loads(_at(body, "metadata", "annotations")[LAST_APPLIED]))
+        return dict(json.loads(map_at(body, "metadata", "annotations")[LAST_APPLIED]))
     except (KeyError, TypeError, ValueError, RecursionError):
         return {}
 
 
 def _service(body: Body, written: Body) -> None:
-    spec, chosen = _at(body, "spec"), _at(written, "spec")
+    spec, chosen = map_at(body, "spec"), map_at(written, "spec")
     if spec.get("clusterIP") != "None":
         _keep_if_written(spec, chosen, "clusterIP")
     _keep_if_written(spec, chosen, "clusterIPs", "healthCheckNodePort")
@@ -65,28 +70,23 @@ def _service(body: Body, written: Body) -> None:
 def _has_owned_node_port(service: Body, port: Body) -> bool:
     """Server-side apply leaves no annotation, but a node port that the server picked has no manager."""
     key = json.dumps({"port": port.get("port"), "protocol": port.get("protocol", "TCP")}, separators=(",", ":"))
-    return any("f:nodePort" in _at(each, f"k:{key}") for each in maps_in(service["metadata"].get("managedFields")))
-
-
-def _job(body: Body, _: Body) -> None:
-    spec = _at(body, "spec")
-    if not spec.get("manualSelector") and spec.pop("selector", None):
-        _remove(_at(body, "metadata", "labels"), _JOB_LABELS)
-        _remove(_at(spec, "template", "metadata", "labels"), _JOB_LABELS)
+    return any("f:nodePort" in map_at(each, f"k:{key}") for each in maps_in(service["metadata"].get("managedFields")))
 
 
 def _claim(body: Body, _: Body) -> None:
-    if "pv.kubernetes.io/bound-by-controller" in _at(body, "metadata", "annotations"):
-        _remove(_at(body, "spec"), ["volumeName"])
+    if "pv.kubernetes.io/bound-by-controller" in map_at(body, "metadata", "annotations"):
+        _remove(map_at(body, "spec"), ["volumeName"])
 
 
 def _pod(body: Body, written: Body) -> None:
-    _keep_if_written(_at(body, "spec"), _at(written, "spec"), "nodeName", "priority", "preemptionPolicy", "overhead")
+    _keep_if_written(
+        map_at(body, "spec"), map_at(written, "spec"), "nodeName", "priority", "preemptionPolicy", "overhead"
+    )
 
 
 def _namespace(body: Body, written: Body) -> None:
     _keep_if_written(body, written, "spec")
-    _remove(_at(body, "metadata", "labels"), ["kubernetes.io/metadata.name"])
+    _remove(map_at(body, "metadata", "labels"), ["kubernetes.io/metadata.name"])
 
 
 def _service_account(body: Body, _: Body) -> None:
@@ -98,11 +98,10 @@ def _service_account(body: Body, _: Body) -> None:
 def _secret(body: Body, _: Body) -> None:
     # The token is a credential for the cluster that issued it. Each member fills in its own.
     if body.get("type") == "kubernetes.io/service-account-token":
-        _remove(_at(body, "data"), ["token", "ca.crt", "namespace"])
+        _remove(map_at(body, "data"), ["token", "ca.crt", "namespace"])
 
 
 _BY_KIND: dict[tuple[str, str], Callable[[Body, Body], None]] = {
-    ("batch/v1", "Job"): _job,
     ("v1", "Namespace"): _namespace,
     ("v1", "PersistentVolumeClaim"): _claim,
     ("v1", "Pod"): _pod,
@@ -110,13 +109,6 @@ _BY_KIND: dict[tuple[str, str], Callable[[Body, Body], None]] = {
     ("v1", "Service"): _service,
     ("v1", "ServiceAccount"): _service_account,
 }
-
-
-def _at(fields: Body, *path: str) -> Body:
-    """The map at this path, or an empty one."""
-    for key in path:
-        fields = found if isinstance(found := fields.get(key), dict) else {}
-    return fields
 
 
 def _keep_if_written(fields: Body, written: Body, *keys: str) -> None:

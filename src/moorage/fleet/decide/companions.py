@@ -17,11 +17,14 @@ from moorage.api.documents import (
     Ref,
     maps_in,
 )
-from moorage.api.gangs import coscheduling, lws, volcano
+from moorage.api.gangs import coscheduling, volcano
 from moorage.api.kinds import group_of
 from moorage.api.meta import Labels, Model
 from moorage.api.policy import BudgetSpec
 from moorage.api.selectors import NOTHING, LabelSelector, Selector, compile_selector
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 # The field that holds a reference, the field there that holds the name, and the kind that it names.
 _REFERENCES = (
@@ -105,7 +108,7 @@ class Companions:
             if isinstance(spec := each.get("spec"), dict) and "containers" in spec
             if isinstance(each.get("metadata") or {}, dict)
         ]
-        added = _labels_from_controller(workload.ref)
+        added = kind_for(workload.ref[:2]).added_labels(workload.ref.name)
         self._pod_labels = [_texts(template.labels) | each for template in self._templates for each in added]
 
     @property
@@ -154,18 +157,6 @@ class Companions:
 
     def _among(self, refs: list[Ref]) -> list[Document]:
         return [self._objects[ref] for ref in dict.fromkeys(refs) if ref in self._objects]
-
-
-def _labels_from_controller(workload: Ref) -> list[dict[str, str]]:
-    """Each set that its pods may get, of the labels that selectors are known to name."""
-    match workload[:2]:
-        case "leaderworkerset.x-k8s.io", "LeaderWorkerSet":
-            return [{lws.NAME: workload.name, lws.WORKER_INDEX: index} for index in "01"]
-        case "batch.volcano.sh", "Job":
-            return [{volcano.JOB_NAME: workload.name}]
-        case "batch", "Job":
-            return [dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.name)]
-    return [{}]
 
 
 def _texts(marks: object) -> dict[str, str]:

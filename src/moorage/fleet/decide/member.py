@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import DaemonSet
-from moorage.api.gangs import lws
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
@@ -23,18 +21,12 @@ from moorage.gangs.roles import Context
 from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
-from moorage.workloads.expanders.shortfall import is_active
 from moorage.workloads.inventory import LabelIndex
-from moorage.workloads.replicas import (
-    Replica,
-    Replicas,
-    count_field,
-    is_own,
-    joined,
-    replica_count,
-    selector_of,
-    templates_of,
+from moorage.workloads.kinds import (
+    kind_of,
 )
+from moorage.workloads.kinds.making import is_active
+from moorage.workloads.replicas import Replica, Replicas, joined
 
 
 class Wish(NamedTuple):
@@ -83,10 +75,10 @@ class Member:
         self._removed: set[str] = set()
 
     def estimate(self, wish: Wish) -> Estimate:
-        workload, gang = wish.replicas.workload, wish.replicas.gang
-        if isinstance(workload, DaemonSet):
+        workload, kind, gang = wish.replicas.workload, wish.replicas.kind, wish.replicas.gang
+        if kind.is_per_node:
             return Estimate(1, {})
-        ceiling = MANY if count_field(workload) else 1
+        ceiling = MANY if kind.count_field else 1
         with self.cluster.trial():
             running = self._make_way(workload)
             replica = next(self._lacking(wish.replicas, running), None)
@@ -105,7 +97,7 @@ class Member:
     def resize(self, wish: Wish, share: int) -> Resized:
         """Place or remove pods until the workload has this share. Call it within a trial."""
         workload = wish.replicas.workload
-        if isinstance(workload, DaemonSet) and share and self._existing(workload) is None:
+        if wish.replicas.kind.is_per_node and share and self._existing(workload) is None:
             return self._add_daemons(wish)
         running = self._make_way(workload)
         if share <= running.share:
@@ -144,16 +136,17 @@ class Member:
         existing = self._existing(workload)
         if existing is None:
             return _Running(0, [])
-        may_stay = footprint(existing) == footprint(workload) or isinstance(workload, DaemonSet)
+        kind = kind_of(workload)
+        may_stay = footprint(existing) == footprint(workload) or kind.is_per_node
         replicas, whole = self._pods_by_replica(existing), []
         for pods in replicas:
             placed = [pod for pod in pods if pod and pod.node]
-            if may_stay and (len(placed) == len(pods) or isinstance(workload, DaemonSet)):
+            if may_stay and (len(placed) == len(pods) or kind.is_per_node):
                 whole.append(placed)
             else:
                 self._remove(filter(None, pods))
         # A Job near its end has fewer pods than its parallelism, and needs no room for the rest.
-        present, broken = replica_count(existing), len(replicas) - len(whole)
+        present, broken = kind.count(existing), len(replicas) - len(whole)
         count = min(present, max(len(whole), present - broken)) if may_stay else 0
         return _Running(count, whole)
 
@@ -171,13 +164,15 @@ class Member:
 
     def _pods_by_replica(self, existing: Object) -> list[list[PodRecord | None]]:
         """In the order of their ordinals. None stands for a pod that the member refused."""
-        selector = selector_of(existing)
+        kind = kind_of(existing)
+        selector = kind.selector(existing)
         sources = [existing] if selector is None else self._pods.select(existing.metadata.namespace, selector)
         groups: dict[str, list[PodRecord | None]] = {}
         for source in sources:
-            if isinstance(source, Pod) and is_active(source) and is_own(source, existing, self._prepared.inventory):
-                group = source.metadata.labels.get(lws.GROUP_INDEX, source.key) if count_field(existing) else ""
-                groups.setdefault(group, []).append(self._engine.pods.get(source.key))
+            if isinstance(source, Pod) and is_active(source) and kind.owns(existing, source, self._prepared.inventory):
+                groups.setdefault(kind.replica_of(source) if kind.count_field else "", []).append(
+                    self._engine.pods.get(source.key)
+                )
         return [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
 
     @staticmethod
@@ -230,8 +225,8 @@ def _requests(copy: TrackedReplica) -> Mapping[str, int]:
 
 def footprint(workload: Object) -> list[PodSpec | int]:
     """What of a workload decides where its pods fit. A new image moves nothing."""
-    size = workload.spec.leader_worker_template.size if isinstance(workload, lws.LeaderWorkerSet) else 1
-    specs = [each.spec for each in templates_of(workload)]
+    kind = kind_of(workload)
+    size, specs = kind.size(workload), [each.spec for each in kind.templates(workload)]
     plain = (
         replace(
             spec,

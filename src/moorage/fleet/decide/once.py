@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from moorage.api.documents import Body, Document, Ref, maps_in
 from moorage.api.errors import InputError
 from moorage.fleet.formats.model import Policy
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
-JOB, CRON_JOB = ("batch", "Job"), ("batch", "CronJob")
-_RUN_ONCE = {JOB, ("batch.volcano.sh", "Job"), ("", "Pod")}
 # Many operators take no pod template, only an image or a count.
 _FIELDS_OF_POD_MAKERS = frozenset(
     {"containers", "container", "podTemplate", "jobTemplate", "image", "imageName", "runtimeRef", "predictor"}
@@ -20,12 +21,8 @@ _KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment")
 _KINDS_OF_RULES = ("Policy", "Template", "Runtime", "Definition", "Constraint", "Autoscaler")
 
 
-def runs_once(kind: tuple[str, str]) -> bool:
-    return kind in _RUN_ONCE
-
-
 def has_one_home(ref: Ref, policy: Policy) -> bool:
-    return ref[:2] == CRON_JOB and policy.strategy != "Replicate"
+    return kind_for(ref[:2]).runs is not None and policy.strategy != "Replicate"
 
 
 def may_make_pods(document: Document) -> bool:
@@ -49,12 +46,15 @@ def refusal(document: Document, policy: Policy) -> str:
 
 
 @contextmanager
-def job_of(cron_job: Document) -> Iterator[Document]:
-    """One of its runs. An InputError about that names the CronJob and its field."""
-    template = cron_job.read("spec", dict).get("jobTemplate")
+def run_of(scheduled: Document) -> Iterator[Document]:
+    """One of its runs. An InputError about that names the scheduled object and its field."""
+    runs = kind_for(scheduled.ref[:2]).runs
+    assert runs is not None
+    template, model = scheduled.read("spec", dict).get(runs.field), runs.kind.model
     spec: Body = (template.get("spec") if isinstance(template, dict) else None) or {}
-    job = cron_job._replace(body=cron_job.body | {"kind": "Job", "spec": spec, "status": {}})
+    fields = {"apiVersion": model.api_version, "kind": model.kind, "spec": spec, "status": {}}
+    run = scheduled._replace(body=scheduled.body | fields)
     try:
-        yield job
+        yield run
     except InputError as error:
-        raise InputError(str(error).replace(f"{job.origin}: ", f"{cron_job.origin}: spec.jobTemplate.", 1)) from None
+        raise InputError(str(error).replace(f"{run.origin}: ", f"{scheduled.origin}: spec.{runs.field}.", 1)) from None

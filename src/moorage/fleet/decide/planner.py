@@ -84,7 +84,7 @@ class Planner:
             decided = [each for each in self.decisions.values() if each.workload.policy is policy]
             beside = list({name: 0 for each in decided for name in each.shares}) if decided else None
         if once.has_one_home(document.ref, policy):
-            with once.job_of(document) as job:
+            with once.run_of(document) as job:
                 return Copied(document, policy, *self._one_home(Workload(self._hub, job, policy), holders, beside))
         names = self._homes(document, policy) if beside is None else beside
         names = [name for name in names if name not in self._survey.absent]
@@ -216,7 +216,7 @@ class Planner:
             partly = self._tried(attempt, situation, may_fall_short=True)
             return partly if partly.shares else attempt.kept(why)
         # Only members that start a Job anew can take over a share's completions, and only all of them.
-        may_fall_short = situation.after_loss and not (situation.lost and once.runs_once(workload.ref[:2]))
+        may_fall_short = situation.after_loss and not (situation.lost and workload.kind.runs_once)
         return attempt.in_part(why) if may_fall_short else attempt.kept(why)
 
     def _tried(self, attempt: Attempt, situation: Situation, *, may_fall_short: bool) -> Decision:
@@ -340,7 +340,7 @@ class Planner:
 
 def _with_pinned(decision: Decision, situation: Situation) -> Decision:
     """A Job's share that could not fail over stays with its lost member too."""
-    is_kept = decision.message and once.runs_once(decision.workload.ref[:2])
+    is_kept = decision.message and decision.workload.kind.runs_once
     kept = {**situation.pinned, **(situation.lost if is_kept else {})}
     if not kept:
         return decision

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from moorage.api.documents import BUDGET, NAMESPACE, RBAC, ROLE_BINDING, SECRET, Body, Document, Ref
 from moorage.api.errors import InputError
-from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.policy import BudgetSpec
 from moorage.fleet.decide.claims import deletes_claims
 from moorage.fleet.decide.cleaning import cleaned
@@ -20,7 +19,6 @@ from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Mesh, Site
 from moorage.workloads import MAX_PODS
-from moorage.workloads.replicas import count_field
 
 Contents = dict[Ref, Body]
 
@@ -98,17 +96,18 @@ class Renderer:
 
     def _scaled(self, decision: Decision, member: str) -> Iterator[Body]:
         workload = decision.workload
-        body, field = self._own(workload.document, member), count_field(workload.source)
+        body, field = self._own(workload.document, member), workload.kind.count_field
         if field and workload.autoscaler:
             body["spec"].pop(field, None)
             autoscaler = self._own(workload.autoscaler[0], member)
             own_limits = Document(autoscaler, workload.autoscaler[0].location).read("spec", AutoscalerSpec)
             autoscaler["spec"] |= _limits(decision, own_limits, member, self._sites)
             yield autoscaler
-        elif field == "parallelism":
-            body["spec"] |= _job_counts(decision, body["spec"].get("completions"), member)
         elif field:
-            body["spec"][field] = decision.shares[member]
+            spec, work = body["spec"], workload.kind.completions_field
+            spec[field] = decision.shares[member]
+            if work and spec.get(work) is not None and workload.policy.strategy != "Replicate":
+                spec[work] = divide_completions(spec[work], decision.shares)[member]
             body = with_asked(body, workload.replicas) if deletes_claims(body) else body
         yield body
 
@@ -180,14 +179,6 @@ def _limits(decision: Decision, limits: AutoscalerSpec, member: str, sites: Mapp
     return {"minReplicas": least[member], "maxReplicas": most[member]}
 
 
-def _job_counts(decision: Decision, completions: int | None, member: str) -> Body:
-    shares = decision.shares
-    counts = {"parallelism": shares[member]}
-    if completions is not None and decision.workload.policy.strategy != "Replicate":
-        counts["completions"] = divide_completions(completions, shares)[member]
-    return counts
-
-
 def divide_completions(completions: int, shares: Mapping[str, int]) -> dict[str, int]:
     """No cluster has fewer completions than pods, or it would not use its share."""
     return webster(completions - sum(shares.values()), shares, given=shares)
@@ -198,7 +189,7 @@ def _caveats(decision: Decision) -> Iterator[str]:
     if policy.mesh and not workload.services:
         yield f"{policy.ref} names the mesh {policy.mesh}, but no Service in the input selects {workload.ref}"
     is_split = len(decision.shares) > 1 and policy.strategy != "Replicate"
-    if is_split and workload.document.body["spec"].get("completionMode") == "Indexed":
+    if is_split and workload.kind.is_indexed(workload.source):
         yield f"{workload.ref} is Indexed and divided: each cluster counts its indexes from 0"
 
 
@@ -208,8 +199,7 @@ def budget_in(member: str, budget: BudgetSpec, selected: Sequence[Decision]) -> 
         return {}
     pods, asked = Counter[str](), 0
     for decision in selected:
-        source = decision.workload.source
-        size = source.spec.leader_worker_template.size if isinstance(source, LeaderWorkerSet) else 1
+        size = decision.workload.kind.size(decision.workload.source)
         pods.update({name: share * size for name, share in decision.shares.items()})
         # Only Hybrid is meant to run more than is asked. Otherwise that is the surplus of a move.
         is_grown = decision.workload.policy.strategy == "Hybrid"

@@ -4,10 +4,13 @@ from collections import Counter
 from functools import cached_property
 
 from moorage.api.documents import Document, Ref
-from moorage.fleet.decide.once import CRON_JOB, may_make_pods
+from moorage.fleet.decide.once import may_make_pods
 from moorage.fleet.decide.workloads import Workload, makes_pods
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.model import Policy
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 
 class PolicySelection:
@@ -38,7 +41,7 @@ class PolicySelection:
     def settling(self) -> dict[Ref, Document]:
         """Those of the `others` that stay where they are once a member has them."""
         others = self.others.items()
-        return {ref: each for ref, (each, _) in others if ref[:2] == CRON_JOB or may_make_pods(each)}
+        return {ref: each for ref, (each, _) in others if kind_for(ref[:2]).runs or may_make_pods(each)}
 
     @cached_property
     def applications(self) -> list[list[Workload]]:

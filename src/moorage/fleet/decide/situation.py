@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from moorage.api.documents import Body
 from moorage.fleet.decide.claims import Claims, FindClaim, claims_of
 from moorage.fleet.decide.decision import Anchor, Situation
-from moorage.fleet.decide.once import runs_once
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Policy, Site
@@ -32,7 +31,7 @@ class Holding(NamedTuple):
 
 def situation_of(workload: Workload, holdings: Mapping[str, Holding], refused: Mapping[str, str] = {}) -> Situation:
     """`refused` says why some members cannot be given it."""
-    is_once, has_leave = runs_once(workload.ref[:2]), workload.policy.conduct.failover.stateful
+    is_once, has_leave = workload.kind.runs_once, workload.policy.conduct.failover.stateful
     shares = _shares(workload, holdings)
     claims = Claims() if has_leave else _claims(workload, [holdings[name] for name in shares])
     may_restart = has_leave or not (is_once or claims)
@@ -89,7 +88,7 @@ def why_stuck(policy: Policy, situation: Situation) -> str:
 
 def _shares(workload: Workload, holdings: Mapping[str, Holding]) -> dict[str, int]:
     """Else what one member's own autoscaler adds would be taken from the others, and what it removes given them."""
-    is_once = runs_once(workload.ref[:2])
+    is_once = workload.kind.runs_once
     shares = {name: each.share for name, each in holdings.items() if each.share or (is_once and each.share == 0)}
     scaled = {name: share for name, share in shares.items() if holdings[name].is_autoscaled}
     if scaled and not workload.autoscaler and workload.policy.strategy == "Divide":

@@ -5,7 +5,7 @@ from functools import cached_property
 from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
-from moorage.api.kinds import find_kind, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Positive
 from moorage.api.storage import PersistentVolumeClaim
@@ -15,7 +15,12 @@ from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Policy, Site
 from moorage.workloads import MAX_PODS
 from moorage.workloads.errors import FieldError
-from moorage.workloads.replicas import POD_MAKERS, Replicas, count_field, replica_count
+from moorage.workloads.kinds import (
+    KINDS,
+    find_type,
+    kind_for,
+)
+from moorage.workloads.replicas import Replicas
 
 AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")
 
@@ -50,7 +55,7 @@ def read_autoscaler(document: Document) -> AutoscalerSpec:
 
 def typed(document: Document) -> Object | None:
     """None for a kind that does not affect placement. Raises InputError."""
-    kind = find_kind(document.body["apiVersion"], document.body["kind"])
+    kind = find_type(document.body["apiVersion"], document.body["kind"])
     try:
         return convert_naming_fields(document.body, kind) if kind else None
     except InputError as error:
@@ -58,7 +63,7 @@ def typed(document: Document) -> Object | None:
 
 
 def makes_pods(document: Document) -> bool:
-    return find_kind(document.body["apiVersion"], document.body["kind"]) in POD_MAKERS
+    return (kind := KINDS.get(document.ref[:2])) is not None and not kind.runs
 
 
 class Workload:
@@ -66,6 +71,7 @@ class Workload:
 
     def __init__(self, hub: Hub, document: Document, policy: Policy) -> None:
         self.ref, self.document, self.policy, self._hub = document.ref, document, policy, hub
+        self.kind = kind_for(self.ref[:2])
         self._overrides = hub.overrides_of(document)
         self._wishes: dict[tuple[int, ...], Wish] = {}
 
@@ -78,9 +84,9 @@ class Workload:
     @cached_property
     def replicas(self) -> int:
         """As it asks, or as its policy does for it."""
-        count = replica_count(self.source) if self.policy.replicas is None else self.policy.replicas
+        count = self.kind.count(self.source) if self.policy.replicas is None else self.policy.replicas
         if count > MAX_PODS:
-            raise InputError(f"{self.document.origin}: spec.{count_field(self.source)}: the limit is {MAX_PODS:,}")
+            raise InputError(f"{self.document.origin}: spec.{self.kind.count_field}: the limit is {MAX_PODS:,}")
         return count
 
     @cached_property

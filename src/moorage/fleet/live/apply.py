@@ -16,7 +16,7 @@ from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.writes import keep
 from moorage.fleet.decide.claims import endangered
 from moorage.fleet.decide.handover import needed_ready
-from moorage.fleet.decide.once import has_one_home, runs_once
+from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.rendering import Contents, Renderer
 from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.formats.model import Conduct
@@ -30,6 +30,7 @@ from moorage.kube.cluster import read_cluster
 from moorage.kube.connection import Connection
 from moorage.kube.informer import list_objects
 from moorage.planning.inputs import Input
+from moorage.workloads.kinds import kind_for
 
 _POLL_SECONDS = 0.5
 _TRIES = 5
@@ -171,7 +172,7 @@ async def _write(writer: Writer, step: Step) -> str:
             return "someone has replaced or claimed it since it was read"
     await _keep_claims(writer, step)
     # A Job's label, suspension and parallelism take a write each.
-    for _ in range(3 if runs_once(step.document.ref[:2]) else 1):
+    for _ in range(3 if kind_for(step.document.ref[:2]).runs_once else 1):
         if (write := step.write(copy)) and (stored := await writer.perform(write)):
             copy = Copy(stored)
     return ""

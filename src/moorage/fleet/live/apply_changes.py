@@ -6,18 +6,18 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
-from moorage.fleet.control.copies import Copy, count_field_of, counted, marked
+from moorage.fleet.control.copies import Copy, counted, marked, workload_kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.handover import is_move, must_keep_claims
-from moorage.fleet.decide.once import runs_once
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.rendering import Contents, is_stand_in
 from moorage.fleet.live.apply_reading import Copies
 from moorage.fleet.offline.holdings import Holdings
 from moorage.fleet.offline.results import MemberChange
+from moorage.workloads.kinds import kind_for
 
 
 class WriteStage(IntEnum):
@@ -124,7 +124,7 @@ class Changes:
                 for name in sorted(scaled & copies.keys())
                 if copies[name].replicas != decision.shares[name]
             )
-        if runs_once(ref[:2]):
+        if kind_for(ref[:2]).runs_once:
             self.warnings += _left_undone(decision, copies, wanted)
         else:
             self._order(decision, copies, scaled, list(filter(None, steps)))
@@ -134,7 +134,7 @@ class Changes:
         self, decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]
     ) -> Iterator[tuple[str, str]]:
         policy, staying = decision.workload.policy, copies.keys() & wanted.keys()
-        is_gradual = policy.conduct.one_at_a_time and len(staying) > 1 and not runs_once(decision.workload.ref[:2])
+        is_gradual = policy.conduct.one_at_a_time and len(staying) > 1 and not decision.workload.kind.runs_once
         for name, copy in copies.items():
             if not may_write(copy, self._fleet, take_over=policy.conduct.take_over):
                 whose = f"it belongs to the fleet {copy.fleet}" if copy.fleet else "no fleet made it"
@@ -175,7 +175,7 @@ class Changes:
     ) -> Step | None:
         document, target = Document(wanted), Copy(wanted)
         change = MemberChange(member, *document.ref[1:], "update" if copy else "create")
-        if stage == WriteStage.WORKLOADS and count_field_of(wanted):
+        if stage == WriteStage.WORKLOADS and workload_kind(wanted).count_field:
             change.previous = copy.replicas if copy else None
             change.replicas = copy.replicas if copy and is_autoscaled else target.replicas
             is_unchanged = copy and copy.fleet == self._fleet and copy.revision == target.revision
@@ -187,7 +187,7 @@ class Changes:
 
     def _delete(self, member: str, stage: WriteStage, copy: Copy) -> Step | None:
         document = Document(copy.body)
-        change = MemberChange(member, *document.ref[1:], "delete", copy.replicas if count_field_of(copy.body) else None)
+        change = MemberChange(member, *document.ref[1:], "delete", copy.replicas if copy.kind.count_field else None)
         return self._keep_if_it_writes(Step(change, stage, document, copy, False))
 
     def _keep_if_it_writes(self, step: Step) -> Step | None:

@@ -15,7 +15,7 @@ from moorage.api.meta import Object
 from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
 from moorage.fleet.control.hub_view import HUB_KINDS
-from moorage.fleet.control.member_view import AUTOSCALER, ROOM_KINDS
+from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client, Unreachable
@@ -23,11 +23,12 @@ from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer
 from moorage.kube.lease import LeadershipLost
 from moorage.live.contact import probe
+from moorage.workloads.kinds import known_types
 
 log = logging.getLogger(__name__)
 _WRITES_AT_ONCE = 16
 _DISCOVERY_SECONDS = 10
-_TYPED = {Kind(each.api_version, each.kind): each for each in ROOM_KINDS}
+_TYPED = {Kind(each.api_version, each.kind): each for each in known_types()}
 
 
 class Ends(NamedTuple):

@@ -18,14 +18,16 @@ from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.companions import Companions
 from moorage.fleet.decide.handover import is_move
 from moorage.fleet.decide.meshes import service_of
-from moorage.fleet.decide.once import CRON_JOB, may_make_pods, runs_once
+from moorage.fleet.decide.once import may_make_pods
 from moorage.fleet.decide.rendering import Contents, is_stand_in
 from moorage.fleet.decide.workloads import AUTOSCALING, makes_pods, read_autoscaler
 from moorage.fleet.formats.model import Policy
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.manifests.batches import documents_in
 from moorage.manifests.documents import to_plain
-from moorage.workloads.replicas import replica_count
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 _LONGEST_NAME = 200
 _OWNER_ONLY = 0o600
@@ -96,13 +98,15 @@ def _starting_afresh(planning: FleetPlanning) -> Iterator[Ref]:
         if not planning.holders_of(each.document.ref).keys() >= set(each.clusters)
     ]
     for ref, decision in planner.decisions.items():
-        present = {name: replica_count(found) for name, each in holdings.items() if (found := each.find(ref))}
+        count = decision.workload.kind.count
+        present = {name: count(found) for name, each in holdings.items() if (found := each.find(ref))}
         if is_move(present, decision.shares):
             gaining.append((decision.workload.document, decision.workload.policy))
     for document, policy in gaining:
         ref = document.ref
         takes_no_ones_place = policy.strategy == "Replicate" and not policy.spread and len(policy.choices) == 1
-        stays = runs_once(ref[:2]) or ref[:2] == CRON_JOB or claims_of([document.body]) or may_make_pods(document)
+        kind = kind_for(ref[:2])
+        stays = kind.runs_once or kind.runs or claims_of([document.body]) or may_make_pods(document)
         if stays and not (takes_no_ones_place or policy.conduct.failover.stateful):
             yield ref
 

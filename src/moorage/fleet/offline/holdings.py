@@ -7,21 +7,21 @@ import msgspec
 
 from moorage.api.documents import Body, Document, Ref, with_namespace
 from moorage.api.errors import InputError
-from moorage.api.kinds import find_kind, group_of
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import Copy
-from moorage.fleet.decide.once import CRON_JOB
 from moorage.fleet.decide.situation import Holding, State
 from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.model import Site
 from moorage.manifests.documents import to_plain
 from moorage.planning.inputs import Input
-from moorage.workloads.replicas import replica_count
-
-
-class _CronJob(Object, frozen=True):
-    api_version, kind, plural = "batch/v1", "CronJob", "cronjobs"
+from moorage.workloads.kinds import (
+    KINDS,
+    find_type,
+    kind_for,
+    kind_of,
+)
 
 
 class _Autoscaler(Object, frozen=True):
@@ -29,20 +29,22 @@ class _Autoscaler(Object, frozen=True):
 
 
 class Holdings:
-    """Raises InputError if a live member might have one of the `placed` CronJobs, and does not say."""
+    """Raises InputError if a live member might have one of the `placed` that run on a schedule, and does not say."""
 
     def __init__(self, source: Input, placed: Collection[Ref]) -> None:
         self.source, self._manifests = source, source._manifests
-        self._listed = self._list(_CronJob, [ref for ref in placed if ref[:2] == CRON_JOB])
+        self._listed: list[Document] = []
+        for key, kind in KINDS.items():
+            self._listed += self._list(kind.model, [ref for ref in placed if ref[:2] == key and kind.runs])
         self.doubt = ""
         """Why its own autoscalers are unknown."""
         try:
-            self._listed += self._list(_Autoscaler, [ref for ref in placed if ref[:2] != CRON_JOB])
+            self._listed += self._list(_Autoscaler, [ref for ref in placed if not kind_for(ref[:2]).runs])
         except InputError as error:
             self.doubt = str(error)
 
     def find(self, ref: Ref) -> Object | None:
-        kind = find_kind(f"{ref.group}/", ref.kind)
+        kind = find_type(f"{ref.group}/", ref.kind)
         return self._manifests.find(kind, f"{ref.namespace}/{ref.name}".lstrip("/")) if kind else None
 
     def has(self, ref: Ref) -> bool:
@@ -58,7 +60,7 @@ class Holdings:
         copy = self._body(found)
         is_finished = Copy(copy).is_finished if copy else getattr(found, "is_finished", False)
         return holding._replace(
-            share=replica_count(found), copy=copy, is_finished=is_finished, is_autoscaled=self.is_autoscaled(ref)
+            share=kind_of(found).count(found), copy=copy, is_finished=is_finished, is_autoscaled=self.is_autoscaled(ref)
         )
 
     def _body(self, found: Object) -> Body | None:

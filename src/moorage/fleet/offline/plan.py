@@ -14,7 +14,7 @@ from moorage.fleet.decide.claims import deletes_claims, retain_claims
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.decision import Decision, Situation
 from moorage.fleet.decide.handover import is_move, must_keep_claims
-from moorage.fleet.decide.once import CRON_JOB, has_one_home
+from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.planner import Planner, Survey
 from moorage.fleet.decide.rendering import Contents, Renderer
 from moorage.fleet.decide.selection import PolicySelection
@@ -28,6 +28,9 @@ from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, Fl
 from moorage.manifests import Other
 from moorage.planning.inputs import Input
 from moorage.planning.results import Summary
+from moorage.workloads.kinds import (
+    kind_for,
+)
 
 
 def read_hub(source: Input) -> Hub:
@@ -55,7 +58,7 @@ class FleetPlanning:
         settings, self._warnings = load_settings(config, preset, plugins)
         self._manifests, self.hub = source._manifests, read_hub(source)
         selection = PolicySelection(self.hub)
-        placed = [*selection.workloads, *(ref for ref in selection.others if ref[:2] == CRON_JOB)]
+        placed = [*selection.workloads, *(ref for ref in selection.others if kind_for(ref[:2]).runs)]
         self.members = Members(members, self.hub, settings, seed, placed)
         self._given = {
             ref: [name for name in self.members.inputs if ref in given.get(name, ())] for ref in selection.settling

@@ -1,4 +1,4 @@
-"""Pods as a controller sees them: it creates them through admission, deletes them, and waits for them to be ready."""
+"""Scaling down, and roll-outs, which advance side by side as in a cluster: one may wait for room that another frees."""
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
@@ -9,15 +9,45 @@ from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.volume_matching import is_free
 from moorage.engine.events import Deleted, Upserted
 from moorage.simulation.driver import Simulation
+from moorage.simulation.results import Rollout
 from moorage.simulation.world import World
 from moorage.workloads import Refused
-from moorage.workloads.deletion_order import is_unready
 from moorage.workloads.errors import Refusal
+from moorage.workloads.kinds import kind_of
+from moorage.workloads.kinds.making import is_unready
+from moorage.workloads.kinds.rolling import Roller
 from moorage.workloads.volumes import Storage, ephemeral_claims
 
 
-class Pods:
-    """A pod is known by its key. One that admission refuses stays wanted, and is tried again when quota is freed."""
+class Rollouts:
+    def __init__(self, world: World, simulation: Simulation) -> None:
+        self._simulation, self._changes = simulation, world.prepared.changes
+        self._pods = _SimulatedPods(world, simulation)
+
+    def scale_down(self) -> None:
+        self._pods.delete([pod.key for change in self._changes for pod in change.surplus])
+        self._pods.retry_refused()
+
+    def roll_out(self) -> list[Rollout]:
+        pods, simulation = self._pods, self._simulation
+        rollers = [kind_of(each.workload).roller(each, each.update, pods) for each in self._changes if each.update]
+        seen, is_moving = len(simulation.evictions), bool(rollers)
+        while is_moving:
+            evicted, seen = simulation.evictions[seen:], len(simulation.evictions)
+            is_moving = sum(each.step(evicted) for each in rollers) > 0
+            pods.retry_refused()
+            simulation.settle()
+        return [_outcome(each) for each in rollers]
+
+
+def _outcome(roller: Roller) -> Rollout:
+    (stalled, message), workload = roller.hindrance(), roller.workload
+    meta, updated, steps = workload.metadata, min(roller.replicas, roller.updated()), max(roller.steps, stalled)
+    return Rollout(workload.kind, meta.namespace, meta.name, roller.replicas, updated, steps, stalled, message)
+
+
+class _SimulatedPods:
+    """The rollers' `Pods`. One that admission refuses stays wanted, and is tried again when quota is freed."""
 
     def __init__(self, world: World, simulation: Simulation) -> None:
         self._world, self._simulation, self._prepared = world, simulation, world.prepared
@@ -50,7 +80,6 @@ class Pods:
         return f"{name} stays pending: {self._world.why_gated(key)}" if key in self._records else f"{name} is gone"
 
     def create(self, objects: Iterable[Object]) -> list[str]:
-        """Returns the keys of the pods among them."""
         claims, keys = [], []
         for each in objects:
             if isinstance(each, PersistentVolumeClaim):

@@ -5,46 +5,87 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from moorage.api.gangs import volcano
-from moorage.api.gangs.volcano import PodGroup, PodGroupSpec, SubGroupPolicy, Task, VolcanoJob
+from moorage.api.gangs.volcano import (
+    PodGroup,
+    PodGroupSpec,
+    SubGroupPolicy,
+    Task,
+    VolcanoJob,
+    VolcanoJobSpec,
+    VolcanoJobStatus,
+)
 from moorage.api.meta import Object, ObjectMeta
-from moorage.api.pod import DEFAULT_SCHEDULER, Pod
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodTemplate
 from moorage.api.selectors import LabelSelector
 from moorage.workloads.errors import FieldError
-from moorage.workloads.expanders.shortfall import PodMaker, Shortfall
 from moorage.workloads.inventory import Inventory, controller_reference
+from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.making import PodMaker, Shortfall
 
 _ENDED = ("Completing", "Completed", "Failed", "Aborting", "Aborted", "Terminating", "Terminated")
 
 
-def expand(job: VolcanoJob, inventory: Inventory) -> Shortfall:
-    meta = job.metadata
-    tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(job.spec.tasks)]
-    _check(job, tasks)
-    if job.status.state.phase in _ENDED:
-        return Shortfall()
-    group = f"{meta.name}-{meta.uid}" if meta.uid else meta.name
-    present = inventory.labelled(meta.namespace, volcano.JOB_NAME, meta.name)
-    group = next(filter(None, (pod.metadata.annotations.get(volcano.GROUP_NAME) for pod in present)), group)
-    warnings = [
-        f"task {task.name}: dependsOn is not simulated, so its pods are planned at once"
-        for task in tasks
-        if task.depends_on.names
-    ]
-    if job.spec.volumes:
-        warnings.append("spec.volumes is not simulated, so its claims do not limit where the pods go")
+class VolcanoJobKind(WorkloadKind[VolcanoJob]):
+    model = VolcanoJob
+    short_names = ("vcjob", "vj")
+    count_field = None
+    has_scale = False
+    pods_path = ("tasks",)
+    name_label = volcano.JOB_NAME
+    default_scheduler = VolcanoJobSpec().scheduler_name
+    topology_in = "field"
+    runs_once = True
 
-    def objects() -> Iterator[Object]:
-        if inventory.find(PodGroup, meta.namespace, group) is None:
-            yield PodGroup(
-                ObjectMeta(group, namespace=meta.namespace, owner_references=controller_reference(job)),
-                _group_spec(job, tasks),
-            )
-        for task in tasks:
-            yield from (
-                pod for pod in _pods(job, task, group) if inventory.find(Pod, meta.namespace, pod.metadata.name) is None
-            )
+    def templates(self, workload: VolcanoJob) -> list[PodTemplate]:
+        return [task.template for task in workload.spec.tasks]
 
-    return Shortfall(max(0, sum(task.replicas for task in tasks) - len(present)), objects(), "spec.tasks", warnings)
+    def queue(self, workload: VolcanoJob) -> str:
+        return workload.spec.queue
+
+    def reconcile(self, workload: VolcanoJob, inventory: Inventory) -> Shortfall:
+        meta = workload.metadata
+        tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(workload.spec.tasks)]
+        _check(workload, tasks)
+        if workload.status.state.phase in _ENDED:
+            return Shortfall()
+        group = f"{meta.name}-{meta.uid}" if meta.uid else meta.name
+        present = inventory.labelled(meta.namespace, volcano.JOB_NAME, meta.name)
+        group = next(filter(None, (pod.metadata.annotations.get(volcano.GROUP_NAME) for pod in present)), group)
+        warnings = [
+            f"task {task.name}: dependsOn is not simulated, so its pods are planned at once"
+            for task in tasks
+            if task.depends_on.names
+        ]
+        if workload.spec.volumes:
+            warnings.append("spec.volumes is not simulated, so its claims do not limit where the pods go")
+
+        def objects() -> Iterator[Object]:
+            if inventory.find(PodGroup, meta.namespace, group) is None:
+                yield PodGroup(
+                    ObjectMeta(group, namespace=meta.namespace, owner_references=controller_reference(workload)),
+                    _group_spec(workload, tasks),
+                )
+            for task in tasks:
+                yield from (
+                    pod
+                    for pod in _pods(workload, task, group)
+                    if inventory.find(Pod, meta.namespace, pod.metadata.name) is None
+                )
+
+        return Shortfall(max(0, sum(task.replicas for task in tasks) - len(present)), objects(), warnings)
+
+    def restarted(self, workload: VolcanoJob) -> VolcanoJob:
+        return replace(workload, status=VolcanoJobStatus())
+
+    def ready(self, count: int, spec: Fields, status: Fields) -> int:
+        return int(_phase(status) in ("Running", "Completed"))
+
+    def has_ended(self, status: Fields) -> bool:
+        return _phase(status) in ("Completed", "Failed", "Terminated")
+
+
+def _phase(status: Fields) -> object:
+    return (status.get("state") or {}).get("phase")
 
 
 def _check(job: VolcanoJob, tasks: list[Task]) -> None:

@@ -1,15 +1,38 @@
-"""What the controllers of all kinds keep track of."""
+"""What the roll-outs of all kinds keep track of, and the pods that they act on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
-from moorage.simulation.results import Rollout
-from moorage.simulation.rollouts.pods import Pods
+from moorage.api.meta import Object
+from moorage.api.pod import Pod
 from moorage.workloads.changes import Update, WorkloadEdit
 
 
-class Controller(ABC):
-    """It counts in slots, which hold one pod or one group. A step costs only as much as the slots that it touches."""
+class Pods(Protocol):
+    """The cluster's pods, by key. One that admission refuses is among them, and never ready."""
+
+    def __contains__(self, key: str) -> bool: ...
+
+    def __getitem__(self, key: str) -> Pod: ...
+
+    def node_of(self, key: str) -> str: ...
+
+    def is_ready(self, key: str) -> bool: ...
+
+    def why_unready(self, key: str) -> str: ...
+
+    def create(self, objects: Iterable[Object]) -> list[str]:
+        """Returns the keys of the pods among them."""
+
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+
+class Roller(ABC):
+    """One workload's roll-out, which a driver steps until no roller acts.
+
+    It counts in slots, which hold one pod or one group. A step costs only as much as the slots that it touches.
+    """
 
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         self.workload, self.update, self.pods = change.workload, update, pods
@@ -70,15 +93,13 @@ class Controller(ABC):
     def became_ready(self, slot: str) -> None:  # noqa: B027 - most kinds need not know
         """Its new pods have."""
 
-    def outcome(self) -> Rollout:
-        message, stalled = self.update.held, False
-        if message is None and (self.awaited or any(map(self.is_due, self.old))):
-            stalled, message = True, self._obstacle()
-        elif message is None and self.old:
-            message = f"its partition of {self.partition} keeps the old template on the rest"
-        meta, updated = self.workload.metadata, min(self.replicas, self.updated())
-        steps = max(self.steps, stalled)
-        return Rollout(self.workload.kind, meta.namespace, meta.name, self.replicas, updated, steps, stalled, message)
+    def hindrance(self) -> tuple[bool, str | None]:
+        """Whether it has stalled, and why it has not replaced every pod."""
+        if self.update.held:
+            return False, self.update.held
+        if self.awaited or any(map(self.is_due, self.old)):
+            return True, self._obstacle()
+        return False, f"its partition of {self.partition} keeps the old template on the rest" if self.old else None
 
     def updated(self) -> int:
         return len(self.new) - len(self.awaited)
@@ -100,3 +121,7 @@ class Controller(ABC):
         for slot in [slot for slot in self.awaited if all(map(is_ready, self.new[slot]))]:
             del self.awaited[slot]
             self.became_ready(slot)
+
+
+def has_only_updated(count: int, status: Mapping[str, Any]) -> bool:
+    return bool(status.get("updatedReplicas", 0) >= max(count, status.get("replicas", 0)))

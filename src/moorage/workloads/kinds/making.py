@@ -1,13 +1,14 @@
-"""What an expander returns, and the steps that expanders share."""
+"""What `reconcile` returns, and the steps that the kinds share."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import msgspec
 
-from moorage.api.meta import Labels, Object, ObjectMeta
+from moorage.api.meta import Labels, Object, ObjectMeta, is_true
 from moorage.api.pod import Pod, PodSpec, PodTemplate
 from moorage.api.selectors import LabelSelector, Selector, compile_selector
 from moorage.workloads.changes import WorkloadEdit
@@ -25,7 +26,6 @@ class Shortfall:
 
     pods: int = 0
     objects: Iterable[Object] = ()
-    count_field: str = "spec.replicas"
     warnings: list[str] = field(default_factory=list)
     # Pod key to the key of the pod that must get a node first. Complete once `objects` is exhausted.
     waits_for: dict[str, str] = field(default_factory=dict)
@@ -45,6 +45,15 @@ def checked_selector(selector: LabelSelector | None, template: PodTemplate) -> S
 
 def is_active(pod: Pod) -> bool:
     return not pod.is_finished and pod.metadata.deletion_timestamp is None
+
+
+def is_unready(pod: Pod) -> bool:
+    """A hand-written pod has no conditions, and is taken to be ready once it has a node."""
+    return bool(pod.spec.node_name and pod.status.conditions) and not is_true(pod.status.conditions, "Ready")
+
+
+def holds(status: Mapping[str, Any], condition: str) -> bool:
+    return any((each.get("type"), each.get("status")) == (condition, "True") for each in status.get("conditions") or ())
 
 
 def stable_hash(value: object) -> str:

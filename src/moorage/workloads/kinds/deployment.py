@@ -1,0 +1,252 @@
+"""Deployments: a ReplicaSet for each revision of the template, and pods traded between them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from heapq import heappop, heappush
+from itertools import chain, count
+from typing import cast
+
+from msgspec.structs import replace
+
+from moorage.api.controllers import TEMPLATE_HASH, Deployment, ReplicaSet, ReplicatedSpec
+from moorage.api.meta import Labels, Object, ObjectMeta
+from moorage.api.pod import Pod, PodTemplate
+from moorage.api.selectors import LabelSelector, as_integer
+from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.inventory import Inventory, controller_reference
+from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.making import (
+    LEFT_MIDWAY,
+    PodMaker,
+    Shortfall,
+    checked_selector,
+    is_active,
+    is_made_from,
+    pod_made_from,
+    stable_hash,
+)
+from moorage.workloads.kinds.replica_set import first_to_go, rank
+from moorage.workloads.kinds.rolling import Pods, Roller, has_only_updated
+
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+class DeploymentKind(WorkloadKind[Deployment]):
+    model = Deployment
+    short_names = ("deploy",)
+    revised_fields = ("template",)
+    revision_label = TEMPLATE_HASH
+    revisions = ReplicaSet
+
+    def reconcile(self, workload: Deployment, inventory: Inventory) -> Shortfall:
+        spec = workload.spec
+        selector = checked_selector(spec.selector, spec.template)
+        replica_sets = sorted(inventory.claim(workload, ReplicaSet, selector), key=_revision, reverse=True)
+        pods = [pod for owner in (workload, *replica_sets) for pod in inventory.claim(owner, Pod, selector)]
+        pods = [pod for pod in pods if is_active(pod)]
+        edited = is_edited(workload, pods, inventory.history)
+        current = _current(workload, replica_sets, inventory, edited=edited)
+        sibling = None if replica_sets or edited else pod_made_from(spec.template, pods)
+        if replica_sets:
+            outdated = [pod for pod in pods if current is None or inventory.owner_of(pod) is not current]
+        elif workload.is_new and not edited:
+            outdated = [pod for pod in pods if not is_made_from(spec.template, pod)]
+        else:
+            outdated = [] if sibling else list(pods)
+
+        is_due = edited or is_steered(workload, inventory.history, "strategy", "paused")
+        if outdated and (is_due or (replica_sets and current is None and not spec.paused)):
+            return _rolling(workload, pods, outdated, current, sibling, inventory)
+
+        lacking, warnings = spec.replicas - len(pods), [LEFT_MIDWAY] if outdated else []
+        if lacking <= 0:
+            is_midway = lacking < 0 and len(set(map(_hash_of, pods))) > 1
+            excess = -lacking - (_pace(workload).surge if is_midway and spec.replicas else 0)
+            change = WorkloadEdit(workload, pods, _surplus(pods, outdated, excess)) if excess > 0 else None
+            return Shortfall(warnings=warnings, change=change)
+
+        if spec.paused and current is None:
+            # A paused Deployment scales the ReplicaSets that it has, but makes no new one.
+            if not replica_sets and not pods:
+                return Shortfall(warnings=["it is paused, so it makes no pods"])
+            current = next(iter(replica_sets), None)
+        owner = current or _new_replica_set(workload, sibling, inventory)
+        made = PodMaker(owner, owner.spec.template).replicas(lacking, inventory)
+        return Shortfall(lacking, made if current else chain([owner], made), warnings=warnings)
+
+    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
+        return _Roller(edit, update, pods)
+
+    def is_updated(self, count: int, status: Fields) -> bool:
+        return has_only_updated(count, status)
+
+
+def _rolling(
+    deployment: Deployment,
+    pods: list[Pod],
+    outdated: list[Pod],
+    current: ReplicaSet | None,
+    sibling: Pod | None,
+    inventory: Inventory,
+) -> Shortfall:
+    """The controller scales first, with the template that runs, and only then rolls out."""
+    spec, lacking = deployment.spec, deployment.spec.replicas - len(pods)
+    owner = current or _new_replica_set(deployment, sibling, inventory, {_hash_of(pod) for pod in outdated})
+    maker, names = (
+        PodMaker(owner, owner.spec.template),
+        inventory.pod_names(owner.metadata.namespace, owner.metadata.name),
+    )
+    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], _pace(deployment))
+    update.held = "it is paused" if spec.paused else None
+    is_midway = len(set(map(_hash_of, pods))) > 1
+    running = inventory.owner_of(outdated[0]) if spec.paused or not is_midway else None
+
+    def objects() -> Iterator[Object]:
+        if current is None:
+            yield owner
+        if isinstance(running, ReplicaSet):
+            for pod in PodMaker(running, running.spec.template).replicas(max(0, lacking), inventory):
+                update.outdated.add(pod.key)
+                yield pod
+        else:
+            yield from (maker.make(next(names)) for _ in range(lacking))
+
+    surplus = _surplus(pods, outdated, -lacking - (update.pace.surge if is_midway and spec.replicas else 0))
+    return Shortfall(max(0, lacking), objects(), change=WorkloadEdit(deployment, pods, surplus, update))
+
+
+def _pace(deployment: Deployment) -> Pace:
+    replicas, strategy = deployment.spec.replicas, deployment.spec.strategy
+    if strategy.type == "Recreate":
+        return Pace(0, replicas)
+    limits = strategy.rolling_update
+    return pace(limits.max_surge, limits.max_unavailable, replicas, "spec.strategy.rollingUpdate")
+
+
+def _surplus(pods: list[Pod], outdated: list[Pod], count: int) -> list[Pod]:
+    if count <= 0:
+        return []
+    old = {pod.key for pod in outdated}
+    return sorted(first_to_go(pods), key=lambda pod: (bool(pod.spec.node_name), pod.key not in old))[:count]
+
+
+def _current(
+    deployment: Deployment, replica_sets: list[ReplicaSet], inventory: Inventory, *, edited: bool
+) -> ReplicaSet | None:
+    """In a dump, the newest that looks like the template is the one. A manifest needs a closer look."""
+    history = inventory.history if edited or deployment.is_new else None
+    alike = (each for each in replica_sets if _same_template(each.spec.template, deployment.spec.template))
+    return next((each for each in alike if not (history and history.differ(each, deployment))), None)
+
+
+def _hash_of(pod: Pod) -> str:
+    return pod.metadata.labels.get(TEMPLATE_HASH, "")
+
+
+def _revision(replica_set: ReplicaSet) -> int:
+    return as_integer(replica_set.metadata.annotations.get(_REVISION, "")) or 0
+
+
+def _same_template(hashed: PodTemplate, template: PodTemplate) -> bool:
+    return (
+        hashed.spec == template.spec
+        and hashed.metadata.annotations == template.metadata.annotations
+        and _without_hash(hashed.metadata.labels) == _without_hash(template.metadata.labels)
+    )
+
+
+def _without_hash(labels: Labels) -> Labels:
+    return {key: value for key, value in labels.items() if key != TEMPLATE_HASH}
+
+
+def _new_replica_set(
+    deployment: Deployment, sibling: Pod | None, inventory: Inventory, taken: Container[str] = ()
+) -> ReplicaSet:
+    """With the hash of `sibling`, a pod of the same template, so that new pods spread together with it."""
+    meta, spec = deployment.metadata, deployment.spec
+    digest = (sibling and sibling.metadata.labels.get(TEMPLATE_HASH)) or stable_hash(spec.template)
+    while digest in taken or inventory.find(ReplicaSet, meta.namespace, f"{meta.name}-{digest}"):
+        digest = stable_hash(digest)
+    labels = spec.template.metadata.labels | {TEMPLATE_HASH: digest}
+    selector = spec.selector or LabelSelector()
+    return ReplicaSet(
+        ObjectMeta(
+            name=f"{meta.name}-{digest}",
+            namespace=meta.namespace,
+            labels=labels,
+            owner_references=controller_reference(deployment),
+        ),
+        ReplicatedSpec(
+            template=replace(spec.template, metadata=replace(spec.template.metadata, labels=labels)),
+            selector=replace(selector, match_labels=selector.match_labels | {TEMPLATE_HASH: digest}),
+            replicas=spec.replicas,
+        ),
+    )
+
+
+class _Roller(Roller):
+    """Trades old pods for new, between a floor of ready pods and a ceiling on all. An old pod's slot is its key."""
+
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
+        super().__init__(change, update, pods)
+        self._spec = cast(Deployment, change.workload).spec
+        self._serials = map(str, count())
+        self._crowd: Counter[str] = Counter()
+        self._old_on: dict[str, set[str]] = defaultdict(set)
+        self._nodes: dict[str, str] = {}
+        self._unranked = set(self.old)
+        # A pod's rank changes with its node's crowd. It is then pushed again, and the stale entry is skipped.
+        self._queue: list[tuple[float, tuple[int, int, float, str], str]] = []
+        self._changed_nodes: set[str] = set()
+        self._born: dict[str | None, float] = defaultdict(lambda: float("inf"))
+        for meta in (pods[key].metadata for key in self.old):
+            if meta.creation_timestamp:
+                revision = meta.labels.get(TEMPLATE_HASH)
+                self._born[revision] = min(self._born[revision], meta.creation_timestamp.timestamp())
+
+    @property
+    def replicas(self) -> int:
+        return self._spec.replicas
+
+    def act(self) -> None:
+        surge, unavailable = self.update.pace
+        spare = len(self.old) + self.updated() - (self.replicas - unavailable)
+        doomed = list(self.ailing)[: max(0, spare)]
+        doomed += self._first_to_go(spare - len(self.ailing))
+        for slot in doomed:
+            self.retire(slot)
+            self._unranked.discard(slot)
+            if node := self._nodes.pop(slot, None):
+                self._old_on[node].discard(slot)
+                self._count(node, -1)
+        for _ in range(min(self.replicas + surge - len(self.old), self.replicas) - len(self.new)):
+            self.launch(next(self._serials))
+
+    def became_ready(self, slot: str) -> None:
+        self._count(self.pods.node_of(self.new[slot][0]), 1)
+
+    def _count(self, node: str, more: int) -> None:
+        self._crowd[node] += more
+        self._changed_nodes.add(node)
+
+    def _first_to_go(self, wanted: int) -> list[str]:
+        """Ready pods, from the oldest revision on."""
+        if wanted <= 0:
+            return []
+        for key in self._unranked - self.ailing.keys():
+            self._unranked.remove(key)
+            node = self._nodes[key] = self.pods.node_of(key)
+            self._old_on[node].add(key)
+            self._count(node, 1)
+        for node in self._changed_nodes:
+            for key in self._old_on[node]:
+                pod = self.pods[key]
+                born = self._born[pod.metadata.labels.get(TEMPLATE_HASH)]
+                heappush(self._queue, (born, rank(pod, self._crowd[node]), key))
+        self._changed_nodes.clear()
+        chosen: dict[str, None] = {}
+        while self._queue and len(chosen) < wanted:
+            _, (_, minus_crowd, _, _), key = heappop(self._queue)
+            if key in self.old and key not in self.ailing and self._crowd[self._nodes[key]] == -minus_crowd:
+                chosen[key] = None
+        return list(chosen)

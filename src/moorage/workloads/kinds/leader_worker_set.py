@@ -1,0 +1,205 @@
+"""LeaderWorkerSets: a leader and its workers for each replica."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from moorage.api.controllers import StatefulSet
+from moorage.api.gangs import lws
+from moorage.api.gangs.lws import LeaderWorkerSet
+from moorage.api.meta import Labels, Object
+from moorage.api.pod import Pod, PodTemplate
+from moorage.api.selectors import as_integer
+from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.errors import FieldError
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.making import LEFT_MIDWAY, Shortfall, is_active, is_made_from, pod_made_from
+from moorage.workloads.kinds.rolling import Pods, Roller, has_only_updated
+from moorage.workloads.kinds.stateful_set import with_claims
+
+_TEMPLATES = "spec.leaderWorkerTemplate"
+
+
+class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
+    model = LeaderWorkerSet
+    short_names = ("lws",)
+    group_label = lws.GROUP_INDEX
+    pods_path = ("leaderWorkerTemplate", "workerTemplate", "spec", "containers")
+    name_label = lws.NAME
+    topology_in = "field"
+    revised_fields = ("leaderWorkerTemplate", "networkConfig")
+    defaults = {
+        "leaderWorkerTemplate": {"size": 1, "restartPolicy": "RecreateGroupOnPodRestart"},
+        "subGroupPolicy": {"subGroupPolicyType": "LeaderWorker"},
+        "networkConfig": {"subdomainPolicy": "Shared"},
+    }
+
+    def size(self, workload: LeaderWorkerSet) -> int:
+        return workload.spec.leader_worker_template.size
+
+    def templates(self, workload: LeaderWorkerSet) -> list[PodTemplate]:
+        return [workload.template_of(0), workload.template_of(1)]
+
+    def added_labels(self, name: str) -> list[Labels]:
+        return [{lws.NAME: name, lws.WORKER_INDEX: index} for index in "01"]
+
+    def reconcile(self, workload: LeaderWorkerSet, inventory: Inventory) -> Shortfall:
+        meta, templates = workload.metadata, workload.spec.leader_worker_template
+        warnings = _check(workload)
+        size, groups = templates.size, workload.spec.replicas
+        present = {
+            pod.metadata.name: pod
+            for pod in inventory.labelled(meta.namespace, lws.NAME, meta.name)
+            if not pod.is_finished
+        }
+        wanted = [pod for pod in present.values() if _is_wanted(pod, groups, size)]
+        active = [pod for pod in present.values() if is_active(pod) and _is_index(_group_of(pod))]
+        old_groups = _old_groups(workload, active, inventory)
+        if (
+            wanted
+            and not old_groups
+            and not any(pod_made_from(workload.template_of(worker), wanted) for worker in (0, 1))
+        ):
+            warnings.append(LEFT_MIDWAY)
+        surplus = [pod for pod in active if int(_group_of(pod)) >= groups]
+        if surplus and not old_groups and len({pod.metadata.labels.get(lws.REVISION) for pod in active}) > 1:
+            surplus = [pod for pod in surplus if int(_group_of(pod)) >= groups + _pace(workload).surge]
+
+        def make(group: str) -> Iterator[Object]:
+            for worker in range(size):
+                pod = lws.make_pod(workload, group, worker)
+                claims, pod = with_claims(pod, templates.volume_claim_templates, {lws.NAME: meta.name})
+                yield from claims
+                yield pod
+
+        def objects() -> Iterator[Object]:
+            for group in range(groups):
+                if str(group) in old_groups:
+                    continue  # It is replaced whole.
+                leader = present.get(f"{meta.name}-{group}")
+                made = workload.as_made(leader) if leader else workload
+                for worker in range(min(size, made.spec.leader_worker_template.size)):
+                    pod = lws.make_pod(
+                        made, str(group), worker, leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
+                    )
+                    other = inventory.find(Pod, meta.namespace, pod.metadata.name)
+                    if other is None or other.is_finished:
+                        claims, pod = with_claims(pod, templates.volume_claim_templates, {lws.NAME: meta.name})
+                        yield from claims
+                        yield pod
+                    elif pod.metadata.name not in present:
+                        warnings.append(f"it cannot make {pod.metadata.name}: another pod has that name")
+
+        outdated = {pod.key for pod in active if _group_of(pod) in old_groups}
+        update = Update(outdated, make, _pace(workload), _group_of) if outdated else None
+        change = WorkloadEdit(workload, active, surplus, update) if surplus or update else None
+        return Shortfall(groups * size - len(wanted), objects(), warnings=warnings, change=change)
+
+    def manages(self, other: Object, inventory: Inventory) -> bool:
+        """The pods of its StatefulSets are made here, with what its webhook adds."""
+        meta = other.metadata
+        name = meta.labels.get(lws.NAME) if type(other) is StatefulSet else None
+        return name is not None and inventory.find(LeaderWorkerSet, meta.namespace, name) is not None
+
+    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
+        return _Roller(edit, update, pods)
+
+    def is_updated(self, count: int, status: Fields) -> bool:
+        return has_only_updated(count, status)
+
+
+def _group_of(pod: Pod) -> str:
+    return pod.metadata.labels.get(lws.GROUP_INDEX, "")
+
+
+def _old_groups(workload: LeaderWorkerSet, pods: list[Pod], inventory: Inventory) -> set[str]:
+    if is_edited(workload, pods, inventory.history):
+        return set(map(_group_of, pods))
+    if not is_steered(workload, inventory.history, "rollout_strategy"):
+        return set()
+    size = str(workload.spec.leader_worker_template.size)
+    return {
+        _group_of(pod)
+        for pod in pods
+        if pod.metadata.annotations.get(lws.SIZE, size) != size
+        or not is_made_from(workload.template_of(pod.metadata.labels.get(lws.WORKER_INDEX) != "0"), pod)
+    }
+
+
+def _pace(workload: LeaderWorkerSet) -> Pace:
+    limits, groups = workload.spec.rollout_strategy.rolling_update_configuration, workload.spec.replicas
+    path = "spec.rolloutStrategy.rollingUpdateConfiguration"
+    surge, unavailable = pace(limits.max_surge, limits.max_unavailable, groups, path)
+    return Pace(min(surge, groups), unavailable)
+
+
+def _is_wanted(pod: Pod, groups: int, size: int) -> bool:
+    group, worker = (pod.metadata.labels.get(key, "") for key in (lws.GROUP_INDEX, lws.WORKER_INDEX))
+    return _is_index(group) and _is_index(worker) and int(group) < groups and int(worker) < size
+
+
+def _is_index(text: str) -> bool:
+    return text.isdecimal() and as_integer(text) is not None
+
+
+def _check(workload: LeaderWorkerSet) -> list[str]:
+    """Raises FieldError for what the API server or the webhook would refuse, and returns warnings."""
+    templates = workload.spec.leader_worker_template
+    for field, template in (
+        ("workerTemplate", templates.worker_template),
+        ("leaderTemplate", templates.leader_template),
+    ):
+        if template is not None and not template.spec.containers:
+            raise FieldError(f"{_TEMPLATES}.{field}.spec.containers", "at least one container is required")
+    if (policy := templates.sub_group_policy) and templates.size % policy.sub_group_size > 1:
+        raise FieldError(f"{_TEMPLATES}.subGroupPolicy.subGroupSize", "must divide size, or size less one")
+    spec = lws.describe(workload)
+    if spec.problem:
+        raise FieldError(*spec.problem.split(": ", 1)) if ": " in spec.problem else FieldError("metadata", spec.problem)
+    if spec.confinement and spec.confinement.hard and spec.confinement.tier == 0:
+        return [f"networkTopology.highestTierAllowed: {lws.TIER_ZERO}"]
+    return []
+
+
+class _Roller(Roller):
+    """Replaces whole groups, from the highest index down. Its surge is extra groups, which go again."""
+
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
+        super().__init__(change, update, pods)
+        self._spec = cast(LeaderWorkerSet, change.workload).spec
+        self._due = sorted(filter(self.is_due, self.old), key=int)
+        self._extra: list[str] = []
+
+    @property
+    def replicas(self) -> int:
+        return self._spec.replicas
+
+    @property
+    def partition(self) -> int:
+        return self._spec.rollout_strategy.rolling_update_configuration.partition
+
+    def is_due(self, slot: str) -> bool:
+        return int(slot) >= self.partition
+
+    def updated(self) -> int:
+        return super().updated() - sum(slot not in self.awaited for slot in self._extra)
+
+    def act(self) -> None:
+        surge, unavailable = self.update.pace
+        left = self.replicas - self.updated()
+        extra = surge if left > surge else max(0, left - unavailable)
+        while len(self._extra) > extra:
+            self.withdraw(self._extra.pop())
+        while len(self._extra) < extra:
+            self._extra.append(str(self.replicas + len(self._extra)))
+            self.launch(self._extra[-1])
+        if not self._due:
+            return
+        # The window begins at the highest group that is not both new and ready.
+        top = max(int(self._due[-1]), *map(int, self.awaited), -1)
+        lowest = top + 1 - unavailable - extra
+        lowest += sum(int(slot) < lowest for slot in (*self.ailing, *self.awaited))
+        while self._due and (int(self._due[-1]) >= lowest or self._due[-1] in self.ailing):
+            slot = self._due.pop()
+            self.retire(slot)
+            self.launch(slot)
