@@ -85,8 +85,7 @@ def test_the_commands_shown_have_the_flags_shown(page):
 
 
 def test_the_page_of_metrics_has_each_with_its_type_and_labels():
-    rows = re.findall(
-        r"^\| `(\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/reference/metrics.md").read_text(), re.MULTILINE
-    )
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|([^|]*)\|", page, re.MULTILINE)
 
     assert {name: (type_.lower(), tuple(re.findall(r"\w+", labels))) for name, type_, labels in rows} == metrics()
