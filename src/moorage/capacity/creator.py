@@ -12,9 +12,9 @@ from moorage.state.cluster import Cluster
 from moorage.state.pods import record_pod
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.replicas import Replica
-from moorage.workloads.volumes import Storage
+from moorage.workloads.volumes import BoundClaims
 
 
 class Creator:
@@ -65,7 +65,7 @@ class Creator:
         pods = []
         for source in sources:
             admitted = prepared.admission.admit(source)
-            if isinstance(admitted, Refusal):
+            if isinstance(admitted, NotAdmitted):
                 return admitted.message(source.metadata.name)
             self._cluster.on_rollback(partial(prepared.admission.refund, source))
             pods.append(admitted)
@@ -73,7 +73,7 @@ class Creator:
 
     def _add_claims(self, prepared: Prepared, claims: Sequence[PersistentVolumeClaim]) -> None:
         cluster = self._cluster
-        storage = Storage(prepared.inventory, claims, cluster.storage.volumes.values())
+        storage = BoundClaims(prepared.inventory, claims, cluster.storage.volumes.values())
         for claim in storage.claims.values():
             for source in filter(None, (claim, storage.volumes.get(claim.spec.volume_name))):
                 before = None if source is claim else cluster.storage.volumes.get(source.key)

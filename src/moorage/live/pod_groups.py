@@ -10,7 +10,7 @@ from moorage.api.decoding import decode
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
-from moorage.api.gangs.volcano import PodGroup, VolcanoJob, VolcanoJobSpec
+from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.discovery import Discovery, object_path
@@ -22,7 +22,10 @@ from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord
-from moorage.workloads.kinds import find_type
+from moorage.workloads.kinds import (
+    find_type,
+    kind_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -206,8 +209,8 @@ async def schedulers_of(client: Client, namespace: str, owner: OwnerReference) -
     if found["metadata"]["uid"] != owner.uid:
         return set()
     spec = found.get("spec") or {}
-    names = set(_scheduler_names(spec))
-    return names | {spec.get("schedulerName") or VolcanoJobSpec().scheduler_name} if kind is VolcanoJob else names
+    names, default = set(_scheduler_names(spec)), kind_of(kind).default_scheduler
+    return names | {spec.get("schedulerName") or default} if default else names
 
 
 def _scheduler_names(value: object) -> Iterator[str]:

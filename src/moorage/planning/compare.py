@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.gangs import lws
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
@@ -23,6 +22,7 @@ from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.pods import NOWHERE, PodRecord
+from moorage.workloads.kinds import kind_of
 
 _INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
 _LEAST_POD = {"cpu": 1, "memory": 1, "pods": 1}
@@ -238,7 +238,7 @@ def set_aside(world: World) -> tuple[dict[str, Pod], list[str]]:
 def _own_selector(pod: Pod, record: PodRecord) -> dict[str, str]:
     """A LeaderWorkerSet's controller ties exclusive workers to the domain that their leader happened to get."""
     gang, selector = record.gang, pod.spec.node_selector
-    if gang and gang.spec and gang.key.kind is lws.LeaderWorkerSet and gang.seats[record].rank:
+    if gang and gang.spec and gang.spec.shared_label and gang.seats[record].rank:
         return {key: value for key, value in selector.items() if key != gang.spec.shared_label}
     return selector
 
@@ -250,7 +250,7 @@ class _Pins:
         self._pinning = {
             (each.metadata.namespace, f"{each.kind}/{each.metadata.name}")
             for each in world.prepared.objects
-            if (template := getattr(getattr(each, "spec", None), "template", None)) and template.spec.node_name
+            if type(each) is not Pod and any(template.spec.node_name for template in kind_of(each).templates(each))
         }
 
     def names_its_node(self, pod: Pod) -> bool:

@@ -8,6 +8,7 @@ from moorage.api.pod import Pod
 from moorage.kube.client import Client
 from moorage.kube.timestamps import time_now
 from moorage.sandbox.controller import Document, delete, patch
+from moorage.workloads.kinds import controller_named
 
 START_DELAY = "sandbox.moorage.dev/start-delay"
 RUN_TIME = "sandbox.moorage.dev/run-time"
@@ -47,7 +48,7 @@ def running_status(pod: Document, start_time: str | None = None) -> Document:
 
 def _durations(pod: Document) -> dict[str, float]:
     metadata = pod["metadata"]
-    of_job = any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", ()))
+    of_job = any(controller_named(owner["kind"]).runs_once for owner in metadata.get("ownerReferences", ()))
     durations = {RUN_TIME: _JOB_SECONDS} if of_job else {}
     for name in (START_DELAY, RUN_TIME, STOP_DELAY):
         if (text := metadata.get("annotations", {}).get(name)) is not None:

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from moorage.api.gangs.lws import GROUP_INDEX, NAME, SIZE, WORKER_INDEX, LeaderWorkerSet
+from moorage.api.gangs.lws import GROUP_INDEX, NAME, REVISION, SIZE, WORKER_INDEX, LeaderWorkerSet
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
@@ -15,7 +15,7 @@ from moorage.kube.client import ApiError, Client
 from moorage.kube.informer import collection_path
 from moorage.kube.timestamps import time_now
 from moorage.sandbox.controller import Document, create, path_of
-from moorage.sandbox.lws_pods import REVISION, Blueprint
+from moorage.sandbox.lws_pods import Blueprint
 
 _Group = dict[str, Document]
 """Pods, by their worker index."""

@@ -5,12 +5,9 @@ from hashlib import blake2b
 import msgspec
 
 from moorage.api.decoding import convert
-from moorage.api.gangs.lws import EXCLUSIVE, SUBGROUP_EXCLUSIVE, LeaderWorkerSet, make_pod
+from moorage.api.gangs.lws import EXCLUSIVE, PREFIX, REVISION, SUBGROUP_EXCLUSIVE, LeaderWorkerSet, make_pod
 from moorage.manifests.overlay import to_fields
 from moorage.sandbox.controller import Document
-
-_PREFIX = "leaderworkerset.sigs.k8s.io/"
-REVISION = f"{_PREFIX}template-revision-hash"
 
 
 class Blueprint:
@@ -33,7 +30,7 @@ class Blueprint:
     def worker(self, group: str, index: int, leader: Document, domain: dict[str, str]) -> Document:
         """`domain` holds the labels that its node must share with the leader's."""
         pod = self._pod(group, index, leader | {"apiVersion": "v1", "kind": "Pod"}, domain)
-        pod["metadata"]["annotations"][f"{_PREFIX}leader-name"] = leader["metadata"]["name"]
+        pod["metadata"]["annotations"][f"{PREFIX}leader-name"] = leader["metadata"]["name"]
         return pod
 
     def claims(self, pod_name: str) -> dict[str, Document]:
@@ -75,6 +72,6 @@ class Blueprint:
         given = self.lws.metadata.annotations
         annotations = {key: given[key] for key in (EXCLUSIVE, SUBGROUP_EXCLUSIVE) if key in given}
         if policy := self.lws.spec.leader_worker_template.sub_group_policy:
-            annotations[f"{_PREFIX}subgroup-size"] = str(policy.sub_group_size)
-            annotations[f"{_PREFIX}subgroup-policy-type"] = policy.sub_group_policy_type
+            annotations[f"{PREFIX}subgroup-size"] = str(policy.sub_group_size)
+            annotations[f"{PREFIX}subgroup-policy-type"] = policy.sub_group_policy_type
         return annotations

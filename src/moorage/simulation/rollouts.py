@@ -12,11 +12,11 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Rollout
 from moorage.simulation.world import World
 from moorage.workloads import Refused
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.making import is_unready
 from moorage.workloads.kinds.rolling import Roller
-from moorage.workloads.volumes import Storage, ephemeral_claims
+from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
 
 class Rollouts:
@@ -111,7 +111,7 @@ class _SimulatedPods:
 
     def _admit(self, pod: Pod) -> None:
         admitted = self._prepared.admission.admit(pod)
-        if isinstance(admitted, Refusal):
+        if isinstance(admitted, NotAdmitted):
             self._refused[pod.key] = Refused(pod, admitted.message(pod.metadata.name))
         else:
             self._refused.pop(pod.key, None)
@@ -122,7 +122,7 @@ class _SimulatedPods:
         if not claims:
             return
         handle, free = self._world.engine.handle, self._free_volumes
-        storage = Storage(self._prepared.inventory, list(claims), free.values())
+        storage = BoundClaims(self._prepared.inventory, list(claims), free.values())
         for key, claim in storage.claims.items():
             if earlier := self._claims.get(key):
                 handle(Deleted(earlier))

@@ -6,6 +6,7 @@ from types import TracebackType
 
 from msgspec.structs import replace
 
+from moorage.api.controllers import Selecting
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -22,7 +23,7 @@ from moorage.state.placed import PlacedPods
 from moorage.state.pods import NOWHERE, Allocation, Hold, PodRecord, Purpose, record_pod
 from moorage.state.resources import ResourceTable
 from moorage.state.rowlog import RowLog
-from moorage.state.shapes import Selecting, Shapes
+from moorage.state.shapes import Shapes
 from moorage.state.storage import Storage, StorageObject
 from moorage.state.topology import Topology
 from moorage.state.traits import TraitsInterner

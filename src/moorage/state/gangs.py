@@ -1,7 +1,6 @@
 """Every gang, kept in step with its members and with the object that describes it."""
 
 from moorage.api import gangs
-from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey, Membership
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -81,8 +80,7 @@ class Gangs:
 
     def _describe(self, gang: Gang) -> None:
         owner = self._owners.get(_owner_key(gang))
-        # A Job's pods do not say how many they are, so those wait for the Job.
-        stands_alone = owner is None and gang.key.kind in (Pod, LeaderWorkerSet)
+        stands_alone = owner is None and gang.key.kind in gangs.STATED_BY_PODS
         gang.spec = gang.stated if stands_alone else gangs.describe(owner, gang.stated, gang.leader)
         gang.seats = {pod: seat.under(gang.spec) for pod, seat in gang.seats.items()}
         gang.succeeded = {key: seat.under(gang.spec) for key, seat in gang.succeeded.items()}

@@ -7,15 +7,13 @@ from collections.abc import Hashable
 
 import msgspec
 
-from moorage.api.controllers import ReplicaSet, ReplicationController, Service, StatefulSet
-from moorage.api.selectors import Requirement, Selector, compile_selector
+from moorage.api.controllers import Selecting, Service, spread_selector
+from moorage.api.selectors import Requirement, Selector
 from moorage.state.cache import BoundedCache
 from moorage.state.census import Carriers, Census
 from moorage.state.pods import PodRecord
 from moorage.state.selector_index import SelectorIndex
 from moorage.state.traits import PodMatcher, Traits
-
-Selecting = Service | ReplicationController | ReplicaSet | StatefulSet
 
 
 class Shape(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -41,9 +39,7 @@ class Shapes:
 
     def put(self, source: Selecting) -> bool:
         """Returns whether its selector is new or different."""
-        if isinstance(source, Service | ReplicationController):
-            return self._set(source, Selector.of_labels(source.spec.selector))
-        return self._set(source, compile_selector(source.spec.selector))
+        return self._set(source, spread_selector(source))
 
     def remove(self, source: Selecting) -> bool:
         return self._set(source, Selector())

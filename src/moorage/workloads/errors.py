@@ -8,7 +8,7 @@ class FieldError(Exception):
         super().__init__(f"{field}: {cause}")
 
 
-class Refusal(Exception):
+class NotAdmitted(Exception):
     """A pod that would not be admitted. The reasons omit its name, so that one refusal serves every replica."""
 
     def __init__(self, *reasons: str, invalid: bool = False) -> None:

@@ -20,12 +20,12 @@ from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
 from moorage.workloads.changes import History, WorkloadEdit
-from moorage.workloads.errors import FieldError, Refusal
+from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
 from moorage.workloads.kinds import KINDS
 from moorage.workloads.kinds.making import Shortfall
-from moorage.workloads.volumes import Storage, ephemeral_claims
+from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
 MAX_PODS = 1_000_000
 
@@ -92,7 +92,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         if creator.superseded:
             prepared = [obj for obj in prepared if not (type(obj) is Pod and creator.is_superseded(obj))]
 
-    storage = Storage(
+    storage = BoundClaims(
         inventory, [*inventory.all(PersistentVolumeClaim), *creator.claims.values()], inventory.all(PersistentVolume)
     )
     warnings += storage.notes()
@@ -146,7 +146,7 @@ class _Creator:
         is_new = pod.is_new
         if is_new:
             admitted = self._admission.admit(pod)
-            if isinstance(admitted, Refusal):
+            if isinstance(admitted, NotAdmitted):
                 self.refused.append(Refused(pod, admitted.message(pod.metadata.name)))
                 return
             pod = admitted
@@ -176,7 +176,7 @@ class _Creator:
             into.append(claim)
 
 
-def _settled(objects: list[Object], storage: Storage, inventory: Inventory, origin: Origin) -> Iterator[Object]:
+def _settled(objects: list[Object], storage: BoundClaims, inventory: Inventory, origin: Origin) -> Iterator[Object]:
     pods: LabelIndex[Pod] | None = None
     for obj in objects:
         if type(obj) is PersistentVolume:

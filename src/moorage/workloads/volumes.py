@@ -41,7 +41,7 @@ def ephemeral_claims(pod: Pod) -> Iterator[PersistentVolumeClaim]:
             yield PersistentVolumeClaim(metadata, template.spec)
 
 
-class Storage:
+class BoundClaims:
     """Binds the claims that do not wait for a pod. `volumes` and `claims` hold the outcome, by key."""
 
     def __init__(

@@ -7,6 +7,8 @@ from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
 _LABELS = frozenset({lws.NAME, coscheduling.GROUP_LABEL, kueue.GROUP_NAME})
+STATED_BY_PODS: tuple[type[Object], ...] = (Pod, lws.LeaderWorkerSet)
+"""Gangs of these kinds need not wait for their owner. A Job's pods do not say how many they are."""
 
 
 def member_of(pod: Pod) -> Membership | None:

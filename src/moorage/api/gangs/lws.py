@@ -23,12 +23,12 @@ from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, PodTemplate, Positive
 from moorage.api.selectors import LabelSelector, LabelSelectorRequirement, as_integer
 from moorage.api.storage import ClaimTemplate
 
-_PREFIX = "leaderworkerset.sigs.k8s.io/"
-NAME, GROUP_INDEX, WORKER_INDEX = f"{_PREFIX}name", f"{_PREFIX}group-index", f"{_PREFIX}worker-index"
-GROUP_KEY, SUBGROUP_INDEX, SUBGROUP_KEY = f"{_PREFIX}group-key", f"{_PREFIX}subgroup-index", f"{_PREFIX}subgroup-key"
-SIZE, REVISION = f"{_PREFIX}size", f"{_PREFIX}template-revision-hash"
-EXCLUSIVE, SUBGROUP_EXCLUSIVE = f"{_PREFIX}exclusive-topology", f"{_PREFIX}subgroup-exclusive-topology"
-_SUBGROUP_SIZE = f"{_PREFIX}subgroup-size"
+PREFIX = "leaderworkerset.sigs.k8s.io/"
+NAME, GROUP_INDEX, WORKER_INDEX = f"{PREFIX}name", f"{PREFIX}group-index", f"{PREFIX}worker-index"
+GROUP_KEY, SUBGROUP_INDEX, SUBGROUP_KEY = f"{PREFIX}group-key", f"{PREFIX}subgroup-index", f"{PREFIX}subgroup-key"
+SIZE, REVISION = f"{PREFIX}size", f"{PREFIX}template-revision-hash"
+EXCLUSIVE, SUBGROUP_EXCLUSIVE = f"{PREFIX}exclusive-topology", f"{PREFIX}subgroup-exclusive-topology"
+_SUBGROUP_SIZE = f"{PREFIX}subgroup-size"
 TIER_ZERO = "tier 0 is a single node, so each group must fit on one; a rack is tier 1"
 _DEFAULT_TIER = 1
 _LARGEST_GROUP = 100_000

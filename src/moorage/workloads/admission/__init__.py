@@ -16,13 +16,13 @@ from moorage.workloads.admission import defaults, label_keys, limit_ranges
 from moorage.workloads.admission.classes import Priorities, with_runtime_class
 from moorage.workloads.admission.quotas import Charge, Quotas
 from moorage.workloads.admission.validation import validate
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
 
 
 class _Verdict(NamedTuple):
     given: PodSpec  # held so that its id is not reused
-    admitted: PodSpec | Refusal
+    admitted: PodSpec | NotAdmitted
     has_label_keys: bool = False
     charges: tuple[Charge, ...] = ()
 
@@ -39,21 +39,21 @@ class Admission:
         self._verdicts: dict[tuple[str, int], _Verdict] = {}
         self._label_keys = label_keys.Merger()
 
-    def admit(self, pod: Pod) -> Pod | Refusal:
+    def admit(self, pod: Pod) -> Pod | NotAdmitted:
         """The pod as the server would store it, now counted against its quotas."""
         key = (pod.metadata.namespace, id(pod.spec))
         verdict = self._verdicts.get(key)
         if verdict is None:
             verdict = self._verdicts[key] = self._judge(key[0], pod.spec)
         _, spec, has_label_keys, charges = verdict
-        if isinstance(spec, Refusal):
+        if isinstance(spec, NotAdmitted):
             return spec
         try:
             if has_label_keys:
                 spec = self._label_keys.merge(spec, pod.metadata.labels)
             if charges:
                 self._quotas.take(charges, pod)
-        except Refusal as refusal:
+        except NotAdmitted as refusal:
             return refusal.with_traceback(None)
         return Pod(pod.metadata, spec, pod.status)
 
@@ -74,7 +74,9 @@ class Admission:
         limits = self._limits.get(namespace)
         try:
             if namespace in self._closing:
-                raise Refusal(f"unable to create new content in namespace {namespace} because it is being terminated")
+                raise NotAdmitted(
+                    f"unable to create new content in namespace {namespace} because it is being terminated"
+                )
             spec = defaults.with_defaults(given)
             if limits:
                 spec = limit_ranges.with_defaults(spec, limits)
@@ -92,5 +94,5 @@ class Admission:
             if limits:
                 limit_ranges.check(spec, limits)
             return _Verdict(given, spec, bool(label_keys.named_by(spec)), self._quotas.charges(namespace, spec))
-        except Refusal as refusal:
+        except NotAdmitted as refusal:
             return _Verdict(given, refusal.with_traceback(None))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.api.meta import ObjectMeta
 from moorage.api.pod import PodSpec, PreemptionPolicy
 from moorage.api.policy import PriorityClass, RuntimeClass
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
 
 _BUILT_IN = (
@@ -37,7 +37,7 @@ class Priorities:
         """The pod's class name, priority and preemption policy."""
         found = self._classes.get(spec.priority_class_name)
         if found is None:
-            raise Refusal(f"no PriorityClass with name {spec.priority_class_name} was found")
+            raise NotAdmitted(f"no PriorityClass with name {spec.priority_class_name} was found")
         if spec.priority not in (None, found.value):
             raise _disagreement(f"integer value of priority ({spec.priority})", found.value)
         if spec.preemption_policy not in (None, found.preemption_policy):
@@ -45,8 +45,8 @@ class Priorities:
         return found.metadata.name, found.value, found.preemption_policy
 
 
-def _disagreement(given: str, computed: object) -> Refusal:
-    return Refusal(
+def _disagreement(given: str, computed: object) -> NotAdmitted:
+    return NotAdmitted(
         f"the {given} must not be provided in pod spec; "
         f"priority admission controller computed {computed} from the given PriorityClass name"
     )
@@ -55,15 +55,15 @@ def _disagreement(given: str, computed: object) -> Refusal:
 def with_runtime_class(spec: PodSpec, classes: Mapping[str, RuntimeClass]) -> PodSpec:
     found = classes.get(spec.runtime_class_name) if spec.runtime_class_name else RuntimeClass()
     if found is None:
-        raise Refusal(f'pod rejected: RuntimeClass "{spec.runtime_class_name}" not found')
+        raise NotAdmitted(f'pod rejected: RuntimeClass "{spec.runtime_class_name}" not found')
     overhead, scheduling = found.overhead.pod_fixed, found.scheduling
     if spec.overhead and not overhead:
-        raise Refusal("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead")
+        raise NotAdmitted("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead")
     if spec.overhead and spec.overhead != overhead:
-        raise Refusal("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
+        raise NotAdmitted("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
     for key, value in scheduling.node_selector.items():
         if (own := spec.node_selector.get(key, value)) != value:
-            raise Refusal(
+            raise NotAdmitted(
                 f"conflict: runtimeClass.scheduling.nodeSelector[{key}] = {value}; pod.spec.nodeSelector[{key}] = {own}"
             )
     return replace(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.api.meta import Labels
 from moorage.api.pod import PodAffinity, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from moorage.api.selectors import LabelSelector, LabelSelectorRequirement, compile_selector
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 
 Selecting = TypeVar("Selecting", PodAffinityTerm, TopologySpreadConstraint)
 
@@ -61,7 +61,7 @@ def _merged_side(side: PodAffinity, labels: Labels, path: str) -> PodAffinity:
     def merged(term: PodAffinityTerm) -> PodAffinityTerm:
         for key in term.match_label_keys:
             if key in term.mismatch_label_keys:
-                raise Refusal(f'{path}: "{key}" exists in both matchLabelKeys and mismatchLabelKeys', invalid=True)
+                raise NotAdmitted(f'{path}: "{key}" exists in both matchLabelKeys and mismatchLabelKeys', invalid=True)
         return _merged(term, term.mismatch_label_keys, labels, path)
 
     return PodAffinity(
@@ -87,11 +87,13 @@ def _narrowed(
 ) -> LabelSelector:
     if selector is None:
         field = "matchLabelKeys" if match_keys else "mismatchLabelKeys"
-        raise Refusal(f"{path}.{field}: Forbidden: must not be specified when labelSelector is not set", invalid=True)
+        raise NotAdmitted(
+            f"{path}.{field}: Forbidden: must not be specified when labelSelector is not set", invalid=True
+        )
     added = [LabelSelectorRequirement(key, "In", (labels[key],)) for key in match_keys if key in labels]
     selected = {requirement.key for requirement in compile_selector(selector)}
     for each in added:
         if each.key in selected:
-            raise Refusal(f'{path}: "{each.key}" exists in both matchLabelKeys and labelSelector', invalid=True)
+            raise NotAdmitted(f'{path}: "{each.key}" exists in both matchLabelKeys and labelSelector', invalid=True)
     added += [LabelSelectorRequirement(key, "NotIn", (labels[key],)) for key in mismatch_keys if key in labels]
     return LabelSelector(selector.match_labels, (*selector.match_expressions, *added))

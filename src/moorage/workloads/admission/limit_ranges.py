@@ -9,7 +9,7 @@ from moorage.api.policy import LimitRangeItem
 from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total
 from moorage.workloads.admission.defaults import filled, map_containers
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 
 
 def completed(item: LimitRangeItem) -> LimitRangeItem:
@@ -38,7 +38,7 @@ def check(spec: PodSpec, items: Sequence[LimitRangeItem]) -> None:
             requests = container_total(spec, lambda container: container.resources.requests) | spec.resources.requests
             reasons += _breaches(item, requests, pod_limits(spec))
     if reasons:
-        raise Refusal(*dict.fromkeys(reasons))
+        raise NotAdmitted(*dict.fromkeys(reasons))
 
 
 def pod_limits(spec: PodSpec) -> dict[str, int]:

@@ -12,7 +12,7 @@ from moorage.api.requests import pod_requests
 from moorage.api.selectors import Requirement
 from moorage.workloads.admission.label_keys import affinity_terms
 from moorage.workloads.admission.limit_ranges import pod_limits
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
 
 _ONE = 1000
@@ -54,7 +54,7 @@ class Quotas:
         for charge in charges:
             hard, due = charge.quota.spec.hard, charge.due_from(pod)
             if over := sorted(name for name, amount in due.items() if charge.used[name] + amount > hard[name]):
-                raise Refusal(
+                raise NotAdmitted(
                     f"exceeded quota: {charge.quota.metadata.name}, requested: {_figures(over, due)}, "
                     f"used: {_figures(over, charge.used)}, limited: {_figures(over, hard)}"
                 )
@@ -120,7 +120,7 @@ def _require_figures(quota: ResourceQuota, spec: PodSpec) -> None:
             if silent:
                 missing.append(f"{name} for: {','.join(silent)}")
     if missing:
-        raise Refusal(f"failed quota: {quota.metadata.name}: must specify {'; '.join(missing)}")
+        raise NotAdmitted(f"failed quota: {quota.metadata.name}: must specify {'; '.join(missing)}")
 
 
 def _covers(quota: ResourceQuota, spec: PodSpec) -> bool:

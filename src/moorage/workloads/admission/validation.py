@@ -7,14 +7,14 @@ from moorage.api.pod import PodSpec, Resources
 from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total, is_pod_level_resource
 from moorage.api.selectors import REQUIRED
-from moorage.workloads.errors import Refusal
+from moorage.workloads.errors import NotAdmitted
 
 _STANDARD = frozenset({"cpu", "memory", "ephemeral-storage"})
 
 
 def validate(spec: PodSpec) -> None:
     if faults := list(_faults(spec)):
-        raise Refusal(*faults, invalid=True)
+        raise NotAdmitted(*faults, invalid=True)
 
 
 def _faults(spec: PodSpec) -> Iterator[str]:

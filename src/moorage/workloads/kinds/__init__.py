@@ -6,7 +6,7 @@ from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod, PodTemplate
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.contract import Podless, WorkloadKind
 from moorage.workloads.kinds.cron_job import CronJobKind
 from moorage.workloads.kinds.daemon_set import DaemonSetKind
 from moorage.workloads.kinds.deployment import DeploymentKind
@@ -37,25 +37,8 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
 _OTHER_TYPES = {(group_of(each.api_version), each.kind): each for each in SCHEDULING_KINDS + ADMISSION_KINDS}
 
 
-class _NoWorkload(WorkloadKind[Object]):
-    """Answers for any other object: it is one thing, has no pods, and is ready once it exists."""
-
-    model, count_field, may_have_gangs = Object, None, False
-
-    def templates(self, workload: Object) -> list[PodTemplate]:
-        return []
-
-    def selector(self, workload: Object) -> None:
-        return None
-
-    def reconcile(self, workload: Object, inventory: Inventory) -> Shortfall:
-        return Shortfall()
-
-    def ready(self, count: int, spec: Fields, status: Fields) -> int:
-        return 1
-
-
-NO_WORKLOAD = _NoWorkload()
+NO_WORKLOAD = Podless()
+"""Answers for every kind that is not registered."""
 
 
 def kind_for(key: tuple[str, str]) -> WorkloadKind[Any]:

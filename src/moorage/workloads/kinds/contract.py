@@ -183,5 +183,23 @@ class WorkloadKind(ABC, Generic[W]):
         """`body` has only the fields of the model. Add what a server insists on."""
 
 
+class Podless(WorkloadKind[Object]):
+    """An object that has no pods of its own. It is one thing, and is ready once it exists."""
+
+    model, count_field, may_have_gangs = Object, None, False
+
+    def templates(self, workload: Object) -> list[PodTemplate]:
+        return []
+
+    def selector(self, workload: Object) -> None:
+        return None
+
+    def reconcile(self, workload: Object, inventory: Inventory) -> Shortfall:
+        return Shortfall()
+
+    def ready(self, count: int, spec: Fields, status: Fields) -> int:
+        return 1
+
+
 def _spec(workload: Any) -> Any:
     return workload.spec
