@@ -41,7 +41,7 @@ class Quotas:
             self._count(pod for pod in inventory.all(Pod) if not pod.is_new)
 
     def charges(self, namespace: str, spec: PodSpec) -> tuple[Charge, ...]:
-        """What each such pod costs. Raises Refusal if the spec leaves out something that a quota limits."""
+        """What each such pod costs. Raises NotAdmitted if the spec leaves out something that a quota limits."""
         if namespace not in self._ledgers:
             return ()
         charges = self._charges(namespace, spec)
@@ -50,7 +50,7 @@ class Quotas:
         return charges
 
     def take(self, charges: Sequence[Charge], pod: Pod) -> None:
-        """Pay every charge, or raise Refusal and pay none."""
+        """Pay every charge, or raise NotAdmitted and pay none."""
         for charge in charges:
             hard, due = charge.quota.spec.hard, charge.due_from(pod)
             if over := sorted(name for name, amount in due.items() if charge.used[name] + amount > hard[name]):

@@ -4,15 +4,13 @@ from typing import Any
 
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
-from moorage.api.pod import Pod, PodTemplate
-from moorage.workloads.inventory import Inventory
+from moorage.api.pod import Pod
 from moorage.workloads.kinds.contract import Podless, WorkloadKind
 from moorage.workloads.kinds.cron_job import CronJobKind
 from moorage.workloads.kinds.daemon_set import DaemonSetKind
 from moorage.workloads.kinds.deployment import DeploymentKind
 from moorage.workloads.kinds.job import JobKind
 from moorage.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
-from moorage.workloads.kinds.making import Shortfall
 from moorage.workloads.kinds.pod import PodKind
 from moorage.workloads.kinds.replica_set import ReplicaSetKind, ReplicationControllerKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
