@@ -17,6 +17,7 @@ T = TypeVar("T")
 # In these maps a null value is an empty string or a zero quantity. Anywhere else it is an absent field.
 _STRING_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
 _QUANTITY_MAPS = frozenset({"requests", "limits", "capacity", "allocatable", "overhead", "hard"})
+_AT = re.compile(r"(.*) - at (?:`key` in )?`\$\.?([^`]*)`", re.DOTALL)
 _DEEPEST = 100
 _TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
@@ -34,13 +35,6 @@ def decode(data: bytes | msgspec.Raw, type_: type[T]) -> T:
 def convert(document: object, type_: type[T]) -> T:
     """As `decode`, from plain dicts and lists."""
     return msgspec.convert(normalised(document), type_, dec_hook=_decode_quantities)
-
-
-def map_at(fields: dict[str, Any], *path: str) -> dict[str, Any]:
-    """The map at this path of some JSON that nothing has checked, or an empty one."""
-    for key in path:
-        fields = found if isinstance(found := fields.get(key), dict) else {}
-    return fields
 
 
 def shallow(data: bytes | msgspec.Raw) -> bytes:
@@ -102,25 +96,25 @@ def convert_naming_fields(document: object, type_: type[T], path: str = "") -> T
         cause, _, location = str(error).partition(" - at `$")
         field = (path + location.removesuffix("`")).removeprefix(".")
         if cause.startswith("Invalid enum value"):
-            choices = _choices(inspect.type_info(type_), re.findall(r"\.(\w+)", location))
-            cause += f"; expected one of {', '.join(map(repr, choices))}"
+            allowed = choices(inspect.type_info(type_), re.findall(r"\.(\w+)", location))
+            cause += f"; expected one of {', '.join(map(repr, allowed))}"
         raise InputError(f"{field}: {cause}" if field else cause) from None
 
 
-def _choices(shape: inspect.Type, path: list[str]) -> Iterator[object]:
+def choices(shape: inspect.Type, path: list[str]) -> Iterator[object]:
     """The values that the field at this path may have."""
     match shape:
         case inspect.LiteralType(values=values):
             yield from values
         case inspect.UnionType(types=members):
             for member in members:
-                yield from _choices(member, path)
+                yield from choices(member, path)
         case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):
-            yield from _choices(inner, path)
+            yield from choices(inner, path)
         case inspect.StructType(fields=fields):
             for field in fields:
                 if [field.encode_name] == path[:1]:
-                    yield from _choices(field.type, path[1:])
+                    yield from choices(field.type, path[1:])
 
 
 def unknown_fields(document: object, type_: type, path: str = "") -> Iterator[tuple[str, str]]:
@@ -147,3 +141,9 @@ def _unknown_fields(value: object, shape: inspect.Type, path: str) -> Iterator[t
                     yield from _unknown_fields(item, known[key], inner)
                 else:
                     yield inner, did_you_mean(str(key), known)
+
+
+def located(error: Exception) -> tuple[str, str]:
+    """What is wrong, and in which field."""
+    match = _AT.fullmatch(str(error))
+    return (match[1], match[2]) if match else (str(error), "")

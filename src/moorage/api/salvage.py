@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.decoding import convert, normalised, shallow
+from moorage.api.decoding import convert, located, normalised, shallow
 from moorage.api.meta import UNREADABLE, Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -22,7 +22,6 @@ from moorage.api.topology import HyperNode
 Kind = TypeVar("Kind", bound=Object)
 _Path = list[str | int]
 _STEP = re.compile(r"\[(\d+)\]|(\w+)")
-_AT = re.compile(r"(.*) - at (?:`key` in )?`\$\.?([^`]*)`", re.DOTALL)
 _LONGEST_CAUSE = 300
 _FINE_CUTS = 64
 """Each cut decodes the object again. After this many, whole fields of the spec go."""
@@ -51,20 +50,14 @@ def salvage(json: bytes | msgspec.Raw, kind: type[Kind], error: Exception) -> Ki
     return replace(rest, metadata=replace(rest.metadata, annotations=annotations), **changes)
 
 
-def _located(error: Exception) -> tuple[str, str]:
-    """What is wrong, and in which field."""
-    match = _AT.fullmatch(str(error))
-    return (match[1], match[2]) if match else (str(error), "")
-
-
 def _cause(error: Exception) -> str:
-    what, place = _located(error)
+    what, place = located(error)
     return (f"{place}: {what}" if place else what)[:_LONGEST_CAUSE]
 
 
 def _path_in(error: msgspec.ValidationError) -> _Path:
     """msgspec does not name a map's key, so that path ends at the map."""
-    return [name or int(index) for index, name in _STEP.findall(_located(error)[1].partition("[...]")[0])]
+    return [name or int(index) for index, name in _STEP.findall(located(error)[1].partition("[...]")[0])]
 
 
 def _at(document: Any, path: _Path) -> Any:

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 
 from moorage.api.bundle import GROUP
 from moorage.api.errors import InputError
-from moorage.api.kinds import group_of
-from moorage.api.meta import Object
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
 from moorage.install.crds import PLURALS
 from moorage.install.parts import (
@@ -18,19 +16,16 @@ from moorage.install.parts import (
     grant,
     labelled,
     lease_rules,
+    resources_of,
     rule,
+    rules_for,
+    subject,
 )
 from moorage.workloads.kinds import (
     KINDS,
     known_types,
 )
 
-
-def _named(kinds: Iterable[type[Object]]) -> set[str]:
-    return {f"{kind.plural}.{group_of(kind.api_version)}".removesuffix(".") for kind in kinds}
-
-
-# Resources are named as kubectl names them: the plural, then any group.
 _NEVER_DELETED = {
     "namespaces",
     "persistentvolumeclaims",
@@ -73,7 +68,7 @@ def hub_objects(
     The CRDs are not among them: deleting one deletes all its objects.
     """
     rules = [
-        *_rules(_INSTRUCTIONS | _placed(resources), "list", "watch"),
+        *rules_for(_INSTRUCTIONS | _placed(resources), "list", "watch"),
         # Server-side apply needs `create` for a new object.
         rule(GROUP, ["placements"], ["create", "patch", "delete"]),
         rule(GROUP, ["clusters/status"], ["patch"]),
@@ -83,7 +78,7 @@ def hub_objects(
     ]
     return [
         *_account(namespace, "hub", rules),
-        *grant(_subject(namespace), f"{FLEET}:hub", namespace, lease_rules(FLEET)),
+        *grant(subject(FLEET, namespace), f"{FLEET}:hub", namespace, lease_rules(FLEET)),
         deployment(FLEET, namespace, image, ["fleet", "run"], []),
     ]
 
@@ -94,15 +89,15 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
     # `get` is for `fleet apply`, which watches nothing.
     writing = ("get", "list", "watch", "create", "patch")
     rules = [
-        *_rules(_named(known_types()) - placed, "list", "watch"),
-        *_rules(placed & _NEVER_DELETED, *writing),
-        *_rules(placed - _NEVER_DELETED, *writing, "delete"),
+        *rules_for(resources_of(known_types()) - placed, "list", "watch"),
+        *rules_for(placed & _NEVER_DELETED, *writing),
+        *rules_for(placed - _NEVER_DELETED, *writing, "delete"),
     ]
     return _account(namespace, "member", rules)
 
 
 def _placed(resources: Iterable[str]) -> set[str]:
-    placed = _PLACED | _named(kind.model for kind in KINDS.values())
+    placed = _PLACED | resources_of(kind.model for kind in KINDS.values())
     for each in resources:
         if not re.fullmatch(DNS_SUBDOMAIN, each):
             raise InputError(
@@ -114,20 +109,8 @@ def _placed(resources: Iterable[str]) -> set[str]:
     return placed
 
 
-def _rules(resources: Iterable[str], *verbs: str) -> list[Fields]:
-    by_group: dict[str, list[str]] = {}
-    for each in sorted(resources):
-        plural, _, group = each.partition(".")
-        by_group.setdefault(group, []).append(plural)
-    return [rule(group, plurals, list(verbs)) for group, plurals in sorted(by_group.items())]
-
-
-def _subject(namespace: str) -> dict[str, str]:
-    return {"kind": "ServiceAccount", "name": FLEET, "namespace": namespace}
-
-
 def _account(namespace: str, role: str, rules: list[Fields]) -> list[Fields]:
     """The roles have names of their own, because one cluster may be both the hub and a member."""
     check_name("--namespace", namespace, DNS_LABEL, 63)
     account = labelled("v1", "ServiceAccount", FLEET, namespace, FLEET)
-    return [account, *grant(_subject(namespace), f"{FLEET}:{role}", None, rules)]
+    return [account, *grant(subject(FLEET, namespace), f"{FLEET}:{role}", None, rules)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from moorage.api.documents import RBAC
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
@@ -14,7 +15,6 @@ Fields = dict[str, Any]
 DEFAULT_IMAGE = "localhost/moorage:dev"
 FLEET = "moorage-fleet"
 """The name of the fleet controller's ServiceAccount, Deployment and Lease."""
-RBAC = "rbac.authorization.k8s.io"
 _PORT = 10251
 _USER = 65532
 
@@ -32,11 +32,21 @@ def lease_rules(lease: str) -> list[Fields]:
     ]
 
 
-def rules_for(kinds: Iterable[type[Object]], *verbs: str) -> list[Fields]:
+def subject(account: str, namespace: str) -> dict[str, str]:
+    return {"kind": "ServiceAccount", "name": account, "namespace": namespace}
+
+
+def resources_of(kinds: Iterable[type[Object]]) -> set[str]:
+    return {f"{kind.plural}.{group_of(kind.api_version)}".removesuffix(".") for kind in kinds}
+
+
+def rules_for(resources: Iterable[str], *verbs: str) -> list[Fields]:
+    """`resources` are named as kubectl names them: the plural, then any group."""
     by_group: dict[str, list[str]] = {}
-    for kind in kinds:
-        by_group.setdefault(group_of(kind.api_version), []).append(kind.plural)
-    return [rule(group, sorted(plurals), list(verbs)) for group, plurals in sorted(by_group.items())]
+    for each in sorted(resources):
+        plural, _, group = each.partition(".")
+        by_group.setdefault(group, []).append(plural)
+    return [rule(group, plurals, list(verbs)) for group, plurals in sorted(by_group.items())]
 
 
 def rule(group: str, resources: list[str], verbs: list[str], only: str | None = None) -> Fields:

@@ -1,5 +1,6 @@
 """The objects that put Moorage in a cluster, and the least rights that it works with."""
 
+from moorage.api.documents import RBAC
 from moorage.api.errors import InputError
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
@@ -7,15 +8,16 @@ from moorage.install.lws_field import annotation_policy, tier_zero_policy
 from moorage.install.parts import (
     DEFAULT_IMAGE,
     FLEET,
-    RBAC,
     Fields,
     check_name,
     deployment,
     grant,
     labelled,
     lease_rules,
+    resources_of,
     rule,
     rules_for,
+    subject,
 )
 from moorage.workloads.kinds import KINDS, known_types
 
@@ -40,7 +42,7 @@ def install_objects(
         raise InputError(f"--scheduler-name: {scheduler_name!r} would take the name of the fleet's controller, {FLEET}")
 
     name = _instance(scheduler_name)
-    account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+    account = subject(name, namespace)
     objects = [
         labelled("v1", "ServiceAccount", name, namespace, name),
         *grant(account, name, None, _scheduling_rules()),
@@ -72,9 +74,9 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
 def reader_role() -> Fields:
     """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
     rules = [
-        *rules_for(known_types(), "list"),
+        *rules_for(resources_of(known_types()), "list"),
         rule("autoscaling", ["horizontalpodautoscalers"], ["list"]),
-        *rules_for((kind.model for kind in KINDS.values() if kind.runs), "list"),
+        *rules_for(resources_of(kind.model for kind in KINDS.values() if kind.runs), "list"),
     ]
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
@@ -86,7 +88,7 @@ def _instance(scheduler_name: str) -> str:
 
 def _scheduling_rules() -> list[Fields]:
     return [
-        *rules_for(SCHEDULING_KINDS, "list", "watch"),
+        *rules_for(resources_of(SCHEDULING_KINDS), "list", "watch"),
         # `get` settles a bind whose reply was lost, and `delete` preempts.
         rule("", ["pods"], ["get", "delete"]),
         rule("", ["pods/binding"], ["create"]),
@@ -97,5 +99,5 @@ def _scheduling_rules() -> list[Fields]:
         rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),
         rule("scheduling.x-k8s.io", ["podgroups/status"], ["patch"]),
         # Until a PodGroup has pods, only its owner says which scheduler it is for.
-        *rules_for((kind.model for kind in KINDS.values() if kind.may_have_gangs), "get"),
+        *rules_for(resources_of(kind.model for kind in KINDS.values() if kind.may_have_gangs), "get"),
     ]

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from http import HTTPStatus
 
 from moorage.api.decoding import decode
+from moorage.api.documents import maps_in
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
@@ -40,6 +41,8 @@ class _Stored(Model, frozen=True):
 
 
 class PodGroups:
+    """A PodGroup is with one writer at a time, and each write is worked out from the present state."""
+
     def __init__(self, client: Client, cluster: Cluster, profiles: Container[str], members: GangMembers) -> None:
         self.may_create = False
         """Whether Volcano's CRD is known to be served."""
@@ -198,27 +201,11 @@ class PodGroups:
 async def schedulers_of(client: Client, namespace: str, owner: OwnerReference) -> set[str]:
     """Empty if the owner is gone. It is in `namespace`, unless its kind has none."""
     kind = find_type(owner.api_version, owner.kind) or await Discovery(client).find(owner.api_version, owner.kind)
-    if kind is None:
-        return set()
-    try:
-        found = await client.call("GET", object_path(kind, namespace, owner.name))
-    except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return set()
-        raise
-    if found["metadata"]["uid"] != owner.uid:
+    found = await client.find(object_path(kind, namespace, owner.name)) if kind else None
+    if not (kind and found) or found["metadata"]["uid"] != owner.uid:
         return set()
     spec = found.get("spec") or {}
-    names, default = set(_scheduler_names(spec)), kind_of(kind).default_scheduler
+    # Each operator keeps its pod templates somewhere else, so the whole spec is searched.
+    names = {name for each in maps_in(spec) if isinstance(name := each.get("schedulerName"), str)}
+    default = kind_of(kind).default_scheduler
     return names | {spec.get("schedulerName") or default} if default else names
-
-
-def _scheduler_names(value: object) -> Iterator[str]:
-    """Each operator keeps its pod templates somewhere else, so the whole spec is searched."""
-    if isinstance(value, dict):
-        if isinstance(name := value.get("schedulerName"), str):
-            yield name
-        value = list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            yield from _scheduler_names(each)

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import inspect
 
+from moorage.api.decoding import choices, located
 from moorage.manifests.documents import Json, to_plain
 
-_AT = re.compile(r"(.*) - at `\$\.?(.*)`", re.DOTALL)
 _STEP = re.compile(r"\[(\d+|\.\.\.)\]|([^.\[]+)")
 _WRONG_TYPE = re.compile(r"Expected `(.*)`, got `(.*)`")
 _TYPE_NAMES = {
@@ -32,8 +32,7 @@ _REWORDED = {
 
 def describe(error: Exception, json: Json, type_: type | None) -> str:
     """`field: cause`, or the cause alone. `type_` is what the JSON was decoded as, if that is known."""
-    located = _AT.fullmatch(str(error))
-    cause, field = located.groups() if located else (str(error), "")
+    cause, field = located(error)
     if wrong := _WRONG_TYPE.fullmatch(cause):
         expected, got = (
             " or ".join(_TYPE_NAMES.get(name, name) for name in names.split(" | ") if name != "null") or "null"
@@ -51,24 +50,9 @@ def describe(error: Exception, json: Json, type_: type | None) -> str:
             cause = cause.replace(old, new)
         if type_ and cause.startswith("unsupported value"):
             names = [name for _, name in _STEP.findall(field) if name]
-            if allowed := sorted(filter(None, _allowed_values(inspect.type_info(type_), names))):
+            if allowed := sorted(filter(None, map(str, choices(inspect.type_info(type_), names)))):
                 cause += f"; expected {' or '.join(allowed)}"
     return f"{field}: {cause}" if field else cause
-
-
-def _allowed_values(type_: inspect.Type, path: list[str]) -> Iterator[str]:
-    match type_:
-        case inspect.LiteralType():
-            yield from map(str, type_.values)
-        case inspect.CollectionType():
-            yield from _allowed_values(type_.item_type, path)
-        case inspect.UnionType():
-            for member in type_.types:
-                yield from _allowed_values(member, path)
-        case inspect.StructType():
-            for field in type_.fields:
-                if [field.encode_name] == path[:1]:
-                    yield from _allowed_values(field.type, path[1:])
 
 
 def _first_key_not_text(json: Json, field: str) -> Iterator[str]:

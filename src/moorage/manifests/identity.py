@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any
 
+from moorage.api.documents import maps_in
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.suggestions import closest
@@ -98,10 +98,6 @@ def makes_pods(api_version: str, kind: str, json: bytes) -> bool:
     )
 
 
-def _holds_containers(value: Any) -> bool:
-    if isinstance(value, dict):
-        containers = value.get("containers")
-        if isinstance(containers, list) and any(isinstance(each, dict) for each in containers):
-            return True
-        value = list(value.values())
-    return isinstance(value, list) and any(map(_holds_containers, value))
+def _holds_containers(spec: object) -> bool:
+    lists = (each.get("containers") for each in maps_in(spec))
+    return any(isinstance(container, dict) for each in lists if isinstance(each, list) for container in each)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.decoding import map_at
+from moorage.api.documents import map_at
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod

@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
+from moorage.api import bundle
 from moorage.api.decoding import decode
+from moorage.api.documents import Document
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
@@ -207,14 +209,12 @@ class _Reader:
             self.warn(self._manifests.origin(obj), warning)
 
     def _read_bundle(self, json: Json, location: str, api_version: str) -> None:
-        from moorage.api import bundle, documents
-
         if api_version != bundle.API_VERSION:
             raise ValueError(f"apiVersion: expected {bundle.API_VERSION}")
         meta = decode(json, Object).metadata
         metadata = {"name": meta.name, "namespace": meta.namespace or self._namespace}
         head = {"apiVersion": api_version, "kind": "Bundle", "metadata": metadata}
-        wrapper = documents.Document(to_plain(json) | head, location)
+        wrapper = Document(to_plain(json) | head, location)
         items = bundle.unwrap(wrapper)
         if not items:
             self.warn(wrapper.origin, "spec.objects: there are no objects in it")

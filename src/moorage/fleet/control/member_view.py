@@ -22,6 +22,8 @@ AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
 
 
 class MemberView:
+    """A member's watched objects. Only for a kind in `served` does a missing object mean that there is none."""
+
     def __init__(self, name: str) -> None:
         self._name, self._room_types = name, frozenset(known_types())
         self.changes = 0

@@ -34,6 +34,8 @@ class _WholeIndexes(Spread, frozen=True):
 
 
 class Attempt:
+    """An offer's room only ever falls, so dividing and proving in turn comes to an end."""
+
     def __init__(
         self,
         workload: Workload,

@@ -4,8 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 
-from moorage.api.decoding import map_at
-from moorage.api.documents import Body, maps_in
+from moorage.api.documents import Body, map_at, maps_in
 from moorage.api.kinds import group_of
 from moorage.api.meta import LAST_APPLIED
 from moorage.workloads.kinds import (

@@ -6,6 +6,7 @@ All is read from plain JSON, so it holds for any kind that has pod templates. It
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.api.controllers import ServiceSpec
 from moorage.api.documents import (
     BUDGET,
     NETWORK_POLICY,
@@ -19,7 +20,7 @@ from moorage.api.documents import (
 )
 from moorage.api.gangs import coscheduling, volcano
 from moorage.api.kinds import group_of
-from moorage.api.meta import Labels, Model
+from moorage.api.meta import Model
 from moorage.api.policy import BudgetSpec
 from moorage.api.selectors import NOTHING, LabelSelector, Selector, compile_selector
 from moorage.workloads.kinds import (
@@ -40,10 +41,6 @@ _REFERENCES = (
     ("imagePullSecrets", "name", "Secret"),
     ("persistentVolumeClaim", "claimName", "PersistentVolumeClaim"),
 )
-
-
-class _ServiceSpec(Model, frozen=True):
-    selector: Labels | None = None
 
 
 class _NetworkPolicySpec(Model, frozen=True):
@@ -76,7 +73,7 @@ def read_binding(document: Document) -> Grant:
 
 
 def _service_selector(document: Document) -> Selector:
-    labels = document.read("spec", _ServiceSpec).selector
+    labels = document.read("spec", ServiceSpec).selector
     return Selector.of_labels(labels) if labels else NOTHING
 
 

@@ -60,6 +60,8 @@ class _Running(NamedTuple):
 
 
 class Member:
+    """Its engine never steps again: it changes only in trials, and a committed one uses up room for later workloads."""
+
     def __init__(
         self, engine: Engine, prepared: Prepared, seed: int, traits: TraitsInterner, *, has_user_plugins: bool
     ) -> None:

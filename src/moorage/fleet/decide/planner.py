@@ -45,6 +45,8 @@ class Copied(NamedTuple):
 
 
 class Planner:
+    """Makes the decisions of `fleet plan`, `apply` and `run` alike. It knows the members only through its survey."""
+
     def __init__(self, hub: Hub, selection: PolicySelection, survey: Survey) -> None:
         self._hub, self._selection, self._survey = hub, selection, survey
         self.workloads, self.unselected = selection.workloads, selection.unselected

@@ -28,6 +28,8 @@ _NEVER_PRUNE = {"argocd.argoproj.io/sync-options": "Prune=false", "kustomize.too
 
 
 class Renderer:
+    """Works on copies: the hub's objects are never changed."""
+
     def __init__(self, hub: Hub, sites: Mapping[str, Site], *, with_secrets: bool) -> None:
         self._hub, self._sites, self._with_secrets = hub, sites, with_secrets
         self._withheld: set[Ref] = set()

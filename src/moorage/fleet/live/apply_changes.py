@@ -66,6 +66,8 @@ class Move(NamedTuple):
 
 
 class Changes:
+    """Every step would write something. With any refusal, none is taken."""
+
     def __init__(self, fleet: str, copies: Mapping[str, Copies], holdings: Mapping[str, Holdings]) -> None:
         self._fleet, self._copies, self._holdings = fleet, copies, holdings
         self.steps: list[Step] = []

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, JobStatus
-from moorage.api.decoding import map_at
+from moorage.api.documents import map_at
 from moorage.api.meta import Labels, is_true
 from moorage.api.pod import Pod
 from moorage.api.selectors import LabelSelector, Selector, as_integer
