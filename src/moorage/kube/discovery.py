@@ -1,4 +1,4 @@
-"""Finds where a server keeps a kind that is only known by name."""
+"""Where a server keeps a kind and its objects, also for a kind that is only known by name."""
 
 import re
 from typing import cast
@@ -8,7 +8,6 @@ import msgspec
 
 from moorage.api.meta import Object
 from moorage.kube.client import ApiError, Client
-from moorage.kube.informer import collection_path
 
 _API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
 
@@ -38,3 +37,9 @@ class Discovery:
 
 def object_path(kind: type[Object], namespace: str, name: str) -> str:
     return f"{collection_path(kind, quote(namespace, safe=''))}/{quote(name, safe='')}"
+
+
+def collection_path(kind: type[Object], namespace: str | None = None) -> str:
+    root = "/apis" if "/" in kind.api_version else "/api"
+    scope = f"/namespaces/{namespace}" if namespace and kind.namespaced else ""
+    return f"{root}/{kind.api_version}{scope}/{kind.plural}"

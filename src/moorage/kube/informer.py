@@ -17,6 +17,7 @@ from moorage.api.decoding import decode, shallow
 from moorage.api.meta import Model, Object, ObjectMeta
 from moorage.api.salvage import salvage
 from moorage.kube.client import ApiError, Client, Unreachable
+from moorage.kube.discovery import collection_path
 
 log = logging.getLogger(__name__)
 PAGE_SIZE, _UNPAGED = 500, 0
@@ -55,12 +56,6 @@ def _unwrap(reply: bytes, envelope: type[_Envelope]) -> _Envelope:
         return decode(reply, envelope)
     except RecursionError:
         return decode(shallow(reply), envelope)
-
-
-def collection_path(kind: type[Object], namespace: str | None = None) -> str:
-    root = "/apis" if "/" in kind.api_version else "/api"
-    scope = f"/namespaces/{namespace}" if namespace and kind.namespaced else ""
-    return f"{root}/{kind.api_version}{scope}/{kind.plural}"
 
 
 def _selected_namespace(field_selector: str) -> str | None:

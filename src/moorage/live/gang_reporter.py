@@ -16,7 +16,7 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.gang_members import POD_GROUP_KINDS, GangMembers, Reference, default_group
-from moorage.live.pod_group_status import VIOLATED
+from moorage.live.pod_group_fields import VIOLATED
 from moorage.live.pod_groups import PodGroups
 from moorage.live.statuses import regarding
 from moorage.state.pods import Gang

@@ -14,12 +14,22 @@ from moorage.api.gangs.model import GangKey
 from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Model, ObjectMeta, OwnerReference
 from moorage.kube.client import ApiError, Client, Unreachable
-from moorage.kube.discovery import Discovery, object_path
-from moorage.kube.informer import collection_path
+from moorage.kube.discovery import Discovery, collection_path, object_path
 from moorage.kube.lease import LeadershipLost
 from moorage.live.gang_members import GangMembers, Reference
-from moorage.live.lws_pod_groups import CREATED_BY, changes, group_spec, leader_of, new_group, owned_by
-from moorage.live.pod_group_status import GangProgress, coscheduling_status, is_news, progress_of, volcano_status
+from moorage.live.pod_group_fields import (
+    CREATED_BY,
+    GangProgress,
+    changes,
+    coscheduling_status,
+    group_spec,
+    is_news,
+    leader_of,
+    new_group,
+    owned_by,
+    progress_of,
+    volcano_status,
+)
 from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord

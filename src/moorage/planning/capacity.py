@@ -19,7 +19,7 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.preemption.policy import policy_for
 from moorage.gangs.roles import Context
 from moorage.planning.inputs import Input
-from moorage.planning.setbacks import setbacks
+from moorage.planning.plan import setbacks
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld, Outcome
 from moorage.workloads.errors import FieldError

@@ -1,6 +1,6 @@
 """Where every pod would land."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -110,3 +110,15 @@ def planned_gang(status: GangStatus) -> PlannedGang:
     return PlannedGang(
         key.namespace, key.name, status.is_whole, status.tier, status.domain, message, status.placed, status.pending
     )
+
+
+def setbacks(plan: Plan) -> Iterator[str]:
+    """What it failed to do, as warnings for the answers that build on it and do not show it."""
+    blocked = plan.disruption.blocked if plan.disruption else []
+    if blocked:
+        first = blocked[0]
+        others = f" (and {len(blocked) - 1:,} more)" if len(blocked) > 1 else ""
+        yield f"the drain is blocked: {first.namespace}/{first.name}{others} stays on {first.node}: {first.message}"
+    for each in plan.rollouts:
+        if each.stalled:
+            yield f"the roll-out of {each.kind} {each.namespace}/{each.name} stalls: {each.message}"

@@ -17,8 +17,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.suggestions import did_you_mean
 from moorage.engine.events import Deleted, Upserted
-from moorage.planning.plan import Question
-from moorage.planning.setbacks import setbacks
+from moorage.planning.plan import Question, setbacks
 from moorage.planning.world import Outcome
 from moorage.simulation.casualties import Casualties, tolerates_loss
 from moorage.simulation.disruption import lose_pods, unreachable

@@ -11,8 +11,8 @@ import msgspec
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
-from moorage.kube.discovery import object_path
-from moorage.kube.informer import Informer, collection_path
+from moorage.kube.discovery import collection_path, object_path
+from moorage.kube.informer import Informer
 
 Document = dict[str, Any]
 # Takes one step, and returns the seconds after which to look again even if the object has not changed.

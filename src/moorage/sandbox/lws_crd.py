@@ -9,7 +9,7 @@ from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
-from moorage.kube.informer import collection_path
+from moorage.kube.discovery import collection_path
 from moorage.sandbox.controller import Document
 from moorage.sandbox.errors import SandboxError
 
