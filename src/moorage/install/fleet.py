@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 
 from moorage.api.bundle import GROUP
+from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
 from moorage.install.crds import PLURALS
 from moorage.install.parts import (
     DEFAULT_IMAGE,
     FLEET,
-    Fields,
     check_name,
     deployment,
     grant,
@@ -62,7 +62,7 @@ _INSTRUCTIONS = {
 
 def hub_objects(
     *, namespace: str = "kube-system", image: str = DEFAULT_IMAGE, resources: Iterable[str] = ()
-) -> list[Fields]:
+) -> list[Body]:
     """The Deployment last. `resources` are further kinds to place, as `PLURAL.GROUP`.
 
     The CRDs are not among them: deleting one deletes all its objects.
@@ -83,7 +83,7 @@ def hub_objects(
     ]
 
 
-def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] = ()) -> list[Fields]:
+def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] = ()) -> list[Body]:
     """The ServiceAccount first. `resources` are as in `hub_objects`."""
     placed = _placed(resources)
     # `get` is for `fleet apply`, which watches nothing.
@@ -109,7 +109,7 @@ def _placed(resources: Iterable[str]) -> set[str]:
     return placed
 
 
-def _account(namespace: str, role: str, rules: list[Fields]) -> list[Fields]:
+def _account(namespace: str, role: str, rules: list[Body]) -> list[Body]:
     """The roles have names of their own, because one cluster may be both the hub and a member."""
     check_name("--namespace", namespace, DNS_LABEL, 63)
     account = labelled("v1", "ServiceAccount", FLEET, namespace, FLEET)

@@ -1,9 +1,9 @@
 """What teaches an API server `spec.networkTopology` on a LeaderWorkerSet, and the annotations that stand in for it."""
 
+from moorage.api.documents import Body
 from moorage.api.gangs.lws import TIER_ZERO, LeaderWorkerSet
 from moorage.api.gangs.volcano import TOPOLOGY_MODE, TOPOLOGY_TIER
 from moorage.api.kinds import group_of
-from moorage.manifests.overlay import Fields
 
 _GROUP = group_of(LeaderWorkerSet.api_version)
 LWS_CRD = f"{LeaderWorkerSet.plural}.{_GROUP}"
@@ -14,7 +14,7 @@ _ANNOTATED = (
 )
 
 
-def lws_patch() -> list[Fields]:
+def lws_patch() -> list[Body]:
     """A JSON patch for the CRD named `LWS_CRD`. Applying it twice is the same as once."""
     mode = {
         "description": "hard waits until a group fits within highestTierAllowed; soft goes on up to the whole cluster.",
@@ -46,7 +46,7 @@ def lws_patch() -> list[Fields]:
     ]
 
 
-def annotation_policy() -> Fields:
+def annotation_policy() -> Body:
     """The spec of a ValidatingAdmissionPolicy that fails for the values which the field's schema refuses."""
     rules = ((TOPOLOGY_MODE, "hard|soft", "hard or soft"), (TOPOLOGY_TIER, "[+]?[0-9]{1,18}", "0 or more"))
     return _policy(
@@ -60,7 +60,7 @@ def annotation_policy() -> Fields:
     )
 
 
-def tier_zero_policy() -> Fields:
+def tier_zero_policy() -> Body:
     """The spec of a ValidatingAdmissionPolicy that fails for tier 0."""
     checks = {
         f"spec.networkTopology.highestTierAllowed: {TIER_ZERO}": (
@@ -77,7 +77,7 @@ def _annotation(place: str, key: str) -> str:
     return f"object.?{place.replace('.', '.?')}.?annotations[?'{key}']"
 
 
-def _policy(checks: dict[str, str]) -> Fields:
+def _policy(checks: dict[str, str]) -> Body:
     """`checks` has a CEL expression for each message."""
     resources = {
         "apiGroups": [_GROUP],

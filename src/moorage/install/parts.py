@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
-from moorage.api.documents import RBAC
+from moorage.api.documents import RBAC, Body
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import HOSTNAME
-
-Fields = dict[str, Any]
 
 DEFAULT_IMAGE = "localhost/moorage:dev"
 FLEET = "moorage-fleet"
@@ -24,7 +21,7 @@ def check_name(flag: str, name: str, pattern: str, limit: int) -> None:
         raise InputError(f"{flag}: {name!r} is not a valid name: use up to {limit} lower-case letters, digits and '-'")
 
 
-def lease_rules(lease: str) -> list[Fields]:
+def lease_rules(lease: str) -> list[Body]:
     return [
         # RBAC cannot limit `create` to a name.
         rule("coordination.k8s.io", ["leases"], ["create"]),
@@ -40,7 +37,7 @@ def resources_of(kinds: Iterable[type[Object]]) -> set[str]:
     return {f"{kind.plural}.{group_of(kind.api_version)}".removesuffix(".") for kind in kinds}
 
 
-def rules_for(resources: Iterable[str], *verbs: str) -> list[Fields]:
+def rules_for(resources: Iterable[str], *verbs: str) -> list[Body]:
     """`resources` are named as kubectl names them: the plural, then any group."""
     by_group: dict[str, list[str]] = {}
     for each in sorted(resources):
@@ -49,11 +46,11 @@ def rules_for(resources: Iterable[str], *verbs: str) -> list[Fields]:
     return [rule(group, plurals, list(verbs)) for group, plurals in sorted(by_group.items())]
 
 
-def rule(group: str, resources: list[str], verbs: list[str], only: str | None = None) -> Fields:
+def rule(group: str, resources: list[str], verbs: list[str], only: str | None = None) -> Body:
     return {"apiGroups": [group], "resources": resources, **({"resourceNames": [only]} if only else {}), "verbs": verbs}
 
 
-def grant(account: dict[str, str], name: str, namespace: str | None, rules: list[Fields]) -> list[Fields]:
+def grant(account: dict[str, str], name: str, namespace: str | None, rules: list[Body]) -> list[Body]:
     """A role and its binding, in the whole cluster for no `namespace`."""
     kind, version, instance = "Role" if namespace else "ClusterRole", f"{RBAC}/v1", account["name"]
     reference = {"apiGroup": RBAC, "kind": kind, "name": name}
@@ -63,7 +60,7 @@ def grant(account: dict[str, str], name: str, namespace: str | None, rules: list
     ]
 
 
-def labelled(api_version: str, kind: str, name: str, namespace: str | None, instance: str, **body: object) -> Fields:
+def labelled(api_version: str, kind: str, name: str, namespace: str | None, instance: str, **body: object) -> Body:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": _labels(instance)}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
@@ -72,7 +69,7 @@ def _labels(instance: str) -> dict[str, str]:
     return {"app.kubernetes.io/name": "moorage", "app.kubernetes.io/instance": instance}
 
 
-def deployment(name: str, namespace: str, image: str, command: list[str], flags: list[str]) -> Fields:
+def deployment(name: str, namespace: str, image: str, command: list[str], flags: list[str]) -> Body:
     """Two replicas of a `moorage` command, one of which leads."""
     if not re.fullmatch(r"\S+", image):
         raise InputError(f"--image: {image!r} is not the name of an image")
@@ -118,5 +115,5 @@ def deployment(name: str, namespace: str, image: str, command: list[str], flags:
     return labelled("apps/v1", "Deployment", name, namespace, name, spec=spec)
 
 
-def _probe(path: str) -> Fields:
+def _probe(path: str) -> Body:
     return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5}

@@ -1,6 +1,6 @@
 """The objects that put Moorage in a cluster, and the least rights that it works with."""
 
-from moorage.api.documents import RBAC
+from moorage.api.documents import RBAC, Body
 from moorage.api.errors import InputError
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
@@ -8,7 +8,6 @@ from moorage.install.lws_field import annotation_policy, tier_zero_policy
 from moorage.install.parts import (
     DEFAULT_IMAGE,
     FLEET,
-    Fields,
     check_name,
     deployment,
     grant,
@@ -31,7 +30,7 @@ def install_objects(
     namespace: str = "kube-system",
     image: str = DEFAULT_IMAGE,
     policy_config_map: str | None = None,
-) -> list[Fields]:
+) -> list[Body]:
     """The ServiceAccount first and the Deployment last. `policy_config_map` is `NAME` or `NAMESPACE/NAME`."""
     # With the prefix below, the name has to fit in a label's value.
     check_name("--scheduler-name", scheduler_name, DNS_SUBDOMAIN, 55)
@@ -58,7 +57,7 @@ def install_objects(
     return [*objects, deployment(name, namespace, image, ["run"], ["--scheduler-name", scheduler_name])]
 
 
-def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
+def admission_policies(scheduler_name: str = "moorage") -> list[Body]:
     """What gives kubectl the refusals and the warning for a LeaderWorkerSet. Without that CRD they match nothing."""
     instance, objects = _instance(scheduler_name), []
     for purpose, spec, action in (("annotations", annotation_policy(), "Deny"), ("tier", tier_zero_policy(), "Warn")):
@@ -71,7 +70,7 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Fields]:
     return objects
 
 
-def reader_role() -> Fields:
+def reader_role() -> Body:
     """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
     rules = [
         *rules_for(resources_of(known_types()), "list"),
@@ -86,7 +85,7 @@ def _instance(scheduler_name: str) -> str:
     return scheduler_name if scheduler_name == "moorage" else f"moorage-{scheduler_name}"
 
 
-def _scheduling_rules() -> list[Fields]:
+def _scheduling_rules() -> list[Body]:
     return [
         *rules_for(resources_of(SCHEDULING_KINDS), "list", "watch"),
         # `get` settles a bind whose reply was lost, and `delete` preempts.

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from moorage.api.documents import Body
 from moorage.api.gangs import lws, volcano
 from moorage.gangs.status import status_of
 from moorage.live.statuses import condition
-from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord
 
@@ -57,7 +57,7 @@ def progress_of(cluster: Cluster, gang: Gang, running: int) -> GangProgress:
     )
 
 
-def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Fields:
+def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Body:
     before = {each.get("type"): each for each in stored.get("conditions") or ()}
     conditions = [each for type_, each in before.items() if type_ not in (_SCHEDULED, _UNSCHEDULABLE, VIOLATED)]
 
@@ -86,7 +86,7 @@ def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Fields:
     return {"phase": phase, "conditions": conditions, "running": progress.running, "succeeded": progress.succeeded}
 
 
-def coscheduling_status(progress: GangProgress, stored: Mapping[str, Any], minimum: int) -> Fields:
+def coscheduling_status(progress: GangProgress, stored: Mapping[str, Any], minimum: int) -> Body:
     """By the rules of that project's controller, so that the two agree where both run."""
     if stored.get("phase") in ("Finished", "Failed"):
         return {}
@@ -108,7 +108,7 @@ def leader_of(gang: Gang) -> PodRecord | None:
     return next((pod for pod, seat in gang.seats.items() if seat.rank == 0 and not pod.is_terminating), None)
 
 
-def new_group(gang: Gang, leader: PodRecord) -> Fields:
+def new_group(gang: Gang, leader: PodRecord) -> Body:
     labels = {key: gang.seats[leader].labels[key] for key in (lws.NAME, lws.GROUP_INDEX)}
     metadata = {
         "name": gang.key.name,
@@ -119,13 +119,13 @@ def new_group(gang: Gang, leader: PodRecord) -> Fields:
     return {"apiVersion": volcano.PodGroup.api_version, "kind": volcano.PodGroup.kind, "metadata": metadata}
 
 
-def owned_by(leader: PodRecord) -> list[Fields]:
+def owned_by(leader: PodRecord) -> list[Body]:
     return [{"apiVersion": "v1", "kind": "Pod", "name": leader.name, "uid": leader.uid, "controller": True}]
 
 
-def group_spec(owner: lws.LeaderWorkerSet, *, is_ours: bool) -> Fields:
+def group_spec(owner: lws.LeaderWorkerSet, *, is_ours: bool) -> Body:
     """The fields that follow the LeaderWorkerSet. None removes one."""
-    spec: Fields = {"minMember": owner.spec.leader_worker_template.size} if is_ours else {}
+    spec: Body = {"minMember": owner.spec.leader_worker_template.size} if is_ours else {}
     try:
         topology = lws.network_topology(owner)
     except ValueError:
@@ -138,7 +138,7 @@ def group_spec(owner: lws.LeaderWorkerSet, *, is_ours: bool) -> Fields:
     return spec | {"networkTopology": fields}
 
 
-def changes(wanted: Fields, stored: Fields) -> Fields:
+def changes(wanted: Body, stored: Body) -> Body:
     """The least JSON merge patch that has the effect of `wanted`."""
     patch = {}
     for name, value in wanted.items():

@@ -7,7 +7,7 @@ from collections.abc import Container
 from http import HTTPStatus
 
 from moorage.api.decoding import decode
-from moorage.api.documents import maps_in
+from moorage.api.documents import Body, maps_in
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
@@ -30,7 +30,6 @@ from moorage.live.pod_group_fields import (
     progress_of,
     volcano_status,
 )
-from moorage.manifests.overlay import Fields
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord
 from moorage.workloads.kinds import (
@@ -46,8 +45,8 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60
 
 class _Stored(Model, frozen=True):
     metadata: ObjectMeta
-    spec: Fields = {}
-    status: Fields = {}
+    spec: Body = {}
+    status: Body = {}
 
 
 class PodGroups:
@@ -162,7 +161,7 @@ class PodGroups:
         running = sum(each.is_running for each in self._members.by_group.get(ref, {}).values())
         return progress_of(self._cluster, gang, running)
 
-    def _spec(self, gang: Gang, *, is_ours: bool) -> Fields:
+    def _spec(self, gang: Gang, *, is_ours: bool) -> Body:
         owner = self._members.owners.get(Reference.of_owner(gang.key))
         if not isinstance(owner, LeaderWorkerSet):
             return {}
@@ -193,7 +192,7 @@ class PodGroups:
                 self.may_create = False
             raise
 
-    async def _patch(self, ref: Reference, stored: _Stored, progress: GangProgress, fields: Fields) -> None:
+    async def _patch(self, ref: Reference, stored: _Stored, progress: GangProgress, fields: Body) -> None:
         patch, path = changes(fields, {"spec": stored.spec}), object_path(*ref)
         if ref.kind is CoschedulingGroup:
             status = coscheduling_status(progress, stored.status, stored.spec.get("minMember", 1))

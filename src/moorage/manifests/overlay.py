@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.documents import map_at
+from moorage.api.documents import Body, map_at
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -19,8 +19,6 @@ from moorage.manifests.documents import to_plain
 from moorage.workloads.kinds import (
     kind_of,
 )
-
-Fields = dict[str, Any]
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 # Admission and controllers write into the specs of these, so an omission says nothing.
@@ -33,7 +31,7 @@ _MERGED_BY_NAME = frozenset({"containers", "initContainers", "volumes"})
 _struct_fields = cache(msgspec.structs.fields)
 
 
-def lay_over(old: Fields, new: Fields, kind: type[Object]) -> Fields:
+def lay_over(old: Body, new: Body, kind: type[Object]) -> Body:
     if _uid(old) and _uid(new) and _uid(old) != _uid(new):
         return new  # It was deleted and made again between two snapshots.
     workload, kept_if_omitted = kind_of(kind), dict(_KEPT_IF_OMITTED)
@@ -61,13 +59,13 @@ def lay_over(old: Fields, new: Fields, kind: type[Object]) -> Fields:
     return merged
 
 
-def is_later_dump(old: Fields, new: Fields) -> bool:
+def is_later_dump(old: Body, new: Body) -> bool:
     """An edited copy of a dumped object has the same uid and generation, and is a change like any manifest."""
     before, after = (map_at(each, "metadata").get("generation") for each in (old, new))
     return bool(_uid(new)) and (_uid(old) != _uid(new) or before != after)
 
 
-def _applied_before(old: Fields, new: Fields, kind: type[Object]) -> Fields:
+def _applied_before(old: Body, new: Body, kind: type[Object]) -> Body:
     workload = kind_of(kind)
     *holder, field = workload.pods_path
     if field in map_at(old, "spec", *holder) and field not in map_at(new, "spec", *holder):
@@ -85,13 +83,13 @@ def _applied_before(old: Fields, new: Fields, kind: type[Object]) -> Fields:
     return {} if is_completed else {"spec": _less_restart(map_at(old, "spec"))}
 
 
-def _less_restart(spec: Fields) -> Fields:
+def _less_restart(spec: Body) -> Body:
     """`kubectl rollout restart` wrote this annotation, so no manifest has dropped it."""
     restart = {"template": {"metadata": {"annotations": {_RESTARTED_AT: ""}}}}
     return _merge(restart, spec, {})
 
 
-def _merge(applied: Fields, old: Fields, new: Fields) -> Fields:
+def _merge(applied: Body, old: Body, new: Body) -> Body:
     merged = {}
     for key, value in old.items():
         if key in new or key not in applied:
@@ -112,23 +110,23 @@ def _merge(applied: Fields, old: Fields, new: Fields) -> Fields:
     return merged
 
 
-def _keep_tolerations(old_spec: Fields, spec: Fields) -> None:
+def _keep_tolerations(old_spec: Body, spec: Body) -> None:
     """Admission adds tolerations, and an existing pod cannot lose one."""
     if earlier := old_spec.get("tolerations"):
         spec["tolerations"] = earlier + [each for each in spec.get("tolerations") or () if each not in earlier]
 
 
-def _by_name(entries: Any) -> dict[str, Fields]:
+def _by_name(entries: Any) -> dict[str, Body]:
     if not isinstance(entries, list):
         return {}
     return {each["name"]: each for each in entries if isinstance(each, dict) and isinstance(each.get("name"), str)}
 
 
-def _without(fields: Fields, *keys: str) -> Fields:
+def _without(fields: Body, *keys: str) -> Body:
     return {key: value for key, value in fields.items() if key not in keys}
 
 
-def _uid(fields: Fields) -> Any:
+def _uid(fields: Body) -> Any:
     return map_at(fields, "metadata").get("uid")
 
 

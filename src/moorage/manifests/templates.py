@@ -4,11 +4,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from moorage.api.documents import Body
 from moorage.api.meta import Object
 from moorage.api.quantity import parse_quantity
 from moorage.manifests.collection import Manifests
 from moorage.manifests.documents import text_at, to_plain
-from moorage.manifests.overlay import Fields, to_fields
+from moorage.manifests.overlay import to_fields
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.kinds.contract import WorkloadKind
 
@@ -29,7 +30,7 @@ _CONTAINER = {
     **dict.fromkeys(("stdin", "stdinOnce", "tty"), False),
 }
 # What the API server fills in or leaves out, by the name of the field that holds it.
-_DEFAULTS: dict[str, Fields] = {
+_DEFAULTS: dict[str, Body] = {
     "spec": {
         "dnsPolicy": "ClusterFirst",
         "restartPolicy": "Always",
@@ -88,12 +89,12 @@ class Templates:
         return any(type(each) in types and SANITIZED in each.metadata.annotations for each in self._manifests.objects)
 
 
-def _essence(kind: WorkloadKind[Any], workload: Fields, ignored: str = "") -> object:
+def _essence(kind: WorkloadKind[Any], workload: Body, ignored: str = "") -> object:
     spec = workload.get("spec") or {}
     return _plain({key: spec.get(key) for key in kind.revised_fields}, "", ignored, _DEFAULTS | kind.defaults)
 
 
-def _plain(value: Any, name: str, ignored: str, known: dict[str, Fields]) -> Any:
+def _plain(value: Any, name: str, ignored: str, known: dict[str, Body]) -> Any:
     """Without defaults and empty fields, and with quantities as numbers."""
     if isinstance(value, list):
         return [_plain(each, name, ignored, known) for each in value]

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 
 from moorage.api import storage
 from moorage.api.controllers import Service
+from moorage.api.documents import Body
 from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
-from moorage.manifests.overlay import Fields, to_fields
+from moorage.manifests.overlay import to_fields
 from moorage.manifests.templates import SANITIZED
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
 from moorage.workloads.kinds import (
@@ -49,7 +50,7 @@ _ANNOTATIONS = (
 
 _OMITTED = "omitted"
 # Required fields that nothing reads, by the type of their map or the name of the field that holds it.
-_STAND_INS: dict[type | str, Fields] = {
+_STAND_INS: dict[type | str, Body] = {
     BudgetStatus: {"currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0},
     ContainerStatus: {"image": _OMITTED, "imageID": _OMITTED, "ready": False, "restartCount": 0},
     "azureDisk": {"diskName": _OMITTED},
@@ -59,7 +60,7 @@ _STAND_INS: dict[type | str, Fields] = {
 }
 
 
-def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Fields:
+def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body:
     """`keep_annotations` are shell patterns for the keys of further annotations to keep."""
     pruner = _Pruner((*_ANNOTATIONS, *keep_annotations))
     items = []
@@ -128,14 +129,14 @@ class _Pruner:
                     value = self.prune(value, member, name)
         return value
 
-    def _metadata(self, metadata: Fields) -> Fields:
+    def _metadata(self, metadata: Body) -> Body:
         metadata.pop("resourceVersion", None)  # An object that has one cannot be created.
         given = metadata.pop("annotations", {})
         kept = {key: value for key, value in given.items() if self._keeps(key)}
         return metadata | {"annotations": kept} if kept else metadata
 
 
-def _complete(obj: Object, fields: Fields) -> None:
+def _complete(obj: Object, fields: Body) -> None:
     kind = kind_of(obj)
     kind.make_valid(obj, fields)
     if kind.revised_fields:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from moorage.api.documents import maps_in
+from moorage.api.documents import Body, maps_in
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.node import CORDON, GPU, HOSTNAME, REGION, ZONE, Node
@@ -18,7 +18,7 @@ from moorage.kube.client import ApiError, Client
 from moorage.manifests import Manifests
 from moorage.manifests.overlay import to_fields
 from moorage.sandbox.binaries import KUBERNETES_VERSION
-from moorage.sandbox.controller import Document, create, patch, path_of
+from moorage.sandbox.controller import create, patch, path_of
 from moorage.sandbox.kubelet import running_status
 
 # A pod that ran has been admitted already, and these would refuse or change it for want of what it referred to.
@@ -32,7 +32,7 @@ _GPU_NODE = _CPU_NODE | {"cpu": "96", "memory": "1Ti"}
 
 class Item(NamedTuple):
     kind: type[Object]
-    document: Document
+    document: Body
     origin: str
 
 
@@ -44,7 +44,7 @@ class Contents(NamedTuple):
         return [item for item in self.items if item.kind is kind]
 
 
-def of_nodes(nodes: Sequence[Document]) -> Contents:
+def of_nodes(nodes: Sequence[Body]) -> Contents:
     return Contents([Item(Node, node, f"Node {node['metadata']['name']}") for node in nodes])
 
 
@@ -104,14 +104,14 @@ async def _store(client: Client, item: Item) -> None:
         raise InputError(f"{origin}: the API server refuses it: {error}") from None
 
 
-def _anew(obj: Object) -> Document:
+def _anew(obj: Object) -> Body:
     """The fields that scheduling reads. Owners go, or the garbage collector would delete what they owned."""
-    document: Document = to_fields(obj)
+    document: Body = to_fields(obj)
     kept = ("name", "namespace", "labels")
     return document | {"metadata": {key: value for key, value in document["metadata"].items() if key in kept}}
 
 
-def _node(node: Node) -> Document:
+def _node(node: Node) -> Body:
     document = _anew(node)
     spec, status = document.setdefault("spec", {}), document.setdefault("status", {})
     if node.spec.unschedulable:
@@ -121,7 +121,7 @@ def _node(node: Node) -> Document:
     return document
 
 
-def _pod(pod: Pod) -> Document:
+def _pod(pod: Pod) -> Body:
     document = _anew(pod)
     spec = document["spec"]
     for field in ("volumes", "resourceClaims", "activeDeadlineSeconds", "topologySpreadConstraints"):

@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
+from moorage.api.documents import Body
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.kube.client import STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
 from moorage.kube.discovery import collection_path, object_path
 from moorage.kube.informer import Informer
 
-Document = dict[str, Any]
 # Takes one step, and returns the seconds after which to look again even if the object has not changed.
-Reconcile = Callable[[Client, Document], Awaitable[float | None]]
+Reconcile = Callable[[Client, Body], Awaitable[float | None]]
 
 _WORKERS = 16
 _RETRY_SECONDS = 1.0
@@ -119,11 +119,11 @@ def path_of(kind: type[Object], metadata: Mapping[str, Any]) -> str:
     return object_path(kind, metadata.get("namespace", ""), metadata["name"])
 
 
-async def create(client: Client, kind: type[Object], obj: Document) -> Document | None:
+async def create(client: Client, kind: type[Object], obj: Body) -> Body | None:
     """What is stored, or None if an object of that name is there already."""
     body = obj | {"apiVersion": kind.api_version, "kind": kind.kind}
     try:
-        stored: Document = await client.call("POST", collection_path(kind, obj["metadata"].get("namespace")), body)
+        stored: Body = await client.call("POST", collection_path(kind, obj["metadata"].get("namespace")), body)
     except ApiError as error:
         if error.status != HTTPStatus.CONFLICT:
             raise
@@ -131,7 +131,7 @@ async def create(client: Client, kind: type[Object], obj: Document) -> Document 
     return stored
 
 
-async def patch(client: Client, kind: type[Object], obj: Document, changes: Document, subresource: str = "") -> None:
+async def patch(client: Client, kind: type[Object], obj: Body, changes: Body, subresource: str = "") -> None:
     """Conflicts unless `obj` is still the stored version."""
     metadata = changes.get("metadata", {}) | {"resourceVersion": obj["metadata"]["resourceVersion"]}
     await client.request(
@@ -142,6 +142,6 @@ async def patch(client: Client, kind: type[Object], obj: Document, changes: Docu
     )
 
 
-async def delete(client: Client, kind: type[Object], obj: Document) -> None:
+async def delete(client: Client, kind: type[Object], obj: Body) -> None:
     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": obj["metadata"]["uid"]}}
     await client.call("DELETE", path_of(kind, obj["metadata"]), options)

@@ -12,12 +12,12 @@ from math import asin, cos, dist, radians, sin
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from moorage.api.documents import Body
 from moorage.api.node import GPU
 from moorage.kube.client import ApiError, Unreachable
 from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.cluster import Sandbox, SchedulerProcess, start_controllers, start_sandbox
 from moorage.sandbox.contents import Contents
-from moorage.sandbox.controller import Document
 from moorage.sandbox.controlplane import HOST, ControlPlane, kubeconfig_of
 from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.lws_crd import CRDS, install_lws_crd
@@ -100,7 +100,7 @@ class Fleet:
         plane = self.clusters[name].plane
         return plane.write_kubeconfig(user, {"token": token or plane.token}, self.relays[name].url)
 
-    def cluster_objects(self) -> list[Document]:
+    def cluster_objects(self) -> list[Body]:
         return [cluster_object(each, self.regions) for each in self.regions]
 
     def register_members(self) -> None:
@@ -122,7 +122,7 @@ class Fleet:
 
 @contextmanager
 def start_fleet(
-    members: Mapping[Region, Contents], scheduler: SchedulerProcess | None, crds: Sequence[Document] = ()
+    members: Mapping[Region, Contents], scheduler: SchedulerProcess | None, crds: Sequence[Body] = ()
 ) -> Iterator[Fleet]:
     """Starts all at once, and yields when the hub serves `crds` and every member can run a pod."""
     kubernetes_binaries()
@@ -149,7 +149,7 @@ def _blaming(cluster: str) -> Iterator[None]:
 
 
 @contextmanager
-def start_hub(crds: Sequence[Document]) -> Iterator[Sandbox]:
+def start_hub(crds: Sequence[Body]) -> Iterator[Sandbox]:
     """Yields once it serves `crds` and LeaderWorkerSets."""
     with ControlPlane() as plane:
         # The garbage collector is slow to notice kinds that appear after it has started.
@@ -167,7 +167,7 @@ def start_hub(crds: Sequence[Document]) -> Iterator[Sandbox]:
         yield hub
 
 
-async def _define(plane: ControlPlane, crds: Sequence[Document]) -> None:
+async def _define(plane: ControlPlane, crds: Sequence[Body]) -> None:
     async with administrator(plane) as client:
         for each in crds:
             await client.call("POST", CRDS, each)

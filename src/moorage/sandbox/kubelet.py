@@ -4,10 +4,11 @@ import time
 from datetime import datetime
 
 from moorage.api.config.durations import duration_seconds
+from moorage.api.documents import Body
 from moorage.api.pod import Pod
 from moorage.kube.client import Client
 from moorage.kube.timestamps import time_now
-from moorage.sandbox.controller import Document, delete, patch
+from moorage.sandbox.controller import delete, patch
 from moorage.workloads.kinds import controller_named
 
 START_DELAY = "sandbox.moorage.dev/start-delay"
@@ -19,7 +20,7 @@ _FINISHED = ("Succeeded", "Failed")
 _ENDED_BY_SIGTERM = 143
 
 
-async def tend_pod(client: Client, pod: Document) -> float | None:
+async def tend_pod(client: Client, pod: Body) -> float | None:
     """Move a bound pod one step along its life. All state is in the pod, so the kubelet may start at any time."""
     try:
         durations, mistake = _durations(pod), ""
@@ -41,12 +42,12 @@ async def tend_pod(client: Client, pod: Document) -> float | None:
     return await _start(client, pod, durations.get(START_DELAY, 0))
 
 
-def running_status(pod: Document, start_time: str | None = None) -> Document:
+def running_status(pod: Body, start_time: str | None = None) -> Body:
     status = _status(pod, "Running", {"running": {"startedAt": time_now()}})
     return status | {"startTime": start_time or status["startTime"]}
 
 
-def _durations(pod: Document) -> dict[str, float]:
+def _durations(pod: Body) -> dict[str, float]:
     metadata = pod["metadata"]
     of_job = any(controller_named(owner["kind"]).runs_once for owner in metadata.get("ownerReferences", ()))
     durations = {RUN_TIME: _JOB_SECONDS} if of_job else {}
@@ -59,12 +60,12 @@ def _durations(pod: Document) -> dict[str, float]:
     return durations
 
 
-def _broken_image(pod: Document) -> str | None:
+def _broken_image(pod: Body) -> str | None:
     containers = (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
     return next((each["image"] for each in containers if each["image"].endswith(f":{BROKEN_TAG}")), None)
 
 
-async def _start(client: Client, pod: Document, delay: float) -> float | None:
+async def _start(client: Client, pod: Body, delay: float) -> float | None:
     if (left := _seconds_until(pod["status"].get("startTime"), delay)) > 0:
         await _wait(client, pod, {"reason": "ContainerCreating"})
         return left
@@ -72,12 +73,12 @@ async def _start(client: Client, pod: Document, delay: float) -> float | None:
     return None
 
 
-async def _wait(client: Client, pod: Document, why: Document) -> None:
+async def _wait(client: Client, pod: Body, why: Body) -> None:
     if _container_state(pod).get("waiting") != why:
         await _report(client, pod, _status(pod, "Pending", {"waiting": why}))
 
 
-async def _finish(client: Client, pod: Document, run_time: float | None) -> float | None:
+async def _finish(client: Client, pod: Body, run_time: float | None) -> float | None:
     if run_time is None or _restarts(pod):
         return None
     started = _container_state(pod).get("running", {}).get("startedAt") or pod["metadata"]["creationTimestamp"]
@@ -87,7 +88,7 @@ async def _finish(client: Client, pod: Document, run_time: float | None) -> floa
     return None
 
 
-async def _terminate(client: Client, pod: Document, delay: float) -> float | None:
+async def _terminate(client: Client, pod: Body, delay: float) -> float | None:
     grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
     if pod["status"]["phase"] not in _FINISHED:
         # The timestamp is when the grace period ends.
@@ -100,21 +101,21 @@ async def _terminate(client: Client, pod: Document, delay: float) -> float | Non
     return None
 
 
-async def _report(client: Client, pod: Document, status: Document) -> None:
+async def _report(client: Client, pod: Body, status: Body) -> None:
     await patch(client, Pod, pod, {"status": status}, "/status")
 
 
-def _exited(pod: Document, code: int) -> Document:
+def _exited(pod: Body, code: int) -> Body:
     started = _container_state(pod).get("running", {}).get("startedAt")
     return _status(pod, "Failed" if code else "Succeeded", _terminated(code, started))
 
 
-def _terminated(code: int, started: str | None) -> Document:
+def _terminated(code: int, started: str | None) -> Body:
     times = {"startedAt": started or time_now(), "finishedAt": time_now()}
     return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", **times}}
 
 
-def _status(pod: Document, phase: str, state: Document) -> Document:
+def _status(pod: Body, phase: str, state: Body) -> Body:
     running, started = phase == "Running", phase != "Pending"
     init_state = _terminated(0, None) if started else state
     conditions = {"Initialized": started, "ContainersReady": running, "Ready": running}
@@ -134,17 +135,17 @@ def _status(pod: Document, phase: str, state: Document) -> Document:
     }
 
 
-def _container_status(container: Document, state: Document, ready: bool) -> Document:
+def _container_status(container: Body, state: Body, ready: bool) -> Body:
     identity = {"name": container["name"], "image": container["image"], "imageID": ""}
     return identity | {"state": state, "ready": ready, "started": "running" in state, "restartCount": 0}
 
 
-def _container_state(pod: Document) -> Document:
+def _container_state(pod: Body) -> Body:
     statuses = pod["status"].get("containerStatuses")
     return statuses[0].get("state", {}) if statuses else {}
 
 
-def _restarts(pod: Document) -> bool:
+def _restarts(pod: Body) -> bool:
     return bool(pod["spec"]["restartPolicy"] == "Always")
 
 

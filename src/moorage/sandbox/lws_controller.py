@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from moorage.api.decoding import convert
+from moorage.api.documents import Body
 from moorage.api.gangs.lws import (
     EXCLUSIVE,
     GROUP_INDEX,
@@ -28,9 +29,9 @@ from moorage.kube.client import ApiError, Client
 from moorage.kube.discovery import collection_path
 from moorage.kube.timestamps import time_now
 from moorage.manifests.overlay import to_fields
-from moorage.sandbox.controller import Document, create, path_of
+from moorage.sandbox.controller import create, path_of
 
-_Group = dict[str, Document]
+_Group = dict[str, Body]
 """Pods, by their worker index."""
 _LEADER = "0"
 _RETRY_SECONDS = 2.0
@@ -43,7 +44,7 @@ class Blueprint:
     Raises msgspec.ValidationError.
     """
 
-    def __init__(self, stored: Document) -> None:
+    def __init__(self, stored: Body) -> None:
         self.lws = convert(stored, LeaderWorkerSet)
         self._stored, self._templates = stored, stored["spec"]["leaderWorkerTemplate"]
         self.size = self.lws.spec.leader_worker_template.size
@@ -51,16 +52,16 @@ class Blueprint:
         self.exclusive_label = self.lws.metadata.annotations.get(EXCLUSIVE)
         self.revision = blake2b(msgspec.json.encode(self._templates, order="sorted"), digest_size=5).hexdigest()
 
-    def leader(self, group: str) -> Document:
+    def leader(self, group: str) -> Body:
         return self._pod(group, 0, self._stored, {})
 
-    def worker(self, group: str, index: int, leader: Document, domain: dict[str, str]) -> Document:
+    def worker(self, group: str, index: int, leader: Body, domain: dict[str, str]) -> Body:
         """`domain` holds the labels that its node must share with the leader's."""
         pod = self._pod(group, index, leader | {"apiVersion": "v1", "kind": "Pod"}, domain)
         pod["metadata"]["annotations"][f"{PREFIX}leader-name"] = leader["metadata"]["name"]
         return pod
 
-    def claims(self, pod_name: str) -> dict[str, Document]:
+    def claims(self, pod_name: str) -> dict[str, Body]:
         """By the name of the pod's volume."""
         claims = {}
         for template in self._templates.get("volumeClaimTemplates", ()):
@@ -70,7 +71,7 @@ class Blueprint:
             claims[volume] = {"metadata": metadata | place, "spec": template.get("spec", {})}
         return claims
 
-    def _pod(self, group: str, index: int, owner: Document, domain: dict[str, str]) -> Document:
+    def _pod(self, group: str, index: int, owner: Body, domain: dict[str, str]) -> Body:
         made = make_pod(self.lws, group, index)
         template = self._templates[
             "leaderTemplate" if index == 0 and "leaderTemplate" in self._templates else "workerTemplate"
@@ -109,7 +110,7 @@ class LwsController:
         self._staffed: dict[str, set[str]] = {}
         """For each set, the uids of the leaders that have had all their workers, so that a missing one was lost."""
 
-    async def reconcile(self, client: Client, identity: Document) -> float | None:
+    async def reconcile(self, client: Client, identity: Body) -> float | None:
         path = path_of(LeaderWorkerSet, identity)
         groups, stored = await _groups(client, identity), await client.find(path)
         if stored and "deletionTimestamp" in stored["metadata"]:
@@ -183,7 +184,7 @@ class _Replicas:
             and (policy == "RecreateGroupOnPodRestart" or (policy == "RecreateGroupAfterStart" and has_started))
         )
 
-    async def _staff(self, index: str, leader: Document) -> None:
+    async def _staff(self, index: str, leader: Body) -> None:
         blueprint, uid = self._blueprint, leader["metadata"]["uid"]
         if missing := [worker for worker in range(1, blueprint.size) if str(worker) not in self._groups[index]]:
             if (
@@ -202,13 +203,13 @@ class _Replicas:
                 await self._create(blueprint.worker(index, worker, leader, domain))
         self._staffed.add(uid)
 
-    async def _create(self, pod: Document) -> None:
+    async def _create(self, pod: Body) -> None:
         for claim in self._blueprint.claims(pod["metadata"]["name"]).values():
             await create(self._client, PersistentVolumeClaim, claim)
         await create(self._client, Pod, pod)
 
 
-async def _groups(client: Client, identity: Document) -> dict[str, _Group]:
+async def _groups(client: Client, identity: Body) -> dict[str, _Group]:
     query = urlencode({"labelSelector": f"{NAME}={identity['name']},{GROUP_INDEX},{WORKER_INDEX}"})
     groups: dict[str, _Group] = defaultdict(dict)
     for pod in (await client.call("GET", f"{collection_path(Pod, identity['namespace'])}?{query}"))["items"]:
@@ -217,7 +218,7 @@ async def _groups(client: Client, identity: Document) -> dict[str, _Group]:
     return dict(groups)
 
 
-def _strays(group: _Group, set_uid: str | None) -> list[Document]:
+def _strays(group: _Group, set_uid: str | None) -> list[Body]:
     """Pods that have ended, and those whose owner is gone or going. Pods that never had one are left alone."""
     leader = group.get(_LEADER)
     leader_uid = leader["metadata"]["uid"] if leader and _is_alive(leader) else None
@@ -228,7 +229,7 @@ def _strays(group: _Group, set_uid: str | None) -> list[Document]:
     ]
 
 
-async def _delete(client: Client, pods: Iterable[Document]) -> None:
+async def _delete(client: Client, pods: Iterable[Body]) -> None:
     for metadata in (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]):
         try:
             await client.call("DELETE", path_of(Pod, metadata), {"preconditions": {"uid": metadata["uid"]}})
@@ -237,7 +238,7 @@ async def _delete(client: Client, pods: Iterable[Document]) -> None:
                 raise
 
 
-async def _report(client: Client, stored: Document, counts: dict[str, int], problem: str) -> None:
+async def _report(client: Client, stored: Body, counts: dict[str, int], problem: str) -> None:
     before, wanted, ready = stored.get("status", {}), stored["spec"]["replicas"], counts.get("readyReplicas", 0)
     is_available = not problem and ready >= wanted
     condition = {
@@ -255,15 +256,15 @@ async def _report(client: Client, stored: Document, counts: dict[str, int], prob
         await client.call("PATCH", f"{path_of(LeaderWorkerSet, stored['metadata'])}/status", {"status": status})
 
 
-def _owner(pod: Document) -> str | None:
+def _owner(pod: Body) -> str | None:
     return next((each["uid"] for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), None)
 
 
-def _is_alive(pod: Document) -> bool:
+def _is_alive(pod: Body) -> bool:
     return "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] not in ("Succeeded", "Failed")
 
 
-def _is_ready(pod: Document) -> bool:
+def _is_ready(pod: Body) -> bool:
     conditions = pod["status"].get("conditions", ())
     return _is_alive(pod) and any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 

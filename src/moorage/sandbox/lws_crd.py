@@ -5,12 +5,12 @@ import time
 
 import msgspec
 
+from moorage.api.documents import Body
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
 from moorage.kube.discovery import collection_path
-from moorage.sandbox.controller import Document
 from moorage.sandbox.errors import SandboxError
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -18,19 +18,19 @@ _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _START_SECONDS = 60
 
 
-def _fields(*required: str, **properties: object) -> Document:
+def _fields(*required: str, **properties: object) -> Body:
     return {"type": "object", "required": required, "properties": properties}
 
 
-def _choice(default: str, *others: str) -> Document:
+def _choice(default: str, *others: str) -> Body:
     return {"type": "string", "default": default, "enum": [default, *others]}
 
 
-def _number(minimum: int, **more: int) -> Document:
+def _number(minimum: int, **more: int) -> Body:
     return {"type": "integer", "format": "int32", "minimum": minimum, **more}
 
 
-def _definition() -> Document:
+def _definition() -> Body:
     templates = _fields(
         "workerTemplate",
         workerTemplate=_ANYTHING,

@@ -1,12 +1,13 @@
 """A stand-in for a CSI driver. Its volumes hold no data and, like a cloud's disks, belong to one zone."""
 
+from moorage.api.documents import Body
 from moorage.api.node import HOSTNAME, ZONE, Node
 from moorage.api.storage import BIND_COMPLETED, SELECTED_NODE, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorage.kube.client import Client
-from moorage.sandbox.controller import Document, create, delete, patch, path_of
+from moorage.sandbox.controller import create, delete, patch, path_of
 
 PROVISIONER = "sandbox.moorage.dev"
-DEFAULT_CLASS: Document = {
+DEFAULT_CLASS: Body = {
     "apiVersion": StorageClass.api_version,
     "kind": StorageClass.kind,
     "metadata": {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
@@ -16,7 +17,7 @@ DEFAULT_CLASS: Document = {
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
-async def provision(client: Client, claim: Document) -> None:
+async def provision(client: Client, claim: Body) -> None:
     """Make the claim's volume. This binds the two as well, so that it works with no controller manager."""
     metadata, spec = claim["metadata"], claim["spec"]
     name = f"pvc-{metadata['uid']}"
@@ -45,7 +46,7 @@ async def provision(client: Client, claim: Document) -> None:
     await patch(client, PersistentVolumeClaim, claim, binding)
 
 
-async def reclaim(client: Client, volume: Document) -> None:
+async def reclaim(client: Client, volume: Body) -> None:
     metadata = volume["metadata"]
     ours = metadata.get("annotations", {}).get(_PROVISIONED_BY) == PROVISIONER
     unwanted = volume["status"]["phase"] == "Released" and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
@@ -53,7 +54,7 @@ async def reclaim(client: Client, volume: Document) -> None:
         await delete(client, PersistentVolume, volume)
 
 
-async def _reach_from(client: Client, node: str) -> Document | None:
+async def _reach_from(client: Client, node: str) -> Body | None:
     labels = (await client.call("GET", path_of(Node, {"name": node})))["metadata"].get("labels", {})
     for key in (ZONE, HOSTNAME):
         if key in labels:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from moorage.api.documents import Body
 from moorage.api.gangs.lws import NAME, LeaderWorkerSet
 from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
-from moorage.sandbox.controller import Document, ObjectController, OwnerController
+from moorage.sandbox.controller import ObjectController, OwnerController
 from moorage.sandbox.controlplane import ControlPlane
 from moorage.sandbox.kubelet import tend_pod
 from moorage.sandbox.lws_controller import LwsController
@@ -43,7 +44,7 @@ def simulate(plane: ControlPlane, kubelet_paused: threading.Event | None = None)
 
 
 async def _run(plane: ControlPlane, stop: Future[None], kubelet_paused: threading.Event) -> None:
-    async def kubelet(client: Client, pod: Document) -> float | None:
+    async def kubelet(client: Client, pod: Body) -> float | None:
         if kubelet_paused.is_set():
             return _PAUSED_POLL_SECONDS
         return await tend_pod(client, pod)
