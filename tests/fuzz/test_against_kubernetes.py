@@ -12,7 +12,7 @@ import pytest
 from moorage.api.config.durations import duration_seconds
 from moorage.api.errors import InputError
 from moorage.api.quantity import parse_quantity
-from moorage.api.selector_syntax import parse_selector
+from moorage.api.selectors import parse_selector
 from moorage.manifests import parse_documents
 from tests.fuzz import inputs
 from tests.support.cluster import ApiError

@@ -8,7 +8,7 @@ from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.api.config.writing import to_v1
 from moorage.api.errors import InputError
 from moorage.api.quantity import format_quantity, parse_quantity
-from moorage.api.selector_syntax import parse_selector
+from moorage.api.selectors import parse_selector
 from moorage.config.settings import load_configuration
 from moorage.manifests import parse_documents
 from tests.config.documents import config, load, policy

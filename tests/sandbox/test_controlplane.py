@@ -73,7 +73,7 @@ def test_a_program_that_cannot_start_is_reported_with_its_log(tmp_path, monkeypa
 
 OWNER = """
 import sys
-from moorage.sandbox.processes import ProcessGroup
+from moorage.sandbox.controlplane import ProcessGroup
 
 group = ProcessGroup()
 group.spawn("family", "sh", "-c", 'exec >"$0"; sleep 600 & echo started; wait', sys.argv[1])

@@ -1,7 +1,7 @@
 import pytest
 
 import moorage
-from moorage.api.selector_syntax import parse_selector
+from moorage.api.selectors import parse_selector
 from moorage.report.plan import fails_check
 from tests.support import gang_builders as gangs
 from tests.support.builders import (

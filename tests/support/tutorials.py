@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from moorage.sandbox.binaries import kubernetes_binaries
-from moorage.sandbox.processes import ProcessGroup
+from moorage.sandbox.controlplane import ProcessGroup
 
 ROOT = Path(__file__).parents[2]
 _STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)

@@ -13,9 +13,9 @@ from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
 from moorage.gangs.status import status_of
+from moorage.planning.network import free_by_node, open_nodes
 from moorage.planning.plan import Question, answer_on, planned_gang, setbacks
 from moorage.planning.results import PlannedGang
-from moorage.planning.room import free_by_node, open_nodes
 from moorage.planning.world import InputWorld
 from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World

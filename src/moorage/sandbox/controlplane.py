@@ -3,9 +3,11 @@
 import http.client
 import json
 import secrets
+import shutil
 import socket
 import ssl
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -15,8 +17,10 @@ from typing import Any, NamedTuple, Self
 from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.certificates import Authority, write_key
 from moorage.sandbox.errors import SandboxError
-from moorage.sandbox.processes import ProcessGroup
 
+# The guardian leads the process group that every child joins, and waits on a pipe that only its parent holds open.
+# The kernel closes that pipe however the parent ends, even by SIGKILL. `kill 0` means the guardian's own group.
+_GUARDIAN = """trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -KILL 0"""
 HOST = "127.0.0.1"
 # With no controllers, nothing would create a namespace's service account or lift a new node's not-ready taint.
 NEEDS_CONTROLLERS = ("ServiceAccount", "TaintNodesByCondition")
@@ -26,6 +30,46 @@ _ETCD_BYTES = 8 << 30
 """The most that etcd advises. Its default is too little for the largest cluster that Kubernetes supports."""
 _UNLIMITED_QPS = 100_000
 _START_SECONDS = 120
+
+
+class ProcessGroup:
+    """Child processes and a private folder, none of which outlives the process that made them."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="moorage-"))
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._guardian = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARDIAN, "moorage-guardian", self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.log"
+
+    def spawn(self, name: str, *argv: str | Path, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+        """Start a process in the private folder. Its output is appended to `log(name)`."""
+        with self.log(name).open("ab") as log:
+            child = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=env,
+                process_group=self._guardian.pid,
+            )
+        self._children.append(child)
+        return child
+
+    def close(self) -> None:
+        for child in reversed(self._children):
+            child.kill()
+            child.wait()
+        self._guardian.communicate()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def free_port() -> int:

@@ -9,7 +9,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.node import CORDON, Node, Taint
 from moorage.api.pod import Pod
-from moorage.api.selector_syntax import parse_selector
+from moorage.api.selectors import parse_selector
 from moorage.api.suggestions import did_you_mean
 from moorage.simulation.casualties import UNREACHABLE, Casualties, tolerates_loss
 from moorage.simulation.driver import Simulation

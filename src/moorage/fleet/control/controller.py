@@ -8,7 +8,7 @@ from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control import moves, placements
 from moorage.fleet.control.clusters import ClusterReporter, Measure
-from moorage.fleet.control.deciding import Decider
+from moorage.fleet.control.deciding import Decider, MemberEngines, Settle
 from moorage.fleet.control.events import (
     Connected,
     Event,
@@ -23,7 +23,6 @@ from moorage.fleet.control.events import (
     ref_of,
 )
 from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Remark, StoredPlacement
-from moorage.fleet.control.member_engines import MemberEngines, Settle
 from moorage.fleet.control.member_view import AUTOSCALER, MemberView
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster

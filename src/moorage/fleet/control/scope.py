@@ -11,9 +11,8 @@ from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, hub_of, is
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.decide.member import footprint
 from moorage.fleet.decide.once import refusal
-from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Sites
-from moorage.fleet.decide.workloads import Workload, makes_pods
+from moorage.fleet.decide.workloads import PolicySelection, Workload, makes_pods
 from moorage.fleet.formats.status import Basis, PlacementSpec
 
 _NOT_ABOUT_SHARES = ("demand", "mesh", "failover", "rebalance", "rollout", "suspension", "preserveResourcesOnDeletion")

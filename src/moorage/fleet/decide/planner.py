@@ -14,10 +14,9 @@ from moorage.fleet.decide.decision import Decision, Situation
 from moorage.fleet.decide.divider import choose_clusters
 from moorage.fleet.decide.member import trials
 from moorage.fleet.decide.problem import Offer
-from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.situation import State
-from moorage.fleet.decide.workloads import Workload
+from moorage.fleet.decide.workloads import PolicySelection, Workload
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.model import Policy, Preference, Relation, Spread
 

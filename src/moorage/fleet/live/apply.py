@@ -18,11 +18,10 @@ from moorage.fleet.decide.claims import endangered
 from moorage.fleet.decide.handover import needed_ready
 from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.rendering import Contents, Renderer
-from moorage.fleet.decide.selection import PolicySelection
+from moorage.fleet.decide.workloads import PolicySelection
 from moorage.fleet.formats.model import Conduct
 from moorage.fleet.live.apply_changes import Changes, Move, Step, WriteStage
-from moorage.fleet.live.apply_reading import read_copy, read_members, require_all_read, writers_for
-from moorage.fleet.live.writer import Writer, require_distinct
+from moorage.fleet.live.writer import Writer, read_copy, read_members, require_all_read, require_distinct, writers_for
 from moorage.fleet.offline.plan import FleetPlanning, read_hub
 from moorage.fleet.offline.results import AppliedPlan
 from moorage.kube.client import ApiError, Unreachable

@@ -14,8 +14,8 @@ from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.handover import is_move, must_keep_claims
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.rendering import Contents, is_stand_in
-from moorage.fleet.live.apply_reading import Copies
-from moorage.fleet.offline.holdings import Holdings
+from moorage.fleet.live.writer import Copies
+from moorage.fleet.offline.members import Holdings
 from moorage.fleet.offline.results import MemberChange
 from moorage.workloads.kinds import kind_for
 

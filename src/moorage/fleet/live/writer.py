@@ -1,16 +1,18 @@
-"""Carries out the fleet's writes on one cluster."""
+"""Carries out the fleet's writes on a cluster, and reads the copies that `fleet apply` is about to change."""
 
+import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from http import HTTPStatus
 
 import msgspec
 
 from moorage.api.documents import Body, Ref
 from moorage.api.errors import InputError
-from moorage.fleet.control.copies import MANAGER
+from moorage.fleet.control.copies import MANAGER, Copy
 from moorage.fleet.control.writes import Write
-from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client
+from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery, object_path
 
@@ -23,6 +25,10 @@ _REQUESTS = {
     "delete": ("DELETE", "", JSON),
 }
 _NOT_PLAIN_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+Versions = Mapping[Ref, str]
+"""The `apiVersion` in which to read each object."""
+Copies = dict[Ref, Copy]
+_FIRST_ANSWER_SECONDS = 5
 
 
 def require_distinct(members: Mapping[str, Connection]) -> None:
@@ -64,3 +70,48 @@ class Writer:
             scope = "namespaced" if kind.namespaced else "cluster-scoped"
             raise ApiError(HTTPStatus.BAD_REQUEST, "BadRequest", f"in this cluster {ref.kind} is {scope}")
         return object_path(kind, ref.namespace, ref.name)
+
+
+@asynccontextmanager
+async def writers_for(connections: Mapping[str, Connection]) -> AsyncIterator[dict[str, Writer]]:
+    async with AsyncExitStack() as stack:
+        yield {name: Writer(await stack.enter_async_context(Client(each))) for name, each in connections.items()}
+
+
+async def read_copy(writer: Writer, api_version: str, ref: Ref) -> Copy | None:
+    try:
+        return Copy(await writer.client.call("GET", await writer.path_of(api_version, ref)))
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+
+
+async def read_members(connections: Mapping[str, Connection], objects: Mapping[str, Versions]) -> dict[str, Copies]:
+    """Raises InputError unless every member answers in full."""
+    async with writers_for(connections) as writers:
+        reading = (_read_member(writer, objects[name]) for name, writer in writers.items())
+        answers = dict(zip(writers, await asyncio.gather(*reading), strict=True))
+    require_all_read({name: each for name, each in answers.items() if isinstance(each, str)})
+    return {name: each for name, each in answers.items() if isinstance(each, dict)}
+
+
+def require_all_read(causes: Mapping[str, str]) -> None:
+    if causes:
+        named = "; ".join(f"cluster {name} cannot be read: {why}" for name, why in causes.items())
+        raise InputError(f"nothing was written, because {named}")
+
+
+async def _read_member(writer: Writer, objects: Versions) -> Copies | str:
+    """Or why it cannot be read."""
+    try:
+        await writer.client.request("GET", "/api/v1", seconds=_FIRST_ANSWER_SECONDS)
+        for api_version, kind in {(version, ref.kind) for ref, version in objects.items()}:
+            await writer.discovery.find(api_version, kind)  # Once for each kind, not for each object.
+        async with asyncio.TaskGroup() as group:
+            tasks = {ref: group.create_task(read_copy(writer, version, ref)) for ref, version in objects.items()}
+    except* (ApiError, Unreachable) as failures:
+        cause = str(failures.exceptions[0])
+    else:
+        return {ref: copy for ref, task in tasks.items() if (copy := task.result())}
+    return cause

@@ -1,17 +1,24 @@
-"""The members of a fleet, read from dumps or from live clusters."""
+"""The members of a fleet, read from dumps or from live clusters, and what each has of the hub's objects."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 
-from moorage.api.documents import Document, Ref, with_namespace
+import msgspec
+
+from moorage.api.documents import Body, Document, Ref, with_namespace
 from moorage.api.errors import InputError
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
+from moorage.api.storage import PersistentVolumeClaim
+from moorage.fleet.control.copies import Copy
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import nodes_of_pool, site_from_nodes
+from moorage.fleet.decide.situation import Holding, State
+from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.hub import Hub, filled_in
 from moorage.fleet.formats.model import Site
-from moorage.fleet.offline.holdings import Holdings
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
 from moorage.planning.inputs import Input
@@ -19,10 +26,94 @@ from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
 from moorage.state.traits import TraitsInterner
+from moorage.workloads.kinds import (
+    KINDS,
+    find_type,
+    kind_for,
+    kind_of,
+)
 
 MemberSource = Input | Callable[[], Input]
 """A function stands for a live cluster. If it fails, the member is unknown."""
 _READ_AT_ONCE = 16
+
+
+class _Autoscaler(Object, frozen=True):
+    api_version, kind, plural = "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"
+
+
+class Holdings:
+    """Raises InputError if a live member might have one of the `placed` that run on a schedule, and does not say."""
+
+    def __init__(self, source: Input, placed: Collection[Ref]) -> None:
+        self.source, self._manifests = source, source._manifests
+        self._listed: list[Document] = []
+        for key, kind in KINDS.items():
+            self._listed += self._list(kind.model, [ref for ref in placed if ref[:2] == key and kind.runs])
+        self.doubt = ""
+        """Why its own autoscalers are unknown."""
+        try:
+            self._listed += self._list(_Autoscaler, [ref for ref in placed if not kind_for(ref[:2]).runs])
+        except InputError as error:
+            self.doubt = str(error)
+
+    def find(self, ref: Ref) -> Object | None:
+        kind = find_type(f"{ref.group}/", ref.kind)
+        return self._manifests.find(kind, f"{ref.namespace}/{ref.name}".lstrip("/")) if kind else None
+
+    def has(self, ref: Ref) -> bool:
+        return self.find(ref) is not None or ref in self._others
+
+    def is_autoscaled(self, ref: Ref) -> bool:
+        return any(each.scales(ref) for each in self._autoscalers.get(ref.namespace, ()))
+
+    def of(self, ref: Ref, site: Site, state: State) -> Holding:
+        holding = Holding(site, state, partial(self._find_claim, ref.namespace))
+        if (found := self.find(ref)) is None:
+            return holding
+        copy = self._body(found)
+        is_finished = Copy(copy).is_finished if copy else getattr(found, "is_finished", False)
+        return holding._replace(
+            share=kind_of(found).count(found), copy=copy, is_finished=is_finished, is_autoscaled=self.is_autoscaled(ref)
+        )
+
+    def _body(self, found: Object) -> Body | None:
+        raw = self._manifests.raw(found)
+        return to_plain(raw) | {"apiVersion": found.api_version, "kind": found.kind} if raw else None
+
+    def _find_claim(self, namespace: str, name: str) -> PersistentVolumeClaim | None:
+        found = self._manifests.find(PersistentVolumeClaim, f"{namespace}/{name}")
+        return found if isinstance(found, PersistentVolumeClaim) else None
+
+    def _list(self, kind: type[Object], refs: Collection[Ref]) -> list[Document]:
+        if self.source._connection is None or not refs:
+            return []
+        from moorage.kube.cluster import read_kind
+
+        items = read_kind(self.source._connection, kind, sorted({ref.namespace for ref in refs}))
+        return [
+            Document(msgspec.json.decode(each) | {"apiVersion": kind.api_version, "kind": kind.kind}) for each in items
+        ]
+
+    @cached_property
+    def _others(self) -> set[Ref]:
+        dumped = self._manifests.others
+        refs = {Ref(group_of(each.api_version), each.kind, each.namespace or "default", each.name) for each in dumped}
+        return refs | {each.ref for each in self._listed}
+
+    @cached_property
+    def _autoscalers(self) -> dict[str, list[AutoscalerSpec]]:
+        key = group_of(_Autoscaler.api_version), _Autoscaler.kind
+        dumped = (
+            Document(to_plain(each.raw) | {"apiVersion": each.api_version, "kind": each.kind}, each.location)
+            for each in self._manifests.others
+            if (group_of(each.api_version), each.kind) == key
+        )
+        found: dict[str, list[AutoscalerSpec]] = {}
+        for document in (*self._listed, *(with_namespace(each, "default") for each in dumped)):
+            if document.ref[:2] == key:
+                found.setdefault(document.ref.namespace, []).append(document.read("spec", AutoscalerSpec))
+        return found
 
 
 def hub_documents(manifests: Manifests, namespace: str) -> Iterator[Document]:

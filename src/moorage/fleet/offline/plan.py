@@ -17,10 +17,9 @@ from moorage.fleet.decide.handover import is_move, must_keep_claims
 from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.planner import Planner, Survey
 from moorage.fleet.decide.rendering import Contents, Renderer
-from moorage.fleet.decide.selection import PolicySelection
 from moorage.fleet.decide.sites import Matrix, Sites, pool_nodes
 from moorage.fleet.decide.situation import Holding, State, situation_of, why_stuck
-from moorage.fleet.decide.workloads import Workload
+from moorage.fleet.decide.workloads import PolicySelection, Workload
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.kubefed import TYPES_GROUP
 from moorage.fleet.offline.members import Members, MemberSource, hub_documents

@@ -11,8 +11,7 @@ from moorage.fleet.offline.members import Members, MemberSource
 from moorage.fleet.offline.plan import read_hub
 from moorage.fleet.offline.results import FleetStatus, MemberStatus, Usage
 from moorage.planning.inputs import Input
-from moorage.planning.network import accelerators, in_display_units
-from moorage.planning.room import free_by_node, open_nodes
+from moorage.planning.network import accelerators, free_by_node, in_display_units, open_nodes
 from moorage.planning.world import InputWorld
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster

@@ -8,8 +8,7 @@ from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
 from moorage.gangs.status import status_of
-from moorage.planning.network import accelerators, in_display_units
-from moorage.planning.room import closure_of, free_by_node
+from moorage.planning.network import accelerators, closure_of, free_by_node, in_display_units
 from moorage.report.page.model import (
     DrawnCluster,
     DrawnGang,
