@@ -5,45 +5,30 @@ import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from moorage.api.errors import InputError
 from moorage.cli import output
-from moorage.cli.commands import (
-    capacity,
-    compare,
-    completion,
-    config,
-    explain,
-    fleet,
-    install,
-    plan,
-    recommend,
-    resilience,
-    run,
-    sandbox,
-    snapshot,
-    topology,
-)
 from moorage.cli.output import ExitStatus
 
-COMMANDS = {
-    "plan": plan,
-    "explain": explain,
-    "topology": topology,
-    "recommend": recommend,
-    "capacity": capacity,
-    "resilience": resilience,
-    "compare": compare,
-    "fleet": fleet,
-    "snapshot": snapshot,
-    "run": run,
-    "sandbox": sandbox,
-    "config": config,
-    "install": install,
-    "completion": completion,
-}
+COMMANDS = (
+    "plan",
+    "explain",
+    "topology",
+    "recommend",
+    "capacity",
+    "resilience",
+    "compare",
+    "fleet",
+    "snapshot",
+    "run",
+    "sandbox",
+    "config",
+    "install",
+    "completion",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -96,7 +81,8 @@ def make_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
     parser.set_defaults(make_parser=make_parser, keeps_running=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for word, command in COMMANDS.items():
+    for word in COMMANDS:
+        command = import_module(f"moorage.cli.commands.{word}")
         subparser = commands.add_parser(word, help=command.SUMMARY, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

@@ -26,6 +26,7 @@ from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
 Reply = TypeVar("Reply")
+Guard = Callable[[], None] | None
 _POINTS_PER_SCORE = 10
 _CONCURRENT_CALLS = 16
 
@@ -91,7 +92,7 @@ class Extenders:
     def binders(self, pod: PodRecord) -> list[ExtenderConfig]:
         return [each for each in interested(self.configs, pod) if each.bind_verb] if self.configs else []
 
-    async def bind(self, binding: Binding, guard: Callable[[], None] | None) -> bool:
+    async def bind(self, binding: Binding, guard: Guard) -> bool:
         """Returns whether an extender has bound the pod. `guard` is the client's: this too is a write."""
         pod = binding.pod
         for each in self.binders(pod):
@@ -166,22 +167,13 @@ class Extenders:
         return self._json[kind, key]
 
     async def _post(
-        self,
-        config: ExtenderConfig,
-        verb: str,
-        request: Any,
-        reply_type: type[Reply],
-        guard: Callable[[], None] | None = None,
+        self, config: ExtenderConfig, verb: str, request: Any, reply_type: type[Reply], guard: Guard = None
     ) -> Reply:
-        async with self._slots[config]:
-            if guard:
-                guard()
-            return await self._exchange(config, verb, request, reply_type)
-
-    async def _exchange(self, config: ExtenderConfig, verb: str, request: Any, reply_type: type[Reply]) -> Reply:
         url, seconds = f"{config.name.rstrip('/')}/{verb}", duration_seconds(config.http_timeout)
         try:
-            async with asyncio.timeout(seconds):
+            async with self._slots[config], asyncio.timeout(seconds):
+                if guard:
+                    guard()
                 reply = await self._endpoints[config].post(verb, msgspec.json.encode(request))
             return replies.read(reply, reply_type)
         except TimeoutError:

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -76,6 +76,13 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((HOST, 0))
         return int(probe.getsockname()[1])
+
+
+def is_answered(connection: http.client.HTTPConnection, path: str, headers: Mapping[str, str] = {}) -> bool:
+    with closing(connection), suppress(OSError, http.client.HTTPException):
+        connection.request("GET", path, headers=headers)
+        return connection.getresponse().status == http.client.OK
+    return False
 
 
 class Access(NamedTuple):
@@ -250,12 +257,7 @@ class ControlPlane:
             time.sleep(0.1)
 
     def answers(self, path: str) -> bool:
-        try:
-            with closing(self.connect(timeout=5)) as connection:
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
-                return connection.getresponse().status == http.client.OK
-        except (OSError, http.client.HTTPException):
-            return False
+        return is_answered(self.connect(timeout=5), path, {"Authorization": f"Bearer {self.token}"})
 
     def failure(self, name: str, what_happened: str = "did not start") -> SandboxError:
         last_lines = self.log(name).read_text(errors="replace").splitlines()[-10:]

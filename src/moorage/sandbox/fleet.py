@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from math import asin, cos, dist, radians, sin
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from moorage.kube.client import ApiError, Unreachable
 from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.cluster import Sandbox, SchedulerProcess, start_controllers, start_sandbox
 from moorage.sandbox.contents import Contents
-from moorage.sandbox.controlplane import HOST, ControlPlane, kubeconfig_of
+from moorage.sandbox.controlplane import HOST, ControlPlane, is_answered, kubeconfig_of
 from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.lws_crd import CRDS, install_lws_crd
 from moorage.sandbox.relay import Relay
@@ -190,11 +190,5 @@ def start_fleet_controller(fleet: Fleet, failover_seconds: int) -> None:
 
 
 def _is_ready(log: bytes) -> bool:
-    if not (serving := _SERVING.search(log)):
-        return False
-    try:
-        with closing(http.client.HTTPConnection(HOST, int(serving[1]), timeout=5)) as connection:
-            connection.request("GET", "/readyz")
-            return connection.getresponse().status == http.client.OK
-    except (OSError, http.client.HTTPException):
-        return False
+    serving = _SERVING.search(log)
+    return serving is not None and is_answered(http.client.HTTPConnection(HOST, int(serving[1]), timeout=5), "/readyz")

@@ -13,6 +13,7 @@ from moorage.fleet.control.writes import NEVER_DELETED, Write, as_seen, bring_in
 from moorage.fleet.decide.decision import Decision, Figures
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.problem import Offer, Problem
+from moorage.fleet.decide.programme import best_routing
 from moorage.fleet.decide.rendering import Contents, Renderer
 from moorage.fleet.decide.sites import Sites
 
@@ -233,8 +234,6 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
     policy, routing = workload.policy, None
     shares = {name: share for name, share in subject.serving.items() if name in sites.by_name}
     if policy.mesh and policy.demand and shares:
-        from moorage.fleet.decide.programme import best_routing
-
         known = (sites.by_name[name] for name in shares)
         offers = [Offer(site, 0, 0, latency_ms=sites.latencies(site, policy)) for site in known]
         problem = Problem(policy, workload.replicas, sum(shares.values()), offers)

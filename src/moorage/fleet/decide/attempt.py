@@ -15,6 +15,7 @@ from moorage.fleet.decide.decision import Decision, Figures, PlacedPod, Situatio
 from moorage.fleet.decide.divider import Division, as_much_as_fits, divide, floor_of, replicate
 from moorage.fleet.decide.member import Member, trials
 from moorage.fleet.decide.problem import Offer, Problem, Shares
+from moorage.fleet.decide.programme import best_routing
 from moorage.fleet.decide.sites import Sites, hourly_cost
 from moorage.fleet.decide.webster import breaks_ties_descending, webster
 from moorage.fleet.decide.workloads import Workload
@@ -321,8 +322,6 @@ class Attempt:
         costs = [each.price * shares[each.name] for each in used if each.price is not None]
         routing = None
         if self.policy.demand:
-            from moorage.fleet.decide.programme import best_routing
-
             routing = best_routing(self._problem(), shares)
         return Figures(sum(costs) if len(costs) == len(used) else None, routing, survivors)
 

@@ -1,14 +1,12 @@
 """What the fleet decides for one workload."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moorage.fleet.decide.claims import Claims
 from moorage.fleet.decide.problem import Shares
+from moorage.fleet.decide.programme import Routing
 from moorage.fleet.decide.workloads import Workload
-
-if TYPE_CHECKING:
-    from moorage.fleet.decide.programme import Routing
 
 
 class Anchor(NamedTuple):
@@ -51,7 +49,7 @@ class PlacedPod(NamedTuple):
 
 class Figures(NamedTuple):
     hourly_cost: float | None = None
-    routing: "Routing | None" = None
+    routing: Routing | None = None
     survivors: int = 0
     """The replicas that are left after the loss of the largest cluster."""
 

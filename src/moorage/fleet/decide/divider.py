@@ -2,24 +2,20 @@
 
 A simple rule divides the replicas. If the policy has an objective, or the result breaks its spread or its SLOs, an
 integer programme decides instead: the best by the objective, or else the nearest to what the rule wanted.
-
-HiGHS takes longer to import than most plans take to make, so the programme is imported only where it is needed.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorage.fleet.decide.problem import Offer, Problem, Shares
+from moorage.fleet.decide.programme import Programme, route
+from moorage.fleet.decide.solver import OutOfBudget, Terms
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.formats.model import Policy, Slo, Spread, as_written
-
-if TYPE_CHECKING:
-    from moorage.fleet.decide.programme import Programme
-    from moorage.fleet.decide.solver import Terms
 
 _LISTED_CLUSTERS = 6
 
@@ -113,9 +109,6 @@ def _best_clusters(problem: Problem) -> list[Offer] | None:
     total = problem.replicas + problem.floor * (len(chosen) - 1)
     if policy.minimize is None and policy.slo == Slo() and sum(each.most for each in chosen) >= total:
         return chosen
-    from moorage.fleet.decide.programme import Programme
-    from moorage.fleet.decide.solver import OutOfBudget
-
     as_many = replace(policy, spread=(*policy.spread, Spread("cluster", len(chosen), len(chosen))))
     choice = replace(problem, policy=as_many, total=total, offers=[replace(each, least=0) for each in problem.offers])
     programme = Programme(choice)
@@ -134,8 +127,6 @@ def choose_clusters(policy: Policy, offers: Sequence[Offer], descending: bool) -
         return list(offers)
     if not offers:
         return None
-    from moorage.fleet.decide.programme import Programme
-
     ranked = sorted(
         sorted(offers, key=lambda each: each.name, reverse=descending),
         key=lambda each: (each.tier, not each.present, -each.room),
@@ -179,8 +170,6 @@ def _meets_rules(problem: Problem, shares: Mapping[str, int]) -> bool:
 def _is_near_enough(problem: Problem, shares: Mapping[str, int]) -> bool:
     if problem.policy.slo.latency_ms is None:
         return True
-    from moorage.fleet.decide.programme import route
-
     return route(problem, shares) is not None
 
 
@@ -195,9 +184,6 @@ def _overflow(problem: Problem, shares: Shares) -> Iterator[str]:
 
 
 def _by_programme(problem: Problem, wanted: Shares) -> Division:
-    from moorage.fleet.decide.programme import Programme
-    from moorage.fleet.decide.solver import OutOfBudget
-
     try:
         programme = Programme(problem)
         if (solved := programme.best(*_goals(problem, programme, wanted))) is None:
@@ -217,7 +203,7 @@ def _by_programme(problem: Problem, wanted: Shares) -> Division:
     return Division(shares, notes=notes)
 
 
-def _goals(problem: Problem, programme: "Programme", wanted: Shares) -> Iterator["Terms"]:
+def _goals(problem: Problem, programme: Programme, wanted: Shares) -> Iterator[Terms]:
     """The most important first."""
     policy, present = problem.policy, {each.name: each.present for each in problem.offers}
     if not problem.starts_afresh and any(present.values()):
@@ -234,8 +220,6 @@ def _goals(problem: Problem, programme: "Programme", wanted: Shares) -> Iterator
 
 def _culprit(problem: Problem) -> str:
     """Drop the rules one at a time, and keep those without which there would be a solution."""
-    from moorage.fleet.decide.programme import Programme
-
     policy, slo = problem.policy, problem.policy.slo
     for place in policy.demand if slo.latency_ms is not None else ():
         ms, nearest = min((each.latency_ms[place], each.name) for each in problem.offers if each.most)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.fleet.decide.problem import Problem, Shares
-from moorage.fleet.decide.solver import INFINITY, IntegerModel, Terms
+from moorage.fleet.decide.solver import IntegerModel, Terms
 from moorage.fleet.formats.model import Objective, Slo
 
 _JUST_UNDER_ONE = 1 - 1e-4
@@ -129,7 +129,7 @@ class Programme:
                 model.require({flag: -1} | {self._used[each.name]: 1 for each in group}, least=0)
                 for each in group:
                     model.require({flag: 1, self._used[each.name]: -1}, least=0)
-            model.require(dict.fromkeys(flags, 1), rule.least, INFINITY if rule.most is None else rule.most)
+            model.require(dict.fromkeys(flags, 1), rule.least, math.inf if rule.most is None else rule.most)
 
     def _require_routing(self) -> None:
         problem, model = self._problem, self._model

@@ -1,14 +1,13 @@
-"""A thin layer over HiGHS."""
+"""A thin layer over HiGHS. That takes longer to import than most plans take to make, so it is loaded on first use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import highspy
 import numpy as np
 
 Terms = Mapping[int, float]
 """Coefficients by variable."""
-INFINITY = highspy.kHighsInf
 _OPTIONS = {
     "output_flag": False,
     "threads": 1,
@@ -34,25 +33,29 @@ class OutOfBudget(Exception):
 
 class IntegerModel:
     def __init__(self) -> None:
-        self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
+        import highspy
+
+        self._highs, self._integer = highspy.Highs(), highspy.HighsVarType.kInteger  # type: ignore[no-untyped-call]
         for option, value in _OPTIONS.items():
             self._highs.setOptionValue(option, value)
         self._count = 0
 
-    def variable(self, least: float = 0, most: float = INFINITY, *, whole: bool = False) -> int:
+    def variable(self, least: float = 0, most: float = math.inf, *, whole: bool = False) -> int:
         self._highs.addVar(least, most)
         if whole:
-            self._highs.changeColIntegrality(self._count, highspy.HighsVarType.kInteger)
+            self._highs.changeColIntegrality(self._count, self._integer)
         self._count += 1
         return self._count - 1
 
-    def require(self, terms: Terms, least: float = -INFINITY, most: float = INFINITY) -> None:
+    def require(self, terms: Terms, least: float = -math.inf, most: float = math.inf) -> None:
         self._highs.addRow(
             least, most, len(terms), np.array(list(terms), np.int32), np.array(list(terms.values()), float)
         )
 
     def minimize(self, terms: Terms) -> Solution | None:
         """None if there is no solution."""
+        import highspy
+
         highs, costs = self._highs, np.zeros(self._count)
         costs[list(terms)] = list(terms.values())
         highs.changeColsCost(self._count, np.arange(self._count, dtype=np.int32), costs)
