@@ -28,7 +28,7 @@ ALLOWED = {
     "fleet/decide/claims.py": {"StatefulSet"},
     "fleet/decide/once.py": EVERY,
     # What exists only for LeaderWorkerSet: its PodGroups, the patch of its CRD, and the sandbox's controller.
-    "live/pod_groups.py": {"LeaderWorkerSet"},
+    "live/pod_group*.py": {"LeaderWorkerSet"},
     "live/gang_*.py": {"LeaderWorkerSet"},
     "*/lws_*.py": {"LeaderWorkerSet", "StatefulSet"},
     "sandbox/simulation.py": {"LeaderWorkerSet"},

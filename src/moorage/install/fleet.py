@@ -21,10 +21,7 @@ from moorage.install.parts import (
     rules_for,
     subject,
 )
-from moorage.workloads.kinds import (
-    KINDS,
-    known_types,
-)
+from moorage.workloads.kinds import KINDS, known_types
 
 _NEVER_DELETED = {
     "namespaces",

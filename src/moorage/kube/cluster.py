@@ -19,11 +19,7 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
-from moorage.workloads.kinds import (
-    kind_of,
-    known_types,
-    pod_makers,
-)
+from moorage.workloads.kinds import kind_of, known_types, pod_makers
 
 _SOURCE = "the cluster"
 _ESSENTIAL = (Node, Pod)

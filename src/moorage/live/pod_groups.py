@@ -32,10 +32,7 @@ from moorage.live.pod_group_fields import (
 )
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, PodRecord
-from moorage.workloads.kinds import (
-    find_type,
-    kind_of,
-)
+from moorage.workloads.kinds import find_type, kind_of
 
 log = logging.getLogger(__name__)
 

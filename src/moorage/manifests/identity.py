@@ -9,11 +9,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import to_plain
-from moorage.workloads.kinds import (
-    controller_named,
-    find_type,
-    known_types,
-)
+from moorage.workloads.kinds import controller_named, find_type, known_types
 
 _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A), "kind": re.compile(r"[A-Za-z0-9-]+")}
 # The names that support bundles give to files and folders, where they are not the kind's plural.

@@ -16,9 +16,7 @@ from moorage.api.pod import Pod
 from moorage.api.quantity import ResourceList, format_quantity
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.manifests.documents import to_plain
-from moorage.workloads.kinds import (
-    kind_of,
-)
+from moorage.workloads.kinds import kind_of
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 # Admission and controllers write into the specs of these, so an omission says nothing.

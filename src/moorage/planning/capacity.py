@@ -23,10 +23,7 @@ from moorage.planning.plan import setbacks
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld, Outcome
 from moorage.workloads.errors import FieldError
-from moorage.workloads.kinds import (
-    kind_of,
-    pod_makers,
-)
+from moorage.workloads.kinds import kind_of, pod_makers
 from moorage.workloads.kinds.making import pod_made_from
 from moorage.workloads.replicas import Replica, Replicas, joined
 

@@ -17,9 +17,7 @@ from moorage.planning.inputs import Input
 from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
 from moorage.planning.world import InputWorld
 from moorage.state.pods import Gang
-from moorage.workloads.kinds import (
-    controller_named,
-)
+from moorage.workloads.kinds import controller_named
 
 
 class Subjects(NamedTuple):

@@ -23,10 +23,7 @@ from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld
 from moorage.state.topology import Level
-from moorage.workloads.kinds import (
-    KINDS,
-    kind_of,
-)
+from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.replicas import Replica
 
 _KINDS = "LeaderWorkerSet, Job, or Volcano Job or PodGroup"

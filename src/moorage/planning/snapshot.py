@@ -24,10 +24,7 @@ from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import to_fields
 from moorage.manifests.templates import SANITIZED
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
-from moorage.workloads.kinds import (
-    KINDS,
-    kind_of,
-)
+from moorage.workloads.kinds import KINDS, kind_of
 
 _ANNOTATIONS = (
     COMPLETION_INDEX,

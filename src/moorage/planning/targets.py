@@ -11,12 +11,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.suggestions import closest
-from moorage.workloads.kinds import (
-    find_type,
-    kind_for,
-    kind_of,
-    pod_makers,
-)
+from moorage.workloads.kinds import find_type, kind_for, kind_of, pod_makers
 
 T = TypeVar("T")
 Workload = TypeVar("Workload", bound=Object)

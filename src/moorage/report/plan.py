@@ -8,9 +8,7 @@ from moorage.report.disruption import disruption_blocks
 from moorage.report.gangs import gang_table
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, left_out, paragraphs, some, table
 from moorage.simulation.results import PlannedPod, Rollout
-from moorage.workloads.kinds import (
-    controller_named,
-)
+from moorage.workloads.kinds import controller_named
 
 MAX_WORKLOADS = 40
 MAX_EVICTIONS = 10

@@ -17,10 +17,7 @@ from moorage.api.topology import ExactMatch, HyperNode, HyperNodeMember, MemberS
 from moorage.state.hypernodes import has_member
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds import (
-    KINDS,
-    kind_of,
-)
+from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.new_nodes import nodes_like
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)

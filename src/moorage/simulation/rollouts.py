@@ -12,10 +12,9 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Rollout
 from moorage.simulation.world import World
 from moorage.workloads import Refused
+from moorage.workloads.changes import Roller
 from moorage.workloads.errors import NotAdmitted
-from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.making import is_unready
-from moorage.workloads.kinds.rolling import Roller
 from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
 
@@ -30,7 +29,7 @@ class Rollouts:
 
     def roll_out(self) -> list[Rollout]:
         pods, simulation = self._pods, self._simulation
-        rollers = [kind_of(each.workload).roller(each, each.update, pods) for each in self._changes if each.update]
+        rollers = [each.update.roller(each, each.update, pods) for each in self._changes if each.update]
         seen, is_moving = len(simulation.evictions), bool(rollers)
         while is_moving:
             evicted, seen = simulation.evictions[seen:], len(simulation.evictions)

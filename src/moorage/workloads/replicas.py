@@ -5,9 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from moorage.api import gangs
-from moorage.api.controllers import (
-    Selecting,
-)
+from moorage.api.controllers import Selecting
 from moorage.api.gangs import volcano
 from moorage.api.gangs.model import GangSpec
 from moorage.api.meta import Object

@@ -29,9 +29,7 @@ from moorage.fleet.decide.rendering import divide_completions
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.situation import Holding, State, for_newcomers, situation_of
 from moorage.fleet.formats.model import Site
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 Settle = Callable[[Sequence[Object], Site], Member]
 """From a member's objects to the member once its own scheduler has placed what is pending."""

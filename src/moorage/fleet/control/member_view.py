@@ -13,10 +13,7 @@ from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds import (
-    kind_of,
-    known_types,
-)
+from moorage.workloads.kinds import kind_of, known_types
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
 

@@ -15,9 +15,7 @@ from moorage.fleet.decide.rendering import Contents
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Conduct, Policy
 from moorage.fleet.formats.status import Basis, MemberShare, ObjectName, Placement, PlacementSpec
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 RETRY_SECONDS = 5
 _CONFIRMING_SECONDS = 1

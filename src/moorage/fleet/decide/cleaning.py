@@ -7,9 +7,7 @@ from copy import deepcopy
 from moorage.api.documents import Body, map_at, maps_in
 from moorage.api.kinds import group_of
 from moorage.api.meta import LAST_APPLIED
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 _SIGNS_OF_STORAGE = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 _ASSIGNED_METADATA = (*_SIGNS_OF_STORAGE, "ownerReferences", "deletionTimestamp", "deletionGracePeriodSeconds")

@@ -7,25 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.api.controllers import ServiceSpec
-from moorage.api.documents import (
-    BUDGET,
-    NETWORK_POLICY,
-    ROLE,
-    ROLE_BINDING,
-    SERVICE,
-    Catalogue,
-    Document,
-    Ref,
-    maps_in,
-)
+from moorage.api.documents import BUDGET, NETWORK_POLICY, ROLE, ROLE_BINDING, SERVICE, Catalogue, Document, Ref, maps_in
 from moorage.api.gangs import coscheduling, volcano
 from moorage.api.kinds import group_of
 from moorage.api.meta import Model
 from moorage.api.policy import BudgetSpec
 from moorage.api.selectors import NOTHING, LabelSelector, Selector, compile_selector
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 # The field that holds a reference, the field there that holds the name, and the kind that it names.
 _REFERENCES = (

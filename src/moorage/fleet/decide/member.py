@@ -22,9 +22,7 @@ from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
 from moorage.workloads.inventory import LabelIndex
-from moorage.workloads.kinds import (
-    kind_of,
-)
+from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.making import is_active
 from moorage.workloads.replicas import Replica, Replicas, joined
 

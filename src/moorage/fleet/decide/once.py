@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from moorage.api.documents import Body, Document, Ref, maps_in
 from moorage.api.errors import InputError
 from moorage.fleet.formats.model import Policy
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 # Many operators take no pod template, only an image or a count.
 _FIELDS_OF_POD_MAKERS = frozenset(

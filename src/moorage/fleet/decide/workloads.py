@@ -17,11 +17,7 @@ from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Policy, Site
 from moorage.workloads import MAX_PODS
 from moorage.workloads.errors import FieldError
-from moorage.workloads.kinds import (
-    KINDS,
-    find_type,
-    kind_for,
-)
+from moorage.workloads.kinds import KINDS, find_type, kind_for
 from moorage.workloads.replicas import Replicas
 
 AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")

@@ -25,9 +25,7 @@ from moorage.fleet.formats.model import Policy
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.manifests.batches import documents_in
 from moorage.manifests.documents import to_plain
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 _LONGEST_NAME = 200
 _OWNER_ONLY = 0o600

@@ -26,12 +26,7 @@ from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
 from moorage.state.traits import TraitsInterner
-from moorage.workloads.kinds import (
-    KINDS,
-    find_type,
-    kind_for,
-    kind_of,
-)
+from moorage.workloads.kinds import KINDS, find_type, kind_for, kind_of
 
 MemberSource = Input | Callable[[], Input]
 """A function stands for a live cluster. If it fails, the member is unknown."""

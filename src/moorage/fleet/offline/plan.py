@@ -27,9 +27,7 @@ from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, Fl
 from moorage.manifests import Other
 from moorage.planning.inputs import Input
 from moorage.planning.results import Summary
-from moorage.workloads.kinds import (
-    kind_for,
-)
+from moorage.workloads.kinds import kind_for
 
 
 def read_hub(source: Input) -> Hub:

@@ -10,10 +10,8 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Labels, Object
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import Selector, compile_selector
-from moorage.workloads.changes import Update, WorkloadEdit
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.making import Shortfall
-from moorage.workloads.kinds.rolling import Pods, Roller
 
 W = TypeVar("W", bound=Object)
 Fields = Mapping[str, Any]
@@ -117,6 +115,8 @@ class WorkloadKind(ABC, Generic[W]):
 
     # Its controller.
 
+    rolls_out: ClassVar[bool] = False
+    """Whether it replaces its pods when a template changes."""
     revised_fields: ClassVar[tuple[str, ...]] = ()
     """The fields of its spec that make a revision."""
     defaults: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -131,12 +131,10 @@ class WorkloadKind(ABC, Generic[W]):
         """What its controller would do now: the pods to create, each after its claims, and those to delete or replace.
 
         The objects come lazily and in the order of their replicas, since a count may be `ENDLESS`. Admission is the
-        caller's. Raises FieldError for a workload that the API server would refuse.
-        """
+        caller's, and a `Roller` of the kind's own paces a replacement.
 
-    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
-        """Carries out an update. Only a kind whose `reconcile` finds one due is asked."""
-        raise NotImplementedError
+        Raises FieldError for a workload that the API server would refuse.
+        """
 
     def manages(self, other: Object, inventory: Inventory) -> bool:
         """Whether a workload of this kind makes the pods of `other`, which is then not reconciled."""
@@ -171,7 +169,7 @@ class WorkloadKind(ABC, Generic[W]):
 
     def is_updated(self, count: int, status: Fields) -> bool:
         """Whether every pod runs today's template."""
-        return True
+        return not self.rolls_out or status.get("updatedReplicas", 0) >= max(count, status.get("replicas", 0))
 
     def has_ended(self, status: Fields) -> bool:
         return False

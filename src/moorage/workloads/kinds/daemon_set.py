@@ -6,12 +6,20 @@ from moorage.api.controllers import DaemonSet
 from moorage.api.node import Node, Toleration
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from moorage.workloads.changes import Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.changes import (
+    LEFT_MIDWAY,
+    ON_DELETE,
+    Pods,
+    Roller,
+    Update,
+    WorkloadEdit,
+    is_edited,
+    is_steered,
+    pace,
+)
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import Fields, WorkloadKind
 from moorage.workloads.kinds.making import (
-    LEFT_MIDWAY,
-    ON_DELETE,
     REVISION_HASH,
     PodMaker,
     Shortfall,
@@ -21,7 +29,6 @@ from moorage.workloads.kinds.making import (
     pod_made_from,
     stable_hash,
 )
-from moorage.workloads.kinds.rolling import Pods, Roller
 
 _GENERATION = "pod-template-generation"
 _TOLERATIONS = (
@@ -43,6 +50,7 @@ class DaemonSetKind(WorkloadKind[DaemonSet]):
     is_per_node = True
     has_scale = False
     may_have_gangs = False
+    rolls_out = True
     revised_fields = ("template",)
     revision_label = REVISION_HASH
 
@@ -78,14 +86,11 @@ class DaemonSetKind(WorkloadKind[DaemonSet]):
             spared = replace(spec, tolerations=(*spec.tolerations, _ANY_NO_SCHEDULE)) if held else spec
             unwanted = {node.metadata.name for node in inventory.all(Node) if not _is_eligible(node, spared)}
             surplus = [pod for pod in active if pod.key in outdated and _target(pod.spec) in unwanted]
-            update = Update(outdated, lambda node: [make(node)], speed, lambda pod: _target(pod.spec), held)
+            update = Update(outdated, lambda node: [make(node)], speed, _Roller, lambda pod: _target(pod.spec), held)
             shortfall.change = WorkloadEdit(workload, active, surplus, update)
         elif pods and sibling is None:
             shortfall.warnings.append(LEFT_MIDWAY)
         return shortfall
-
-    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
-        return _Roller(edit, update, pods)
 
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         return int("observedGeneration" in status and status["numberReady"] >= status["desiredNumberScheduled"])
@@ -144,13 +149,9 @@ class _Roller(Roller):
 
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
-        self._nodes = len(self.old.keys() | self.new.keys())
+        self.replicas = len(self.old.keys() | self.new.keys())
         self._due = dict.fromkeys(sorted(self.old.keys() - self.new.keys(), reverse=True))
         self._relieved: list[str] = []
-
-    @property
-    def replicas(self) -> int:
-        return self._nodes
 
     def became_ready(self, slot: str) -> None:
         self._relieved.append(slot)

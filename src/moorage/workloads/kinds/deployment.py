@@ -12,11 +12,10 @@ from moorage.api.controllers import TEMPLATE_HASH, Deployment, ReplicaSet, Repli
 from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, as_integer
-from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.changes import LEFT_MIDWAY, Pace, Pods, Roller, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.inventory import Inventory, controller_reference
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import (
-    LEFT_MIDWAY,
     PodMaker,
     Shortfall,
     checked_selector,
@@ -26,7 +25,6 @@ from moorage.workloads.kinds.making import (
     stable_hash,
 )
 from moorage.workloads.kinds.replica_set import first_to_go, rank
-from moorage.workloads.kinds.rolling import Pods, Roller, has_only_updated
 
 _REVISION = "deployment.kubernetes.io/revision"
 
@@ -34,6 +32,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 class DeploymentKind(WorkloadKind[Deployment]):
     model = Deployment
     short_names = ("deploy",)
+    rolls_out = True
     revised_fields = ("template",)
     revision_label = TEMPLATE_HASH
     revisions = ReplicaSet
@@ -74,12 +73,6 @@ class DeploymentKind(WorkloadKind[Deployment]):
         made = PodMaker(owner, owner.spec.template).replicas(lacking, inventory)
         return Shortfall(lacking, made if current else chain([owner], made), warnings=warnings)
 
-    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
-        return _Roller(edit, update, pods)
-
-    def is_updated(self, count: int, status: Fields) -> bool:
-        return has_only_updated(count, status)
-
 
 def _rolling(
     deployment: Deployment,
@@ -96,7 +89,7 @@ def _rolling(
         PodMaker(owner, owner.spec.template),
         inventory.pod_names(owner.metadata.namespace, owner.metadata.name),
     )
-    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], _pace(deployment))
+    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], _pace(deployment), _Roller)
     update.held = "it is paused" if spec.paused else None
     is_midway = len(set(map(_hash_of, pods))) > 1
     running = inventory.owner_of(outdated[0]) if spec.paused or not is_midway else None
@@ -189,7 +182,7 @@ class _Roller(Roller):
 
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
-        self._spec = cast(Deployment, change.workload).spec
+        self.replicas = cast(Deployment, change.workload).spec.replicas
         self._serials = map(str, count())
         self._crowd: Counter[str] = Counter()
         self._old_on: dict[str, set[str]] = defaultdict(set)
@@ -203,10 +196,6 @@ class _Roller(Roller):
             if meta.creation_timestamp:
                 revision = meta.labels.get(TEMPLATE_HASH)
                 self._born[revision] = min(self._born[revision], meta.creation_timestamp.timestamp())
-
-    @property
-    def replicas(self) -> int:
-        return self._spec.replicas
 
     def act(self) -> None:
         surge, unavailable = self.update.pace

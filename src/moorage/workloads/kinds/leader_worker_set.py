@@ -9,12 +9,11 @@ from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Labels, Object
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import as_integer
-from moorage.workloads.changes import Pace, Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.changes import LEFT_MIDWAY, Pace, Pods, Roller, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
-from moorage.workloads.kinds.making import LEFT_MIDWAY, Shortfall, is_active, is_made_from, pod_made_from
-from moorage.workloads.kinds.rolling import Pods, Roller, has_only_updated
+from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.kinds.making import Shortfall, is_active, is_made_from, pod_made_from
 from moorage.workloads.kinds.stateful_set import with_claims
 
 _TEMPLATES = "spec.leaderWorkerTemplate"
@@ -27,6 +26,7 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
     pods_path = ("leaderWorkerTemplate", "workerTemplate", "spec", "containers")
     name_label = lws.NAME
     topology_in = "field"
+    rolls_out = True
     revised_fields = ("leaderWorkerTemplate", "networkConfig")
     defaults = {
         "leaderWorkerTemplate": {"size": 1, "restartPolicy": "RecreateGroupOnPodRestart"},
@@ -47,30 +47,22 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
         meta, templates = workload.metadata, workload.spec.leader_worker_template
         warnings = _check(workload)
         size, groups = templates.size, workload.spec.replicas
-        present = {
-            pod.metadata.name: pod
-            for pod in inventory.labelled(meta.namespace, lws.NAME, meta.name)
-            if not pod.is_finished
-        }
+        labelled = inventory.labelled(meta.namespace, lws.NAME, meta.name)
+        present = {pod.metadata.name: pod for pod in labelled if not pod.is_finished}
         wanted = [pod for pod in present.values() if _is_wanted(pod, groups, size)]
         active = [pod for pod in present.values() if is_active(pod) and _is_index(_group_of(pod))]
         old_groups = _old_groups(workload, active, inventory)
-        if (
-            wanted
-            and not old_groups
-            and not any(pod_made_from(workload.template_of(worker), wanted) for worker in (0, 1))
-        ):
+        if wanted and not old_groups and not any(pod_made_from(each, wanted) for each in self.templates(workload)):
             warnings.append(LEFT_MIDWAY)
         surplus = [pod for pod in active if int(_group_of(pod)) >= groups]
         if surplus and not old_groups and len({pod.metadata.labels.get(lws.REVISION) for pod in active}) > 1:
             surplus = [pod for pod in surplus if int(_group_of(pod)) >= groups + _pace(workload).surge]
 
+        def with_own_claims(pod: Pod) -> list[Object]:
+            return with_claims(pod, templates.volume_claim_templates, {lws.NAME: meta.name})
+
         def make(group: str) -> Iterator[Object]:
-            for worker in range(size):
-                pod = lws.make_pod(workload, group, worker)
-                claims, pod = with_claims(pod, templates.volume_claim_templates, {lws.NAME: meta.name})
-                yield from claims
-                yield pod
+            return (each for worker in range(size) for each in with_own_claims(lws.make_pod(workload, group, worker)))
 
         def objects() -> Iterator[Object]:
             for group in range(groups):
@@ -78,20 +70,17 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
                     continue  # It is replaced whole.
                 leader = present.get(f"{meta.name}-{group}")
                 made = workload.as_made(leader) if leader else workload
-                for worker in range(min(size, made.spec.leader_worker_template.size)):
-                    pod = lws.make_pod(
-                        made, str(group), worker, leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
-                    )
+                group_key = leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
+                for worker in range(min(size, self.size(made))):
+                    pod = lws.make_pod(made, str(group), worker, group_key)
                     other = inventory.find(Pod, meta.namespace, pod.metadata.name)
                     if other is None or other.is_finished:
-                        claims, pod = with_claims(pod, templates.volume_claim_templates, {lws.NAME: meta.name})
-                        yield from claims
-                        yield pod
+                        yield from with_own_claims(pod)
                     elif pod.metadata.name not in present:
                         warnings.append(f"it cannot make {pod.metadata.name}: another pod has that name")
 
         outdated = {pod.key for pod in active if _group_of(pod) in old_groups}
-        update = Update(outdated, make, _pace(workload), _group_of) if outdated else None
+        update = Update(outdated, make, _pace(workload), _Roller, _group_of) if outdated else None
         change = WorkloadEdit(workload, active, surplus, update) if surplus or update else None
         return Shortfall(groups * size - len(wanted), objects(), warnings=warnings, change=change)
 
@@ -100,12 +89,6 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
         meta = other.metadata
         name = meta.labels.get(lws.NAME) if type(other) is StatefulSet else None
         return name is not None and inventory.find(LeaderWorkerSet, meta.namespace, name) is not None
-
-    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
-        return _Roller(edit, update, pods)
-
-    def is_updated(self, count: int, status: Fields) -> bool:
-        return has_only_updated(count, status)
 
 
 def _group_of(pod: Pod) -> str:
@@ -166,17 +149,10 @@ class _Roller(Roller):
 
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
-        self._spec = cast(LeaderWorkerSet, change.workload).spec
+        spec = cast(LeaderWorkerSet, change.workload).spec
+        self.replicas, self.partition = spec.replicas, spec.rollout_strategy.rolling_update_configuration.partition
         self._due = sorted(filter(self.is_due, self.old), key=int)
         self._extra: list[str] = []
-
-    @property
-    def replicas(self) -> int:
-        return self._spec.replicas
-
-    @property
-    def partition(self) -> int:
-        return self._spec.rollout_strategy.rolling_update_configuration.partition
 
     def is_due(self, slot: str) -> bool:
         return int(slot) >= self.partition

@@ -16,8 +16,6 @@ from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory, controller_reference
 
 REVISION_HASH = "controller-revision-hash"
-ON_DELETE = "its strategy is OnDelete, so a pod is replaced only when you delete it"
-LEFT_MIDWAY = "some of its pods differ from its template, which no file changes; the plan leaves them in place"
 
 
 @dataclass(slots=True)

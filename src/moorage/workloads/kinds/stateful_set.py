@@ -10,12 +10,20 @@ from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
 from moorage.api.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
-from moorage.workloads.changes import Update, WorkloadEdit, is_edited, is_steered, pace
-from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
-from moorage.workloads.kinds.making import (
+from moorage.workloads.changes import (
     LEFT_MIDWAY,
     ON_DELETE,
+    Pods,
+    Roller,
+    Update,
+    WorkloadEdit,
+    is_edited,
+    is_steered,
+    pace,
+)
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.kinds.making import (
     REVISION_HASH,
     PodMaker,
     Shortfall,
@@ -25,12 +33,12 @@ from moorage.workloads.kinds.making import (
     pod_made_from,
     stable_hash,
 )
-from moorage.workloads.kinds.rolling import Pods, Roller, has_only_updated
 
 
 class StatefulSetKind(WorkloadKind[StatefulSet]):
     model = StatefulSet
     short_names = ("sts",)
+    rolls_out = True
     revised_fields = ("template",)
     revision_label = REVISION_HASH
 
@@ -60,9 +68,8 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
             for ordinal in ordinals:
                 pod = inventory.find(Pod, workload.metadata.namespace, f"{name}-{ordinal}")
                 if pod is None or (pod.is_finished and ordinal in members):
-                    claims, pod = _replica(workload, ordinal, maker)
-                    yield from claims
-                    yield pod
+                    yield from (made := _replica(workload, ordinal, maker))
+                    pod = cast(Pod, made[-1])
                     if unplaced is not None and spec.pod_management_policy == "OrderedReady":
                         shortfall.waits_for[pod.key] = unplaced
                 elif ordinal not in members:
@@ -74,12 +81,6 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
 
         shortfall.objects = objects()
         return shortfall
-
-    def roller(self, edit: WorkloadEdit, update: Update, pods: Pods) -> Roller:
-        return _Roller(edit, update, pods)
-
-    def is_updated(self, count: int, status: Fields) -> bool:
-        return has_only_updated(count, status)
 
 
 def _outdated(stateful_set: StatefulSet, pods: list[Pod], inventory: Inventory) -> set[str]:
@@ -94,16 +95,13 @@ def _outdated(stateful_set: StatefulSet, pods: list[Pod], inventory: Inventory) 
 
 
 def _update(stateful_set: StatefulSet, outdated: set[str], maker: PodMaker) -> Update:
-    def make(ordinal: str) -> list[Object]:
-        claims, pod = _replica(stateful_set, int(ordinal), maker)
-        return [*claims, pod]
-
     strategy = stateful_set.spec.update_strategy
     limit = strategy.rolling_update.max_unavailable
     return Update(
         outdated,
-        make,
+        lambda ordinal: _replica(stateful_set, int(ordinal), maker),
         pace(0, limit, stateful_set.spec.replicas, "spec.updateStrategy.rollingUpdate"),
+        _Roller,
         lambda pod: pod.metadata.name.rpartition("-")[2],
         ON_DELETE if strategy.type == "OnDelete" else None,
     )
@@ -114,17 +112,15 @@ def _ordinal(pod: Pod, set_name: str) -> int | None:
     return ordinal if pod.metadata.name == f"{set_name}-{ordinal}" else None
 
 
-def _replica(stateful_set: StatefulSet, ordinal: int, maker: PodMaker) -> tuple[list[PersistentVolumeClaim], Pod]:
+def _replica(stateful_set: StatefulSet, ordinal: int, maker: PodMaker) -> list[Object]:
     name, spec = f"{stateful_set.metadata.name}-{ordinal}", stateful_set.spec
     labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
     pod = maker.make(name, own_labels=labels)
     return with_claims(pod, spec.volume_claim_templates, spec.selector.match_labels if spec.selector else {})
 
 
-def with_claims(
-    pod: Pod, templates: Sequence[ClaimTemplate], labels: Labels
-) -> tuple[list[PersistentVolumeClaim], Pod]:
-    """A claim of its own for each template, and the pod with those mounted."""
+def with_claims(pod: Pod, templates: Sequence[ClaimTemplate], labels: Labels) -> list[Object]:
+    """A claim of its own for each template, then the pod with those mounted."""
     claims, volumes = [], {}
     for template in templates:
         volume_name = template.metadata.name
@@ -137,9 +133,9 @@ def with_claims(
         claims.append(PersistentVolumeClaim(metadata, template.spec))
         volumes[volume_name] = Volume(name=volume_name, persistent_volume_claim=ClaimSource(metadata.name))
     if not volumes:
-        return [], pod
+        return [pod]
     others = (volume for volume in pod.spec.volumes if volume.name not in volumes)
-    return claims, replace(pod, spec=replace(pod.spec, volumes=(*volumes.values(), *others)))
+    return [*claims, replace(pod, spec=replace(pod.spec, volumes=(*volumes.values(), *others)))]
 
 
 class _Roller(Roller):
@@ -148,15 +144,8 @@ class _Roller(Roller):
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
         super().__init__(change, update, pods)
         self._spec = cast(StatefulSet, change.workload).spec
+        self.replicas, self.partition = self._spec.replicas, self._spec.update_strategy.rolling_update.partition
         self._due = sorted(filter(self.is_due, self.old), key=int)
-
-    @property
-    def replicas(self) -> int:
-        return self._spec.replicas
-
-    @property
-    def partition(self) -> int:
-        return self._spec.update_strategy.rolling_update.partition
 
     def is_due(self, slot: str) -> bool:
         return int(slot) - self._spec.ordinals.start >= self.partition
