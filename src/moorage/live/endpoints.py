@@ -16,7 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from moorage.api.errors import InputError
 from moorage.live.contact import Contact, CutOff
-from moorage.live.pulse import EngineBusy, Pulse
+from moorage.live.side_loop import EngineBusy, Pulse
 
 if TYPE_CHECKING:
     from moorage.report.page.model import Picture

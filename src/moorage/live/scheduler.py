@@ -26,8 +26,8 @@ from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
-from moorage.live.pulse import Pulse
 from moorage.live.service import Address, Lease, run_until_complete, serve
+from moorage.live.side_loop import Pulse
 from moorage.plugins.registry import Settings
 from moorage.report.page.model import Picture
 

@@ -20,8 +20,7 @@ from moorage.kube.informer import first_of
 from moorage.kube.lease import LeaderElector, LeadershipLost
 from moorage.live.contact import Contact
 from moorage.live.endpoints import Served, endpoints
-from moorage.live.pulse import Pulse
-from moorage.live.side_loop import SideLoop, run_on
+from moorage.live.side_loop import Pulse, SideLoop, run_on
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 10

@@ -6,8 +6,7 @@ import numpy as np
 
 from moorage.api.config.arguments import VolumeBindingArgs
 from moorage.api.selectors import Requirement
-from moorage.api.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
-from moorage.api.volume_matching import allowed_nodes, is_compatible
+from moorage.api.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim, allowed_nodes, is_compatible
 from moorage.framework.filters import Filter, FixedFilter
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.plugin import ApiClient, Refusal, Rejection

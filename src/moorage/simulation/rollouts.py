@@ -5,8 +5,7 @@ from functools import cached_property
 
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
-from moorage.api.volume_matching import is_free
+from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, is_free
 from moorage.engine.events import Deleted, Upserted
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Rollout

@@ -15,8 +15,9 @@ from moorage.api.storage import (
     PersistentVolumeClaim,
     StorageClass,
     VolumeAttachment,
+    is_free,
+    is_reserved_for,
 )
-from moorage.api.volume_matching import is_free, is_reserved_for
 from moorage.state.arrays import Numbers, read_only
 from moorage.state.nodes import NodeTable
 from moorage.state.volume_pool import VolumePool

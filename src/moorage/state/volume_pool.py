@@ -6,8 +6,7 @@ import msgspec
 import numpy as np
 
 from moorage.api.selectors import NodeSelector
-from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
-from moorage.api.volume_matching import suits
+from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, suits
 from moorage.state.arrays import Indexes, Mask
 from moorage.state.cache import BoundedCache
 from moorage.state.nodes import NodeTable

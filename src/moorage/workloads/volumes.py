@@ -19,8 +19,12 @@ from moorage.api.storage import (
     StorageClass,
     StorageStatus,
     VolumeNodeAffinity,
+    allowed_nodes,
+    is_compatible,
+    is_free,
+    is_reserved_for,
+    suits,
 )
-from moorage.api.volume_matching import allowed_nodes, is_compatible, is_free, is_reserved_for, suits
 from moorage.workloads.inventory import Inventory, controller_reference
 
 _DEFAULT_MARKS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")

@@ -24,8 +24,8 @@ from moorage.kube.discovery import Discovery
 from moorage.kube.events import EventRecorder, Regarding
 from moorage.live.contact import probe
 from moorage.live.endpoints import NothingToDraw
-from moorage.live.pulse import Pulse
 from moorage.live.service import Address, Lease, run_until_complete, serve
+from moorage.live.side_loop import Pulse
 from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
