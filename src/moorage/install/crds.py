@@ -3,7 +3,7 @@
 import ast
 import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -68,10 +68,6 @@ _RULES: dict[type, dict[str, str]] = {
         ),
     },
 }
-_VALIDATIONS = {
-    type_: {"x-kubernetes-validations": [{"rule": rule, "message": message} for message, rule in rules.items()]}
-    for type_, rules in _RULES.items()
-}
 Schema = dict[str, Any]
 
 _QUANTITY = {
@@ -116,7 +112,7 @@ def crds() -> list[Schema]:
 
 
 def _crd(kind: str, description: str, parts: dict[str, type], columns: Sequence[Schema]) -> Schema:
-    properties = {name: schema_of(type_, _VALIDATIONS) for name, type_ in parts.items()}
+    properties = {name: _schema(types.type_info(type_)) for name, type_ in parts.items()}
     schema: Schema = {"type": "object", "description": description, "properties": properties}
     if "required" in properties["spec"]:
         schema["required"] = ["spec"]
@@ -146,43 +142,20 @@ def _column(name: str, path: str, type_: str = "string", *, wide: bool = False) 
     return {"name": name, "type": type_, "jsonPath": path, **({"priority": 1} if wide else {})}
 
 
-def schema_of(type_: type, additions: Mapping[type, Schema]) -> Schema:
-    """`additions` are laid over a struct's schema wherever it occurs.
-
-    Defaults are left out: the server would write them into each object, which would then differ from its file.
-    """
-
-    def convert(info: types.Type) -> Schema:
-        match info:
-            case types.StructType():
-                return of_struct(info)
-            case types.UnionType(types=(only, types.NoneType())):
-                # The server drops a null, and an absent field reads as None.
-                return convert(only)
-            case types.VarTupleType():
-                return _given(type="array", items=convert(info.item_type), minItems=info.min_length)
-            case types.DictType(value_type=types.AnyType()):
-                return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-            case types.DictType():
-                return {"type": "object", "additionalProperties": convert(info.value_type)}
-        return _leaf(info)
-
-    def of_struct(info: types.StructType) -> Schema:
-        said = _field_docstrings(info.cls)
-        fields = {
-            each.encode_name: convert(each.type) | _given(description=said.get(each.name)) for each in info.fields
-        }
-        required = [each.encode_name for each in info.fields if each.required]
-        schema = _given(
-            type="object", description=_text(info.cls.__doc__), required=required or None, properties=fields
-        )
-        return schema | additions.get(info.cls, {})
-
-    return convert(types.type_info(type_))
-
-
-def _leaf(info: types.Type) -> Schema:
+def _schema(info: types.Type) -> Schema:
+    """Defaults are left out: the server would write them into each object, which would then differ from its file."""
     match info:
+        case types.StructType():
+            return _struct_schema(info)
+        case types.UnionType(types=(only, types.NoneType())):
+            # The server drops a null, and an absent field reads as None.
+            return _schema(only)
+        case types.VarTupleType():
+            return _given(type="array", items=_schema(info.item_type), minItems=info.min_length)
+        case types.DictType(value_type=types.AnyType()):
+            return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        case types.DictType():
+            return {"type": "object", "additionalProperties": _schema(info.value_type)}
         case types.BoolType():
             return {"type": "boolean"}
         case types.StrType():
@@ -202,6 +175,15 @@ def _leaf(info: types.Type) -> Schema:
         case types.CustomType() if info.cls is ResourceList:
             return {"type": "object", "additionalProperties": dict(_QUANTITY)}
     raise TypeError(f"no structural schema for {info}")
+
+
+def _struct_schema(info: types.StructType) -> Schema:
+    said = _field_docstrings(info.cls)
+    fields = {each.encode_name: _schema(each.type) | _given(description=said.get(each.name)) for each in info.fields}
+    required = [each.encode_name for each in info.fields if each.required]
+    schema = _given(type="object", description=_text(info.cls.__doc__), required=required or None, properties=fields)
+    rules = [{"rule": rule, "message": message} for message, rule in _RULES.get(info.cls, {}).items()]
+    return schema | {"x-kubernetes-validations": rules} if rules else schema
 
 
 def _given(**fields: object) -> Schema:

@@ -12,12 +12,12 @@ from moorage.planning.network import accelerators, closure_of, free_by_node, in_
 from moorage.report.page.model import (
     DrawnCluster,
     DrawnGang,
+    DrawnKind,
     DrawnLevel,
     DrawnNode,
     Figure,
     NodeState,
     Picture,
-    PodKind,
     Waiting,
 )
 from moorage.state.arrays import Numbers
@@ -105,7 +105,7 @@ class Drawing:
         if key not in self._kinds:
             self._kinds[key] = len(self._kinds)
             requests = {name: in_display_units(name, each) for name, each in pod.traits.demand.requests.items()}
-            self.result.kinds.append(PodKind(pod.namespace, "/".join(pod.owner or ()), pod.priority, requests))
+            self.result.kinds.append(DrawnKind(pod.namespace, "/".join(pod.owner or ()), pod.priority, requests))
         return self._kinds[key]
 
     def _gang(self, gang: Gang) -> DrawnGang:

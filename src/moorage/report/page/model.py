@@ -7,7 +7,7 @@ from msgspec import Struct
 NodeState = Literal["", "cordoned", "unready", "held", "drained", "undrained", "lost", "added", "addable"]
 
 
-class PodKind(Struct):
+class DrawnKind(Struct):
     """What replicas have in common."""
 
     namespace: str
@@ -57,7 +57,7 @@ class DrawnCluster(Struct):
     free: dict[str, list[float]] = {}
     """By resource, for each node, in cores, bytes or devices."""
     texts: list[str] = []
-    kinds: list[PodKind] = []
+    kinds: list[DrawnKind] = []
     gangs: list[DrawnGang] = []
 
 
