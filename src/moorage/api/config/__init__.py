@@ -2,3 +2,7 @@
 
 Documents of any version are read by `moorage.api.config.reading`, which a run without a file never imports.
 """
+
+from moorage.api.config.model import Configuration
+
+__all__ = ["Configuration"]
