@@ -54,9 +54,9 @@ class Process:
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        samples = (
-            each for family in text_string_to_metric_families(self.get("/metrics")[1]) for each in family.samples
-        )
+        # During a long step, as on a busy machine, the answer is 503.
+        _, text = wait_until(lambda: (reply := self.get("/metrics"))[0] == 200 and reply, "the metrics")
+        samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
     def exit_status(self):

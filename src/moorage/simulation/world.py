@@ -31,6 +31,8 @@ class World:
         if problem := self.engine.cluster.topology.problem:
             raise InputError(problem)
         self.warnings = [*prepared.warnings, *self._strays()]
+        conflicts = self.engine.cluster.topology.conflicts
+        self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
 
     def add(self, pod: Pod) -> None:
         self.pods[pod.key] = pod
