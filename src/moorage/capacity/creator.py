@@ -36,6 +36,8 @@ class Creator:
         admitted = replica.pods
         if self._prepared:
             if new := [claim for claim in replica.claims if claim.key not in self._cluster.storage.claims]:
+                if refusal := self._admit_claims(self._prepared, new):
+                    return refusal
                 self._add_claims(self._prepared, new)
             if isinstance(verdict := self._admit(self._prepared, replica.pods), str):
                 return verdict
@@ -70,6 +72,15 @@ class Creator:
             self._cluster.on_rollback(partial(prepared.admission.refund, source))
             pods.append(admitted)
         return pods
+
+    def _admit_claims(self, prepared: Prepared, claims: Sequence[PersistentVolumeClaim]) -> str:
+        """Why one of them would be refused, if one would."""
+        for claim in claims:
+            if refusal := prepared.admission.admit_claim(claim):
+                return refusal.message(claim.metadata.name)
+            if claim.is_new:
+                self._cluster.on_rollback(partial(prepared.admission.release_claim, claim))
+        return ""
 
     def _add_claims(self, prepared: Prepared, claims: Sequence[PersistentVolumeClaim]) -> None:
         cluster = self._cluster

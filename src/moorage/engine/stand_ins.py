@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from moorage.api.gangs import kueue
 from moorage.api.gangs.model import Followers
-from moorage.api.names import is_extended
-from moorage.api.node import HOSTNAME, Toleration
-from moorage.api.pod import Container, Pod, PodSpec, Resources
-from moorage.workloads.admission.defaults import filled, with_default_tolerations, with_defaults
+from moorage.api.pod import Pod, PodSpec
+from moorage.workloads.admission import additions
+from moorage.workloads.admission.additions import container_names
+from moorage.workloads.admission.defaults import with_default_tolerations, with_defaults
 
 
 def foresee(followers: Followers, leader: Pod, follower: Pod | None) -> Callable[[int], Pod]:
@@ -44,7 +43,7 @@ def _like(model: Pod, template: PodSpec) -> PodSpec:
     return replace(
         spec,
         node_name="",
-        node_selector=_shared_selector(model) | template.node_selector,
+        node_selector=additions.shared_selector(model) | template.node_selector,
         affinity=replace(template.affinity, node_affinity=spec.affinity.node_affinity),
         volumes=template.volumes,
         scheduling_gates=(),
@@ -54,57 +53,16 @@ def _like(model: Pod, template: PodSpec) -> PodSpec:
 def _admitted_like(leader: Pod, asked: PodSpec, template: PodSpec) -> PodSpec:
     """The template, with what the leader has beyond what was `asked` for it."""
     given = leader.spec
-    own, wanted = _extended_resources(asked), _extended_resources(template)
-    automatic = {name: Toleration(name, "Exists", effect="NoSchedule") for name in sorted(own | wanted)}
-    added = [each for each in given.tolerations if each not in (*asked.tolerations, *automatic.values())]
-    # ExtendedResourceToleration follows each pod's own requests. A leader without any cannot show that it is off,
-    # and to take it for off would keep the leader waiting for ever.
-    if all(automatic[name] in given.tolerations for name in own):
-        added += [each for name, each in automatic.items() if name in wanted]
+    # To take a toleration for absent would keep the leader waiting for ever.
+    spec = additions.with_tolerations(template, given, asked, is_hopeful=True)
+    spec = additions.with_resources(spec, given, asked)
+    spec = additions.with_containers(spec, given, container_names(given) - container_names(asked))
     spec = replace(
-        template,
+        spec,
         priority=given.priority,
         preemption_policy=given.preemption_policy,
-        tolerations=with_default_tolerations((*template.tolerations, *added)),
-        containers=_containers_like(given.containers, asked.containers, template.containers),
-        init_containers=_containers_like(given.init_containers, asked.init_containers, template.init_containers),
+        tolerations=with_default_tolerations(spec.tolerations),
     )
-    if (own, asked.runtime_class_name) != (wanted, template.runtime_class_name):
-        return spec  # Pods that are so unlike may well be steered to different nodes.
-    selected = {key: value for key, value in _shared_selector(leader).items() if key not in asked.node_selector}
-    affinity = template.affinity
-    if asked.affinity.node_affinity == affinity.node_affinity:
-        affinity = replace(affinity, node_affinity=given.affinity.node_affinity)
-    return replace(spec, overhead=given.overhead, node_selector=selected | template.node_selector, affinity=affinity)
-
-
-def _containers_like(
-    given: tuple[Container, ...], asked: tuple[Container, ...], templates: tuple[Container, ...]
-) -> tuple[Container, ...]:
-    """The templates with a LimitRange's default requests, and then the injected containers."""
-    stated = {each.name: each.resources.requests for each in asked}
-    defaults = {
-        name: amount
-        for each in given
-        if each.name in stated
-        for name, amount in each.resources.requests.items()
-        if name not in stated[each.name] and not is_extended(name)
-    }
-    known = stated.keys() | {each.name for each in templates}
-    own = (
-        replace(each, resources=Resources(filled(each.resources.requests, defaults), each.resources.limits))
-        for each in templates
-    )
-    return (*own, *(each for each in given if each.name not in known))
-
-
-def _shared_selector(pod: Pod) -> dict[str, str]:
-    """Kueue gives each pod a selector of its own."""
-    if kueue.is_managed(pod):
-        return {}
-    return {key: value for key, value in pod.spec.node_selector.items() if key != HOSTNAME}
-
-
-def _extended_resources(spec: PodSpec) -> set[str]:
-    containers = spec.containers + spec.init_containers
-    return {name for each in containers for name in each.resources.requests if is_extended(name)}
+    if not additions.are_steered_alike(template, asked):
+        return spec
+    return replace(additions.with_steering(spec, leader, asked), overhead=given.overhead)

@@ -23,6 +23,7 @@ from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import to_fields
 from moorage.manifests.templates import SANITIZED
+from moorage.workloads.admission import injectors
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
 from moorage.workloads.kinds import KINDS, kind_of
 
@@ -59,7 +60,7 @@ _STAND_INS: dict[type | str, Body] = {
 
 def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body:
     """`keep_annotations` are shell patterns for the keys of further annotations to keep."""
-    pruner = _Pruner((*_ANNOTATIONS, *keep_annotations))
+    pruner = _Pruner((*_ANNOTATIONS, *injectors.ANNOTATIONS, *keep_annotations))
     items = []
     for obj in manifests.objects:
         raw = manifests.raw(obj)

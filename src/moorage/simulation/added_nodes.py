@@ -9,16 +9,23 @@ from msgspec.structs import replace
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object, ObjectMeta
-from moorage.api.node import Node
+from moorage.api.node import HOSTNAME, Node
 from moorage.api.pod import Pod, PodStatus
-from moorage.api.selectors import NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from moorage.api.storage import CSINode
+from moorage.api.selectors import (
+    LabelSelector,
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorRequirement,
+    NodeSelectorTerm,
+    compile_selector,
+)
+from moorage.api.storage import CSINode, CSIStorageCapacity, PersistentVolume
 from moorage.api.topology import ExactMatch, HyperNode, HyperNodeMember, MemberSelector
 from moorage.state.hypernodes import has_member
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
-from moorage.workloads.new_nodes import nodes_like
+from moorage.workloads.new_nodes import host_labels, nodes_like
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
@@ -31,19 +38,24 @@ class Grown:
         per_node = {(each.kind, each.key) for each in _per_node(inventory)}
         copies: list[Node] = []
         brought: list[Object] = []
+        daemons: list[Pod] = []
         hypernodes: dict[int, HyperNode] = {id(each): each for each in inventory.all(HyperNode)}
         for name, count in counts.items():
             if name not in nodes:
                 known = f"; it has {', '.join(islice(nodes, 5))}" if nodes else ""
                 raise InputError(f"--add-nodes: there is no node {name} in the input{known}")
-            own = list(islice(nodes_like(nodes[name], nodes), count))
+            keys = host_labels(nodes[name], nodes.values(), inventory.all(PersistentVolume))
+            own = list(islice(nodes_like(nodes[name], nodes, keys), count))
             copies += own
             self.copies_of[name] = {each.key for each in own}
-            brought += (_resident_on(node, pod) for pod in _residents(inventory, name, per_node) for node in own)
+            for pod in _residents(inventory, nodes[name], per_node):
+                suited = (node for node in own if pod.spec.node_selector.items() <= node.metadata.labels.items())
+                (brought if pod.spec.node_name else daemons).extend(_resident_on(node, pod) for node in suited)
+            brought += _local_storage(inventory, nodes[name], own)
             if limits := inventory.find(CSINode, "", name):
                 brought += (CSINode(ObjectMeta(node.key), limits.spec) for node in own)
             hypernodes = {key: _joined_by(each, nodes[name], own) for key, each in hypernodes.items()}
-        daemons = list(_daemon_pods(objects, copies)) if per_node else []
+        daemons += _daemon_pods(objects, copies) if per_node else ()
         self.objects = [*daemons, *(hypernodes.get(id(each), each) for each in objects), *copies, *brought]
         self.daemons = {each.key for each in daemons}
         """The pods that need a place only because these nodes came."""
@@ -67,21 +79,48 @@ def _daemon_pods(objects: Sequence[Object], copies: Collection[Node]) -> Iterato
                     yield replace(pod, metadata=replace(pod.metadata, creation_timestamp=_LONG_AGO))
 
 
-def _residents(inventory: Inventory, node: str, per_node: Collection[tuple[str, str]]) -> Iterator[Pod]:
-    """The node's static pods, and the pods of DaemonSets that the input leaves out."""
-    for pod in inventory.all(Pod):
-        if pod.spec.node_name == node and pod.stays_with_its_node and not pod.is_finished:
-            owner = pod.metadata.controller
-            if not (owner and (owner.kind, f"{pod.metadata.namespace}/{owner.name}") in per_node):
-                yield pod
+def _residents(inventory: Inventory, node: Node, per_node: Collection[tuple[str, str]]) -> Collection[Pod]:
+    """The node's static pods, and one pod of each DaemonSet that the input leaves out, whether or not that runs."""
+    found: dict[tuple[str, str], Pod] = {}
+    own = (pod for pod in inventory.all(Pod) if _is_meant_for(node, pod) and pod.stays_with_its_node)
+    for pod in sorted(own, key=lambda pod: (pod.is_finished, pod.metadata.deletion_timestamp is not None)):
+        owner = pod.metadata.controller
+        if owner and pod.is_daemon:
+            if (key := (owner.kind, f"{pod.metadata.namespace}/{owner.name}")) not in per_node:
+                found.setdefault(key, pod)
+        elif not pod.is_finished:
+            found[pod.kind, pod.key] = pod
+    return found.values()
+
+
+def _is_meant_for(node: Node, pod: Pod) -> bool:
+    if pod.spec.node_name:
+        return pod.spec.node_name == node.key
+    required = pod.spec.affinity.node_affinity.required
+    return required is not None and required.matches(node.key, node.metadata.labels)
 
 
 def _resident_on(node: Node, pod: Pod) -> Pod:
+    """One that waits on the original has yet to show that it fits."""
     meta, name = pod.metadata, node.key
     meta = replace(meta, name=f"{meta.name}-{name}", uid=meta.uid and f"{meta.uid}-{name}", deletion_timestamp=None)
     term = NodeSelectorTerm(match_fields=(NodeSelectorRequirement("metadata.name", "In", (name,)),))
     affinity = replace(pod.spec.affinity, node_affinity=NodeAffinity(required=NodeSelector((term,))))
+    if not pod.spec.node_name:
+        return Pod(replace(meta, creation_timestamp=_LONG_AGO), replace(pod.spec, affinity=affinity))
     return Pod(meta, replace(pod.spec, node_name=name, affinity=affinity), PodStatus("Running"))
+
+
+def _local_storage(inventory: Inventory, original: Node, copies: Sequence[Node]) -> Iterator[CSIStorageCapacity]:
+    """A copy's disks have at least the room that is left on the original's."""
+    for each in inventory.all(CSIStorageCapacity):
+        selector = compile_selector(each.node_topology)
+        if each.node_topology is not None and selector.matches(original.metadata.labels):
+            for node in copies:
+                if not selector.matches(node.metadata.labels):
+                    where = LabelSelector({HOSTNAME: node.key})
+                    metadata = ObjectMeta(f"{each.metadata.name}-{node.key}", namespace=each.metadata.namespace)
+                    yield replace(each, metadata=metadata, node_topology=where)
 
 
 def _joined_by(hypernode: HyperNode, original: Node, copies: Sequence[Node]) -> HyperNode:

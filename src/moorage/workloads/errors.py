@@ -9,11 +9,11 @@ class FieldError(Exception):
 
 
 class NotAdmitted(Exception):
-    """A pod that would not be admitted. The reasons omit its name, so that one refusal serves every replica."""
+    """A pod or claim that would be refused. The reasons omit its name, so that one refusal serves every replica."""
 
-    def __init__(self, *reasons: str, invalid: bool = False) -> None:
+    def __init__(self, *reasons: str, invalid: bool = False, plural: str = "pods") -> None:
         super().__init__(reasons[0] if len(reasons) == 1 else f"[{', '.join(reasons)}]")
-        self.invalid = invalid
+        self.invalid, self.plural = invalid, plural
 
     def message(self, name: str) -> str:
-        return f'Pod "{name}" is invalid: {self}' if self.invalid else f'pods "{name}" is forbidden: {self}'
+        return f'Pod "{name}" is invalid: {self}' if self.invalid else f'{self.plural} "{name}" is forbidden: {self}'

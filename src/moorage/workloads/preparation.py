@@ -53,6 +53,8 @@ class Prepared:
     admission: Admission
     # The workloads that have pods to delete or to replace.
     changes: list[WorkloadEdit]
+    # Claims that admission would refuse, or not let grow, each with the reason.
+    refused_claims: list[tuple[PersistentVolumeClaim, str]]
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -71,6 +73,8 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
     for obj in objects:
         if type(obj) is Pod:
             creator.add_pod(obj, prepared)
+        elif type(obj) is PersistentVolumeClaim:
+            creator.add_given_claim(obj, prepared)
         else:
             prepared.append(obj)
 
@@ -92,12 +96,26 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         if creator.superseded:
             prepared = [obj for obj in prepared if not (type(obj) is Pod and creator.is_superseded(obj))]
 
-    storage = BoundClaims(
-        inventory, [*inventory.all(PersistentVolumeClaim), *creator.claims.values()], inventory.all(PersistentVolume)
-    )
+    storage = BoundClaims(inventory, list(creator.claims.values()), inventory.all(PersistentVolume))
     warnings += storage.notes()
+    refused_claims = list(creator.refused_claims.values())
+    warnings += (
+        f"{origin(claim)}: {message}"
+        for claim, message in refused_claims
+        if inventory.find(type(claim), claim.metadata.namespace, claim.metadata.name)
+    )
     settled = list(_settled(prepared, storage, inventory, origin))
-    return Prepared(settled, creator.refused, waits_for, inventory.workload_of, warnings, inventory, admission, changes)
+    return Prepared(
+        settled,
+        creator.refused,
+        waits_for,
+        inventory.workload_of,
+        warnings,
+        inventory,
+        admission,
+        changes,
+        refused_claims,
+    )
 
 
 @contextmanager
@@ -139,6 +157,9 @@ class _Creator:
         self._admission = admission
         self.refused: list[Refused] = []
         self.claims: dict[str, PersistentVolumeClaim] = {}
+        self.refused_claims: dict[str, tuple[PersistentVolumeClaim, str]] = {}
+        # Why a controller could not make a claim. It then does not make the pod that follows.
+        self._setback = ""
         # The finished pods whose names a StatefulSet has used again.
         self.superseded: set[str] = set()
 
@@ -157,12 +178,17 @@ class _Creator:
         into.append(pod)
 
     def add_generated(self, obj: Object, into: list[Object]) -> None:
-        if type(obj) is Pod:
+        if type(obj) is Pod and self._setback:
+            self.refused.append(Refused(obj, self._setback))
+            self._setback = ""
+        elif type(obj) is Pod:
             if self._inventory.find(Pod, obj.metadata.namespace, obj.metadata.name) is not None:
                 self.superseded.add(obj.key)
             self.add_pod(obj, into)
         elif type(obj) is PersistentVolumeClaim:
             self._add_claim(obj, into)
+            if obj.key in self.refused_claims and obj.key not in self.claims:
+                self._setback = self._setback or self.refused_claims[obj.key][1]
         else:
             into.append(obj)
 
@@ -172,6 +198,12 @@ class _Creator:
     def _add_claim(self, claim: PersistentVolumeClaim, into: list[Object]) -> None:
         given = self._inventory.find(PersistentVolumeClaim, claim.metadata.namespace, claim.metadata.name)
         if given is None and claim.key not in self.claims:
+            self.add_given_claim(claim, into)
+
+    def add_given_claim(self, claim: PersistentVolumeClaim, into: list[Object]) -> None:
+        if refusal := self._admission.admit_claim(claim):
+            self.refused_claims[claim.key] = claim, refusal.message(claim.metadata.name)
+        if not (refusal and claim.is_new):
             self.claims[claim.key] = claim
             into.append(claim)
 

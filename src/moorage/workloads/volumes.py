@@ -56,8 +56,8 @@ class BoundClaims:
             each.key: replace(each, status=_AVAILABLE) if each.is_new and not each.status.phase else each
             for each in volumes
         }
-        default = _default_class(inventory.all(StorageClass))
-        self.claims = {claim.key: _with_class(claim, default) for claim in claims}
+        default = default_class(inventory.all(StorageClass))
+        self.claims = {claim.key: with_class(claim, default) for claim in claims}
         self.provisioned: dict[str, PersistentVolume] = {}  # by the claim's key
 
         for claim in self.claims.values():
@@ -159,7 +159,7 @@ def _reference(claim: PersistentVolumeClaim) -> ClaimReference:
     return ClaimReference(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
 
 
-def _default_class(classes: Sequence[StorageClass]) -> StorageClass | None:
+def default_class(classes: Sequence[StorageClass]) -> StorageClass | None:
     """The newest, then the first by name. One without a creation time is yet to be created."""
 
     def age(each: StorageClass) -> tuple[float, str]:
@@ -170,7 +170,7 @@ def _default_class(classes: Sequence[StorageClass]) -> StorageClass | None:
     return min(marked, key=age, default=None)
 
 
-def _with_class(claim: PersistentVolumeClaim, default: StorageClass | None) -> PersistentVolumeClaim:
+def with_class(claim: PersistentVolumeClaim, default: StorageClass | None) -> PersistentVolumeClaim:
     if default is None or claim.spec.storage_class_name is not None or BETA_CLASS in claim.metadata.annotations:
         return claim
     if claim.is_new or (default.is_new and not claim.spec.volume_name):

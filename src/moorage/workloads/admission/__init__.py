@@ -1,23 +1,27 @@
-"""The API server's treatment of a new pod.
+"""The API server's treatment of a new pod or claim.
 
-In the server's order: defaults, LimitRange defaults, priority, default tolerations, RuntimeClass, `matchLabelKeys`,
-validation, LimitRange bounds and ResourceQuota. All but `matchLabelKeys` and the quotas' totals depend on the
-namespace and the spec alone, so they are done once for the pods that share a spec.
+For a pod: defaults, what webhooks add, LimitRange defaults, priority, default tolerations, RuntimeClass,
+`matchLabelKeys`, validation, LimitRange bounds and ResourceQuota. All but `matchLabelKeys` and the quotas' totals are
+done once for the pods that share a spec.
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.policy import LimitRange, LimitRangeItem, Namespace, RuntimeClass
+from moorage.api.storage import PersistentVolumeClaim, StorageClass
 from moorage.workloads.admission import defaults, label_keys, limit_ranges
 from moorage.workloads.admission.classes import Priorities, with_runtime_class
-from moorage.workloads.admission.quotas import Charge, Quotas
+from moorage.workloads.admission.injection import Injection
+from moorage.workloads.admission.quotas import Charge, Quotas, stored_claim
 from moorage.workloads.admission.validation import validate
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.volumes import default_class, with_class
 
 
 class _Verdict(NamedTuple):
@@ -36,15 +40,17 @@ class Admission:
         self._priorities = Priorities(inventory, warnings)
         self._runtime_classes = {each.metadata.name: each for each in inventory.all(RuntimeClass)}
         self._quotas = Quotas(inventory)
-        self._verdicts: dict[tuple[str, int], _Verdict] = {}
+        self._verdicts: dict[Hashable, _Verdict] = {}
+        self._inventory, self._injection = inventory, Injection(inventory)
+        self._storage_class = default_class(inventory.all(StorageClass))
         self._label_keys = label_keys.Merger()
 
     def admit(self, pod: Pod) -> Pod | NotAdmitted:
         """The pod as the server would store it, now counted against its quotas."""
-        key = (pod.metadata.namespace, id(pod.spec))
+        key = self._key(pod)
         verdict = self._verdicts.get(key)
         if verdict is None:
-            verdict = self._verdicts[key] = self._judge(key[0], pod.spec)
+            verdict = self._verdicts[key] = self._judge(pod)
         _, spec, has_label_keys, charges = verdict
         if isinstance(spec, NotAdmitted):
             return spec
@@ -59,7 +65,7 @@ class Admission:
 
     def refund(self, pod: Pod) -> None:
         """Take a pod that `admit` was given, and accepted, off its quotas again."""
-        for charge in self._verdicts[pod.metadata.namespace, id(pod.spec)].charges:
+        for charge in self._verdicts[self._key(pod)].charges:
             charge.used.subtract(charge.due_from(pod))
 
     def release(self, stored: Pod) -> None:
@@ -70,14 +76,42 @@ class Admission:
         """Undo `release`."""
         self._quotas.count(stored)
 
-    def _judge(self, namespace: str, given: PodSpec) -> _Verdict:
+    def unknown_injection(self, pod: Pod) -> str:
+        """For a new pod: what a webhook will add that `admit` cannot, for want of its size. Empty if nothing."""
+        return self._injection.unknown(pod)
+
+    def admit_claim(self, claim: PersistentVolumeClaim) -> NotAdmitted | None:
+        """Count it against its quotas, or say why not. A stored claim is judged only if a file has enlarged it."""
+        namespace = claim.metadata.namespace
+        before = None if claim.is_new else stored_claim(claim, self._inventory)
+        if before is not None and claim.size <= before.size:
+            return None
+        try:
+            if before is None:
+                self._require_open(namespace)
+            limit_ranges.check_claim(claim, self._limits.get(namespace, ()))
+            self._quotas.take_claim(with_class(claim, self._storage_class), before)
+        except NotAdmitted as refusal:
+            return NotAdmitted(str(refusal), plural=claim.plural)
+        return None
+
+    def release_claim(self, claim: PersistentVolumeClaim) -> None:
+        """Take a claim that is deleted off its quotas."""
+        self._quotas.release_claim(with_class(claim, self._storage_class))
+
+    def _key(self, pod: Pod) -> Hashable:
+        return pod.metadata.namespace, id(pod.spec), self._injection.marks(pod)
+
+    def _require_open(self, namespace: str) -> None:
+        if namespace in self._closing:
+            raise NotAdmitted(f"unable to create new content in namespace {namespace} because it is being terminated")
+
+    def _judge(self, pod: Pod) -> _Verdict:
+        namespace, given = pod.metadata.namespace, pod.spec
         limits = self._limits.get(namespace)
         try:
-            if namespace in self._closing:
-                raise NotAdmitted(
-                    f"unable to create new content in namespace {namespace} because it is being terminated"
-                )
-            spec = defaults.with_defaults(given)
+            self._require_open(namespace)
+            spec = self._injection.added_to(defaults.with_defaults(given), pod, has_limit_ranges=bool(limits))
             if limits:
                 spec = limit_ranges.with_defaults(spec, limits)
             class_name, priority, policy = self._priorities.resolve(spec)

@@ -1,4 +1,4 @@
-"""LimitRanges: defaults for containers, and bounds for containers and pods."""
+"""LimitRanges: defaults for containers, and bounds for containers, pods and claims."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,6 +8,7 @@ from moorage.api.pod import Container, PodSpec, Resources
 from moorage.api.policy import LimitRangeItem
 from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total
+from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.admission.defaults import filled, map_containers
 from moorage.workloads.errors import NotAdmitted
 
@@ -37,6 +38,17 @@ def check(spec: PodSpec, items: Sequence[LimitRangeItem]) -> None:
         elif item.type == "Pod":
             requests = container_total(spec, lambda container: container.resources.requests) | spec.resources.requests
             reasons += _breaches(item, requests, pod_limits(spec))
+    if reasons:
+        raise NotAdmitted(*dict.fromkeys(reasons))
+
+
+def check_claim(claim: PersistentVolumeClaim, items: Sequence[LimitRangeItem]) -> None:
+    """Only its requests count, against the maximum too."""
+    requests, reasons = claim.spec.resources.requests, list[str]()
+    for item in items:
+        if item.type == claim.kind:
+            reasons += _below_minimum(item, requests, {})
+            reasons += _above_maximum(item, requests, item.max)
     if reasons:
         raise NotAdmitted(*dict.fromkeys(reasons))
 

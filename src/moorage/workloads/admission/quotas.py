@@ -1,4 +1,4 @@
-"""ResourceQuotas on pods' requests, limits and number."""
+"""ResourceQuotas on pods' requests, limits and number, and on claims' storage and number."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +10,7 @@ from moorage.api.policy import ResourceQuota, ScopeRequirement
 from moorage.api.quantity import format_quantity
 from moorage.api.requests import pod_requests
 from moorage.api.selectors import Requirement
+from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.admission.label_keys import affinity_terms
 from moorage.workloads.admission.limit_ranges import pod_limits
 from moorage.workloads.errors import NotAdmitted
@@ -38,6 +39,9 @@ class Quotas:
         for quota in inventory.all(ResourceQuota):
             self._ledgers[quota.metadata.namespace].append((quota, Counter()))
         if self._ledgers:
+            for claim in inventory.all(PersistentVolumeClaim):
+                if not claim.is_new:
+                    self.count_claim(stored_claim(claim, inventory))
             self._count(pod for pod in inventory.all(Pod) if not pod.is_new)
 
     def charges(self, namespace: str, spec: PodSpec) -> tuple[Charge, ...]:
@@ -51,15 +55,20 @@ class Quotas:
 
     def take(self, charges: Sequence[Charge], pod: Pod) -> None:
         """Pay every charge, or raise NotAdmitted and pay none."""
-        for charge in charges:
-            hard, due = charge.quota.spec.hard, charge.due_from(pod)
-            if over := sorted(name for name, amount in due.items() if charge.used[name] + amount > hard[name]):
-                raise NotAdmitted(
-                    f"exceeded quota: {charge.quota.metadata.name}, requested: {_figures(over, due)}, "
-                    f"used: {_figures(over, charge.used)}, limited: {_figures(over, hard)}"
-                )
-        for charge in charges:
-            charge.used.update(charge.due_from(pod))
+        _pay([charge._replace(amounts=charge.due_from(pod)) for charge in charges] if pod.is_finished else charges)
+
+    def take_claim(self, claim: PersistentVolumeClaim, before: PersistentVolumeClaim | None) -> None:
+        """As `take`. A claim that was stored `before` pays for its growth."""
+        usage = _claim_usage(claim) - (_claim_usage(before) if before else Counter())
+        _pay(self._claim_charges(claim, usage))
+
+    def release_claim(self, claim: PersistentVolumeClaim) -> None:
+        for charge in self._claim_charges(claim, _claim_usage(claim)):
+            charge.used.subtract(charge.amounts)
+
+    def count_claim(self, claim: PersistentVolumeClaim) -> None:
+        for charge in self._claim_charges(claim, _claim_usage(claim)):
+            charge.used.update(charge.amounts)
 
     def release(self, pod: Pod) -> None:
         if pod.metadata.namespace in self._ledgers:
@@ -87,6 +96,40 @@ class Quotas:
             for quota, used in self._ledgers[namespace]
             if _covers(quota, spec)
         )
+
+    def _claim_charges(self, claim: PersistentVolumeClaim, usage: Mapping[str, int]) -> list[Charge]:
+        return [
+            Charge(quota, used, {name: usage[name] for name in quota.spec.hard if usage.get(name)})
+            for quota, used in self._ledgers.get(claim.metadata.namespace, ())
+            if all(
+                scope.scope_name == "VolumeAttributesClass" and _accepts(scope, claim.spec.volume_attributes_class_name)
+                for scope in _scopes(quota)
+            )
+        ]
+
+
+def stored_claim(claim: PersistentVolumeClaim, inventory: Inventory) -> PersistentVolumeClaim:
+    """Before a file resized it."""
+    earlier = inventory.history.earlier(claim) if inventory.history else None
+    return earlier if isinstance(earlier, PersistentVolumeClaim) else claim
+
+
+def _pay(charges: Sequence[Charge]) -> None:
+    for quota, used, due in charges:
+        hard = quota.spec.hard
+        if over := sorted(name for name, amount in due.items() if used[name] + amount > hard[name]):
+            raise NotAdmitted(
+                f"exceeded quota: {quota.metadata.name}, requested: {_figures(over, due)}, "
+                f"used: {_figures(over, used)}, limited: {_figures(over, hard)}"
+            )
+    for _, used, due in charges:
+        used.update(due)
+
+
+def _claim_usage(claim: PersistentVolumeClaim) -> Counter[str]:
+    usage = {claim.plural: _ONE, "requests.storage": claim.size}
+    by_class = {f"{claim.class_name}.storageclass.storage.k8s.io/{name}": amount for name, amount in usage.items()}
+    return Counter(usage | by_class | {f"count/{claim.plural}": _ONE})
 
 
 def _figures(names: Iterable[str], amounts: Mapping[str, int]) -> str:
@@ -123,12 +166,19 @@ def _require_figures(quota: ResourceQuota, spec: PodSpec) -> None:
         raise NotAdmitted(f"failed quota: {quota.metadata.name}: must specify {'; '.join(missing)}")
 
 
-def _covers(quota: ResourceQuota, spec: PodSpec) -> bool:
-    scopes = (
+def _scopes(quota: ResourceQuota) -> tuple[ScopeRequirement, ...]:
+    return (
         *(ScopeRequirement(name, "Exists") for name in quota.spec.scopes),
         *quota.spec.scope_selector.match_expressions,
     )
-    return all(_in_scope(scope, spec) for scope in scopes)
+
+
+def _covers(quota: ResourceQuota, spec: PodSpec) -> bool:
+    return all(_in_scope(scope, spec) for scope in _scopes(quota))
+
+
+def _accepts(scope: ScopeRequirement, class_name: str) -> bool:
+    return Requirement("", scope.operator, frozenset(scope.values)).accepts(class_name or None)
 
 
 def _in_scope(scope: ScopeRequirement, spec: PodSpec) -> bool:
@@ -138,7 +188,7 @@ def _in_scope(scope: ScopeRequirement, spec: PodSpec) -> bool:
         case "BestEffort" | "NotBestEffort":
             return _is_best_effort(spec) == (scope.scope_name == "BestEffort")
         case "PriorityClass":
-            return Requirement("", scope.operator, frozenset(scope.values)).accepts(spec.priority_class_name or None)
+            return _accepts(scope, spec.priority_class_name)
         case "CrossNamespacePodAffinity":
             return any(term.namespaces or term.namespace_selector is not None for term in affinity_terms(spec))
     return False
