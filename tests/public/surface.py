@@ -19,8 +19,8 @@ from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
-from moorage.planning.resilience import Resilience
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
+from moorage.planning.weak_points import CheckedResilience
 from moorage.planning.world import configured_world
 from tests.public.schemas import Outline
 
@@ -31,7 +31,7 @@ ANSWERS = {
     "topology": Network,
     "recommend": Recommendation,
     "capacity": Headroom,
-    "resilience": Resilience,
+    "resilience": CheckedResilience,
     "compare": Comparison,
     "fleet plan": FleetPlan,
     "fleet apply": AppliedPlan,

@@ -2,7 +2,6 @@ import pytest
 
 import moorage
 from moorage.api.selectors import parse_selector
-from moorage.report.plan import fails_check
 from tests.support import gang_builders as gangs
 from tests.support.builders import (
     HOSTNAME,
@@ -47,14 +46,14 @@ def test_pods_with_a_controller_move_and_those_of_the_node_stay(how):
     assert homes(result) == {"web-0": "b"}
     assert (result.summary.evicted, result.summary.nodes) == (2, 2)
     assert causes(result.disruption.harmed) == [("bare", "bare-pod")]
-    assert not fails_check(result)
+    assert [(each.code, each.object) for each in result.findings] == [("pod-lost", "default/Pod/bare")]
 
 
 @pytest.mark.parametrize(("how", "reason"), [("drain", "were unschedulable"), ("lose", "had untolerated taint(s)")])
 def test_the_node_stays_and_says_why_it_takes_nothing(how, reason):
     result = plan(node("a"), web(0), **{how: ["node/a"]})
     assert result.pods[0].message.startswith(f"0/1 nodes are available: 1 node(s) {reason}.")
-    assert fails_check(result)
+    assert result.findings
 
 
 def test_a_budget_refills_as_replacements_find_room():
@@ -72,7 +71,7 @@ def test_a_replacement_without_room_keeps_the_budget_spent():
 def test_a_blocked_drain_fails_the_check_and_a_loss_asks_no_permission():
     objects = node("a"), node("b"), web(0), budget("web", 0)
     drained = plan(*objects, drain=["a"])
-    assert (drained.pods, fails_check(drained)) == ([], True)
+    assert (drained.pods, bool(drained.findings)) == ([], True)
     assert homes(plan(*objects, lose=["a"])) == {"web-0": "b"}
 
 

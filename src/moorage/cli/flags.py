@@ -99,6 +99,11 @@ def add_what_if(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what if")
     for flag, text in (("--drain", "cordon these nodes and evict their pods"), ("--lose", "these nodes fail")):
         group.add_argument(flag, action="append", default=[], metavar="NODE|SELECTOR", help=f"{text}; repeats")
+    for flag, text in (
+        ("--delete", "delete the objects in this file or folder, and all that goes with them"),
+        ("--previous", "the manifests before the change: delete those that -f no longer gives"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar="PATH", help=f"{text}; repeats")
     group.add_argument(
         "--add-nodes",
         action="append",
@@ -124,11 +129,14 @@ def added_nodes(arguments: Namespace) -> dict[str, int | None]:
 def question(arguments: Namespace, progress: Progress | None = None) -> Question:
     """From the flags of `add_input`, `add_scheduler` and `add_what_if`."""
     from moorage.config.settings import load_settings
+    from moorage.planning.deletion import after_deleting
     from moorage.planning.plan import Question
 
-    source = load_input(arguments)
+    source, deletion = load_input(arguments), None
+    if arguments.delete or arguments.previous:
+        source, deletion = after_deleting(source, arguments.delete, arguments.previous, recursive=arguments.recursive)
     settings, warnings = load_settings(**scheduler_options(arguments), fetch_config_map=source._fetch_config_map)
-    return Question(source, settings, warnings, arguments.seed, arguments.drain, arguments.lose, progress)
+    return Question(source, settings, warnings, arguments.seed, arguments.drain, arguments.lose, progress, deletion)
 
 
 def add_output(parser: ArgumentParser, *formats: str) -> None:

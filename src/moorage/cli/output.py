@@ -62,6 +62,10 @@ def page(picture: "Picture") -> None:
     _write(sys.stdout, document(picture).encode(errors="backslashreplace"))
 
 
+def markdown(text: str) -> None:
+    _write(sys.stdout, text.encode())
+
+
 def json_document(document: object) -> None:
     import msgspec
 

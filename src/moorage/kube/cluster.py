@@ -10,6 +10,7 @@ from urllib.parse import quote
 from moorage.api import controllers, policy, storage, topology
 from moorage.api.decoding import shallow
 from moorage.api.errors import InputError
+from moorage.api.findings import Code, Finding
 from moorage.api.gangs import coscheduling, volcano
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
@@ -71,6 +72,9 @@ def read_cluster(connection: Connection) -> Manifests:
     for kind in forbidden:
         by_stake.setdefault(_at_stake(kind), []).append(kind)
     manifests.warnings += (f"{_not_allowed(kinds)}, so {stake}" for stake, kinds in by_stake.items())
+    manifests.doubts += (
+        Finding(Code.UNREAD, kind.kind, f"{_not_allowed([kind])}, so {_at_stake(kind)}") for kind in forbidden
+    )
     if forbidden:
         manifests.warnings.append(_ADVICE)
     return manifests

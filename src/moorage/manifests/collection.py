@@ -1,11 +1,15 @@
 """The objects that were read, and where each came from."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from moorage.api.findings import Finding
 from moorage.api.meta import Object
+from moorage.api.node import Node
 from moorage.api.pod import Pod
-from moorage.manifests.documents import Json
+from moorage.api.storage import PersistentVolumeClaim
+from moorage.manifests.documents import Json, text_at
 
 
 class Other(NamedTuple):
@@ -17,6 +21,8 @@ class Other(NamedTuple):
     name: str
     raw: bytes
     location: str
+    is_stored: bool = False
+    """A cluster has it as it is here, so any pods that it makes are in the dump."""
 
 
 class Manifests:
@@ -25,15 +31,21 @@ class Manifests:
     def __init__(self, base: "Manifests | None" = None) -> None:
         self.objects: list[Object] = list(base.objects) if base else []
         self.warnings: list[str] = list(base.warnings) if base else []
+        # What could change an answer, and was not understood or not read.
+        self.doubts: list[Finding] = list(base.doubts) if base else []
+        self.files: list[str] = list(base.files) if base else []
+        self.folders: list[str] = list(base.folders) if base else []
         self.others: list[Other] = list(base.others) if base else []
         # Those of `others` that would make pods, which a plan therefore leaves out.
         self.unplanned: list[Other] = list(base.unplanned) if base else []
         # Whether some object was given again, and laid over the first.
         self.any_replaced: bool = base.any_replaced if base else False
+        self.any_deleted: bool = base.any_deleted if base else False
         # Parallel to `objects`: a record for each would cost a tenth of the reading time.
         self._locations: list[str] = list(base._locations) if base else []
         self._raws: list[bytes | None] = list(base._raws) if base else []
         self._earlier: dict[int, tuple[Object, bytes | None]] = dict(base._earlier) if base else {}
+        self._laid_over: set[tuple[type[Object], str]] = set(base._laid_over) if base else set()
         self._positions: defaultdict[type[Object], dict[str, int]] = defaultdict(dict)
         if base:
             self._positions.update((kind, dict(positions)) for kind, positions in base._positions.items())
@@ -60,6 +72,45 @@ class Manifests:
         """The object and its JSON before anything was laid over it; None if nothing was."""
         return self._earlier.get(self._positions[type(obj)].get(obj.key, -1)) if self._earlier else None
 
+    @property
+    def is_overlaid(self) -> bool:
+        """Whether there are manifests, and not only a dump or a cluster."""
+        if self.any_replaced or self.any_deleted or any(each.is_new and each.namespaced for each in self.objects):
+            return True
+        return any(each.name and not text_at(each.raw, "metadata", "uid") for each in self.others)
+
+    def as_dumped(self) -> "Manifests":
+        """The cluster before any manifest was laid over it.
+
+        Nodes and claims that were written by hand stand for a cluster's, so its pods do not go without them.
+        """
+        dump = Manifests()
+        dump.others = [each for each in self.others if text_at(each.raw, "metadata", "uid")]
+        is_handmade = all(each.is_new for each in self.objects if type(each) is Node)
+        for position, now in enumerate(self.objects):
+            obj, raw = self._earlier.get(position, (now, self._raws[position]))
+            if not obj.is_new or (is_handmade and (not obj.namespaced or type(obj) is PersistentVolumeClaim)):
+                dump.add(obj, raw or b"", self._locations[position])
+        return dump
+
+    def changed(self, instead: Mapping[int, Object | None], gone: Collection[Other]) -> "Manifests":
+        """A copy with other objects or none `instead` of those with these ids, and without some of the `others`."""
+        copy, dropped = Manifests(self), set(gone)
+        copy.objects, copy._locations, copy._raws, copy._earlier, copy.any_deleted = [], [], [], {}, True
+        copy._positions.clear()
+        for position, each in enumerate(self.objects):
+            if (obj := instead.get(id(each), each)) is not None:
+                if position in self._earlier:
+                    copy._earlier[len(copy.objects)] = self._earlier[position]
+                copy.add(obj, self._raws[position] or b"", self._locations[position])
+        copy.others = [each for each in self.others if each not in dropped]
+        copy.unplanned = [each for each in self.unplanned if each not in dropped]
+        return copy
+
+    def is_applied(self, obj: Object) -> bool:
+        """Whether a manifest gives it."""
+        return obj.is_new or (type(obj), obj.key) in self._laid_over
+
     def add(self, obj: Object, json: Json, location: str) -> bool:
         """Add the object, unless there is one of its kind and name already."""
         count = len(self.objects)
@@ -76,6 +127,8 @@ class Manifests:
             self._earlier.pop(position, None)
         elif type(obj) is not Pod:
             self._earlier.setdefault(position, (self.objects[position], self._raws[position]))
+        if not is_later_dump:
+            self._laid_over.add((type(obj), obj.key))
         self.any_replaced = True
         self.objects[position] = obj
         self._locations[position] = location

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +37,20 @@ def files_in(folder: str, *, recursive: bool) -> list[str]:
         hint = "" if recursive else " (-R reads subfolders too)"
         raise InputError(f"{folder}: the folder has no .json, .yaml or .yml files{hint}")
     return files
+
+
+def unread_subfolders(folder: str, read: Collection[str]) -> list[str]:
+    """Those that hold manifests which are not among the files `read`. Hidden ones, such as .git, do not count."""
+    subfolders = [each for each in sorted(Path(folder).iterdir()) if is_folder(str(each)) and each.name[0] != "."]
+    seen = {os.path.realpath(each) for each in read} if subfolders else ()
+
+    def has_more(subfolder: Path) -> bool:
+        try:
+            return any(os.path.realpath(each) not in seen for each in _walk(subfolder, recursive=True))
+        except OSError:
+            return True
+
+    return [str(each) for each in subfolders if has_more(each)]
 
 
 def _walk(folder: Path, recursive: bool) -> Iterator[Path]:

@@ -4,26 +4,16 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
-from moorage.api.documents import maps_in
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import to_plain
 from moorage.workloads.kinds import controller_named, find_type, known_types
+from moorage.workloads.unknown_kinds import looks_like_pod_maker
 
 _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A), "kind": re.compile(r"[A-Za-z0-9-]+")}
 # The names that support bundles give to files and folders, where they are not the kind's plural.
 _BUNDLE_NAMES = {"pvs": "persistentvolumes", "pvcs": "persistentvolumeclaims", "resourcequota": "resourcequotas"}
-# These describe or match pods that something else makes.
-_MAKE_NO_PODS = frozenset(
-    {
-        ("kueue.x-k8s.io", "Workload"),
-        ("scheduling.k8s.io", "Workload"),
-        ("kyverno.io", "Policy"),
-        ("kyverno.io", "ClusterPolicy"),
-        ("apiextensions.k8s.io", "CustomResourceDefinition"),
-    }
-)
 _FOREIGN_TO_GANGS = frozenset({("scheduling.k8s.io", "Workload"), ("kai.scheduler", "Topology")})
 
 
@@ -86,14 +76,6 @@ def runs_on_schedule(api_version: str, kind: str) -> bool:
 
 
 def makes_pods(api_version: str, kind: str, json: bytes) -> bool:
-    """Whether an object of an unknown kind has a pod template in its spec."""
-    if (group_of(api_version), kind) in _MAKE_NO_PODS:
-        return False
-    return runs_on_schedule(api_version, kind) or (
-        b'"containers"' in json and _holds_containers(to_plain(json).get("spec"))
-    )
-
-
-def _holds_containers(spec: object) -> bool:
-    lists = (each.get("containers") for each in maps_in(spec))
-    return any(isinstance(container, dict) for each in lists if isinstance(each, list) for container in each)
+    """Whether an object of an unknown kind looks as if it does."""
+    spec = to_plain(json).get("spec") if b'"spec"' in json else None
+    return runs_on_schedule(api_version, kind) or looks_like_pod_maker(group_of(api_version), kind, spec)

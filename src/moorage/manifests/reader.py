@@ -4,6 +4,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, repeat
 from typing import Any
@@ -15,8 +16,9 @@ from moorage.api import bundle
 from moorage.api.decoding import decode
 from moorage.api.documents import Document
 from moorage.api.errors import InputError
+from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.kinds import group_of
-from moorage.api.meta import Object
+from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod
 from moorage.api.salvage import salvage
 from moorage.manifests import limits
@@ -24,7 +26,7 @@ from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
 from moorage.manifests.collection import Manifests, Other
 from moorage.manifests.documents import Json, JsonDocument, text_at, to_plain
-from moorage.manifests.files import files_in, is_folder, source_name
+from moorage.manifests.files import files_in, is_folder, read_text, source_name
 from moorage.manifests.identity import identify, is_foreign_to_gangs, kind_from_path, makes_pods, runs_on_schedule
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
@@ -58,15 +60,8 @@ def read_manifests(
 ) -> Manifests:
     """Read files, folders and `-` (standard input), laid over `base`, which is left as it was. Raises InputError."""
     reader = _Reader(namespace, base)
-    for path in (os.fspath(each) for each in paths):
-        in_folder = is_folder(path)
-        for file in files_in(path, recursive=recursive) if in_folder else [path]:
-            is_empty = True
-            for document in documents_in(file):
-                reader.read(document, in_folder=in_folder)
-                is_empty = False
-            if is_empty and not in_folder:
-                reader.warn(source_name(file), "there are no objects in it")
+    for path in paths:
+        reader.read_path(os.fspath(path), recursive=recursive)
     return reader.finish()
 
 
@@ -107,12 +102,33 @@ class _Reader:
         self._generated: Counter[str] = Counter()
         self._warned_at: dict[str, list[str]] = {}
         self._foreign_files: dict[str, None] = {}
+        self._objects_and_lists = 0
+
+    def read_path(self, path: str, *, recursive: bool) -> None:
+        in_folder, at_start = is_folder(path), self._objects_and_lists
+        if in_folder:
+            self._manifests.folders.append(path)
+        for file in files_in(path, recursive=recursive) if in_folder else [path]:
+            before = self._objects_and_lists
+            self._manifests.files.append(file)
+            for document in documents_in(file):
+                self.read(document, in_folder=in_folder)
+            is_empty = self._objects_and_lists == before and file not in self._foreign_files
+            # A support bundle writes an empty list as null.
+            if is_empty and not (in_folder and file.endswith(".json") and read_text(file).strip() == "null"):
+                self.doubt(Code.EMPTY, source_name(file), source_name(file), "there are no objects in it")
+        if in_folder and self._objects_and_lists == at_start:
+            self._manifests.doubts.append(Finding(Code.EMPTY, path, "there are no objects in it"))
 
     def read(self, document: JsonDocument, *, in_folder: bool) -> None:
         self._read_value(document, document.json, document.location, ("", ""), in_folder)
 
     def warn(self, origin: str, message: str) -> None:
         self._warned_at.setdefault(message, []).append(origin)
+
+    def doubt(self, code: Code, about: str, origin: str, message: str) -> None:
+        self.warn(origin, message)
+        self._manifests.doubts.append(Finding(code, about, message if origin == about else f"{origin}: {message}"))
 
     def finish(self) -> Manifests:
         manifests = self._manifests
@@ -146,6 +162,7 @@ class _Reader:
                     item_kind = kind.removesuffix("List") if kind.endswith("List") else ""
                     self._read_list(document, json, header, (api_version, item_kind), in_folder)
                 elif kind:
+                    self._objects_and_lists += 1
                     self._read_object(json, parts_of(json), location, api_version, kind)
                 elif in_folder and not (api_version and has_metadata):
                     self._foreign_files[document.source] = None
@@ -159,6 +176,7 @@ class _Reader:
     ) -> None:
         if json is not document.json:
             raise ValueError("a list cannot be an item of a list")
+        self._objects_and_lists += 1
         if isinstance(header.items, list):
             self._read_items(document, header.items, implied if implied[1] else ("", ""), in_folder)
         elif header.items is not None:
@@ -167,6 +185,7 @@ class _Reader:
             raise ValueError("items: missing")
 
     def _read_items(self, document: JsonDocument, items: list[msgspec.Raw], implied: TypeName, in_folder: bool) -> None:
+        self._objects_and_lists += 1
         locations = chain((f"{document.source}:{line}" for line in document.item_lines or ()), repeat(document.source))
         for json, location in zip(items, locations, strict=False):
             parts = parts_of(json)
@@ -206,7 +225,11 @@ class _Reader:
         if not self._manifests.add(obj, json, location):
             self._lay_over_earlier(obj, json, location)
         for warning in (outdated, *mistakes) if outdated else mistakes:
-            self.warn(self._manifests.origin(obj), warning)
+            if obj.is_new:
+                code = Code.UNSUPPORTED if warning is outdated else Code.MISSPELT
+                self.doubt(code, path_of(obj), self._manifests.origin(obj), warning)
+            else:
+                self.warn(self._manifests.origin(obj), warning)
 
     def _read_bundle(self, json: Json, location: str, api_version: str) -> None:
         if api_version != bundle.API_VERSION:
@@ -217,7 +240,8 @@ class _Reader:
         wrapper = Document(to_plain(json) | head, location)
         items = bundle.unwrap(wrapper)
         if not items:
-            self.warn(wrapper.origin, "spec.objects: there are no objects in it")
+            about = object_path(metadata["namespace"], "Bundle", meta.name)
+            self.doubt(Code.EMPTY, about, wrapper.origin, "spec.objects: there are no objects in it")
         for body, where in items:
             self.read(JsonDocument(msgspec.json.encode(body), where), in_folder=False)
 
@@ -253,18 +277,27 @@ class _Reader:
         )
         key = _other_key(other, len(self._others))
         earlier = self._others.get(key)
-        self._others[key] = other
-        unplanned = self._manifests.unplanned
-        if earlier is not None and earlier in unplanned:
-            unplanned[unplanned.index(earlier)] = other
-        elif makes_pods(api_version, kind, json):
+        is_pod_maker, unplanned = makes_pods(api_version, kind, json), self._manifests.unplanned
+        namespace, name = other.namespace or self._namespace, other.name or text_at(json, "metadata", "generateName")
+        if earlier is None and is_pod_maker:
+            earlier = self._others.pop(_other_key(other._replace(namespace=namespace), len(self._others)), None)
+        was_unplanned = earlier is not None and earlier in unplanned
+        if is_pod_maker or was_unplanned:
+            other = other._replace(is_stored=_is_as_stored(other, earlier))
+            if earlier and was_unplanned:
+                unplanned.remove(earlier)
             unplanned.append(other)
-            name = f"{other.namespace or self._namespace}/{other.name or text_at(json, 'metadata', 'generateName')}"
-            is_scheduled = runs_on_schedule(api_version, kind)
-            why = "its pods come only on its schedule" if is_scheduled else f"{api_version} {kind} is not known"
-            self._manifests.warnings.append(f"{location}: {kind} {name}: not planned, because {why}")
+            if not other.is_stored and not (earlier and was_unplanned and not earlier.is_stored):
+                is_scheduled = runs_on_schedule(api_version, kind)
+                why = "its pods come only on its schedule" if is_scheduled else f"{api_version} {kind} is not known"
+                self._manifests.warnings.append(f"{location}: {kind} {namespace}/{name}: not planned, because {why}")
         elif is_foreign_to_gangs(api_version, kind):
-            self.warn(f"{location}: {kind} {other.name}", f"ignored, because {api_version} {kind} is not supported")
+            origin, why = f"{location}: {kind} {other.name}", f"ignored, because {api_version} {kind} is not supported"
+            if text_at(json, "metadata", "uid"):
+                self.warn(origin, why)
+            else:
+                self.doubt(Code.UNSUPPORTED, object_path(namespace, kind, name), origin, why)
+        self._others[key] = other
 
     def _refuse(
         self, error: Exception, document: JsonDocument, json: Json, location: str, implied: TypeName
@@ -291,6 +324,16 @@ def _consequence(salvaged: Object) -> str:
     if isinstance(salvaged, Pod):
         return "it still takes its room" if salvaged.spec.node_name else "it stays pending"
     return "the answer does without what cannot be read"
+
+
+def _is_as_stored(other: Other, earlier: Other | None) -> bool:
+    """It comes from a cluster, or is a manifest that asks for just what was applied before."""
+    if earlier is None:
+        return bool(text_at(other.raw, "metadata", "uid"))
+    specs = [to_plain(earlier.raw).get("spec")]
+    with suppress(ValueError, AttributeError):
+        specs.append(to_plain(text_at(earlier.raw, "metadata", "annotations", LAST_APPLIED).encode()).get("spec"))
+    return earlier.is_stored and to_plain(other.raw).get("spec") in specs
 
 
 def _other_key(other: Other, serial: int) -> tuple[str, str, str, str | int]:

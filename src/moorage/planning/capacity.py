@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.errors import InputError
+from moorage.api.findings import Code, Finding, path_of
 from moorage.api.gangs.coscheduling import CoschedulingGroup
 from moorage.api.gangs.model import GangSpec
 from moorage.api.gangs.volcano import PodGroup
@@ -50,6 +51,7 @@ class Headroom(Struct):
     """What keeps the next pod off the nodes that suit it, the commonest first."""
     notes: list[str] = []
     warnings: list[str] = []
+    findings: list[Finding] = []
 
 
 def workload_to_count(source: Input, target: str) -> Object:
@@ -77,6 +79,10 @@ def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
         result.notes.append(
             f"Pending after the plan, and not counted: {own:,} of its pods, {len(pending) - own:,} of others."
         )
+    if result.more < required:
+        message = f"there is room for {result.more:,} more, of the {required:,} required: {result.message}"
+        result.findings.append(Finding(Code.SHORT, path_of(workload), message))
+    result.findings += outcome.plan.findings
     return result
 
 

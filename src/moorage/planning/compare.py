@@ -9,10 +9,12 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.api.findings import Code, Finding
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
 from moorage.gangs.status import status_of
+from moorage.planning.doubts import doubts_of
 from moorage.planning.network import free_by_node, open_nodes
 from moorage.planning.plan import Question, answer_on, planned_gang, setbacks
 from moorage.planning.results import PlannedGang
@@ -27,6 +29,7 @@ _INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
 _LEAST_POD = {"cpu": 1, "memory": 1, "pods": 1}
 Needs = dict[str, int]
 AS_IS = "as-is"
+_WORSE = {"pending": "more pods pending", "evicted": "more pods evicted", "gangs": "more gangs waiting"}
 _NAMED = "spec.nodeName was set by hand, not by a scheduler"
 _CONFINED = "node selectors or volumes allow no other node"
 _NO_VOLUME = "the input lacks a bound claim or its volume (add `kubectl get pvc,pv -A`)"
@@ -134,6 +137,7 @@ class Comparison(Struct):
     """As in a plan. No column counts their pods."""
     warnings: list[str]
     """About the input, whatever the configuration."""
+    findings: list[Finding] = []
 
 
 class _Start(NamedTuple):
@@ -147,8 +151,11 @@ def compare(questions: Mapping[str, Question], *, repack: bool = False) -> Compa
     first = next(iter(questions.values()))
     objects, columns, notes = _repacked(first) if repack else _Start(first.source._manifests.objects, [], [])
     planned, nodes, unplanned = [], 0, []
+    doubts: dict[tuple[str, str, str], Finding] = {}
     for name, question in questions.items():
-        plan, world = answer_on(question, objects)
+        plan, world = outcome = answer_on(question, objects)
+        found = doubts_of(question.source, question.settings, outcome)
+        doubts |= {(each.code, each.object, each.message): each for each in found}
         summary, nodes, unplanned = plan.summary, plan.summary.nodes, plan.unplanned
         gangs = _all_gangs(world) if repack else plan.gangs
         column = _column(name, world, summary.placed, summary.pending, gangs)
@@ -159,7 +166,12 @@ def compare(questions: Mapping[str, Question], *, repack: bool = False) -> Compa
     columns += planned
     for column in columns[1:]:
         column.worse = [measure for measure, count in _harm(column).items() if count > _harm(columns[0])[measure]]
-    return Comparison(nodes, repack, columns, unplanned, [*shared, *notes])
+    worse = (Finding(Code.WORSE, each.name, how_worse(each, columns[0])) for each in columns if each.worse)
+    return Comparison(nodes, repack, columns, unplanned, [*shared, *notes], [*worse, *doubts.values()])
+
+
+def how_worse(column: Column, first: Column) -> str:
+    return f"{column.name} does worse than {first.name}: {', '.join(_WORSE[each] for each in column.worse)}"
 
 
 def _repacked(question: Question) -> _Start:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from moorage.api.meta import Object
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.gangs.status import GangStatus, status_of
+from moorage.planning.deletion import Deletion, Paths, after_deleting
+from moorage.planning.doubts import doubts_of
+from moorage.planning.failures import failures_of
 from moorage.planning.inputs import Input
 from moorage.planning.results import Plan, PlannedGang, Summary
 from moorage.planning.world import InputWorld, Outcome
@@ -24,6 +27,8 @@ class Question(NamedTuple):
     drain: Sequence[str] = ()
     lose: Sequence[str] = ()
     progress: Progress | None = None
+    deletion: Deletion | None = None
+    """What was deleted to leave `source`."""
 
 
 def plan(
@@ -36,16 +41,20 @@ def plan(
     seed: int = 0,
     drain: Sequence[str] = (),
     lose: Sequence[str] = (),
+    delete: Paths = (),
+    previous: Paths = (),
     add_nodes: Mapping[str, int | None] | None = None,
     progress: Progress | None = None,
 ) -> Plan:
     """Place every pod that needs a node. `progress` is told now and then how many of how many are decided.
 
     `drain` and `lose` hold nodes' names or label selectors. `add_nodes` says how many copies of which nodes to add;
-    None stands for as many as are needed.
+    None stands for as many as are needed. `delete` holds files or folders whose objects are deleted, and
+    `previous` those whose objects are deleted unless a manifest in `source` still gives them.
     """
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
-    return answer(Question(source, settings, warnings, seed, drain, lose, progress), add_nodes).plan
+    source, deletion = after_deleting(source, delete, previous) if delete or previous else (source, None)
+    return answer(Question(source, settings, warnings, seed, drain, lose, progress, deletion), add_nodes).plan
 
 
 def answer(question: Question, add_nodes: Mapping[str, int | None] | None = None) -> Outcome:
@@ -53,13 +62,27 @@ def answer(question: Question, add_nodes: Mapping[str, int | None] | None = None
     if add_nodes:
         from moorage.planning.growth import with_added_nodes
 
-        return with_added_nodes(partial(answer_on, question), objects, add_nodes)
-    return answer_on(question, objects)
+        outcome = with_added_nodes(partial(answer_on, question), objects, add_nodes)
+    else:
+        outcome = answer_on(question, objects)
+    failures = failures_of(outcome, lambda: answer_for_dump(question)[1].plan)
+    outcome.plan.findings = [*failures, *doubts_of(question.source, question.settings, outcome)]
+    if question.deletion:
+        outcome.plan.removed = list(dict.fromkeys([*question.deletion.removed, *outcome.plan.removed]))
+        outcome.plan.findings += question.deletion.findings
+    return outcome
+
+
+def answer_for_dump(question: Question) -> tuple[Question, Outcome]:
+    """The cluster as it was before any manifest or what-if."""
+    dump = (question.deletion.before if question.deletion else question.source._manifests).as_dumped()
+    earlier = Question(Input(dump, question.source._namespace), question.settings, [], question.seed)
+    return earlier, answer_on(earlier, dump.objects)
 
 
 def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     """What goes anyway goes first, then pending pods are placed, nodes are drained, and templates are rolled out."""
-    source, settings, warnings, seed, drain, lose, progress = question
+    source, settings, warnings, seed, drain, lose, progress, _ = question
     disrupter = None
     if drain or lose:
         from moorage.simulation.disruption import Disrupter
@@ -92,8 +115,8 @@ def _summed_up(world: InputWorld, simulation: Simulation) -> Plan:
     pods = list(simulation.decisions.values())
     placed = sum([pod.node is not None for pod in pods])
     summary = Summary(placed, len(pods) - placed, len(simulation.evicted), len(world.engine.cluster.nodes))
-    unplanned = [f"{each.kind}/{each.name}" for each in world.manifests.unplanned]
-    overlaid = world.manifests.any_replaced or any(each.is_new and each.namespaced for each in world.manifests.objects)
+    unplanned = [f"{each.kind}/{each.name}" for each in world.manifests.unplanned if not each.is_stored]
+    overlaid = world.manifests.is_overlaid
     cluster, gangs, warnings = world.engine.cluster, [], world.warnings
     for gang in cluster.gangs.by_key.values():
         status = status_of(cluster, gang)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from moorage.api.findings import Finding
 from moorage.simulation.results import Disruption, PlannedPod, Rollout
 
 
@@ -42,6 +43,7 @@ class Plan(Struct):
     rollouts: list[Rollout] = []
     removed: list[str] = []
     """`namespace/name` of the running pods that scaling down or a roll-out deletes."""
+    findings: list[Finding] = []
 
 
 class NodeVerdict(Struct, gc=False):

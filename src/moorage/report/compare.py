@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from moorage.planning.compare import Column, Comparison
+from moorage.planning.compare import Column, Comparison, how_worse
 from moorage.report.plan import unplanned_lines
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, paragraphs, some, table
 
 MAX_REASONS = 3
-_WORSE = {"pending": "more pods pending", "evicted": "more pods evicted", "gangs": "more gangs waiting"}
 
 
 def comparison_report(comparison: Comparison) -> Iterator[Line]:
@@ -53,5 +52,4 @@ def _pending(alike: list[Column]) -> Iterator[Line]:
 def _verdicts(columns: list[Column]) -> Iterator[Line]:
     for column in columns:
         if column.worse:
-            ways = ", ".join(_WORSE[each] for each in column.worse)
-            yield Line(f"{column.name} does worse than {columns[0].name}: {ways}.", "bold red")
+            yield Line(f"{how_worse(column, columns[0])}.", "bold red")

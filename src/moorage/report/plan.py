@@ -18,13 +18,6 @@ MAX_BARE_PODS = 5
 MAX_ROLLOUTS = 20
 
 
-def fails_check(plan: Plan) -> bool:
-    """Pods that were already pending do not fail the check of manifests laid over them."""
-    judged = [pod for pod in plan.pods if not (pod.already_pending and plan.overlaid)]
-    is_stuck = bool(plan.disruption and plan.disruption.blocked) or any(each.stalled for each in plan.rollouts)
-    return is_stuck or bool(plan.unplanned) or any(pod.node is None for pod in judged)
-
-
 def plan_report(plan: Plan, *, wide: bool = False) -> Iterator[Line]:
     """With `wide`, pods take the place of workloads, and no list is cut."""
     changes = [rollout_lines(plan, wide), *(disruption_blocks(plan.disruption, wide) if plan.disruption else ())]

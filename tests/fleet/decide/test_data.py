@@ -7,7 +7,6 @@ import pytest
 import moorage
 from moorage.api.documents import Ref
 from moorage.fleet.offline.plan import FleetPlanning
-from moorage.fleet.report.text import fails_check
 from tests.support.builders import claim, document, node, storage_class, with_metadata, with_spec
 from tests.support.seeds import seeds
 from tests.support.small_fleets import (
@@ -62,11 +61,11 @@ CAUSES = {
 def test_replicas_with_claims_move_only_with_leave(spec, clusters, moved):
     members, db = running(4, eu=4)
     held = fleet_plan([db, policy_for(db, **spec), *clusters], members)
-    assert (held.workloads[0].clusters, fails_check(held)) == ({"eu": 4}, True)
+    assert (held.workloads[0].clusters, bool(held.findings)) == ({"eu": 4}, True)
     assert "its claims (data-db-N) hold it in eu: moving them takes failover.stateful" in held.workloads[0].message
 
     free = fleet_plan([db, policy_for(db, **spec, **AFRESH), *clusters], members)
-    assert (free.workloads[0].clusters, fails_check(free)) == (moved, False)
+    assert (free.workloads[0].clusters, bool(free.findings)) == (moved, False)
 
 
 RESIZES = {
@@ -102,14 +101,14 @@ RESIZES = {
 def test_a_workload_with_claims_still_scales(replicas, present, spec, shares, fails):
     members, db = running(replicas, **present)
     plan = fleet_plan([db, policy_for(db, **spec)], members)
-    assert (plan.workloads[0].clusters, fails_check(plan)) == (shares, fails)
+    assert (plan.workloads[0].clusters, bool(plan.findings)) == (shares, fails)
 
 
 @pytest.mark.parametrize(("spec", "shares"), [({}, {"eu": 2}), (IN_US, {})])
 def test_replicas_that_were_scaled_to_nothing_return_to_their_volumes(spec, shares):
     members = {"eu": site(*volumes("data-db-0", "data-db-1"), cores=4), "us": site(cores=90)}
     plan = fleet_plan([database(2), policy_for(database(2), **spec)], members)
-    assert (plan.workloads[0].clusters, fails_check(plan)) == (shares, not shares)
+    assert (plan.workloads[0].clusters, bool(plan.findings)) == (shares, not shares)
 
 
 def test_a_scale_up_stays_with_the_claim_that_every_replica_mounts():
@@ -146,7 +145,7 @@ def test_an_application_stays_together_with_its_data():
 def test_a_lost_member_is_not_replaced_without_leave(spec):
     members, db = running(2, eu=2)
     plan = fleet_plan([db, policy_for(db, **spec)], members, lose=["eu"])
-    assert (plan.workloads[0].clusters, fails_check(plan)) == ({"eu": 2}, True)
+    assert (plan.workloads[0].clusters, bool(plan.findings)) == ({"eu": 2}, True)
     assert fleet_plan([db, policy_for(db, **spec, **AFRESH)], members, lose=["eu"]).workloads[0].clusters == {"us": 2}
 
 
@@ -161,7 +160,7 @@ def test_what_an_autoscaler_ran_in_a_lost_member_needs_room(spec, shares):
         policy_for(app(1), **spec),
     ]
     assert fleet_plan(hub, {"eu": site(app(4)), "us": site(app(4))}, lose=["eu"]).workloads[0].clusters == shares
-    assert fails_check(fleet_plan(hub, {"eu": site(app(4)), "us": site(app(4), cores=5)}, lose=["eu"]))
+    assert fleet_plan(hub, {"eu": site(app(4)), "us": site(app(4), cores=5)}, lose=["eu"]).findings
 
 
 def random_rules(choose):
@@ -245,7 +244,7 @@ HOMES = {
 def test_a_cron_job_has_one_home(spec, holders, lose, homes, fails):
     members = {name: site(*[CRON] * (name in holders), cores=cores) for name, cores in (("eu", 4), ("us", 9))}
     plan = fleet_plan([CRON, policy_for(CRON, **spec)], members, lose=lose)
-    assert (plan.objects[0].clusters, fails_check(plan), plan.warnings) == (homes, fails, [])
+    assert (plan.objects[0].clusters, bool(plan.findings), plan.warnings) == (homes, fails, [])
 
 
 def test_a_mistake_in_a_cron_job_names_its_field():
@@ -269,7 +268,7 @@ def test_an_unknown_kind_that_may_make_pods_is_only_replicated(api_version, kind
     obj = document(api_version, kind, "it", "default", spec=spec)
     plan = fleet_plan([obj, policy_for(obj, **strategy)], {"eu": site(), "us": site()})
     if makes_pods and strategy.get("strategy") != "Replicate":
-        assert (plan.objects[0].clusters, fails_check(plan)) == ([], True)
+        assert (plan.objects[0].clusters, bool(plan.findings)) == ([], True)
         assert "may make pods" in plan.objects[0].message
     else:
         assert plan.objects[0].clusters == ["eu", "us"]

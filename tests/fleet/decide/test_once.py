@@ -2,7 +2,6 @@
 
 import pytest
 
-from moorage.fleet.report.text import fails_check
 from tests.fleet.decide.test_data import site, volumes
 from tests.support.builders import claim, document, pod_spec, with_metadata, with_spec
 from tests.support.fleet_output import written
@@ -57,7 +56,7 @@ def test_an_operators_object_moves_only_with_leave(leave, home):
     anywhere = policy_for(POSTGRES, strategy="Replicate", spread=[{"maxGroups": 1}], **leave)
     for policy, lose in ((only(POSTGRES, "us", **leave), []), (anywhere, ["eu"])):
         plan = fleet_plan([POSTGRES, policy], members, lose=lose)
-        assert (plan.objects[0].clusters, fails_check(plan)) == ([home], not leave)
+        assert (plan.objects[0].clusters, bool(plan.objects[0].message)) == ([home], not leave)
 
 
 @pytest.mark.parametrize(("obj", "spec"), [(POSTGRES, {"strategy": "Replicate"}), (cron_job(), {})])

@@ -22,7 +22,7 @@ def test_a_namesake_of_another_group_is_an_ordinary_object(api_version, kind, na
     for given in (thing, bundle):
         planned = Planned(given, placement(thing, strategy="Replicate"))
         assert planned.objects_in("a")[f"{kind}/thing"]["metadata"] == {"name": "thing", "namespace": "default"}
-        assert planned.result.unplanned == []
+        assert planned.result.unplanned == [f"{kind}/thing"] * (kind in ("Cluster", "CronJob"))
 
 
 def test_a_cluster_scoped_kind_loses_the_namespace_that_a_chart_gave_it():

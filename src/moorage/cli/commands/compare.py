@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
 from moorage.cli import flags, output
-from moorage.cli.output import failed_if
+from moorage.cli.check import Check, add_check
 from moorage.cli.progress import progress
 
 SUMMARY = "show what several configurations make of the same input, side by side"
@@ -14,13 +14,9 @@ Choice = tuple[str | None, str | None]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_output(parser, "table", "json")
+    flags.add_output(parser, "table", "json", "markdown")
     parser.add_argument("--repack", action="store_true", help="place the running pods again, from scratch")
-    parser.add_argument(
-        "--check",
-        action="store_true",
-        help="exit with status 1 if a column does worse than the first, or a workload is unplanned",
-    )
+    add_check(parser, "no column does worse than the first")
     flags.add_input(parser)
     group = parser.add_argument_group("scheduler")
     for flag, metavar, choice, text in (
@@ -40,6 +36,7 @@ def run(arguments: Namespace) -> int:
     from moorage.planning.plan import Question
     from moorage.report.compare import comparison_report
 
+    check = Check("compare", arguments)
     choices = _by_name(arguments.choices, repack=arguments.repack)
     with progress("Comparing", reads_stdin="-" in arguments.filename) as advance:
         source = flags.load_input(arguments)
@@ -52,11 +49,7 @@ def run(arguments: Namespace) -> int:
     for column in result.columns:
         label = f"{column.name}: "
         output.warnings(label + warning.removeprefix(label) for warning in column.warnings)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report(comparison_report(result))
-    return failed_if(arguments.check and (result.unplanned or any(column.worse for column in result.columns)))
+    return check.conclude(result, lambda: comparison_report(result))
 
 
 def _by_name(choices: list[Choice], *, repack: bool) -> dict[str, Choice]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from moorage.api.errors import InputError
 from moorage.api.names import is_label_value
 from moorage.cli import flags, output, service_flags
+from moorage.cli.check import Check, add_check
 from moorage.cli.output import ExitStatus, failed_if
 from moorage.cli.progress import progress
 
@@ -59,12 +60,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _add_plan_options(parser: ArgumentParser, *formats: str) -> None:
-    flags.add_output(parser, "table", "wide", "json", *formats)
-    parser.add_argument(
-        "--check",
-        action="store_true",
-        help="exit with status 1 if a workload falls short or is unplanned, or a member is unknown",
-    )
+    flags.add_output(parser, "table", "wide", "json", *formats, "markdown")
+    add_check(parser, "every workload runs as its policy asks")
     _add_latency(parser)
 
 
@@ -160,8 +157,9 @@ def _plan(arguments: Namespace) -> int:
     from moorage.fleet.offline.folders import written_in
     from moorage.fleet.offline.latency import read_latency
     from moorage.fleet.offline.plan import FleetPlanning
-    from moorage.fleet.report.text import fails_check, fleet_plan_report
+    from moorage.fleet.report.text import fleet_plan_report
 
+    check = Check("fleet plan", arguments)
     _require_workloads(arguments)
     for flag in ("secrets", "prune"):
         if getattr(arguments, flag) and not arguments.out:
@@ -184,9 +182,8 @@ def _plan(arguments: Namespace) -> int:
         from moorage.fleet.report.picture import fleet_picture
 
         output.page(fleet_picture(result, planning))
-    else:
-        output.answer(result, arguments.output, lambda: fleet_plan_report(result, wide=arguments.output == "wide"))
-    return failed_if(arguments.check and fails_check(result))
+        return check.status(result)
+    return check.answer(result, lambda: fleet_plan_report(result, wide=arguments.output == "wide"))
 
 
 def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
@@ -205,9 +202,10 @@ def _write_folders(planning: FleetPlanning, arguments: Namespace) -> list[str]:
 def _apply(arguments: Namespace) -> int:
     from moorage.fleet.live.apply import FleetApply
     from moorage.fleet.offline.latency import read_latency
-    from moorage.fleet.report.text import changes_report, fails_check, fleet_plan_report, outcome, problems
+    from moorage.fleet.report.text import changes_report, fleet_plan_report, outcome, problems
     from moorage.report.text import Line, paragraphs
 
+    check = Check("fleet apply", arguments)
     _require_workloads(arguments)
     connections = _connections(arguments)
     with progress("Planning", reads_stdin="-" in arguments.filename):
@@ -221,20 +219,20 @@ def _apply(arguments: Namespace) -> int:
         )
     result = applying.result
     output.warnings(result.warnings)
-    if arguments.output != "json":
-        plan = fleet_plan_report(result, wide=arguments.output == "wide")
-        output.report([*paragraphs([plan, changes_report(result.changes)]), Line()])
+    plan = fleet_plan_report(result, wide=arguments.output == "wide")
+    lines = [*paragraphs([plan, changes_report(result.changes)]), Line()]
+    if arguments.output in ("table", "wide"):
+        output.report(lines)
+        lines = []
     if not arguments.dry_run:
         with progress("Applying"):
             applying.carry_out(arguments.timeout)
     errors = list(problems(result.changes))
     for error in errors:
-        output.error(error)
-    if arguments.output == "json":
-        output.json_document(result)
-    else:
-        output.report([outcome(result.changes, is_dry_run=arguments.dry_run)])
-    return failed_if(errors or (arguments.check and fails_check(result)))
+        output.error(error.message)
+    result.findings += errors
+    status = check.conclude(result, lambda: [*lines, outcome(result.changes, is_dry_run=arguments.dry_run)])
+    return failed_if(errors or status)
 
 
 def _status(arguments: Namespace) -> int:

@@ -3,20 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from moorage.api.documents import Body, Document, Ref, maps_in
+from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.formats.model import Policy
 from moorage.workloads.kinds import kind_for
-
-# Many operators take no pod template, only an image or a count.
-_FIELDS_OF_POD_MAKERS = frozenset(
-    {"containers", "container", "podTemplate", "jobTemplate", "image", "imageName", "runtimeRef", "predictor"}
-    | {"replicas", "instances", "parallelism", "numNodes", "numberOfInstances", "nodeSets", "members", "runStrategy"}
-    | {"storage", "persistence", "volumeClaimTemplate", "volumeClaimTemplates", "dataVolumeTemplates"}
-)
-_KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment")
-# These describe or constrain other objects' pods.
-_KINDS_OF_RULES = ("Policy", "Template", "Runtime", "Definition", "Constraint", "Autoscaler")
+from moorage.workloads.unknown_kinds import looks_like_pod_maker
 
 
 def has_one_home(ref: Ref, policy: Policy) -> bool:
@@ -26,11 +17,7 @@ def has_one_home(ref: Ref, policy: Policy) -> bool:
 def may_make_pods(document: Document) -> bool:
     """For a kind that Moorage cannot expand."""
     ref = document.ref
-    is_built_in = "." not in ref.group or ref.group.endswith(".authorization.k8s.io")
-    if is_built_in or ref.kind.endswith(_KINDS_OF_RULES):
-        return False
-    has_pods = any(not _FIELDS_OF_POD_MAKERS.isdisjoint(each) for each in maps_in(document.body.get("spec")))
-    return has_pods or ref.kind.endswith(_KINDS_OF_POD_MAKERS)
+    return "." in ref.group and looks_like_pod_maker(ref.group, ref.kind, document.body.get("spec"))
 
 
 def refusal(document: Document, policy: Policy) -> str:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from moorage.api.documents import Ref
 from moorage.api.errors import InputError
+from moorage.api.findings import Code, Finding, object_path
 from moorage.api.gangs import member_of
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.fleet.control.copies import Copy, counted
@@ -25,6 +26,7 @@ from moorage.fleet.formats.kubefed import TYPES_GROUP
 from moorage.fleet.offline.members import Members, MemberSource, hub_documents
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.manifests import Other
+from moorage.planning import doubts
 from moorage.planning.inputs import Input
 from moorage.planning.results import Summary
 from moorage.workloads.kinds import kind_for
@@ -53,6 +55,7 @@ class FleetPlanning:
     ) -> None:
         """`given` is what each member is known to have been given. Its dump may not show every kind."""
         settings, self._warnings = load_settings(config, preset, plugins)
+        self._settings, self._namespace = settings, source._namespace
         self._manifests, self.hub = source._manifests, read_hub(source)
         selection = PolicySelection(self.hub)
         placed = [*selection.workloads, *(ref for ref in selection.others if kind_for(ref[:2]).runs)]
@@ -83,19 +86,40 @@ class FleetPlanning:
         ]
         workloads += [PlannedWorkload(*each.ref[1:], {}, "no policy selects it") for each in self.planner.unselected]
         unplanned = [each for each in self._manifests.unplanned if not self._is_planned(each)]
+        objects = [
+            CopiedObject(*each.document.ref[1:], list(each.clusters), each.message or None)
+            for each in self.planner.copied()
+        ]
+        everything: list[PlannedWorkload | CopiedObject] = [*workloads, *objects]
+        shortfalls = (
+            Finding(Code.SHORT, object_path(each.namespace, each.kind, each.name), each.message)
+            for each in everything
+            if each.message
+        )
         return FleetPlan(
             summary=Summary(placed, len(pods) - placed, 0, nodes, added),
             pods=pods,
             gangs=[gang for gang, _ in self.gangs()],
             workloads=workloads,
-            objects=[
-                CopiedObject(*each.document.ref[1:], list(each.clusters), each.message or None)
-                for each in self.planner.copied()
-            ],
+            objects=objects,
             members={name: self._state(name) for name in self.members.sites},
             warnings=list(self._all_warnings()),
             unplanned=[f"{each.kind}/{each.name}" for each in unplanned],
+            findings=[*shortfalls, *doubts.unplanned(unplanned, self._namespace), *self._doubts()],
         )
+
+    def _doubts(self) -> Iterator[Finding]:
+        dumps = {name: each._manifests for name, each in self.members.inputs.items()}
+        yield from doubts.reading_doubts(self._manifests, (file for each in dumps.values() for file in each.files))
+        yield from doubts.unreadable(self._manifests, overlaid=False)
+        yield from doubts.uncalled_extenders(self._settings)
+        for name, why in self.members.unknown.items():
+            yield Finding(Code.UNREAD, f"Cluster/{name}", f"what it has and runs is unknown: {why}")
+        for name in self._ready:
+            found = [*doubts.reading_doubts(dumps[name]), *doubts.unreadable(dumps[name], overlaid=True)]
+            yield from (Finding(each.code, each.object, f"cluster {name}: {each.message}") for each in found)
+            if doubt := self.members.holdings[name].doubt:
+                yield Finding(Code.UNREAD, f"Cluster/{name}", doubt)
 
     def gangs(self) -> Iterator[tuple[FleetGang, list[str]]]:
         """Those that were placed, each with its pods' nodes."""

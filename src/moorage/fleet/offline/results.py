@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from moorage.api.findings import Finding
 from moorage.planning.results import PlannedGang, Summary
 from moorage.simulation.results import PlannedPod
 
@@ -60,6 +61,7 @@ class FleetPlan(Struct):
     """Each one's state: "ready", "lost" or "unknown"."""
     warnings: list[str]
     unplanned: list[str]
+    findings: list[Finding]
 
 
 class MemberChange(Struct):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from moorage.api.findings import Code, Finding, object_path
 from moorage.api.quantity import format_amount
 from moorage.fleet.offline.results import FleetPlan, FleetStatus, MemberChange, MemberStatus, PlannedWorkload, Usage
 from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
@@ -9,11 +10,6 @@ from moorage.report.text import Line, counted, grouped, left_out, paragraphs, so
 _MAX_WORKLOADS, _MAX_NAMES, _MAX_REASONS, _MAX_TITLES = 40, 6, 4, 3
 _GIBIBYTE = 2**30
 _STYLES = {"refuse": "red", "delete": "yellow"}
-
-
-def fails_check(plan: FleetPlan) -> bool:
-    messages = [each.message for each in plan.workloads] + [each.message for each in plan.objects]
-    return bool(plan.unplanned) or "unknown" in plan.members.values() or any(messages)
 
 
 def fleet_plan_report(plan: FleetPlan, *, wide: bool) -> Iterator[Line]:
@@ -93,7 +89,7 @@ def _summary(plan: FleetPlan) -> Iterator[Line]:
     if short := sum(bool(each.message) for each in plan.workloads):
         parts.append(f"{counted(short, 'workload')} not as asked")
     parts += [f"{state}: {some(states[state], _MAX_NAMES)}" for state in ("lost", "unknown") if state in states]
-    yield Line(f"{'; '.join(parts)}.", "bold" if fails_check(plan) else "bold green")
+    yield Line(f"{'; '.join(parts)}.", "bold" if plan.findings else "bold green")
 
 
 def fleet_status_report(status: FleetStatus) -> Iterator[Line]:
@@ -174,14 +170,13 @@ def changes_report(changes: Sequence[MemberChange]) -> Iterator[Line]:
         yield from table(("CLUSTER", "NAMESPACE", "OBJECT", "CHANGE"), rows)
 
 
-def problems(changes: Sequence[MemberChange]) -> Iterator[str]:
+def problems(changes: Sequence[MemberChange]) -> Iterator[Finding]:
     for each in changes:
         title = f"{each.kind} {each.namespace}/{each.name}" if each.namespace else f"{each.kind} {each.name}"
-        if each.action == "refuse":
-            yield f"cluster {each.cluster}: refused {title}: {each.message}"
-        elif each.state in ("failed", "skipped"):
-            verb = "could not" if each.state == "failed" else "did not"
-            yield f"cluster {each.cluster}: {verb} {each.action} {title}: {each.message}"
+        verb = {"failed": f"could not {each.action}", "skipped": f"did not {each.action}"}.get(each.state)
+        if verb := "refused" if each.action == "refuse" else verb:
+            about = object_path(each.namespace, each.kind, each.name)
+            yield Finding(Code.REFUSED, about, f"cluster {each.cluster}: {verb} {title}: {each.message}")
 
 
 def outcome(changes: Sequence[MemberChange], *, is_dry_run: bool) -> Line:

@@ -1,0 +1,100 @@
+"""The findings that say Moorage does not know: input that could change the answer was not understood, or not read."""
+
+from collections.abc import Iterable, Iterator
+
+from moorage.api.findings import Code, Finding, object_path, path_of
+from moorage.api.gangs import kueue
+from moorage.api.meta import Object
+from moorage.api.node import Node
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod
+from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorage.api.suggestions import did_you_mean
+from moorage.manifests import Manifests, Other
+from moorage.manifests.documents import text_at
+from moorage.manifests.files import unread_subfolders
+from moorage.planning.inputs import Input
+from moorage.planning.world import Outcome
+from moorage.plugins.registry import Settings
+from moorage.workloads.kinds import KINDS
+
+# Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
+_TAKEN_AT_WORST: tuple[type, ...] = (Pod, Node, PersistentVolume, PersistentVolumeClaim, StorageClass)
+
+
+def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[Finding]:
+    manifests, overlaid = source._manifests, outcome.plan.overlaid
+    yield from reading_doubts(manifests)
+    yield from unplanned((each for each in manifests.unplanned if not each.is_stored), source._namespace)
+    yield from unreadable(manifests, overlaid=overlaid)
+    yield from uncalled_extenders(settings)
+    yield from _left_to_a_queue(manifests)
+    yield from _unknown_schedulers(outcome)
+
+
+def reading_doubts(manifests: Manifests, read_elsewhere: Iterable[str] = ()) -> Iterator[Finding]:
+    yield from manifests.doubts
+    read = [*manifests.files, *read_elsewhere]
+    for folder in dict.fromkeys(manifests.folders):
+        for subfolder in unread_subfolders(folder, read):
+            yield Finding(Code.UNREAD, subfolder, "this subfolder was not read: give it with -f, or add -R")
+
+
+def unplanned(others: Iterable[Other], namespace: str) -> Iterator[Finding]:
+    for each in others:
+        name = each.name or text_at(each.raw, "metadata", "generateName")
+        message = f"{each.location}: {each.api_version} {each.kind} may make pods, and Moorage cannot tell which"
+        yield Finding(Code.UNPLANNED, object_path(each.namespace or namespace, each.kind, name), message)
+
+
+def unreadable(manifests: Manifests, *, overlaid: bool) -> Iterator[Finding]:
+    """Under manifests, only those that they touch or that could hide a failure of theirs."""
+    harmless: tuple[type, ...] = (*_TAKEN_AT_WORST, *(kind.model for kind in KINDS.values())) if overlaid else ()
+    for each in manifests.objects:
+        if each.metadata.annotations and each.unreadable:  # noqa: SIM102 - the first test is for speed
+            if not isinstance(each, harmless) or manifests.earlier(each):
+                yield Finding(Code.UNREADABLE, path_of(each), f"{manifests.location(each)}: {each.unreadable}")
+
+
+def uncalled_extenders(settings: Settings) -> Iterator[Finding]:
+    for each in settings.configuration.extenders:
+        message = "it is not called when planning, and could change where pods go"
+        yield Finding(Code.UNSUPPORTED, f"Extender/{each.name}", message)
+
+
+def _left_to_a_queue(manifests: Manifests) -> Iterator[Finding]:
+    """A workload is submitted suspended so that Kueue starts it, and a suspended workload has no pods in a plan."""
+    fields = {kind.model: kind.suspend_field for kind in KINDS.values() if kind.suspend_field}
+    for each in manifests.objects:
+        if type(each) in fields and each.is_new and (queue := each.metadata.labels.get(kueue.QUEUE_NAME)):  # noqa: SIM102
+            if _is_set(each, fields[type(each)]):
+                message = f"it is suspended until the queue {queue} admits it, and Moorage does not plan queues"
+                yield Finding(Code.UNPLANNED, path_of(each), message)
+
+
+def _is_set(workload: Object, field: str) -> bool:
+    return bool(getattr(getattr(workload, "spec", None), field, False))
+
+
+def _unknown_schedulers(outcome: Outcome) -> Iterator[Finding]:
+    """A plan lets its first profile stand in for any scheduler, but a pod waits for ever for one that does not run."""
+    plan, world = outcome
+    known = {
+        DEFAULT_SCHEDULER,
+        *world.engine.profiles,
+    }
+    # A kind that has a scheduler of its own is installed with it.
+    known |= {kind.default_scheduler for kind in KINDS.values() if world.prepared.inventory.all(kind.model)}
+    if not (unknown := {pod.spec.scheduler_name for pod in world.pods.values()} - known):
+        return
+    dumped = (each for each in world.manifests.objects if type(each) is Pod and each.spec.node_name)
+    known |= {pod.spec.scheduler_name for pod in dumped if not pod.is_new or pod.status.phase}
+    unknown -= known
+    found: dict[tuple[str, str], Finding] = {}
+    for planned in plan.pods if unknown else ():
+        pod = world.pods.get(f"{planned.namespace}/{planned.name}")
+        if pod and (name := pod.spec.scheduler_name) in unknown and not (planned.already_pending and plan.overlaid):
+            hint = did_you_mean(name, sorted(filter(None, known)))
+            message = f"neither the configuration nor any running pod names the scheduler {name}{hint}"
+            about = f"{planned.namespace}/{planned.workload or f'Pod/{planned.name}'}"
+            found[about, name] = Finding(Code.UNKNOWN_SCHEDULER, about, message)
+    yield from found.values()

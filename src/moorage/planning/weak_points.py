@@ -1,0 +1,63 @@
+"""What `resilience --check` finds: the workloads that one loss would hurt."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import asdict
+
+from moorage.api.errors import InputError
+from moorage.api.findings import Code, Finding
+from moorage.api.pod import Pod
+from moorage.planning.failures import by_owner, first_of, harms, preempted_for_good
+from moorage.planning.plan import Question, answer_for_dump
+from moorage.planning.resilience import Resilience, resilience
+from moorage.planning.world import Outcome
+
+
+class CheckedResilience(Resilience, kw_only=True):
+    findings: list[Finding]
+
+
+_Weaknesses = dict[tuple[Code, str], dict[str, str]]
+"""By code and object, what each loss would do."""
+
+
+def checked_resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> CheckedResilience:
+    result, found = _weaknesses(question, outcome, by)
+    if found and outcome.plan.overlaid:
+        for key, losses in _weaknesses_of_dump(question, by).items():
+            if key in found:
+                found[key] = {loss: text for loss, text in found[key].items() if loss not in losses}
+    findings = [Finding(code, about, _in_short(losses)) for (code, about), losses in found.items() if losses]
+    return CheckedResilience(**asdict(result), findings=[*outcome.plan.findings, *findings])
+
+
+def _weaknesses(question: Question, outcome: Outcome, by: Sequence[str]) -> tuple[Resilience, _Weaknesses]:
+    result = resilience(question, outcome, by)
+    found: _Weaknesses = {}
+    for loss, each in _of_losses(result, outcome):
+        found.setdefault((each.code, each.object), {}).setdefault(loss, each.message)
+    return result, found
+
+
+def _weaknesses_of_dump(question: Question, by: Sequence[str]) -> _Weaknesses:
+    if not any(type(each) is Pod and not each.is_new for each in question.source._manifests.objects):
+        return {}
+    try:
+        return _weaknesses(*answer_for_dump(question), by)[1]
+    except InputError:  # Only the manifests bring the nodes, or the label that `by` names.
+        return {}
+
+
+def _of_losses(result: Resilience, outcome: Outcome) -> Iterator[tuple[str, Finding]]:
+    for loss in result.losses:
+        title = f"{loss.level} {loss.domain}"
+        for about, pods in by_owner(loss.stranded).items():
+            yield title, Finding(Code.STRANDED, about, f"{first_of(pods)} cannot run: {pods[0].message}")
+        yield from ((title, each) for each in harms(loss.harmed, outcome.world))
+        yield from ((title, each) for each in preempted_for_good(loss.preempted, "a displaced pod", outcome.world))
+
+
+def _in_short(losses: dict[str, str]) -> str:
+    loss, text = next(iter(losses.items()))
+    others = f" (or {len(losses) - 1:,} more)" if len(losses) > 1 else ""
+    return f"without {loss}{others}, {text}"
