@@ -34,7 +34,16 @@ def test_only_what_kubectl_recorded_is_removed():
     recorded = json.dumps(make("Deployment", template(nodeSelector={"mine": "1"})))
     annotations = {"kubectl.kubernetes.io/last-applied-configuration": recorded}
     dumped = make("Deployment", template(nodeSelector={"mine": "1", "theirs": "1"}), uid="u", annotations=annotations)
-    assert overlaid(dumped, make("Deployment", template())).spec.template.spec.node_selector == {"theirs": "1"}
+    result = overlaid(dumped, make("Deployment", template(nodeSelector={"new": "1"})))
+    assert result.spec.template.spec.node_selector == {"theirs": "1", "new": "1"}
+
+
+@pytest.mark.parametrize(("applied", "replicas"), [({"replicas": 4}, 1), ({}, 7)])
+def test_omitted_replicas_go_back_to_one_only_if_kubectl_applied_them(applied, replicas):
+    recorded = json.dumps(make("Deployment", applied | template()))
+    annotations = {"kubectl.kubernetes.io/last-applied-configuration": recorded}
+    dumped = make("Deployment", {"replicas": 7, **template()}, uid="u", annotations=annotations)
+    assert overlaid(dumped, make("Deployment", template())).spec.replicas == replicas
 
 
 def test_a_fragment_is_a_patch():

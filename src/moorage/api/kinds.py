@@ -42,3 +42,8 @@ ADMISSION_KINDS: tuple[type[Object], ...] = (
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def is_built_in(group: str) -> bool:
+    """Whether it may be one of Kubernetes' own. A custom resource's group must have a dot."""
+    return "." not in group or group.endswith(".k8s.io")
