@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from moorage.manifests import limits
+from moorage.manifests.cluster_info import without_logs
 from moorage.manifests.documents import JsonDocument, split_documents
 from moorage.manifests.files import STDIN, read_text, source_name
 
@@ -35,7 +36,8 @@ def documents_in(path: str) -> Iterator[JsonDocument]:
     """The documents of a file, or of standard input for `-`. Raises InputError."""
     if path != STDIN and (batches := _batches_of(path)):
         return batches
-    return iter(split_documents(read_text(path).encode(), source_name(path)))
+    source = source_name(path)
+    return iter(split_documents(without_logs(read_text(path).encode(), source), source))
 
 
 def _batches_of(path: str) -> Iterator[JsonDocument] | None:

@@ -4,26 +4,23 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
-from moorage.api.kinds import group_of
-from moorage.api.meta import Object
+from moorage.api.kinds import group_of, is_built_in
+from moorage.api.meta import Object, ObjectMeta
 from moorage.api.suggestions import closest
-from moorage.manifests.documents import to_plain
+from moorage.manifests.documents import Json, text_at, to_plain
 from moorage.workloads.kinds import controller_named, find_type, known_types
 from moorage.workloads.unknown_kinds import looks_like_pod_maker
 
 _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A), "kind": re.compile(r"[A-Za-z0-9-]+")}
 # The names that support bundles give to files and folders, where they are not the kind's plural.
 _BUNDLE_NAMES = {"pvs": "persistentvolumes", "pvcs": "persistentvolumeclaims", "resourcequota": "resourcequotas"}
+_HOOK = "helm.sh/hook"
+_IDLE_HOOKS = {"test", "test-success", "test-failure", "pre-delete", "post-delete", "pre-rollback", "post-rollback"}
 _FOREIGN_TO_GANGS = frozenset({("scheduling.k8s.io", "Workload"), ("kai.scheduler", "Topology")})
 
 
-def _is_built_in(group: str) -> bool:
-    """A custom resource's group must have a dot, and may not be one of Kubernetes' own."""
-    return "." not in group or group.endswith(".k8s.io")
-
-
 def _built_in_kinds() -> list[type[Object]]:
-    return [each for each in known_types() if _is_built_in(group_of(each.api_version))]
+    return [each for each in known_types() if is_built_in(group_of(each.api_version))]
 
 
 def identify(api_version: str, kind: str) -> tuple[type[Object] | None, str]:
@@ -41,10 +38,10 @@ def _identify(api_version: str, kind: str, known: type[Object] | None) -> tuple[
             raise ValueError(f"{field}: {given!a} is not a valid {field}")
     group = group_of(api_version)
     if known and api_version:
-        if api_version == known.api_version or not _is_built_in(group):
+        if api_version == known.api_version or not is_built_in(group):
             return known, ""
         return known, f"apiVersion: current clusters do not serve {api_version}; read as {known.api_version}"
-    if not _is_built_in(group):
+    if not is_built_in(group):
         return None, ""
     by_name = {each.kind: each for each in _built_in_kinds()}
     meant = by_name.get(closest(kind, tuple(by_name), cutoff=0.85))
@@ -66,13 +63,21 @@ def kind_from_path(path: str) -> tuple[str, str]:
     return "", ""
 
 
+def idle_hook(json: Json, metadata: ObjectMeta | None) -> str:
+    """For a manifest that Helm renders but neither installs nor upgrades, the hooks that it is for. Otherwise empty."""
+    hooks = metadata.annotations.get(_HOOK) if metadata else text_at(json, "metadata", "annotations", _HOOK)
+    if not hooks or text_at(json, "metadata", "uid"):
+        return ""
+    return hooks if {each.strip().lower() for each in hooks.split(",")} <= _IDLE_HOOKS else ""
+
+
 def is_foreign_to_gangs(api_version: str, kind: str) -> bool:
     """Whether an object of an unknown kind declares a gang or a topology, in another project's format."""
     return kind.endswith("PodGroup") or (group_of(api_version), kind) in _FOREIGN_TO_GANGS
 
 
 def runs_on_schedule(api_version: str, kind: str) -> bool:
-    return controller_named(kind).runs is not None and _is_built_in(group_of(api_version))
+    return controller_named(kind).runs is not None and is_built_in(group_of(api_version))
 
 
 def makes_pods(api_version: str, kind: str, json: bytes) -> bool:

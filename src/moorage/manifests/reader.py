@@ -24,10 +24,18 @@ from moorage.api.salvage import salvage
 from moorage.manifests import limits
 from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
+from moorage.manifests.cluster_info import is_dump_folder, lacks_namespaces
 from moorage.manifests.collection import Manifests, Other
 from moorage.manifests.documents import Json, JsonDocument, text_at, to_plain
 from moorage.manifests.files import files_in, is_folder, read_text, source_name
-from moorage.manifests.identity import identify, is_foreign_to_gangs, kind_from_path, makes_pods, runs_on_schedule
+from moorage.manifests.identity import (
+    identify,
+    idle_hook,
+    is_foreign_to_gangs,
+    kind_from_path,
+    makes_pods,
+    runs_on_schedule,
+)
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -103,11 +111,14 @@ class _Reader:
         self._warned_at: dict[str, list[str]] = {}
         self._foreign_files: dict[str, None] = {}
         self._objects_and_lists = 0
+        self._lists: Counter[str] = Counter()
 
     def read_path(self, path: str, *, recursive: bool) -> None:
         in_folder, at_start = is_folder(path), self._objects_and_lists
         if in_folder:
             self._manifests.folders.append(path)
+            recursive = recursive or is_dump_folder(path)
+        self._lists.clear()
         for file in files_in(path, recursive=recursive) if in_folder else [path]:
             before = self._objects_and_lists
             self._manifests.files.append(file)
@@ -119,6 +130,9 @@ class _Reader:
                 self.doubt(Code.EMPTY, source_name(file), source_name(file), "there are no objects in it")
         if in_folder and self._objects_and_lists == at_start:
             self._manifests.doubts.append(Finding(Code.EMPTY, path, "there are no objects in it"))
+        if lacks_namespaces(self._lists):
+            why = "the pods of most namespaces are missing: run `kubectl cluster-info dump` with --all-namespaces"
+            self.doubt(Code.UNREAD, source_name(path), source_name(path), why)
 
     def read(self, document: JsonDocument, *, in_folder: bool) -> None:
         self._read_value(document, document.json, document.location, ("", ""), in_folder)
@@ -176,6 +190,7 @@ class _Reader:
     ) -> None:
         if json is not document.json:
             raise ValueError("a list cannot be an item of a list")
+        self._lists[implied[1]] += 1
         self._objects_and_lists += 1
         if isinstance(header.items, list):
             self._read_items(document, header.items, implied if implied[1] else ("", ""), in_folder)
@@ -203,6 +218,9 @@ class _Reader:
         obj: Object
         if kind == "Bundle" and group_of(api_version) == "moorage.dev":
             self._read_bundle(json, location, api_version)
+            return
+        if hook := idle_hook(json, parts.metadata):
+            self._keep_hook(_other(bytes(json), location, api_version, kind), hook, is_known=type_ is not None)
             return
         if type_ is None:
             self._keep_other(bytes(json), location, api_version, kind)
@@ -271,10 +289,14 @@ class _Reader:
                 fields["metadata"]["name"] = name
                 return msgspec.json.encode(fields)
 
+    def _keep_hook(self, other: Other, hook: str, *, is_known: bool) -> None:
+        self._others[_other_key(other, len(self._others))] = other
+        if is_known or makes_pods(other.api_version, other.kind, other.raw):
+            why = f"takes no room, because Helm neither installs nor upgrades a {hook} hook"
+            self.warn(f"{other.location}: {other.kind} {other.name}", why)
+
     def _keep_other(self, json: bytes, location: str, api_version: str, kind: str) -> None:
-        other = Other(
-            api_version, kind, text_at(json, "metadata", "namespace"), text_at(json, "metadata", "name"), json, location
-        )
+        other = _other(json, location, api_version, kind)
         key = _other_key(other, len(self._others))
         earlier = self._others.get(key)
         is_pod_maker, unplanned = makes_pods(api_version, kind, json), self._manifests.unplanned
@@ -334,6 +356,11 @@ def _is_as_stored(other: Other, earlier: Other | None) -> bool:
     with suppress(ValueError, AttributeError):
         specs.append(to_plain(text_at(earlier.raw, "metadata", "annotations", LAST_APPLIED).encode()).get("spec"))
     return earlier.is_stored and to_plain(other.raw).get("spec") in specs
+
+
+def _other(json: bytes, location: str, api_version: str, kind: str) -> Other:
+    namespace, name = (text_at(json, "metadata", field) for field in ("namespace", "name"))
+    return Other(api_version, kind, namespace, name, json, location)
 
 
 def _other_key(other: Other, serial: int) -> tuple[str, str, str, str | int]:
