@@ -26,6 +26,22 @@ QUEUED = {
 }
 BARE = stored(pod("bare", cpu="4", nodeName="n1"))
 SCRATCH = replica("web-a", "n1", volumes=[{"name": "tmp", "emptyDir": {}}])
+MESHED = {
+    "apiVersion": "v1",
+    "kind": "Namespace",
+    "metadata": {"name": "default", "labels": {"istio-injection": "enabled"}},
+}
+WITH_PROXY = replica(
+    "old-a", "n1", "old", containers=[{"name": name, "image": "i"} for name in ("main", "istio-proxy")]
+)
+INJECTED = ["injection=default/Deployment/web"]
+
+
+def webhook(resource="pods", **selectors):
+    rule = {"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+    return head | {"metadata": {"name": "agent"}, "webhooks": [{"name": "a.example.com", "rules": [rule], **selectors}]}
+
 
 FINDINGS = {
     "all is well": ([WEB], {}, []),
@@ -75,6 +91,14 @@ FINDINGS = {
         {},
         ["unknown-scheduler=default/Deployment/web"],
     ),
+    "a sidecar of unknown size": ([MESHED, WEB], {}, INJECTED),
+    "one that a neighbour shows": ([MESHED, WITH_PROXY, WEB], {}, []),
+    "a webhook for every pod": ([stored(webhook()), WEB], {}, INJECTED),
+    "one that has seen the workload's pods": ([stored(webhook()), replica("a", "n1"), deployment("web", 2)], {}, []),
+    "a new one has seen none": ([webhook(), replica("a", "n1"), deployment("web", 2)], {}, INJECTED),
+    "one for other objects": ([webhook("services"), WEB], {}, []),
+    "one for other pods": ([webhook(objectSelector={"matchLabels": {"app": "db"}}), WEB], {}, []),
+    "one for other namespaces": ([webhook(namespaceSelector={"matchLabels": {"team": "a"}}), WEB], {}, []),
     "an unreadable pod in a dump": ([stored(pod("odd", cpu="x", nodeName="n1"))], {}, ["unreadable=default/Pod/odd"]),
     "which cannot hide a manifest's failure": ([N2, stored(pod("odd", cpu="x", nodeName="n1")), WEB], {}, []),
     "as an unreadable quota can": ([QUOTA, WEB], {}, ["unreadable=default/ResourceQuota/q"]),
@@ -149,7 +173,7 @@ def test_only_what_matches_is_accepted(tmp_path):
     done = accepting(tmp_path, b"pending=default/Deployment/hug\nstalled\n", "--accept", "unplanned")
 
     assert done.returncode == 1
-    assert "failed, with 1 finding, besides 1 accepted.\n  pending=default/Deployment/huge\n" in done.stdout
+    assert "failed, with 1 finding, besides 1 accepted.\n  pending=default/Deployment/huge\n" in done.stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from moorage.api.errors import InputError
 from moorage.cli import output
-from moorage.report.text import Line, paragraphs
+from moorage.report.text import Line
 
 if TYPE_CHECKING:
     from moorage.api.findings import Finding
@@ -42,28 +42,31 @@ class Check:
         self._acceptances = [acceptance(each, "--accept") for each in arguments.accept]
         self._acceptances += (each for path in arguments.accept_file for each in read_acceptances(path))
 
-    def status(self, result: _Checked) -> output.ExitStatus:
-        """Also marks the findings that are accepted."""
+    def conclude(self, result: _Checked, write: Callable[[], None]) -> output.ExitStatus:
+        """Marks what is accepted, has the result written, and then gives the verdict."""
         from moorage.planning.accepting import accept
+        from moorage.report.findings import check_lines
 
         if self._acceptances:
             accept(result.findings, self._acceptances)
+        write()
+        if self._is_asked and result.findings and self._form != "markdown":
+            output.aside(check_lines(result.findings, wide=self._form == "wide"))
         return output.failed_if(self._is_asked and not all(each.accepted for each in result.findings))
 
     def answer(self, result: _Checked, lines: Callable[[], Iterable[Line]]) -> output.ExitStatus:
         output.warnings(result.warnings)
-        return self.conclude(result, lines)
+        return self.answer_without_warnings(result, lines)
 
-    def conclude(self, result: _Checked, lines: Callable[[], Iterable[Line]]) -> output.ExitStatus:
-        """Writes the result in the form that was asked for, and returns the status."""
-        from moorage.report.findings import check_lines, comment
+    def answer_without_warnings(self, result: _Checked, lines: Callable[[], Iterable[Line]]) -> output.ExitStatus:
+        return self.conclude(result, lambda: self._write(result, lines))
 
-        status = self.status(result)
+    def _write(self, result: _Checked, lines: Callable[[], Iterable[Line]]) -> None:
+        from moorage.report.findings import comment
+
         if self._form == "json":
             output.json_document(result)
         elif self._form == "markdown":
             output.markdown(comment(self._command, result.findings, result.warnings, lines()))
         else:
-            verdict = check_lines(result.findings, wide=self._form == "wide") if self._is_asked else ()
-            output.report(paragraphs([lines(), verdict]))
-        return status
+            output.report(lines())

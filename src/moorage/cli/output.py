@@ -42,6 +42,10 @@ def note(message: str) -> None:
     _write_lines(sys.stderr, [Line(message)])
 
 
+def aside(lines: Iterable[Line]) -> None:
+    _write_lines(sys.stderr, list(lines))
+
+
 def report(lines: Iterable[Line]) -> None:
     _write_lines(sys.stdout, list(lines))
 

@@ -12,6 +12,7 @@ from moorage.api.suggestions import did_you_mean
 from moorage.manifests import Manifests, Other
 from moorage.manifests.documents import text_at
 from moorage.manifests.files import unread_subfolders
+from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
 from moorage.planning.world import Outcome
 from moorage.plugins.registry import Settings
@@ -29,6 +30,7 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
     yield from uncalled_extenders(settings)
     yield from _left_to_a_queue(manifests)
     yield from _unknown_schedulers(outcome)
+    yield from injection_doubts(outcome.world)
 
 
 def reading_doubts(manifests: Manifests, read_elsewhere: Iterable[str] = ()) -> Iterator[Finding]:

@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
     for column in result.columns:
         label = f"{column.name}: "
         output.warnings(label + warning.removeprefix(label) for warning in column.warnings)
-    return check.conclude(result, lambda: comparison_report(result))
+    return check.answer_without_warnings(result, lambda: comparison_report(result))
 
 
 def _by_name(choices: list[Choice], *, repack: bool) -> dict[str, Choice]:

@@ -181,8 +181,7 @@ def _plan(arguments: Namespace) -> int:
     if arguments.output == "html":
         from moorage.fleet.report.picture import fleet_picture
 
-        output.page(fleet_picture(result, planning))
-        return check.status(result)
+        return check.conclude(result, lambda: output.page(fleet_picture(result, planning)))
     return check.answer(result, lambda: fleet_plan_report(result, wide=arguments.output == "wide"))
 
 
@@ -231,7 +230,9 @@ def _apply(arguments: Namespace) -> int:
     for error in errors:
         output.error(error.message)
     result.findings += errors
-    status = check.conclude(result, lambda: [*lines, outcome(result.changes, is_dry_run=arguments.dry_run)])
+    status = check.answer_without_warnings(
+        result, lambda: [*lines, outcome(result.changes, is_dry_run=arguments.dry_run)]
+    )
     return failed_if(errors or status)
 
 

@@ -28,6 +28,5 @@ def run(arguments: Namespace) -> int:
     if arguments.output == "html":
         from moorage.report.page.pictures import plan_picture
 
-        output.page(plan_picture(outcome))
-        return check.status(result)
+        return check.conclude(result, lambda: output.page(plan_picture(outcome)))
     return check.answer(result, lambda: plan_report(result, wide=arguments.output == "wide"))
