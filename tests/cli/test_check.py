@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from moorage.api.findings import Code, Finding
 from moorage.report.findings import comment
 from moorage.report.text import Line
-from tests.cli.command import deployment, listed, moorage, node, pod
+from tests.cli.command import answer, deployment, listed, moorage, node, pod
 from tests.support.checks import custom, found, planned, replica, stored, with_spec
 
 N1, N2 = stored(node("n1")), stored(node("n2"))
@@ -34,6 +34,7 @@ MESHED = {
 WITH_PROXY = replica(
     "old-a", "n1", "old", containers=[{"name": name, "image": "i"} for name in ("main", "istio-proxy")]
 )
+METRICS = custom("PodMetrics", "a") | {"metadata": {"name": "a", "creationTimestamp": "2025-01-01T00:00:00Z"}}
 INJECTED = ["injection=default/Deployment/web"]
 
 
@@ -105,6 +106,8 @@ FINDINGS = {
     "a dump's workload that lacks pods": ([stored(HUGE)], {}, ["pending=default/Deployment/huge"]),
     "is nothing against another manifest": ([stored(HUGE), WEB], {}, []),
     "nor against one that makes no pods": ([stored(HUGE), custom("Certificate", "tls")], {}, []),
+    "nor against a class": ([stored(HUGE), URGENT], {}, []),
+    "metrics in a dump are no manifest": ([stored(HUGE), METRICS], {}, ["pending=default/Deployment/huge"]),
     "unless a manifest asks for more": (
         [stored(HUGE), deployment("huge", 3, cpu="64")],
         {},
@@ -161,6 +164,20 @@ def test_every_command_fails_on_a_doubt_until_it_is_accepted(tmp_path, command):
     assert failed.stdout.splitlines()[0].endswith("failed, with 1 finding")
     [finding] = json.loads(accepted.stdout)["findings"]
     assert (finding["code"], finding["object"], finding["accepted"]) == ("unplanned", "default/Cluster/orders", True)
+
+
+def test_each_member_of_a_fleet_is_asked_about_its_scheduler_and_its_mesh(tmp_path):
+    (tmp_path / "eu.json").write_text(listed(N1, MESHED, stored(pod("old", nodeName="n1", schedulerName="x"))))
+    (tmp_path / "us.json").write_text(listed(N1))
+    policy = custom(
+        "PlacementPolicy", "all", workloads=[{"apiVersion": "apps/v1", "kind": "Deployment"}], strategy="Replicate"
+    )
+    hub = listed(with_spec(WEB, schedulerName="x"), policy | {"apiVersion": "moorage.dev/v1alpha1"})
+
+    plan = answer("fleet", "plan", "--cluster=eu=eu.json", "--cluster=us=us.json", "-f-", stdin=hub, cwd=tmp_path)
+
+    found = [(each["code"], each["message"].partition(":")[0]) for each in plan["findings"]]
+    assert found == [("injection", "cluster eu"), ("unknown-scheduler", "cluster us")]
 
 
 def accepting(tmp_path, content, *flags):

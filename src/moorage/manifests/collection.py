@@ -77,7 +77,16 @@ class Manifests:
         """Whether there are manifests, and not only a dump or a cluster."""
         if self.any_replaced or self.any_deleted or any(each.is_new and each.namespaced for each in self.objects):
             return True
-        return any(each.name and not text_at(each.raw, "metadata", "uid") for each in self.others)
+        # What a server makes up when asked, such as a pod's metrics, has no uid either.
+        others = (each for each in self.others if each.name and each.kind != "ComponentStatus")
+        if any(not any(text_at(each.raw, "metadata", key) for key in ("uid", "creationTimestamp")) for each in others):
+            return True
+        return not self.is_handmade and any(each.is_new and type(each) is not Node for each in self.objects)
+
+    @property
+    def is_handmade(self) -> bool:
+        """Whether no node comes from a cluster, so that what has no uid may stand for what a cluster has."""
+        return all(each.is_new for each in self.objects if type(each) is Node)
 
     def as_dumped(self) -> "Manifests":
         """The cluster before any manifest was laid over it.
@@ -86,7 +95,7 @@ class Manifests:
         """
         dump = Manifests()
         dump.others = [each for each in self.others if text_at(each.raw, "metadata", "uid")]
-        is_handmade = all(each.is_new for each in self.objects if type(each) is Node)
+        is_handmade = self.is_handmade
         for position, now in enumerate(self.objects):
             obj, raw = self._earlier.get(position, (now, self._raws[position]))
             if not obj.is_new or (is_handmade and (not obj.namespaced or type(obj) is PersistentVolumeClaim)):

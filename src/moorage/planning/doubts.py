@@ -1,6 +1,8 @@
 """The findings that say Moorage does not know: input that could change the answer was not understood, or not read."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
 
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.gangs import kueue
@@ -12,11 +14,13 @@ from moorage.api.suggestions import did_you_mean
 from moorage.manifests import Manifests, Other
 from moorage.manifests.documents import text_at
 from moorage.manifests.files import unread_subfolders
+from moorage.planning.failures import by_owner
 from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
 from moorage.planning.world import Outcome
 from moorage.plugins.registry import Settings
 from moorage.workloads.kinds import KINDS
+from moorage.workloads.kinds.contract import WorkloadKind
 
 # Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
 _TAKEN_AT_WORST: tuple[type, ...] = (Pod, Node, PersistentVolume, PersistentVolumeClaim, StorageClass)
@@ -28,8 +32,8 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
     yield from unplanned((each for each in manifests.unplanned if not each.is_stored), source._namespace)
     yield from unreadable(manifests, overlaid=overlaid)
     yield from uncalled_extenders(settings)
-    yield from _left_to_a_queue(manifests)
-    yield from _unknown_schedulers(outcome)
+    yield from left_to_a_queue(manifests)
+    yield from _unknown_schedulers(outcome, settings)
     yield from injection_doubts(outcome.world)
 
 
@@ -63,7 +67,7 @@ def uncalled_extenders(settings: Settings) -> Iterator[Finding]:
         yield Finding(Code.UNSUPPORTED, f"Extender/{each.name}", message)
 
 
-def _left_to_a_queue(manifests: Manifests) -> Iterator[Finding]:
+def left_to_a_queue(manifests: Manifests) -> Iterator[Finding]:
     """A workload is submitted suspended so that Kueue starts it, and a suspended workload has no pods in a plan."""
     fields = {kind.model: kind.suspend_field for kind in KINDS.values() if kind.suspend_field}
     for each in manifests.objects:
@@ -77,26 +81,35 @@ def _is_set(workload: Object, field: str) -> bool:
     return bool(getattr(getattr(workload, "spec", None), field, False))
 
 
-def _unknown_schedulers(outcome: Outcome) -> Iterator[Finding]:
+class Schedulers:
     """A plan lets its first profile stand in for any scheduler, but a pod waits for ever for one that does not run."""
+
+    def __init__(self, cluster: Manifests, settings: Settings, kinds: Iterable[WorkloadKind[Any]]) -> None:
+        """One of the `kinds` that has a scheduler of its own is installed with it."""
+        self._cluster = cluster
+        self._named = {DEFAULT_SCHEDULER, *(each.scheduler_name for each in settings.configuration.profiles)}
+        self._named.update(filter(None, (kind.default_scheduler for kind in kinds)))
+
+    def doubt(self, name: str) -> str:
+        if name in self._named or name in self._at_work:
+            return ""
+        hint = did_you_mean(name, sorted(self._named | self._at_work))
+        return f"neither the configuration nor any running pod names the scheduler {name}{hint}"
+
+    @cached_property
+    def _at_work(self) -> set[str]:
+        placed = (each for each in self._cluster.objects if type(each) is Pod and each.spec.node_name)
+        return {pod.spec.scheduler_name for pod in placed if not pod.is_new or pod.status.phase}
+
+
+def _unknown_schedulers(outcome: Outcome, settings: Settings) -> Iterator[Finding]:
     plan, world = outcome
-    known = {
-        DEFAULT_SCHEDULER,
-        *world.engine.profiles,
-    }
-    # A kind that has a scheduler of its own is installed with it.
-    known |= {kind.default_scheduler for kind in KINDS.values() if world.prepared.inventory.all(kind.model)}
-    if not (unknown := {pod.spec.scheduler_name for pod in world.pods.values()} - known):
+    kinds = (kind for kind in KINDS.values() if world.prepared.inventory.all(kind.model))
+    schedulers = Schedulers(world.manifests, settings, kinds)
+    names = {pod.spec.scheduler_name for pod in world.pods.values()}
+    if not (doubts := {name: doubt for name in names if (doubt := schedulers.doubt(name))}):
         return
-    dumped = (each for each in world.manifests.objects if type(each) is Pod and each.spec.node_name)
-    known |= {pod.spec.scheduler_name for pod in dumped if not pod.is_new or pod.status.phase}
-    unknown -= known
-    found: dict[tuple[str, str], Finding] = {}
-    for planned in plan.pods if unknown else ():
-        pod = world.pods.get(f"{planned.namespace}/{planned.name}")
-        if pod and (name := pod.spec.scheduler_name) in unknown and not (planned.already_pending and plan.overlaid):
-            hint = did_you_mean(name, sorted(filter(None, known)))
-            message = f"neither the configuration nor any running pod names the scheduler {name}{hint}"
-            about = f"{planned.namespace}/{planned.workload or f'Pod/{planned.name}'}"
-            found[about, name] = Finding(Code.UNKNOWN_SCHEDULER, about, message)
-    yield from found.values()
+    for about, planned in by_owner(pod for pod in plan.pods if not (pod.already_pending and plan.overlaid)).items():
+        pods = filter(None, (world.pods.get(f"{each.namespace}/{each.name}") for each in planned))
+        for name in sorted(doubts.keys() & {pod.spec.scheduler_name for pod in pods}):
+            yield Finding(Code.UNKNOWN_SCHEDULER, about, doubts[name])

@@ -94,6 +94,9 @@ class Member:
             obstacle = "" if more else self._fill(wish, [[replica]]).obstacle
         return Estimate(min(running.share + more, ceiling), _requests(copy), obstacle)
 
+    def unknown_injection(self, pod: Pod) -> str:
+        return self._prepared.admission.unknown_injection(pod)
+
     def resize(self, wish: Wish, share: int) -> Resized:
         """Place or remove pods until the workload has this share. Call it within a trial."""
         workload = wish.replicas.workload

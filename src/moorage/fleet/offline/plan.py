@@ -112,6 +112,7 @@ class FleetPlanning:
         dumps = {name: each._manifests for name, each in self.members.inputs.items()}
         yield from doubts.reading_doubts(self._manifests, (file for each in dumps.values() for file in each.files))
         yield from doubts.unreadable(self._manifests, overlaid=False)
+        yield from doubts.left_to_a_queue(self._manifests)
         yield from doubts.uncalled_extenders(self._settings)
         for name, why in self.members.unknown.items():
             yield Finding(Code.UNREAD, f"Cluster/{name}", f"what it has and runs is unknown: {why}")
@@ -120,6 +121,25 @@ class FleetPlanning:
             yield from (Finding(each.code, each.object, f"cluster {name}: {each.message}") for each in found)
             if doubt := self.members.holdings[name].doubt:
                 yield Finding(Code.UNREAD, f"Cluster/{name}", doubt)
+            yield from self._doubts_about_new_pods(name)
+
+    def _doubts_about_new_pods(self, name: str) -> Iterator[Finding]:
+        given = [each.workload for each in self.planner.decisions.values() if name in self._gaining[each.workload.ref]]
+        dump = self.members.inputs[name]._manifests
+        schedulers = doubts.Schedulers(dump, self._settings, (each.kind for each in given))
+        for workload in given:
+            ref, replicas = workload.ref, workload.wish(self.members.sites[name]).replicas
+            found: dict[tuple[Code, str], None] = {}
+            for pod in (pod for replica in islice(replicas, 1) for pod in replica.pods):
+                found[Code.UNKNOWN_SCHEDULER, schedulers.doubt(pod.spec.scheduler_name)] = None
+                found[Code.INJECTION, self.members.member(name).unknown_injection(pod)] = None
+            about = object_path(ref.namespace, ref.kind, ref.name)
+            yield from (Finding(code, about, f"cluster {name}: {message}") for code, message in found if message)
+
+    @cached_property
+    def _gaining(self) -> dict[Ref, set[str]]:
+        """The members in which each workload gets new pods."""
+        return {ref: {pod.cluster for pod in each.pods} for ref, each in self.planner.decisions.items()}
 
     def gangs(self) -> Iterator[tuple[FleetGang, list[str]]]:
         """Those that were placed, each with its pods' nodes."""
