@@ -38,6 +38,11 @@ METRICS = custom("PodMetrics", "a") | {"metadata": {"name": "a", "creationTimest
 INJECTED = ["injection=default/Deployment/web"]
 
 
+def policy(**spec):
+    workloads = [{"apiVersion": "apps/v1", "kind": "Deployment"}]
+    return custom("PlacementPolicy", "all", workloads=workloads, **spec) | {"apiVersion": "moorage.dev/v1alpha1"}
+
+
 def webhook(resource="pods", **selectors):
     rule = {"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
@@ -151,8 +156,7 @@ def test_files_that_say_nothing_or_are_not_read(tmp_path, monkeypatch, files, pa
 @pytest.mark.parametrize("command", ["plan", "capacity deploy/web", "resilience", "compare", "fleet plan"])
 def test_every_command_fails_on_a_doubt_until_it_is_accepted(tmp_path, command):
     (tmp_path / "nodes.json").write_text(listed(N1, N2))
-    policy = custom("PlacementPolicy", "all", workloads=[{"apiVersion": "apps/v1", "kind": "Deployment"}])
-    objects = [WEB, DATABASE, policy | {"apiVersion": "moorage.dev/v1alpha1"}]
+    objects = [WEB, DATABASE, policy()]
     nodes = "--cluster=eu=nodes.json" if "fleet" in command else "--filename=nodes.json"
 
     def run(*flags):
