@@ -90,6 +90,14 @@ class LeaderElector:
                 raise LeadershipLost(f"the Lease {self._key} was not renewed within {self._renew_seconds:g} s")
             raise LeadershipLost(f"the Lease {self._key} is held by {self._holder or 'nobody'}")
 
+    def describe(self) -> str:
+        """Whether this candidate leads, as a sentence for people."""
+        try:
+            self.check()
+        except LeadershipLost as why:
+            return f"This copy stands by: {why}."
+        return f"This copy leads: it holds the Lease {self._key}."
+
     def resign(self) -> None:
         """Stop writing and renewing, for good."""
         self._has_resigned = True

@@ -15,6 +15,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from moorage.api.errors import InputError
+from moorage.kube.lease import LeaderElector
 from moorage.live.contact import Contact, CutOff
 from moorage.live.side_loop import EngineBusy, Pulse
 
@@ -38,11 +39,17 @@ class NothingToDraw(Exception):
 
 
 class Page:
-    def __init__(self, draw: Callable[[], Awaitable["Picture"]], contact: Contact, hosts: Collection[str]) -> None:
+    def __init__(
+        self,
+        draw: Callable[[], Awaitable["Picture"]],
+        contact: Contact,
+        elector: LeaderElector | None,
+        hosts: Collection[str],
+    ) -> None:
         self.is_on_loopback = False
         self._draw, self._hosts = draw, {each.lower().strip("[]") for each in hosts}
-        self._contact = contact
-        self._drawn_under: CutOff | None = None
+        self._contact, self._elector = contact, elector
+        self._drawn_under: tuple[CutOff | None, str] | None = None
         self._drawing = asyncio.Lock()
         self._data, self._version, self._good_until = b"", "", -math.inf
 
@@ -59,24 +66,29 @@ class Page:
     async def _picture(self, request: web.Request) -> web.Response:
         self._admit(request)
         async with self._drawing:
-            if time.monotonic() >= self._good_until or self._contact.cut_off != self._drawn_under:
+            if time.monotonic() >= self._good_until or self._circumstances() != self._drawn_under:
                 await self._redraw()
         headers = _HEADERS | {"ETag": self._version}
         if request.headers.get("If-None-Match") == self._version:
             return web.Response(status=304, headers=headers)
         return web.Response(body=self._data, content_type="application/json", headers=headers)
 
+    def _circumstances(self) -> tuple[CutOff | None, str]:
+        role = self._elector.describe() if self._elector else "This copy leads: leader election is off."
+        return self._contact.cut_off, role
+
     async def _redraw(self) -> None:
-        started, cut_off = time.monotonic(), self._contact.cut_off
+        started, (cut_off, role) = time.monotonic(), self._circumstances()
         try:
             picture = await self._draw()
         except NothingToDraw as why:
             text = f"cut off from the API server ({cut_off.cause}); {why}" if cut_off else str(why)
             raise web.HTTPServiceUnavailable(text=text, headers=_HEADERS) from None
+        picture.role = role
         if cut_off:
             picture.caption = f"Cut off from the API server ({cut_off.cause}). This is what was last seen"
             picture.last_seen = cut_off.since
-        self._data, self._drawn_under = msgspec.json.encode(picture), cut_off
+        self._data, self._drawn_under = msgspec.json.encode(picture), (cut_off, role)
         self._version = f'"{blake2b(self._data, digest_size=12).hexdigest()}"'
         took = time.monotonic() - started
         self._good_until = started + took + max(_SHORTEST_REST_SECONDS, took * _REST_FACTOR)
@@ -115,7 +127,13 @@ class Served(Protocol):
 
 @asynccontextmanager
 async def endpoints(
-    served: Served, pulse: Pulse, contact: Contact, host: str, port: int, page_hosts: Collection[str]
+    served: Served,
+    pulse: Pulse,
+    contact: Contact,
+    elector: LeaderElector | None,
+    host: str,
+    port: int,
+    page_hosts: Collection[str],
 ) -> AsyncIterator[None]:
     async def live(_: web.Request) -> web.Response:
         return _unavailable(pulse.describe()) if pulse.is_stuck else web.Response(text="ok")
@@ -140,7 +158,7 @@ async def endpoints(
         except EngineBusy as busy:
             raise NothingToDraw(str(busy)) from None
 
-    page = Page(draw, contact, page_hosts)
+    page = Page(draw, contact, elector, page_hosts)
     app = web.Application()
     app.add_routes([web.get("/healthz", live), web.get("/livez", live), web.get("/readyz", ready)])
     app.add_routes([web.get("/metrics", metrics), *page.routes()])

@@ -96,7 +96,7 @@ async def serve(
         duties: list[Callable[[], Coroutine[Any, Any, None]]] = [service.end_if_stuck]
         if address:
             contact = Contact(side_client, lambda: run_on(loop, controller.catch_up()))
-            await stack.enter_async_context(side.entered(endpoints(controller, pulse, contact, *address)))
+            await stack.enter_async_context(side.entered(endpoints(controller, pulse, contact, elector, *address)))
             duties.append(contact.run)
         running = asyncio.create_task(service.run(stands_by_again))
         await first_of(running, *(side.run(duty()) for duty in duties))

@@ -120,7 +120,7 @@ def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
 def explain_gang(world: World, gang: Gang) -> ExplainedGang:
     try:
         status, nodes = world.engine.examine_gang(gang)
-        shapes, tiers = _room_by_tier(world, gang)
+        shapes, tiers = room_by_tier(world, gang)
     except PluginError as error:
         status, nodes, shapes, tiers = status_of(world.engine.cluster, gang)._replace(message=str(error)), {}, [], []
     notes = [f"It {status.violation}."] if status.violation else []
@@ -136,7 +136,7 @@ def explain_gang(world: World, gang: Gang) -> ExplainedGang:
     return ExplainedGang(*astuple(planned_gang(status)), minimum, by_name, shapes, tiers, notes)  # type: ignore[call-arg]
 
 
-def _room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoom]]:
+def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoom]]:
     cluster, spec = world.engine.cluster, gang.spec
     pending = [pod for pod in gang.seats if not pod.node]
     if not pending or spec is None or not len(cluster.nodes):

@@ -21,6 +21,8 @@ def test_the_page_shows_the_shares_and_the_cost_that_the_plan_gave(fleet, app, v
 
     row = page.get_by_role("row", name=f"{app.namespace}/drawn")
     expect(row).to_contain_text("eu 2 (2 ready)us 1 (1 ready)")
+    expect(page.locator("header")).to_contain_text("This copy leads")
+    expect(page.locator("header")).to_contain_text("every pod of the members that can be reached")
     cost = float(row.get_by_role("cell").nth(2).inner_text())
     assert cost == pytest.approx(plan["workloads"][0]["hourly_cost"], rel=0.05)
     page.get_by_label("Search").fill(f"{app.namespace}/drawn-")

@@ -2,8 +2,14 @@
 
 import random
 
-from tests.support.builders import GPU, deployment, node, running
+from tests.support.builders import GPU, deployment, node, running, with_metadata
 from tests.support.gang_builders import RACK, lws
+
+
+def replica(name, home, cpu="1", **keywords):
+    """A running pod whose controller is not in the input, and replaces it."""
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": "set", "controller": True}
+    return with_metadata(running(name, home, cpu, **keywords), ownerReferences=[owner])
 
 
 def six_nodes():
@@ -33,7 +39,7 @@ def many_nodes(count=5000, pods=50_000):
     busyness = [chance.random() + 0.2 for _ in range(count // 40 + 1)]
     homes = chance.choices(names, [busyness[number // 40] for number in range(count)], k=pods)
     placed = [
-        running(f"service-{number % 900}-7d9f8b6c5d-{number:05x}", home, "3", namespace=f"team-{number % 30}")
+        replica(f"service-{number % 900}-7d9f8b6c5d-{number:05x}", home, "3", namespace=f"team-{number % 30}")
         for number, home in enumerate(homes)
     ]
     return [*nodes, *placed, *(deployment(f"new-{n}", 5, n + 1) for n in range(20)), deployment("huge", 3, "100")]

@@ -25,7 +25,12 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens an address. Afterwards, checks that the page raised no error and asked for nothing but its own data."""
-    context, own, requests, errors = browser.new_context(viewport={"width": 1360, "height": 800}), set(), [], []
+    context, own, requests, errors = (
+        browser.new_context(viewport={"width": 1360, "height": 800}, has_touch=True),
+        set(),
+        [],
+        [],
+    )
     context.on("request", lambda request: requests.append(request.url))
 
     def open_page(url):

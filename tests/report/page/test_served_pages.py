@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.report.page.looking import cell, names, region, text_of
-from tests.support.builders import node
+from tests.support.builders import node, with_spec
 from tests.support.live import ALONE, Installation, pod
 from tests.support.proxy import FaultProxy
 
@@ -44,11 +44,34 @@ def test_the_page_follows_the_cluster_and_keeps_the_search_and_the_selection(clu
 
     expect(region(page, "Details")).to_contain_text("default/fits")
     expect(region(page, "Pending")).to_contain_text("2 Insufficient cpu")
+    expect(page.locator("header")).to_contain_text("This copy leads: leader election is off")
     assert page.get_by_label("Search").input_value() == "alpha"
     assert (names(page, ":focus"), names(page, ".dim")) == (["alpha"], ["beta"])
     scheduler.kill()
     expect(page.locator("#caption")).to_contain_text("Not updated since")
     assert "default/fits" in text_of(region(page, "Details"))
+
+
+def test_the_page_says_whose_pods_it_counts_and_whether_it_leads(cluster, moorage, visit):
+    cluster.create(pod("ours"))
+    cluster.create(with_spec(pod("theirs"), schedulerName="another"))
+    timing = {"leaderElection": {"leaseDuration": "30s", "renewDeadline": "20s", "retryPeriod": "500ms"}}
+    leader = moorage.start(config=timing)
+    standby = moorage.start(config=timing, until="standing by")
+    holder = moorage.lease()["spec"]["holderIdentity"]
+    first, second = (visit(f"http://127.0.0.1:{port_of(each)}/").locator("header") for each in (leader, standby))
+
+    expect(first).to_contain_text("This copy leads: it holds the Lease")
+    expect(second).to_contain_text(re.compile(f"This copy stands by: the Lease .* is held by {holder}"))
+    for header in (first, second):
+        expect(header).to_contain_text("Pending are only those for moorage, and not the 1 for other schedulers")
+        expect(header).to_contain_text("1 pending")
+
+    leader.popen.terminate()
+
+    expect(second).to_contain_text("This copy leads")
+    expect(first).to_contain_text("Not updated since")
+    expect(first).not_to_contain_text("leads")
 
 
 def test_on_loopback_the_page_is_read_only_and_answers_to_no_foreign_name(moorage):

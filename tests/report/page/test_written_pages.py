@@ -18,7 +18,7 @@ def test_a_plan_shows_nodes_within_racks_within_zones_and_why_pods_are_pending(p
     page = page_of("plan", six_nodes())
 
     around = cell(page, "gpu-5").locator("xpath=ancestor::div/h3").all_inner_texts()
-    assert [" ".join(each.split()) for each in around] == ["zone eu-west-1b 38%", "rack r3 38%"]
+    assert [" ".join(each.split()) for each in around] == ["zone eu-west-1b 10 free", "rack r3 10 free"]
     assert text_of(page.locator("#figures")) == "6 nodes 13 pods 10 placed 4 pending"
     pending = text_of(region(page, "Pending"))
     for each in plan["pods"]:
@@ -38,7 +38,7 @@ def test_a_gang_lights_up_and_the_colour_follows_the_resource_and_the_theme(page
 
     region(page, "Gangs").get_by_role("button", name="default/llm-0").click()
     assert names(page, ".lit") == ["gpu-1", "gpu-2"]
-    assert "75%" in cell(page, "gpu-5").inner_text()
+    assert "2 of 8 free" in cell(page, "gpu-5").inner_text()
     by_gpus = colour()
     page.get_by_label("Colour by").select_option("pods")
     assert "1%" in cell(page, "gpu-5").inner_text()
@@ -135,6 +135,8 @@ def test_a_fleet_shows_shares_cost_and_latency(page_of):
         assert f"{name} {share}" in row
     assert f"{workload['hourly_cost']:.2f}" in row
     assert f"/ {workload['worst_latency_ms']:.0f} ms" in row
+    moved = text_of(region(page, "Moves between clusters"))
+    assert f"{workload['previous']['dublin']} from dublin →" in moved
     assert {name.partition("-")[0] for name in names(page, "[data-state=lost]")} == {"dublin"}
 
 
@@ -170,6 +172,16 @@ def test_5000_nodes_with_50000_pods_fit_in_10_mb_and_any_pod_is_found(page_of, t
     assert page.locator("#found").inner_text() == "1 of 5,000 nodes"
     assert names(page, ":not(.dim)") == [sought["spec"]["nodeName"]]
     assert sought["metadata"]["name"] in text_of(page.locator("#details"))
+
+
+def test_on_a_phone_the_fleets_table_fits(page_of):
+    page = page_of("fleet plan", [], *FLEET_FLAGS, "--lose=dublin")
+    page.set_viewport_size({"width": 320, "height": 640})
+
+    edges = page.locator("#workloads *").evaluate_all("all => all.map(each => each.getBoundingClientRect().right)")
+
+    assert 0 < max(edges) <= 320
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_a_fleet_shows_an_object_that_it_refuses(page_of):

@@ -38,7 +38,22 @@ def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
         for each in plan.objects
         if each.message
     )
+    picture.findings += _moves_between_clusters(plan.workloads)
     return picture
+
+
+def _moves_between_clusters(workloads: list[PlannedWorkload]) -> Iterator[Finding]:
+    """A replica has no name that it keeps in another cluster, so they are counted."""
+    for each in workloads:
+        before, after = Counter(each.previous), Counter(each.clusters)
+        if before - after and after - before:
+            leave = ", ".join(f"{count:,} from {name}" for name, count in (before - after).items())
+            arrive = ", ".join(f"{count:,} to {name}" for name, count in (after - before).items())
+            yield Finding("Moves between clusters", _title(each), f"{leave} → {arrive}")
+
+
+def _title(workload: PlannedWorkload) -> str:
+    return f"{workload.kind} {workload.namespace}/{workload.name}"
 
 
 def cluster_figures(clusters: list[DrawnCluster]) -> list[Figure]:
@@ -82,6 +97,5 @@ def _workload(workload: PlannedWorkload) -> DrawnWorkload:
     if workload.clusters:
         total = sum(workload.clusters.values())
         notes.append(f"{workload.survivors} of {total} survive the loss of its largest cluster")
-    name = f"{workload.kind} {workload.namespace}/{workload.name}"
     figures = workload.hourly_cost, workload.mean_latency_ms, workload.worst_latency_ms
-    return DrawnWorkload(name, shares, workload.message or "", notes, *figures)
+    return DrawnWorkload(_title(workload), shares, workload.message or "", notes, *figures)

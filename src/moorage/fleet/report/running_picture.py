@@ -43,6 +43,7 @@ class FleetSighting:
 
     def picture(self, surveyor: Surveyor, latency: Matrix) -> Picture:
         picture = Picture("fleet run", "The fleet now, read-only", [])
+        picture.scope = "It counts every pod of the members that can be reached, whoever placed it."
         if not self._has_hub:
             picture.caption = "The fleet, with the hub as it was last seen"
             picture.warnings.append("The hub cannot be reached: the shares are the last that were seen.")

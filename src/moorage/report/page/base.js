@@ -1,6 +1,7 @@
 // What the user has chosen is kept by name, so that it outlives a refresh.
 const chosen = { query: "", colour: "", node: "", subject: "", pod: "", lengths: new Map() };
 let picture, nodes = [], nodesById = new Map(), subjects = new Map(), judged = new Map();
+let changes = { moved: [], removed: [], created: [] };
 
 const byId = (id) => document.getElementById(id);
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
@@ -9,7 +10,6 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 const percent = (part) => `${part > 0 && part < 1 ? Math.min(99, Math.max(1, Math.round(part * 100))) : Math.round(part * 100)}%`;
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
-const matches = (...texts) => texts.some((text) => text.toLowerCase().includes(chosen.query));
 const nodeId = (cluster, name) => JSON.stringify([cluster.name, name]);
 
 // Control characters and changes of direction could make one name pass for another.
@@ -43,6 +43,17 @@ function button(className, key, onClick, ...children) {
 const soft = (...children) => make("span", "soft", children);
 const pair = (left, right) => make("span", "pair", make("span", "", left), right && soft(right));
 
+// Clouds' names differ at the end of their first label, so what gives way is the domain's middle, and then the label's.
+function shortened(name, className = "") {
+  if (name.length <= 14) return make("span", `short ${className}`, name);
+  const [, host, domain = "", last] = /^([^.]*)(?:(\..*\.)([a-z]{2,8}))$/s.exec(name) ?? [, name];
+  const letters = [...host], halves = (role, start, end) => make("span", role, make("span", "", start), make("span", "", end));
+  const element = make("span", `cut ${className}`,
+    halves("host", letters.slice(0, -7).join(""), letters.slice(-7).join("")), domain && halves("suffix", domain, last));
+  element.title = element.ariaLabel = visible(name);
+  return element;
+}
+
 function bar(part) {
   const filled = make("div");
   filled.style.width = `${Math.max(0, Math.min(1, part)) * 100}%`;
@@ -75,21 +86,26 @@ function verdictOn(node, pod) {
 
 const podKey = (node, [name, kind]) => `${node.cluster.kinds[kind].namespace}/${name}`;
 
-function searchText(node) {
-  const { texts, kinds, levels, name } = node.cluster;
-  return (node.text ??= [
-    name, node.name, STATES[node.state] ?? "",
-    ...levels.map((level) => level.titles[level.ids[node.row]] ?? ""),
-    ...[...node.labels, ...node.taints].map((each) => texts[each]),
-    ...node.pods.map((pod) => `${podKey(node, pod)}\n${kinds[pod[1]].owner}`),
-  ].join("\n").toLowerCase());
+// Also notes on each node what comes and goes.
+function changesIn(cluster) {
+  const at = (name) => nodesById.get(nodeId(cluster, name));
+  const moves = cluster.moves.map(([pod, source, target, fate, cause]) => ({ cluster, pod, source, target, fate, cause }));
+  const known = new Set(moves.map((each) => each.pod));
+  const created = cluster.nodes.flatMap((node) => node.pods.filter((pod) => pod[2] && !known.has(podKey(node, pod)))
+    .map((pod) => ({ cluster, pod: podKey(node, pod), source: null, target: node.name, fate: "new" })));
+  const all = [...moves, ...created];
+  for (const change of all) {
+    at(change.target)?.arrivals.push(change);
+    if (change.source !== change.target) at(change.source)?.departures.push(change);
+  }
+  return all;
 }
 
-// A subject is something that lights up nodes: a gang, a finding, or a workload of the fleet.
+// A subject is something that lights up nodes: a gang, a finding, a change, or a workload of the fleet.
 function take(next) {
   picture = next;
   nodes = picture.clusters.flatMap((cluster) =>
-    cluster.nodes.map((node, row) => Object.assign(node, { cluster, row, id: nodeId(cluster, node.name) })));
+    cluster.nodes.map((node, row) => Object.assign(node, { cluster, row, id: nodeId(cluster, node.name), arrivals: [], departures: [] })));
   nodesById = new Map(nodes.map((node) => [node.id, node]));
   judged = new Map(picture.judged.map((pod) => [pod.name, pod]));
   subjects = new Map();
@@ -99,6 +115,17 @@ function take(next) {
     for (const gang of cluster.gangs) {
       add(Object.assign(gang, { cluster }), `gang ${nodeId(cluster, gang.name)}`, named(cluster, gang.nodes));
     }
+  }
+  const all = picture.clusters.flatMap(changesIn);
+  for (const change of all) {
+    const { cluster, pod, source, target } = change;
+    add(change, `change ${nodeId(cluster, pod)}`, named(cluster, [...new Set([target, source])].filter(Boolean)));
+  }
+  const listOf = ({ fate }) => ({ new: "created", removed: "removed" })[fate] ?? "moved";
+  changes = { moved: [], removed: [], created: [], ...Object.groupBy(all, listOf) };
+  for (const [list, title] of [["moved", "Nodes that receive moved pods"], ["created", "Nodes that receive new pods"]]) {
+    const receivers = nodes.filter((node) => node.arrivals.some((each) => listOf(each) === list));
+    if (receivers.length) add({ title, notes: [] }, `receivers ${list}`, () => receivers);
   }
   picture.findings.forEach((each, place) => add(each, `finding ${place}`, named(picture.clusters[0], each.nodes)));
   for (const workload of picture.workloads) {

@@ -9,25 +9,28 @@ function drawDetails() {
 const part = (title, items, content) => items.length > 0 && [make("h4", "", title), content];
 const paragraphs = (notes) => notes.map((note) => make("p", "", note));
 const nodeRow = (node, remark) =>
-  button("row", `open ${node.id}`, () => openNode(node), pair(make("span", "mono", node.name), remark));
+  button("row", `open ${node.id}`, () => openNode(node), pair(shortened(node.name, "mono"), remark));
 
 function nodeDetails(node) {
   const { cluster } = node, lines = (places) => places.map((each) => make("div", "mono", cluster.texts[each]));
   const where = cluster.levels.map((level) => level.titles[level.ids[node.row]]).findLast(Boolean);
   const gangs = cluster.gangs.filter((gang) => gang.nodes.includes(node.name));
   const resources = Object.keys(cluster.allocatable).filter((name) => usage(node, name).some(Boolean));
-  const pods = node.pods.map((pod) => ({ key: podKey(node, pod), kind: cluster.kinds[pod[1]], isNew: pod[2] }));
-  const rank = (pod) => 2 * Boolean(chosen.query && matches(pod.key, pod.kind.owner)) + pod.isNew;
+  const arrivals = new Map(node.arrivals.map((each) => [each.pod, each])), lack = nearestMisses().get(node);
+  const pods = node.pods.map((pod) => ({ key: podKey(node, pod), kind: cluster.kinds[pod[1]], arrival: arrivals.get(podKey(node, pod)) }));
+  const rank = (pod) => 2 * Boolean(chosen.query && matches(pod.key, pod.kind.owner)) + Boolean(pod.arrival);
   pods.sort((one, other) => rank(other) - rank(one) || naturally(one.key, other.key));
   return [
     make("h3", "", node.name, node.state && make("span", "tag", STATES[node.state])),
     make("div", "soft", [cluster.name, where].filter(Boolean).join(" · ")),
+    lack && make("p", "bad", `Nearest miss: ${lack}`),
     chosen.pod && nodeScores(node),
     part("Requested", resources, resources.map((name) => {
-      const [requested, allocatable] = usage(node, name);
-      return [pair(name, `${amount(name, requested)} of ${amount(name, allocatable)}`), bar(requested / allocatable)];
+      const [requested, allocatable, free] = usage(node, name), left = isDevice(name) ? `, ${number(free)} free` : "";
+      return [pair(name, `${amount(name, requested)} of ${amount(name, allocatable)}${left}`), bar(requested / allocatable)];
     })),
     part(counted(pods.length, "pod"), pods, some("pods", pods, 30, podRow)),
+    part("Pods that leave", node.departures, some("left", node.departures, 30, (each) => changeRow(each, "here"))),
     !chosen.pod && nodeScores(node),
     part("Gangs", gangs, gangs.map((gang) => gangRow(gang, "here"))),
     part("Taints", node.taints, lines(node.taints)),
@@ -35,11 +38,12 @@ function nodeDetails(node) {
   ];
 }
 
-function podRow({ key, kind, isNew }) {
+function podRow({ key, kind, arrival }) {
   const requests = Object.entries(kind.requests).filter(([name]) => name !== "pods");
   const facts = [...requests.map(([name, value]) => `${amount(name, value)} ${name}`), kind.priority && `priority ${kind.priority}`];
   const content = [
-    make("span", "mono", key), isNew > 0 && make("span", "tag", "new"),
+    make("span", "mono", key), arrival && make("span", "tag", !arrival.source ? "new" : arrival.source === arrival.target ? "made again" : "moved"),
+    arrival?.source && arrival.source !== arrival.target && make("div", "soft route", "from", shortened(arrival.source)),
     make("div", "soft", facts.filter(Boolean).join(" · ") || "requests nothing"),
   ];
   const row = judged.has(key) ? podButton(key, "here", content) : make("div", "row", content);
@@ -62,6 +66,12 @@ function nodeScores(node) {
   ];
 }
 
+function missList() {
+  const groups = [...Map.groupBy(nearestMisses(), ([, lack]) => lack)];
+  return part("Nearest misses", groups, groups.map(([lack, misses]) =>
+    make("div", "reason", make("p", "soft", lack), some(`misses ${lack}`, misses, 4, ([node]) => nodeRow(node)))));
+}
+
 function podDetails(pod) {
   const fitting = nodes.map((node) => [node, verdictOn(node, pod)?.total ?? null]).filter(([, total]) => total !== null);
   fitting.sort(([one, first], [other, second]) => second - first || (other.name === pod.node) - (one.name === pod.node));
@@ -69,6 +79,7 @@ function podDetails(pod) {
     make("h3", "", pod.name),
     make("div", pod.node ? "soft" : "bad", pod.node ? `goes to ${pod.node}` : "pending"),
     paragraphs(pod.notes),
+    missList(),
     pod.scores === null && make("p", "soft", "This page has no scores for it. Give its name to `moorage explain`."),
     part(`Fits ${counted(fitting.length, "node")}`, fitting, some("fits", fitting, 6, ([node, total]) => nodeRow(node, `${total}`))),
     make("p", "soft", picture.about_scores),
@@ -78,10 +89,14 @@ function podDetails(pod) {
 function subjectDetails(subject) {
   const held = subject.shares ? [] : subject.lights().filter(Boolean).sort((one, other) => naturally(one.name, other.name));
   return [
-    make("h3", "", subject.name ?? subject.title),
-    subject.cluster && make("div", "soft", gangPlace(subject)),
+    make("h3", "", subject.name ?? subject.title ?? subject.pod),
+    subject.fate ? route(subject) : subject.cluster && make("div", "soft", gangPlace(subject)),
     subject.problem && make("p", "bad", subject.problem),
-    paragraphs(subject.notes ?? [subject.text]),
+    paragraphs(subject.notes ?? [subject.text ?? reasonFor(subject.pod)]),
+    missList(),
     part(counted(held.length, "node"), held, some("held", held, 8, (node) => nodeRow(node))),
+    judged.has(subject.pod) && podButton(subject.pod, "change", "Colour the map by its scores"),
   ];
 }
+
+const reasonFor = (key) => picture.pending.find((each) => each.pods.includes(key))?.reason;

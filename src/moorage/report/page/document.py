@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from moorage.report.page.model import Picture
 
-_SCRIPTS = ("base.js", "map.js", "details.js", "lists.js", "main.js")
+_SCRIPTS = ("base.js", "search.js", "map.js", "details.js", "lists.js", "main.js")
 
 
 def document(picture: Picture | None) -> str:

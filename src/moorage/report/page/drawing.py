@@ -73,7 +73,8 @@ class Drawing:
             if size := level.domains.size:
                 titles = [level.title(each) for each in range(size)]
                 result.levels.append(DrawnLevel(level.noun, titles, level.domains.ids.tolist()))
-        for name in dict.fromkeys(["cpu", "memory", *accelerators(cluster), *sorted(cluster.resources.columns)]):
+        result.devices = accelerators(cluster)
+        for name in dict.fromkeys(["cpu", "memory", *result.devices, *sorted(cluster.resources.columns)]):
             columns = cluster.resources.of(name)
             if columns.allocatable[:count].any():
                 result.requested[name] = _amounts(name, columns.requested[:count])
@@ -124,6 +125,7 @@ def _amounts(resource: str, column: Numbers) -> list[float]:
 def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
     """Fills the picture in short steps, between which the engine may go on."""
     drawing, units = Drawing(engine.cluster), list(engine.units.items())
+    others = sum(not (pod.node or pod.is_expected or key in engine.units) for key, pod in engine.pods.items())
     yield from drawing.steps()
     waiting = []
     for key, unit in units:
@@ -133,6 +135,10 @@ def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
         yield
     picture.clusters, picture.pending = [drawing.result], by_reason(waiting)
     picture.figures = header(picture, len(drawing.result.nodes), len(waiting))
+    picture.scope = (
+        f"Pods on nodes are those of every scheduler. Pending are only those for {' or '.join(engine.profiles)}"
+        + (f", and not the {others:,} for other schedulers." if others else ".")
+    )
 
 
 def recorded_reason(pod: Pod) -> str:

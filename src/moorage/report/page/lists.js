@@ -18,6 +18,24 @@ const gangRow = (gang, place) => subjectButton(gang, place,
   pair([make("b", "", gang.name), !gang.is_whole && make("span", "tag", "waits")], `${gang.placed} of ${gang.placed + gang.pending}`),
   make("div", "soft", gangPlace(gang)));
 
+function route({ cluster, source, target, fate }) {
+  const end = !target ? make("span", fate === "removed" ? "" : "bad", fate) : target === source ? "the same node" : shortened(target);
+  return make("div", "soft route", source && shortened(source), make("span", "", "→", make("span", "", end)), cluster.name && `in ${cluster.name}`);
+}
+
+const changeRow = (change, place) =>
+  subjectButton(change, place, pair(make("span", "mono", change.pod), change.cause), route(change));
+
+// Pods that lose their place for good come first.
+function changeList(title, list) {
+  const found = changes[list].filter((each) => matches(each.pod, each.source, each.target, each.cause, each.cluster.name));
+  const receivers = subjects.get(`receivers ${list}`), [stranded, placed] = [false, true].map((has) => found.filter((each) => Boolean(each.target) === has));
+  return section(title, found.length, [
+    receivers && !chosen.query && subjectButton(receivers, "list", pair(make("b", "", receivers.title), number(receivers.lights().length))),
+    some(list, [...stranded, ...placed], list === "moved" ? 10 : 4, (each) => changeRow(each, "list")),
+  ]);
+}
+
 function section(title, count, content) {
   const element = count > 0 && make("section", "", make("h2", "", make("span", "", title), make("span", "", number(count))), content);
   if (element) element.setAttribute("aria-label", title);
@@ -48,42 +66,49 @@ function drawLists() {
   const sections = [
     findingLists(),
     pendingList(),
+    changeList("Moves", "moved"),
+    changeList("New pods", "created"),
+    changeList("Removed", "removed"),
     section("Gangs", gangs.length, some("gangs", gangs, 8, (gang) => gangRow(gang, "list"))),
     section("Decisions", decided.length, some("decisions", decided, 4, (each) =>
       subjectButton(each, "list", make("b", "", each.name), each.notes.slice(0, 4).map((note) => make("div", "soft", note))))),
     section("Scores by pod", pods.length, some("judged", pods, 6, (pod) =>
-      podButton(pod.name, "list", pair(make("span", "mono", pod.name), pod.node ?? "pending")))),
+      podButton(pod.name, "list", pair(make("span", "mono", pod.name), pod.node ? shortened(pod.node) : "pending")))),
     section("Warnings", warnings.length, some("warnings", warnings, 5, (each) => make("p", "row", each))),
   ].flat().filter(Boolean);
-  const hint = chosen.query ? "No pending pod or gang matches." : "Nothing is pending. Choose a node to see its pods.";
+  const hint = chosen.query ? "Nothing in the lists matches." : "Nothing is pending. Choose a node to see its pods.";
   fill(byId("lists"), sections.length ? sections : make("section", "soft", hint));
 }
+
+const COLUMNS = ["Workload", "Replicas by cluster", "Cost an hour", "Latency, mean / worst"];
 
 function workloadRow(workload) {
   const shares = workload.shares.map(([cluster, replicas, remark]) => {
     const share = make("span", "", `${cluster} `, make("b", "", replicas), remark && ` (${remark})`);
     share.style.flex = `${replicas} 1 0`;
-    share.style.whiteSpace = "nowrap";
     share.dataset.step = replicas ? 1 : "none";
     return share;
   });
   const { hourly_cost: cost, mean_latency_ms: mean, worst_latency_ms: worst } = workload;
-  return make("tr", "",
+  const row = make("tr", "",
     make("td", "", toggle("", workload.id, chosen.subject === workload.id, () => chooseSubject(workload), make("b", "", workload.name))),
     make("td", "", make("div", "shares", shares), workload.problem && make("div", "bad", workload.problem)),
     make("td", "", cost === null ? "–" : cost.toFixed(cost < 0.1 ? 4 : 2)),
     make("td", "", mean === null ? "–" : `${Math.round(mean)} / ${Math.round(worst)} ms`));
+  COLUMNS.forEach((title, place) => (row.cells[place].dataset.column = title));
+  return row;
 }
 
 function drawWorkloads() {
   const found = picture.workloads.filter((each) => matches(each.name, each.problem, ...each.shares.map(([name]) => name)));
   const [rows, more] = some("workloads", found, 8, workloadRow);
-  const head = make("tr", "", ["Workload", "Replicas by cluster", "Cost an hour", "Latency, mean / worst"].map((each) => make("th", "", each)));
+  const head = make("tr", "", COLUMNS.map((each) => make("th", "", each)));
   fill(byId("workloads"), found.length > 0 && [make("table", "", make("thead", "", head), make("tbody", "", rows)), more]);
 }
 
 function drawHeader() {
   document.title = `moorage ${picture.command}`;
   fill(byId("command"), picture.command);
+  fill(byId("scope"), picture.scope);
   fill(byId("figures"), picture.figures.map((each) => make("li", each.is_bad ? "bad" : "", make("b", "", number(each.value)), " ", each.label)));
 }

@@ -11,6 +11,7 @@ function keepingFocus(draw) {
 function update() {
   if (!picture) return;
   keepingFocus(() => {
+    search();
     drawColours();
     paint();
     highlight();
@@ -34,10 +35,10 @@ function drawColours() {
   select.value = chosen.colour;
 }
 
-function choose(changes) {
-  Object.assign(chosen, changes);
+function choose(choices) {
+  Object.assign(chosen, choices);
   update();
-  byId("side").scrollTop = 0;
+  byId("side").scrollTop = byId("details").scrollTop = 0;
 }
 
 function openNode(node) {
@@ -47,12 +48,15 @@ function openNode(node) {
 
 function chooseSubject(subject) {
   choose({ subject: chosen.subject === subject.id ? "" : subject.id, node: "", pod: "" });
-  byId("map").querySelector(".lit")?.scrollIntoView({ block: "nearest" });
+  revealMarked();
 }
+
+const revealMarked = () => byId("map").querySelector(".lit, [data-miss]")?.scrollIntoView({ block: "nearest" });
 
 function choosePod(key, keepsNode) {
   const pod = chosen.pod === key ? "" : key;
   choose({ pod, colour: SCORE, subject: "", node: keepsNode ? chosen.node : "" });
+  if (!chosen.node) revealMarked();
 }
 
 function stepBack() {
@@ -63,7 +67,7 @@ function stepBack() {
 
 function show(next) {
   keepingFocus(() => {
-    const scrolled = [byId("main"), byId("side")].map((each) => [each, each.scrollTop]);
+    const scrolled = ["main", "side", "details"].map(byId).map((each) => [each, each.scrollTop]);
     take(next);
     drawHeader();
     drawMap();
@@ -72,7 +76,9 @@ function show(next) {
   });
 }
 
-function say(text, isBad) {
+// A role is told only while the server confirms it.
+function say(text, isBad, role = "") {
+  if (byId("role").textContent !== role) fill(byId("role"), role);
   if (byId("caption").textContent !== text) fill(byId("caption"), text).className = isBad ? "bad" : "";
 }
 
@@ -90,7 +96,7 @@ async function keepRefreshing() {
         }
         heardAt = new Date();
         const isStale = picture.last_seen !== null;
-        say(picture.caption + (isStale ? `, at ${new Date(picture.last_seen * 1000).toLocaleString()}` : ""), isStale);
+        say(picture.caption + (isStale ? `, at ${new Date(picture.last_seen * 1000).toLocaleString()}` : ""), isStale, picture.role);
       } catch (error) {
         say(`${heardAt ? `Not updated since ${heardAt.toLocaleTimeString()}` : "Nothing to show yet"}: ${error.message}`, true);
       }
@@ -118,11 +124,15 @@ byId("search").addEventListener("input", (event) => {
   update();
 });
 byId("search").addEventListener("keydown", (event) => {
-  const first = event.key === "Enter" && cells.find((each) => nodeOfCell.get(each).isFound);
-  if (!first) return;
+  if (event.key !== "Enter" || !picture) return;
   event.preventDefault();
-  openNode(nodeOfCell.get(first));
-  first.focus();
+  const node = bestFound(), pod = !node && picture.judged.find((each) => matches(each.name));
+  if (node) {
+    openNode(node);
+    node.cell.focus();
+  } else if (pod && pod.name !== chosen.pod) {
+    choosePod(pod.name, false);
+  }
 });
 byId("map").addEventListener("click", (event) => {
   if (nodeOfCell.has(event.target)) openNode(nodeOfCell.get(event.target));
@@ -147,9 +157,8 @@ document.addEventListener("keydown", (event) => {
 
 const embedded = JSON.parse(byId("picture").textContent);
 if (embedded) {
-  if (embedded.command === "explain" && embedded.judged.length === 1) {
-    Object.assign(chosen, { pod: embedded.judged[0].name, colour: SCORE });
-  }
+  const [first, ...others] = embedded.judged, areAlike = others.every((each) => each.scores === first.scores && !each.node);
+  if (embedded.command === "explain" && first && areAlike) Object.assign(chosen, { pod: first.name, colour: SCORE });
   show(embedded);
   say(embedded.caption, false);
 } else {

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 NodeState = Literal["", "cordoned", "unready", "held", "drained", "undrained", "lost", "added", "addable"]
+Fate = Literal["placed", "pending", "not replaced", "removed"]
 
 
 class DrawnKind(Struct):
@@ -43,6 +44,19 @@ class DrawnGang(Struct):
     domain: str | None
     notes: list[str]
     nodes: list[str]
+    nearest: list[tuple[str, str]] = []
+    """If it waits, the nodes of the domain that comes closest, each with the room in that domain."""
+
+
+class Move(Struct, array_like=True, gc=False):
+    """A pod that ran in the input, and that the plan takes off its node."""
+
+    pod: str
+    source: str
+    target: str | None
+    """The same as `source` for a pod that is made again where it was."""
+    fate: Fate
+    cause: str
 
 
 class DrawnCluster(Struct):
@@ -56,9 +70,12 @@ class DrawnCluster(Struct):
     allocatable: dict[str, list[float]] = {}
     free: dict[str, list[float]] = {}
     """By resource, for each node, in cores, bytes or devices."""
+    devices: list[str] = []
+    """The resources that are shown as counts of what is free, and not as shares."""
     texts: list[str] = []
     kinds: list[DrawnKind] = []
     gangs: list[DrawnGang] = []
+    moves: list[Move] = []
 
 
 class Waiting(Struct):
@@ -81,6 +98,8 @@ class JudgedPod(Struct):
     notes: list[str]
     scores: int | None
     """A place in the picture's `scores`; None if they were left out."""
+    nearest: list[tuple[str, str]]
+    """If it fits nowhere, the nodes that come closest, each with what it lacks."""
 
 
 class DrawnWorkload(Struct):
@@ -120,6 +139,10 @@ class Picture(Struct):
     judged: list[JudgedPod] = []
     scores: list[Scores] = []
     about_scores: str = ""
+    scope: str = ""
+    """For a served page, whose pods it counts."""
+    role: str = ""
+    """For a served page, whether its server leads."""
     last_seen: float | None = None
     """For a served page that is cut off, when the API server last answered, in seconds since 1970."""
     warnings: list[str] = []

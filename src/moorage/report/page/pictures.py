@@ -1,21 +1,35 @@
 """The pictures of one cluster: after a plan, for an explanation, and as it stands."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 
 from moorage.api.node import Node
-from moorage.planning.explain import judged
-from moorage.planning.results import ExplainedGang, ExplainedPod, Explanation, Network, NodeVerdict, Plan, PlannedGang
+from moorage.framework.internal_plugin import PluginError
+from moorage.planning.explain import judged, room_by_tier
+from moorage.planning.results import (
+    ExplainedGang,
+    ExplainedPod,
+    Explanation,
+    Network,
+    NodeVerdict,
+    Plan,
+    PlannedGang,
+    PodShape,
+    TierRoom,
+)
 from moorage.planning.world import InputWorld, Outcome
 from moorage.report.page.drawing import by_reason, drawn, header, unless_zero
-from moorage.report.page.model import DrawnCluster, Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.report.page.model import DrawnCluster, DrawnGang, Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.report.page.moves import moves_of
 from moorage.report.text import MAX_NAMES, some
 from moorage.simulation.results import PlannedPod
 
 _MOST_VERDICTS = 60_000
 """Pods times nodes. It keeps the scores to about 2 MB of the page, and to a fraction of a second in a plan."""
 _MOST_JUDGED = 200
+_MOST_WAITING_GANGS = 50
 
 
 def plan_picture(outcome: Outcome) -> Picture:
@@ -31,7 +45,9 @@ def plan_picture(outcome: Outcome) -> Picture:
         states |= dict.fromkeys(plan.disruption.undrained, "undrained")
         states |= dict.fromkeys(plan.disruption.lost, "lost")
     picture.clusters = [drawn(world.engine.cluster, {_key(pod) for pod in plan.pods if pod.node}, states)]
+    picture.clusters[0].moves = list(moves_of(outcome))
     _draw_gangs(picture.clusters[0], plan.gangs)
+    _measure_waiting_gangs(picture.clusters[0], world)
     picture.figures = header(picture, plan.summary.nodes, plan.summary.pending, *_figures(plan))
     return picture
 
@@ -50,12 +66,13 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
             message = None if node else gang.message or message
         if message and not _is_bound(world, pod):
             waiting[_key(pod)] = message
-        picture.judged.append(JudgedPod(_key(pod), node, _notes(pod), table.add(pod.nodes)))
+        picture.judged.append(JudgedPod(_key(pod), node, _notes(pod), table.add(pod.nodes), _near_misses(pod)))
     picture.pending, picture.figures = by_reason(waiting.items()), header(picture, len(cluster.nodes), len(waiting))
     _draw_gangs(cluster, explanation.gangs)
     for each in cluster.gangs:
         if gang := explained.get(each.name):
             each.notes, each.nodes = list(_gang_notes(gang)), sorted({*each.nodes, *gang.nodes.values()})
+            _mark_nearest_domain(cluster, each, gang.shapes, gang.tiers)
     return picture
 
 
@@ -81,6 +98,27 @@ def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
             each.is_whole, each.tier, each.domain = gang.placed, gang.tier, gang.domain
             each.placed, each.pending = gang.pods_placed, gang.pods_pending
             each.notes = list(dict.fromkeys(filter(None, (gang.message, *each.notes))))
+
+
+def _measure_waiting_gangs(cluster: DrawnCluster, world: InputWorld) -> None:
+    gangs = {str(gang.key): gang for gang in world.engine.cluster.gangs.by_key.values()}
+    for each in [each for each in cluster.gangs if not each.is_whole][:_MOST_WAITING_GANGS]:
+        with suppress(PluginError):  # Its pods' reasons tell of it.
+            _mark_nearest_domain(cluster, each, *room_by_tier(world, gangs[each.name]))
+
+
+def _mark_nearest_domain(cluster: DrawnCluster, gang: DrawnGang, shapes: list[PodShape], tiers: list[TierRoom]) -> None:
+    """Of the widest tier that the gang may use. The whole cluster is no place to point at."""
+    widest = next((tier for tier in reversed(tiers) if tier.allowed and tier.best), None)
+    if gang.is_whole or widest is None:
+        return
+    best = widest.best[0]
+    nodes = [best.name] if widest.tier == 0 else []
+    for level in cluster.levels:
+        if level.noun == widest.level and best.name in level.titles:
+            place = level.titles.index(best.name)
+            nodes = [node.name for node, own in zip(cluster.nodes, level.ids, strict=True) if own == place]
+    gang.nearest = [(node, _room_in_best(widest, shapes)) for node in nodes]
 
 
 def topology_picture(network: Network, world: InputWorld) -> Picture:
@@ -145,7 +183,7 @@ def _score_planned(picture: Picture, plan: Plan, world: InputWorld) -> None:
     for key, pod in chosen:
         explained = judged(world, world.pods[key])
         notes = [pod.message] if pod.message else []
-        picture.judged.append(JudgedPod(key, pod.node, notes + _near_misses(explained), table.add(explained.nodes)))
+        picture.judged.append(JudgedPod(key, pod.node, notes, table.add(explained.nodes), _near_misses(explained)))
     picture.about_scores = (
         "Each pod is judged again after the plan, alone, with all the others in place. These are not the scores at the"
         " moment of its decision, so its own node need not be the best."
@@ -154,23 +192,26 @@ def _score_planned(picture: Picture, plan: Plan, world: InputWorld) -> None:
         picture.about_scores += f" This page has {len(chosen):,} of {len(pods):,} pods; `moorage explain` has any."
 
 
-def _near_misses(pod: ExplainedPod) -> list[str]:
-    return [f"{each.node} {'; '.join(each.details)}" for each in pod.nearest if each.details]
+def _near_misses(pod: ExplainedPod) -> list[tuple[str, str]]:
+    return [(each.node, "; ".join(each.details)) for each in pod.nearest if each.details]
 
 
 def _notes(pod: ExplainedPod) -> list[str]:
     disagreement = pod.recorded.disagreement if pod.recorded else None
-    return [each for each in (pod.message, *pod.notes, disagreement, *_near_misses(pod)) if each]
+    return [each for each in (pod.message, *pod.notes, disagreement) if each]
 
 
 def _gang_notes(gang: ExplainedGang) -> Iterator[str]:
     yield "As it would stand if it alone were placed now."
     yield from filter(None, (gang.message, *gang.notes))
-    needs = " + ".join(str(shape.pods) for shape in gang.shapes)
     for tier in gang.tiers:
-        for best in tier.best[:1]:
-            room, allowed = " + ".join(map(str, best.room)), "" if tier.allowed else ", not allowed"
-            yield f"Tier {tier.tier}{allowed}: {tier.level} {best.name} has room for {room} of {needs} pods."
+        if tier.best:
+            yield f"Tier {tier.tier}{'' if tier.allowed else ', not allowed'}: {_room_in_best(tier, gang.shapes)}."
+
+
+def _room_in_best(tier: TierRoom, shapes: list[PodShape]) -> str:
+    room, needs = " + ".join(map(str, tier.best[0].room)), " + ".join(str(shape.pods) for shape in shapes)
+    return f"{tier.level} {tier.best[0].name} has room for {room} of {needs} pods"
 
 
 class _ScoreTable:
