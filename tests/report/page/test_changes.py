@@ -3,9 +3,11 @@
 import pytest
 
 from tests.cli.command import answer, listed
-from tests.report.page.clusters import replica, six_nodes
+from tests.report.page.clusters import replica
 from tests.report.page.looking import cell, names, region, rows, text_of
+from tests.support import small_fleets
 from tests.support.builders import deployment, node, pod, running, taint, with_metadata
+from tests.support.gang_builders import LWS, RACK, lws, racks
 
 
 @pytest.mark.parametrize("size", [6, 100, 900], ids=["cards", "tiles", "dots"])
@@ -71,6 +73,37 @@ def test_a_plan_that_changes_nothing_marks_nothing(page_of):
     assert (page.locator(".route").count(), names(page, "[data-receives]")) == (0, [])
 
 
+@pytest.mark.parametrize(
+    ("accepted", "verdict"),
+    [("pending=*/big", "failed, with 1 finding, besides 1 accepted"), ("pending", "passed, with 2 accepted findings")],
+)
+def test_the_verdict_comes_first_with_the_findings_that_the_json_has(page_of, accepted, verdict):
+    objects, flag = [node("a"), pod("big", "9"), deployment("web", 2, "7")], f"--accept={accepted}"
+    findings = answer("plan", flag, "-f", "-", stdin=listed(*objects))["findings"]
+
+    page = page_of("plan", objects, flag)
+
+    check = region(page, "Check")
+    assert check.get_by_role("heading").inner_text() == f"The check {verdict}"
+    assert check.bounding_box()["y"] < page.locator("#map").bounding_box()["y"]
+    assert check.locator("p").all_inner_texts() == [
+        f"{each['code']}={each['object']}{'accepted' * each['accepted']} {each['message']}"
+        for each in sorted(findings, key=lambda each: each["accepted"])
+    ]
+
+
+def test_a_fleet_counts_the_replicas_that_move_between_clusters(page_of, tmp_path):
+    flags = ["--lose=us"]
+    for name, objects in small_fleets.members({"eu": 8, "us": 8}, {"eu": 1, "us": 3}).items():
+        (tmp_path / f"{name}.json").write_text(listed(*objects))
+        flags.append(f"--cluster={name}={tmp_path / name}.json")
+
+    page = page_of("fleet plan", [small_fleets.app(4), small_fleets.policy(strategy="Divide")], *flags)
+
+    assert "Deployment default/web 3 from us → 3 to eu" in text_of(region(page, "Moves between clusters"))
+    assert text_of(region(page, "Check")) == "The check passed"
+
+
 @pytest.mark.parametrize("command", ["plan", "explain"])
 def test_the_nearest_misses_of_a_pod_are_marked(page_of, command):
     objects = [node(f"n{cores}", cores) for cores in range(1, 8)] + [
@@ -93,9 +126,9 @@ def test_the_nearest_misses_of_a_pod_are_marked(page_of, command):
 
 
 def test_the_nearest_domain_of_a_gang_that_waits_is_marked(page_of):
-    page = page_of("plan", six_nodes())
+    page = page_of("plan", [*racks({"a/r1": 1, "a/r2": 2}), lws(3, annotations={f"{LWS}exclusive-topology": RACK})])
 
-    region(page, "Gangs").get_by_role("button", name="default/llm-1").click()
+    region(page, "Gangs").get_by_role("button", name="default/llm-0").click()
 
-    assert "the best, r3, has 1" in text_of(region(page, "Details"))
-    assert names(page, "[data-miss]") == ["gpu-5", "gpu-6"]
+    assert "the best, r2, has 16 free" in text_of(region(page, "Details"))
+    assert names(page, "[data-miss]") == ["a-r2-0", "a-r2-1"]

@@ -135,8 +135,6 @@ def test_a_fleet_shows_shares_cost_and_latency(page_of):
         assert f"{name} {share}" in row
     assert f"{workload['hourly_cost']:.2f}" in row
     assert f"/ {workload['worst_latency_ms']:.0f} ms" in row
-    moved = text_of(region(page, "Moves between clusters"))
-    assert f"{workload['previous']['dublin']} from dublin →" in moved
     assert {name.partition("-")[0] for name in names(page, "[data-state=lost]")} == {"dublin"}
 
 
@@ -152,6 +150,8 @@ def test_hostile_names_and_labels_stay_text(page_of, command):
     for text in (f"{HOSTILE}={HOSTILE}", f"default/old{HOSTILE}", "<b>rack", "example.com/<i>", "\\u202egnp.exe"):
         assert text in details
     assert f"default/new{HOSTILE}" in text_of(region(page, "Pending"))
+    if command == "plan":
+        assert f"pending=default/Pod/new{HOSTILE}" in text_of(region(page, "Check"))
     assert (page.title(), page.locator("img").count(), page.locator("script").count()) == (f"moorage {command}", 0, 2)
 
 

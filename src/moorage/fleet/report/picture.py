@@ -7,8 +7,8 @@ from moorage.fleet.decide.sites import pool_nodes
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.results import FleetPlan, PlannedWorkload
-from moorage.report.page.drawing import by_reason, counted, drawn, header, unless_zero
-from moorage.report.page.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, Finding, NodeState, Picture
+from moorage.report.page.drawing import by_reason, check_of, counted, drawn, header, unless_zero
+from moorage.report.page.model import DrawnCluster, DrawnGang, DrawnWorkload, Figure, NodeState, Picture, Remark
 
 
 def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
@@ -28,28 +28,24 @@ def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
     figures += [*cost_figure(picture.workloads), *unless_zero({"not as asked": short}, is_bad=True)]
     picture.figures = [*cluster_figures(picture.clusters), *header(picture, summary.nodes, summary.pending, *figures)]
     picture.pending = by_reason((f"{pod.namespace}/{pod.name}", pod.message or "") for pod in plan.pods if not pod.node)
-    picture.findings = [
-        Finding("Not planned", name, "Moorage cannot tell which pods it would make.", True) for name in plan.unplanned
-    ]
-    picture.findings += (
-        Finding(
-            "Not as asked", f"{each.kind} {'/'.join(filter(None, (each.namespace, each.name)))}", each.message, True
-        )
+    picture.check = check_of(plan.findings)
+    picture.remarks += (
+        Remark("Not as asked", f"{each.kind} {'/'.join(filter(None, (each.namespace, each.name)))}", each.message, True)
         for each in plan.objects
         if each.message
     )
-    picture.findings += _moves_between_clusters(plan.workloads)
+    picture.remarks += _moves_between_clusters(plan.workloads)
     return picture
 
 
-def _moves_between_clusters(workloads: list[PlannedWorkload]) -> Iterator[Finding]:
+def _moves_between_clusters(workloads: list[PlannedWorkload]) -> Iterator[Remark]:
     """A replica has no name that it keeps in another cluster, so they are counted."""
     for each in workloads:
         before, after = Counter(each.previous), Counter(each.clusters)
         if before - after and after - before:
             leave = ", ".join(f"{count:,} from {name}" for name, count in (before - after).items())
             arrive = ", ".join(f"{count:,} to {name}" for name, count in (after - before).items())
-            yield Finding("Moves between clusters", _title(each), f"{leave} → {arrive}")
+            yield Remark("Moves between clusters", _title(each), f"{leave} → {arrive}")
 
 
 def _title(workload: PlannedWorkload) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from moorage.api.findings import Finding
 from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
@@ -9,7 +10,9 @@ from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
 from moorage.gangs.status import status_of
 from moorage.planning.network import accelerators, closure_of, free_by_node, in_display_units
+from moorage.report.findings import verdict
 from moorage.report.page.model import (
+    Check,
     DrawnCluster,
     DrawnGang,
     DrawnKind,
@@ -47,6 +50,10 @@ def header(picture: Picture, nodes: int, pending: int, *between: Figure) -> list
     """Only the count of pods is the picture's own; no result has it."""
     pods = sum(len(node.pods) for each in picture.clusters for node in each.nodes if node.state not in _ABSENT)
     return [counted(nodes, "node"), counted(pods, "pod"), *between, Figure(pending, "pending", is_bad=pending > 0)]
+
+
+def check_of(findings: list[Finding]) -> Check:
+    return Check(f"The check {verdict(findings)}", sorted(findings, key=lambda each: each.accepted))
 
 
 def counted(count: int, noun: str) -> Figure:

@@ -43,18 +43,20 @@ function section(title, count, content) {
 }
 
 function pendingList() {
+  // These pods are on no node, so a name from the map has no claim on this list.
+  const isFound = namesAPendingPod() ? matches : holdsQuery;
   const groups = picture.pending
-    .map(({ reason, pods }) => ({ reason, pods: matches(reason) ? pods : pods.filter((key) => matches(key)) }))
+    .map(({ reason, pods }) => ({ reason, pods: isFound(reason) ? pods : pods.filter((key) => isFound(key)) }))
     .filter(({ pods }) => pods.length);
   const pod = (key) => judged.has(key) ? podButton(key, "pending", make("span", "mono", key)) : make("div", "row mono", key);
   return section("Pending", sum(groups.map(({ pods }) => pods.length)), some("pending", groups, 6, ({ reason, pods }) =>
     make("div", "reason", make("p", "bad", reason), some(`pending ${reason}`, pods, 3, pod))));
 }
 
-function findingLists() {
-  const found = picture.findings.filter((each) => matches(each.title, each.text));
-  return [...Map.groupBy(found, (each) => each.section)].map(([title, findings]) =>
-    section(title, findings.length, some(title, findings, 6, (each) =>
+function remarkLists() {
+  const found = picture.remarks.filter((each) => matches(each.title, each.text));
+  return [...Map.groupBy(found, (each) => each.section)].map(([title, remarks]) =>
+    section(title, remarks.length, some(title, remarks, 6, (each) =>
       subjectButton(each, "list", make("b", each.is_bad ? "bad" : "", each.title), make("div", "soft", each.text)))));
 }
 
@@ -64,7 +66,7 @@ function drawLists() {
   const pods = picture.judged.filter((pod) => matches(pod.name)), warnings = picture.warnings.filter((each) => matches(each));
   const decided = picture.workloads.filter((each) => each.notes.length && matches(each.name, ...each.notes));
   const sections = [
-    findingLists(),
+    remarkLists(),
     pendingList(),
     changeList("Moves", "moved"),
     changeList("New pods", "created"),
@@ -104,6 +106,16 @@ function drawWorkloads() {
   const [rows, more] = some("workloads", found, 8, workloadRow);
   const head = make("tr", "", COLUMNS.map((each) => make("th", "", each)));
   fill(byId("workloads"), found.length > 0 && [make("table", "", make("thead", "", head), make("tbody", "", rows)), more]);
+}
+
+// A finding is headed by what `--accept` would take for it. No search hides one.
+function drawCheck() {
+  const { check } = picture;
+  if (!check) return;
+  const row = ({ code, object, message, accepted }) =>
+    make("p", "", make("b", "mono", `${code}=${object}`), accepted && make("span", "tag", "accepted"), " ", soft(message));
+  fill(byId("check"), make("h3", "", check.verdict), some("findings", check.findings, 3, row))
+    .classList.toggle("failed", check.findings.some((each) => !each.accepted));
 }
 
 function drawHeader() {

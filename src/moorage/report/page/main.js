@@ -15,6 +15,7 @@ function update() {
     drawColours();
     paint();
     highlight();
+    drawCheck();
     drawWorkloads();
     drawDetails();
     drawLists();

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from moorage.api.findings import Finding
+
 NodeState = Literal["", "cordoned", "unready", "held", "drained", "undrained", "lost", "added", "addable"]
 Fate = Literal["placed", "pending", "not replaced", "removed"]
 
@@ -119,7 +121,7 @@ class Figure(Struct):
     is_bad: bool = False
 
 
-class Finding(Struct):
+class Remark(Struct):
     section: str
     title: str
     text: str
@@ -127,14 +129,20 @@ class Finding(Struct):
     nodes: list[str] = []
 
 
+class Check(Struct):
+    verdict: str
+    findings: list[Finding]
+
+
 class Picture(Struct):
     command: str
     caption: str
     clusters: list[DrawnCluster]
+    check: Check | None = None
     figures: list[Figure] = []
     """All of the header. The script counts nothing there, so that it cannot differ from the text and the JSON."""
     pending: list[Waiting] = []
-    findings: list[Finding] = []
+    remarks: list[Remark] = []
     workloads: list[DrawnWorkload] = []
     judged: list[JudgedPod] = []
     scores: list[Scores] = []

@@ -20,8 +20,8 @@ from moorage.planning.results import (
     TierRoom,
 )
 from moorage.planning.world import InputWorld, Outcome
-from moorage.report.page.drawing import by_reason, drawn, header, unless_zero
-from moorage.report.page.model import DrawnCluster, DrawnGang, Figure, Finding, JudgedPod, NodeState, Picture, Scores
+from moorage.report.page.drawing import by_reason, check_of, drawn, header, unless_zero
+from moorage.report.page.model import DrawnCluster, DrawnGang, Figure, JudgedPod, NodeState, Picture, Remark, Scores
 from moorage.report.page.moves import moves_of
 from moorage.report.text import MAX_NAMES, some
 from moorage.simulation.results import PlannedPod
@@ -36,7 +36,7 @@ def plan_picture(outcome: Outcome) -> Picture:
     plan, world = outcome
     picture = Picture("plan", "The cluster as the plan leaves it", [], warnings=plan.warnings)
     picture.pending = by_reason((_key(pod), pod.message or "") for pod in plan.pods if not pod.node)
-    picture.findings = list(_findings(plan))
+    picture.check, picture.remarks = check_of(plan.findings), list(_remarks(plan))
     _score_planned(picture, plan, world)
     given = {each.key for each in world.manifests.objects if type(each) is Node}
     states: dict[str, NodeState] = {name: "added" for name in world.engine.cluster.nodes.names if name not in given}
@@ -128,8 +128,8 @@ def topology_picture(network: Network, world: InputWorld) -> Picture:
     root = network.cluster
     closed = unless_zero({"cordoned": root.cordoned, "unready": root.unready})
     picture.figures = header(picture, root.nodes, len(world.engine.units), *closed)
-    picture.findings = [
-        Finding("Outside the topology", f"In no {tier.level}", tier.why_outside or "", nodes=tier.outside)
+    picture.remarks = [
+        Remark("Outside the topology", f"In no {tier.level}", tier.why_outside or "", nodes=tier.outside)
         for tier in network.tiers
         if tier.outside and tier.domains
     ]
@@ -149,26 +149,24 @@ def _figures(plan: Plan) -> list[Figure]:
     return [Figure(summary.placed, "placed"), *unless_zero(pods | nodes), *unless_zero(stuck, is_bad=True)]
 
 
-def _findings(plan: Plan) -> Iterator[Finding]:
+def _remarks(plan: Plan) -> Iterator[Remark]:
     if disruption := plan.disruption:
         section = "Drain and loss"
         fates = {"Drained": disruption.drained, "Cannot be drained": disruption.undrained, "Lost": disruption.lost}
         for title, nodes in fates.items():
             if nodes:
-                yield Finding(section, title, some(nodes, MAX_NAMES), nodes is disruption.undrained, nodes)
+                yield Remark(section, title, some(nodes, MAX_NAMES), nodes is disruption.undrained, nodes)
         for verb, casualties in (("blocks the drain", disruption.blocked), ("is harmed", disruption.harmed)):
             for pod in casualties:
-                yield Finding(section, f"{pod.namespace}/{pod.name} {verb}", pod.message, True, [pod.node])
+                yield Remark(section, f"{pod.namespace}/{pod.name} {verb}", pod.message, True, [pod.node])
     for each in plan.rollouts:
         how = "Stalls at" if each.stalled else "Ends after"
         text = f"{how} step {each.steps}, with {each.updated} of {each.replicas} updated. {each.message or ''}"
-        yield Finding("Roll-outs", f"{each.kind} {each.namespace}/{each.name}", text.strip(), each.stalled)
+        yield Remark("Roll-outs", f"{each.kind} {each.namespace}/{each.name}", text.strip(), each.stalled)
     for planned in plan.pods:
         if planned.victims:
             nodes = [planned.node] if planned.node else []
-            yield Finding("Preemption", _key(planned), f"Evicts {', '.join(planned.victims)}", nodes=nodes)
-    for name in plan.unplanned:
-        yield Finding("Not planned", name, "Moorage cannot tell which pods it would make.", is_bad=True)
+            yield Remark("Preemption", _key(planned), f"Evicts {', '.join(planned.victims)}", nodes=nodes)
 
 
 def _score_planned(picture: Picture, plan: Plan, world: InputWorld) -> None:

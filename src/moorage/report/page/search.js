@@ -15,22 +15,25 @@ function namesOn(node) {
   ]));
 }
 
-const remarksOn = (node) =>
-  (node.remarks ??= asLines([STATES[node.state] ?? "", ...new Set(node.pods.map((pod) => node.cluster.kinds[pod[1]].owner))]));
+const otherTextOf = (node) =>
+  (node.otherText ??= asLines([STATES[node.state] ?? "", ...new Set(node.pods.map((pod) => node.cluster.kinds[pod[1]].owner))]));
+
+const namesAPendingPod = () =>
+  (picture.pendingNames ??= asLines(picture.pending.flatMap((each) => each.pods).flatMap(withShort))).includes(`\n${chosen.query}\n`);
 
 // Sets each node's `isFound`, and how `matches` reads the query.
 function search() {
   const { query } = chosen, line = `\n${query}\n`;
-  const isPending = () => (picture.waiting ??= asLines(picture.pending.flatMap((each) => each.pods).flatMap(withShort))).includes(line);
-  const isExact = query !== "" && (nodes.some((node) => namesOn(node).includes(line)) || isPending());
+  const isExact = query !== "" && (nodes.some((node) => namesOn(node).includes(line)) || namesAPendingPod());
   wholeName = isExact ? new RegExp(`(?<![\\w.-])${query.replace(/[^\w]/g, "\\$&")}(?![\\w-]|\\.\\w)`) : null;
   for (const node of nodes) {
-    node.isFound = !query || (isExact ? namesOn(node).includes(line) : namesOn(node).includes(query) || remarksOn(node).includes(query));
+    node.isFound = !query || (isExact ? namesOn(node).includes(line) : namesOn(node).includes(query) || otherTextOf(node).includes(query));
   }
 }
 
+const holdsQuery = (text) => text.toLowerCase().includes(chosen.query);
 const matches = (...texts) => !chosen.query
-  || texts.some((text) => text && (wholeName ? wholeName.test(text.toLowerCase()) : text.toLowerCase().includes(chosen.query)));
+  || texts.some((text) => text && (wholeName ? wholeName.test(text.toLowerCase()) : holdsQuery(text)));
 
 // The node of that name, or else one that has such a pod now, or else the first on the map.
 function bestFound() {
