@@ -137,9 +137,9 @@ def explain_gang(world: World, gang: Gang) -> ExplainedGang:
 
 
 def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoom]]:
-    cluster, spec = world.engine.cluster, gang.spec
+    cluster = world.engine.cluster
     pending = [pod for pod in gang.seats if not pod.node]
-    if not pending or spec is None or not len(cluster.nodes):
+    if not pending or gang.spec is None or not len(cluster.nodes):
         return [], []
     with cluster.trial():
         for pod in pending:
@@ -148,8 +148,7 @@ def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoo
         by_role = roles.split(pending)
         rooms = roles.rooms(by_role, roles.judges[0].everywhere)
     shapes = [PodShape(len(pods), _readable(roles.judges[role].needs)) for role, pods in by_role.items()]
-    anchors = [pod.row for pod in gang.placed if pod.row != NOWHERE]
-    allowed = ladder(cluster, spec.confinement, spec.shared_label, anchors)
+    anchors, allowed = _anchors(gang), allowed_levels(world, gang)
     wider = [level for level in cluster.topology.levels if level.tier > allowed[-1].tier]
     counts = np.array([shape.pods for shape in shapes], float)
     return shapes, [
@@ -157,6 +156,16 @@ def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoo
         for levels, is_allowed in ((allowed, True), (wider, False))
         for level in levels
     ]
+
+
+def allowed_levels(world: World, gang: Gang) -> list[Level]:
+    """From the narrowest up."""
+    spec = gang.spec
+    return ladder(world.engine.cluster, spec.confinement, spec.shared_label, _anchors(gang)) if spec else []
+
+
+def _anchors(gang: Gang) -> list[int]:
+    return [pod.row for pod in gang.placed if pod.row != NOWHERE]
 
 
 def _readable(needs: dict[str, int]) -> dict[str, str]:

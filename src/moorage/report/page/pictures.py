@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.framework.internal_plugin import PluginError
-from moorage.planning.explain import judged, room_by_tier
+from moorage.planning.explain import allowed_levels, judged, room_by_tier
 from moorage.planning.results import (
     ExplainedGang,
     ExplainedPod,
@@ -21,10 +21,11 @@ from moorage.planning.results import (
 )
 from moorage.planning.world import InputWorld, Outcome
 from moorage.report.page.drawing import by_reason, check_of, drawn, header, unless_zero
-from moorage.report.page.model import DrawnCluster, DrawnGang, Figure, JudgedPod, NodeState, Picture, Remark, Scores
+from moorage.report.page.model import DrawnCluster, Figure, JudgedPod, NodeState, Picture, Remark, Scores
 from moorage.report.page.moves import moves_of
 from moorage.report.text import MAX_NAMES, some
 from moorage.simulation.results import PlannedPod
+from moorage.state.pods import Gang
 
 _MOST_VERDICTS = 60_000
 """Pods times nodes. It keeps the scores to about 2 MB of the page, and to a fraction of a second in a plan."""
@@ -47,7 +48,7 @@ def plan_picture(outcome: Outcome) -> Picture:
     picture.clusters = [drawn(world.engine.cluster, {_key(pod) for pod in plan.pods if pod.node}, states)]
     picture.clusters[0].moves = list(moves_of(outcome))
     _draw_gangs(picture.clusters[0], plan.gangs)
-    _measure_waiting_gangs(picture.clusters[0], world)
+    _mark_nearest_domains(picture.clusters[0], world)
     picture.figures = header(picture, plan.summary.nodes, plan.summary.pending, *_figures(plan))
     return picture
 
@@ -72,7 +73,7 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
     for each in cluster.gangs:
         if gang := explained.get(each.name):
             each.notes, each.nodes = list(_gang_notes(gang)), sorted({*each.nodes, *gang.nodes.values()})
-            _mark_nearest_domain(cluster, each, gang.shapes, gang.tiers)
+    _mark_nearest_domains(cluster, world)
     return picture
 
 
@@ -100,25 +101,22 @@ def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
             each.notes = list(dict.fromkeys(filter(None, (gang.message, *each.notes))))
 
 
-def _measure_waiting_gangs(cluster: DrawnCluster, world: InputWorld) -> None:
+def _mark_nearest_domains(cluster: DrawnCluster, world: InputWorld) -> None:
     gangs = {str(gang.key): gang for gang in world.engine.cluster.gangs.by_key.values()}
     for each in [each for each in cluster.gangs if not each.is_whole][:_MOST_WAITING_GANGS]:
         with suppress(PluginError):  # Its pods' reasons tell of it.
-            _mark_nearest_domain(cluster, each, *room_by_tier(world, gangs[each.name]))
+            each.nearest = _nearest_domain(world, gangs[each.name])
 
 
-def _mark_nearest_domain(cluster: DrawnCluster, gang: DrawnGang, shapes: list[PodShape], tiers: list[TierRoom]) -> None:
+def _nearest_domain(world: InputWorld, gang: Gang) -> list[tuple[str, str]]:
     """Of the widest tier that the gang may use. The whole cluster is no place to point at."""
-    widest = next((tier for tier in reversed(tiers) if tier.allowed and tier.best), None)
-    if gang.is_whole or widest is None:
-        return
-    best = widest.best[0]
-    nodes = [best.name] if widest.tier == 0 else []
-    for level in cluster.levels:
-        if level.noun == widest.level and best.name in level.titles:
-            place = level.titles.index(best.name)
-            nodes = [node.name for node, own in zip(cluster.nodes, level.ids, strict=True) if own == place]
-    gang.nearest = [(node, _room_in_best(widest, shapes)) for node in nodes]
+    cluster, (shapes, tiers) = world.engine.cluster, room_by_tier(world, gang)
+    widest = next((tier for tier in reversed(tiers) if tier.allowed), None)
+    if widest is None or not widest.best or (level := allowed_levels(world, gang)[-1]) is cluster.topology.levels[-1]:
+        return []
+    place = next(each for each in range(level.domains.size) if level.title(each) == widest.best[0].name)
+    room = _room_in_best(widest, shapes)
+    return [(name, room) for name, own in zip(cluster.nodes.names, level.domains.id_list, strict=True) if own == place]
 
 
 def topology_picture(network: Network, world: InputWorld) -> Picture:
