@@ -153,7 +153,7 @@ def test_expansion(real, namespace, given):
     documents = moved([limit_range(default=cpu("2"), defaultRequest=cpu("1")), given], namespace)
     ours = prepared(*SHARED, *documents)
     # With no scheduler, a pod that waits for another is never made.
-    wanted = [each for each in new_pods(ours) if each.key not in ours.waits_for]
+    wanted = [each for each in new_pods(ours) if each.key not in ours.deferred]
     wanted += of_kind(ours, "PersistentVolumeClaim")
     named = given["kind"] == "StatefulSet"
     for each in documents:
@@ -165,7 +165,7 @@ def test_expansion(real, namespace, given):
     assert wanted
     assert_settles_at(real, lambda: summary(typed(dump("Pod", "PersistentVolumeClaim")), named), summary(wanted, named))
     again = prepared(*SHARED, *dump(*{given["kind"], "ReplicaSet", "Pod", "PersistentVolumeClaim"}))
-    assert [each.key for each in new_pods(again)] == list(ours.waits_for)
+    assert [each.key for each in new_pods(again)] == list(ours.deferred)
     assert again.warnings == []
 
 

@@ -149,7 +149,7 @@ def test_a_failed_stateful_pod_gives_way_to_its_replacement():
 
 
 WAITING_CASES = {
-    "each waits for the one before": ([workload("StatefulSet", replicas=3)], {"1": "0", "2": "1"}),
+    "all wait for the first": ([workload("StatefulSet", replicas=3)], {"1": "0", "2": "0"}),
     "not in parallel": ([workload("StatefulSet", replicas=3, podManagementPolicy="Parallel")], {}),
     "not for one with a node": ([workload("StatefulSet", replicas=2), running("web-0", OF_SET)], {}),
     "for an existing pending one": (
@@ -162,7 +162,8 @@ WAITING_CASES = {
 
 @pytest.mark.parametrize(("documents", "waits"), WAITING_CASES.values(), ids=list(WAITING_CASES))
 def test_stateful_order(documents, waits):
-    assert prepared(*documents).waits_for == {f"default/web-{a}": f"default/web-{b}" for a, b in waits.items()}
+    awaited = {key: each.message.split()[3] for key, each in prepared(*documents).deferred.items()}
+    assert awaited == {f"default/web-{a}": f"web-{b}" for a, b in waits.items()}
 
 
 CHANGED, STORED = {"requests": {"cpu": "1"}}, {"uid": "stored"}

@@ -37,6 +37,7 @@ ALLOWED = {
 }
 # Fields that are no one kind's, and words that mean something else too.
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
+COMMON |= {"policies"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

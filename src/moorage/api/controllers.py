@@ -104,6 +104,21 @@ class DaemonSet(Object, frozen=True):
     spec: DaemonSetSpec = DaemonSetSpec()
 
 
+class ExitCodes(Model, frozen=True):
+    operator: Literal["In", "NotIn"]
+    values: tuple[int, ...] = ()
+
+
+class FailureRule(Model, frozen=True):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class FailurePolicy(Model, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class JobSpec(Model, frozen=True):
     template: PodTemplate = PodTemplate()
     selector: LabelSelector | None = None
@@ -112,11 +127,16 @@ class JobSpec(Model, frozen=True):
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
     suspend: bool = False
     pod_replacement_policy: Literal["TerminatingOrFailed", "Failed"] = "TerminatingOrFailed"
+    backoff_limit: Count | None = None
+    backoff_limit_per_index: Count | None = None
+    max_failed_indexes: Count | None = None
+    pod_failure_policy: FailurePolicy | None = None
 
 
 class JobStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     succeeded: Count = 0
+    failed: Count = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
 

@@ -185,6 +185,7 @@ class VolumeLimit(Model, frozen=True):
 class CsiNodeDriver(Model, frozen=True):
     name: str
     allocatable: VolumeLimit = VolumeLimit()
+    topology_keys: tuple[str, ...] | None = None
 
 
 class CsiNodeSpec(Model, frozen=True):
@@ -199,6 +200,7 @@ class CSINode(Object, frozen=True):
 
 class CsiDriverSpec(Model, frozen=True):
     storage_capacity: bool = False
+    attach_required: bool = True
 
 
 class CSIDriver(Object, frozen=True):

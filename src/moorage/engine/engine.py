@@ -17,6 +17,7 @@ from moorage.engine.events import (
     AttemptFailed,
     Deleted,
     Event,
+    Foreseen,
     PreBound,
     PreemptionFailed,
     Succeeded,
@@ -105,6 +106,8 @@ class Engine:
                 self._cache.put(source, now)
             elif (pod := self.pods.get(source.key)) and pod.uid == source.metadata.uid:
                 self._cache.drop(pod)
+        elif isinstance(event, Foreseen):
+            self._cache.foresee(event.key)
         elif isinstance(event, Succeeded):
             self._cache.put_succeeded(event.source, present=event.present)
         else:

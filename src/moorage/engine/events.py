@@ -19,6 +19,12 @@ class Deleted(msgspec.Struct, gc=False):
     source: Object
 
 
+class Foreseen(msgspec.Struct, gc=False):
+    """A pod of this key will come later. Among its equals, it is to be queued as if it had come now."""
+
+    key: str
+
+
 class Succeeded(msgspec.Struct):
     """A pod has succeeded, or such a pod is gone. The usual watch hides them, but they count towards their gang."""
 
@@ -62,4 +68,4 @@ class VictimsReviewed(msgspec.Struct):
 
 Answer = AttemptFailed | PreBound | PreemptionFailed | Advised | VictimsReviewed
 """How an action ended."""
-Event = Upserted | Deleted | Succeeded | Answer
+Event = Upserted | Deleted | Foreseen | Succeeded | Answer

@@ -32,6 +32,10 @@ class PodCache:
         self.gangs = GangUnits(cluster, profile_for)
         self._profile_for = profile_for
         self._arrivals = count()
+        self._foreseen: dict[str, int] = {}
+
+    def foresee(self, key: str) -> None:
+        self._foreseen[key] = next(self._arrivals)
 
     def put(self, pod: Pod, now: float) -> None:
         meta = pod.metadata
@@ -215,7 +219,7 @@ class PodCache:
         if profile is None:
             return
         unit = self.units[pod.key] = Unit([pod], profile, queued_at=like.queued_at if like else now)
-        arrival = like.order[-1] if like else next(self._arrivals)
+        arrival = like.order[-1] if like else self._foreseen.pop(pod.key, next(self._arrivals))
         try:
             unit.order = (*profile.queue_sort(pod), arrival)
             refusal = profile.gate(pod)

@@ -134,7 +134,7 @@ def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Rep
     if not kind.count_field:
         copies = (each for copy in _renamed(workload) for each in Replicas(copy))
         return copies if any(replicas) else iter(()), replicas.gang
-    taken = world.engine.pods.keys() | {each.pod.key for each in world.prepared.refused}
+    taken = world.engine.pods.keys() | world.unmade.keys()
     revision = _running_revision(world, workload)
     further = (_labelled(each, revision) for each in replicas if each.pods[0].key not in taken)
     if replicas.is_one_gang:

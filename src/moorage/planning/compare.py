@@ -178,7 +178,7 @@ def _repacked(question: Question) -> _Start:
     objects = settled(question.source._manifests.objects)
     world = InputWorld(question.source, question.settings, question.seed, [], objects)
     loose, notes = set_aside(world)
-    pending = sum(not pod.node for pod in world.engine.pods.values()) + len(world.prepared.refused)
+    pending = sum(not pod.node for pod in world.engine.pods.values()) + len(world.unmade)
     as_is = _column(AS_IS, world, len(loose), pending, _all_gangs(world))
     return _Start([loose.get(each.key, each) if each.kind == "Pod" else each for each in objects], [as_is], notes)
 

@@ -25,8 +25,8 @@ from moorage.manifests import Manifests, Other, read_manifests
 from moorage.manifests.documents import text_at, to_plain
 from moorage.planning.doubts import reading_doubts
 from moorage.planning.inputs import Input
-from moorage.simulation.driver import replacement
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds.reconciler import stand_in
 
 Paths = Sequence[str | os.PathLike[str]]
 _CLAIM, _VOLUME = ("", PersistentVolumeClaim.kind), ("", PersistentVolume.kind)
@@ -82,7 +82,7 @@ class _Collector:
             if isinstance(obj, Pod):
                 # A controller that is in the input makes the pod again by itself.
                 if self._is_replaced(obj) and inventory.owner_of(obj) is None and cause[:2] != NAMESPACE:
-                    instead[id(obj)] = replacement(obj)
+                    instead[id(obj)] = stand_in(obj).pod
             elif self._is_in_use(obj):
                 instead[id(obj)] = replace(obj, metadata=replace(obj.metadata, deletion_timestamp=_LONG_AGO))
         left = self._manifests.changed(instead, [each for ref, each in self._others.items() if ref in self._gone])
@@ -180,7 +180,7 @@ class _Collector:
     def _is_replaced(self, pod: Pod) -> bool:
         ref = _ref(pod)
         with_its_node = pod.stays_with_its_node and self._gone[ref].kind == Node.kind
-        return self._has_an_owner(ref) and not (with_its_node or pod.is_finished)
+        return self._has_an_owner(ref) and not (with_its_node or pod.is_finished or _is_final(pod))
 
     def _is_in_use(self, obj: Object) -> bool:
         """A finalizer then keeps it, though no new pod may use it."""
@@ -227,6 +227,12 @@ class _Collector:
                 if revision not in self._objects:
                     found.setdefault(workload, []).append(revision)
         return found
+
+
+def _is_final(pod: Pod) -> bool:
+    """No controller makes another for it. One that is terminating has been replaced before."""
+    owner = pod.metadata.controller
+    return owner is None or owner.kind == Node.kind or pod.metadata.deletion_timestamp is not None
 
 
 def _ref(obj: Object) -> Ref:

@@ -9,6 +9,7 @@ from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
 from moorage.api.quantity import format_amount
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
+from moorage.engine.events import Deleted, Upserted
 from moorage.engine.units import Stage
 from moorage.framework.internal_plugin import PluginError
 from moorage.gangs.counting import by_domain
@@ -60,7 +61,7 @@ def explain_with_world(
     world = InputWorld(source, settings, seed, warnings, with_next_run(source, target))
     world.engine.restore_holds()
     refusals = {each.pod.key: each for each in world.prepared.refused}
-    every = Subjects([*world.engine.units, *refusals], [])
+    every = Subjects(list(dict.fromkeys([*world.engine.units, *world.unmade])), [])
     keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
     gang_of = {key: record.gang for key in keys if (record := world.engine.pods.get(key)) and record.gang}
@@ -89,6 +90,16 @@ def _unjudged(pod: Pod, message: str) -> ExplainedPod:
 
 
 def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
+    if (unmade := world.unmade.get(pod.key)) is None:
+        return _judged(world, pod)
+    world.engine.handle(Upserted(pod))
+    explained = _judged(world, pod)
+    world.engine.handle(Deleted(pod))
+    explained.notes.append(f"It is not in the queue yet: {unmade.message}.")
+    return explained
+
+
+def _judged(world: InputWorld, pod: Pod) -> ExplainedPod:
     engine, meta = world.engine, pod.metadata
     if pod.key not in engine.pods:
         raise InputError(f"{world.manifests.origin(pod)} needs no node: it has finished or is being deleted")
@@ -102,7 +113,7 @@ def judged(world: InputWorld, pod: Pod) -> ExplainedPod:
         state = why_not_running(pod) or f"already runs on {pod.spec.node_name}"
         notes.append(f"It {state}. This is how it would be judged if it were created now.")
     elif unit.stage is Stage.GATED:
-        notes.append(f"It is not in the queue yet: {world.why_gated(pod.key)}.")
+        notes.append(f"It is not in the queue yet: {unit.gate}.")
     names = engine.cluster.nodes.names
     nodes = [
         NodeVerdict(name, True, [], examination.scores[row], examination.totals[row])

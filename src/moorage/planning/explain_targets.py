@@ -103,8 +103,7 @@ def _of_workload(world: InputWorld, pods: dict[str, Pod], target: str, namespace
         found = narrowed([(space, name, key) for space, _, key in owned if key], target, namespace, "workload")
     if not found:
         return None
-    refused = {each.pod.key for each in world.prepared.refused}
-    keys = [key for key in dict.fromkeys(found) if key and (key in world.engine.pods or key in refused)]
+    keys = [key for key in dict.fromkeys(found) if key and world.has(key)]
     if not keys:
         is_unplanned = any(
             each.name == name and means_kind(word, each.api_version, each.kind) for each in world.manifests.unplanned

@@ -34,6 +34,8 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
     if plan.disruption:
         yield from _of_casualties(plan.disruption.blocked, world, lambda _: Code.BLOCKED, "stays on {}:")
         yield from harms(plan.disruption.harmed, world)
+    theirs = {key for pod in plan.pods if before and pod.already_pending for key in pod.victims} if plan.harmed else ()
+    yield from harms((each for each in plan.harmed if f"{each.namespace}/{each.name}" not in theirs), world)
     for pod in plan.pods:
         if pod.victims and not (before and pod.already_pending):
             yield from preempted_for_good(pod.victims, f"{pod.namespace}/{pod.name}", world)

@@ -15,6 +15,7 @@ from moorage.planning.results import Plan, PlannedGang, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Progress, Simulation
+from moorage.simulation.store import Store
 
 
 class Question(NamedTuple):
@@ -81,7 +82,7 @@ def answer_for_dump(question: Question) -> tuple[Question, Outcome]:
 
 
 def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
-    """What goes anyway goes first, then pending pods are placed, nodes are drained, and templates are rolled out."""
+    """The manifests take effect as the nodes are cordoned or lost. Once all that has come to rest, the drain begins."""
     source, settings, warnings, seed, drain, lose, progress, _ = question
     disrupter = None
     if drain or lose:
@@ -91,36 +92,30 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
         objects = disrupter.objects
     world = InputWorld(source, settings, seed, warnings, objects)
     simulation = Simulation(world, progress)
-    simulation.remove_preempted()
-    changes = None
-    if world.prepared.changes:
-        from moorage.simulation.rollouts import Rollouts
-
-        changes = Rollouts(world, simulation)
-        changes.scale_down()
+    simulation.start(world.prepared.changes)
     if disrupter:
         disrupter.strike(world, simulation)
     simulation.settle()
     disruption = disrupter.drain(world, simulation) if disrupter else None
-    rollouts = changes.roll_out() if changes else []
-    simulation.finish()
-    result = _summed_up(world, simulation)
-    result.disruption, result.rollouts, result.removed = disruption, rollouts, simulation.removed
+    world.warnings += simulation.finish()
+    result, controllers = _summed_up(world, simulation.store), simulation.controllers
+    result.disruption, result.rollouts, result.removed = disruption, controllers.rollouts(), simulation.store.removed
+    if not disruption:
+        result.harmed = controllers.harmed
+        result.warnings += (f"preempting {each.namespace}/{each.name} {each.message}" for each in result.harmed)
     return Outcome(result, world)
 
 
-def _summed_up(world: InputWorld, simulation: Simulation) -> Plan:
-    for pod, message in world.prepared.refused:
-        simulation.decide(pod, None, message)
-    pods = list(simulation.decisions.values())
+def _summed_up(world: InputWorld, store: Store) -> Plan:
+    pods = list(store.decisions.values())
     placed = sum([pod.node is not None for pod in pods])
-    summary = Summary(placed, len(pods) - placed, len(simulation.evicted), len(world.engine.cluster.nodes))
+    summary = Summary(placed, len(pods) - placed, len(store.evicted), len(world.engine.cluster.nodes))
     unplanned = [f"{each.kind}/{each.name}" for each in world.manifests.unplanned if not each.is_stored]
     overlaid = world.manifests.is_overlaid
     cluster, gangs, warnings = world.engine.cluster, [], world.warnings
     for gang in cluster.gangs.by_key.values():
         status = status_of(cluster, gang)
-        if any(pod.key in simulation.decisions for pod in gang.seats):
+        if any(pod.key in store.decisions for pod in gang.seats):
             gangs.append(planned_gang(status))
         if status.violation:
             warnings.append(f"gang {gang.key} {status.violation}")

@@ -4,7 +4,9 @@ A loss is played on the engine as `plan --lose` plays it, and then taken back. T
 caches, though, so first each loss gets a trial that sees whether the pods simply find other nodes, as most do.
 """
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -16,15 +18,18 @@ from moorage.api.errors import InputError
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.suggestions import did_you_mean
+from moorage.capacity.creator import Creator
 from moorage.engine.events import Deleted, Upserted
 from moorage.planning.plan import Question, setbacks
 from moorage.planning.world import Outcome
 from moorage.simulation.casualties import Casualties, tolerates_loss
-from moorage.simulation.disruption import lose_pods, unreachable
+from moorage.simulation.disruption import lose, unreachable
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Casualty, PlannedPod
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.topology import Level
+from moorage.workloads.changes import Wanted
+from moorage.workloads.errors import NotAdmitted
 
 
 class Loss(Struct):
@@ -113,6 +118,9 @@ class _Outage:
         self._has_user_plugins = bool(question.settings.plugins)
         self._nodes = {each.key: each for each in self._world.prepared.objects if type(each) is Node}
         self._make_real()
+        self._simulation = Simulation(self._world)
+        self._simulation.store.remember()
+        self._claim_users = Counter(use.key for pod in self._engine.pods.values() for use in pod.volume_claims)
         self._pods = dict(self._world.pods)
         self._order = {key: number for number, key in enumerate(self._pods)}
 
@@ -138,16 +146,19 @@ class _Outage:
 
     def _played(self, domain: _Domain) -> Loss:
         names, pods = self._struck(domain)
-        simulation, casualties = Simulation(self._world), Casualties(self._world, names)
+        simulation, store, casualties = self._simulation, self._simulation.store, Casualties(self._world, names)
         for name in names:
             self._engine.handle(Upserted(unreachable(self._nodes[name])))
-        lose_pods(pods, self._world, simulation, casualties)
+        lose(names, pods, self._world, simulation, casualties)
         simulation.finish()
-        stranded = [each for each in simulation.decisions.values() if each.node is None]
-        preempted = sorted(simulation.evicted - {pod.key for pod in pods})
-        loss = Loss(domain.level, domain.title, len(names), len(pods), stranded, preempted, casualties.all())
-        self._take_back(simulation, names)
-        return loss
+        stranded = [each for each in store.decisions.values() if each.node is None]
+        preempted = sorted(store.evicted - {pod.key for pod in pods})
+        harmed = [*casualties.all(), *simulation.controllers.harmed]
+        simulation.take_back(self._order)
+        for name in names:
+            self._engine.handle(Upserted(self._nodes[name]))
+        simulation.settle()
+        return Loss(domain.level, domain.title, len(names), len(pods), stranded, preempted, harmed)
 
     def _struck(self, domain: _Domain) -> tuple[set[str], list[PodRecord]]:
         """Its nodes, and in the input's order the pods that would leave them."""
@@ -157,23 +168,47 @@ class _Outage:
         return names, sorted(pods, key=lambda pod: self._order[pod.key])
 
     def _simply_move(self, pods: Sequence[PodRecord], rows: list[int]) -> bool:
-        """Whether each finds a node at its first try. False too if leaving nodes out is not like tainting them."""
+        """Whether each is made again at once, and finds a node at its first try. False too if a trial cannot tell."""
         cluster, sources = self._cluster, [self._pods[pod.key] for pod in pods]
-        if self._has_user_plugins or any(pod.gang for pod in pods) or any(map(_minds_the_taint, sources)):
+        if self._has_user_plugins or any(pod.gang or self._has_fickle_volumes(pod) for pod in pods):
+            return False
+        if any(map(_minds_the_taint, sources)) or (wanted := self._simulation.controllers.successors(sources)) is None:
             return False
         elsewhere = np.ones(len(cluster.nodes), bool)
         elsewhere[rows] = False
         with cluster.trial():
-            for pod in pods:
-                cluster.unplace(pod)
-            for pod, source in sorted(zip(pods, sources, strict=True), key=lambda pair: -pair[0].priority):
-                if source.metadata.controller:
-                    profile = self._engine.profile_for(source.spec.scheduler_name)
-                    if (row := profile.judge(pod).choose(pod, self._seed, elsewhere)) == NOWHERE:
-                        return False
-                    profile.assume(pod, row)
+            if (successors := self._exchanged(pods, wanted)) is None:
+                return False
+            for pod, source in sorted(successors.items(), key=lambda pair: -pair[0].priority):
+                profile = self._engine.profile_for(source.spec.scheduler_name)
+                if (row := profile.judge(pod).choose(pod, self._seed, elsewhere)) == NOWHERE:
+                    return False
+                profile.assume(pod, row)
         cluster.tidy()
         return True
+
+    def _exchanged(self, pods: Sequence[PodRecord], wanted: Sequence[Wanted | None]) -> dict[PodRecord, Pod] | None:
+        """Within a trial, take the pods away and admit their successors. None unless all those need only a node."""
+        cluster, admission, successors = self._cluster, self._world.prepared.admission, dict[PodRecord, Pod]()
+        for pod in pods:
+            cluster.unplace(pod)
+            admission.release(self._pods[pod.key])
+            cluster.on_rollback(partial(admission.restore, self._pods[pod.key]))
+        for pod, each in zip(pods, wanted, strict=True):
+            if each is None:
+                continue
+            admitted = admission.readmit(each.pod) if each.is_copy else admission.admit(each.pod)
+            if isinstance(admitted, NotAdmitted):
+                return None
+            cluster.on_rollback(partial(admission.release, admitted))
+            if admitted.spec.node_name or (admitted is not each.pod and _minds_the_taint(admitted)):
+                return None
+            successors |= {pod: admitted} if admitted is each.pod else Creator(cluster).track([admitted])
+        return successors
+
+    def _has_fickle_volumes(self, pod: PodRecord) -> bool:
+        """A claim that is made anew with the pod, or one that others use, and that may then be attached elsewhere."""
+        return any(use.ephemeral or self._claim_users[use.key] > 1 for use in pod.volume_claims)
 
     def _make_real(self) -> None:
         """What the plan placed is bound, and what it could not is gone."""
@@ -182,18 +217,7 @@ class _Outage:
             source, node = world.pods[key], engine.pods[key].node
             world.pods[key] = source = replace(source, spec=replace(source.spec, node_name=node))
             self._engine.handle(Upserted(source) if node else Deleted(source))
-        world.prepared.waits_for.clear()
-
-    def _take_back(self, simulation: Simulation, nodes: Collection[str]) -> None:
-        handle = self._engine.handle
-        for key in simulation.evicted:
-            handle(Deleted(self._world.pods[key]))
-        for key in sorted(simulation.evicted, key=self._order.__getitem__):
-            simulation.create(self._pods[key])
-            self._cluster.refund(self._engine.pods[key])
-        for name in nodes:
-            handle(Upserted(self._nodes[name]))
-        simulation.settle()
+        world.unmade.clear()
 
 
 def _minds_the_taint(pod: Pod) -> bool:

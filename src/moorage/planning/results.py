@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from moorage.api.findings import Finding
-from moorage.simulation.results import Disruption, PlannedPod, Rollout
+from moorage.simulation.results import Casualty, Disruption, PlannedPod, Rollout
 
 
 class PlannedGang(Struct):
@@ -42,8 +42,11 @@ class Plan(Struct):
     disruption: Disruption | None = None
     rollouts: list[Rollout] = []
     removed: list[str] = []
-    """`namespace/name` of the running pods that scaling down or a roll-out deletes."""
+    """`namespace/name` of the running pods that their controllers delete."""
     findings: list[Finding] = []
+
+    harmed: list[Casualty] = []
+    """The preempted pods whose Jobs fail by it. With a `disruption`, they are there instead."""
 
 
 class NodeVerdict(Struct, gc=False):

@@ -38,6 +38,15 @@ class Casualties:
     def note_stuck(self, pod: PodRecord) -> None:
         self._found.append(_casualty(pod, "toleration", f"tolerates {UNREACHABLE}, so it is never replaced"))
 
+    def note_successor(self, key: str) -> None:
+        """Of a pod that was drained."""
+        pod = self._world.engine.pods.get(key)
+        if pod and pod.node in self._nodes and self._world.pods[key].spec.node_name:
+            self._found.append(_casualty(pod, "node-name", f"is made again on {pod.node}, which its template names"))
+
+    def has_controller(self, pod: Pod) -> bool:
+        return bool(pod.metadata.controller or self._world.prepared.inventory.owner_of(pod))
+
     def all(self) -> list[Casualty]:
         """Once the replacements have been decided."""
         for key, casualty in self._broken.items():
@@ -49,12 +58,12 @@ class Casualties:
 
     def _harms(self, pod: PodRecord) -> Iterator[tuple[str, str]]:
         source, storage = self._world.pods[pod.key], self._cluster.storage
-        if source.metadata.controller is None:
+        if not self.has_controller(source):
             yield "bare-pod", "has no controller, so nothing makes it again"
         if scratch := [each.name for each in source.spec.volumes if each.empty_dir]:
             yield "local-volume", f"loses what is in its emptyDir {', '.join(scratch)}"
         for use in dict.fromkeys(pod.volume_claims):
-            claim = storage.claims.get(use.key)
+            claim = None if use.ephemeral else storage.claims.get(use.key)
             volume = storage.volumes.get(claim.spec.volume_name) if claim else None
             if volume and volume.spec.node_affinity.required:
                 nodes = self._cluster.nodes

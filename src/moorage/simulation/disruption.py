@@ -2,22 +2,22 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.node import CORDON, Node, Taint
-from moorage.api.pod import Pod
 from moorage.api.selectors import parse_selector
 from moorage.api.suggestions import did_you_mean
+from moorage.simulation.budgets import Account, Budgets
 from moorage.simulation.casualties import UNREACHABLE, Casualties, tolerates_loss
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Casualty, Disruption
+from moorage.simulation.store import Store
 from moorage.simulation.world import World
-from moorage.state.budgets import Budget
 from moorage.state.pods import PodRecord
-from moorage.workloads.budgets import is_healthy
 from moorage.workloads.new_nodes import COPY_OF
 
 
@@ -53,43 +53,51 @@ class Disrupter:
         self._casualties = Casualties(world, self._lost | self._drained)
         # What the plan itself puts on a drained node tolerates the cordon, and is not evicted again.
         self._to_drain = _pods_on(world, self._drained)
-        lose_pods(_pods_on(world, self._lost), world, simulation, self._casualties)
+        lose(self._lost, _pods_on(world, self._lost), world, simulation, self._casualties)
 
     def drain(self, world: World, simulation: Simulation) -> Disruption:
-        """Like kubectl, it keeps asking: a budget refills when a replacement finds a node."""
-        cluster, lines = world.engine.cluster, dict[tuple[Budget, ...], deque[PodRecord]]()
+        """Like kubectl, it keeps asking: a budget refills when a replacement is ready."""
+        store, lines = simulation.store, dict[_Guard, deque[PodRecord]]()
         for pod in self._to_drain:
-            lines.setdefault(_budgets_guarding(pod, world), deque()).append(pod)
-        is_moving = True
+            if pod.node:
+                lines.setdefault(_guard_of(pod, world, store), deque()).append(pod)
+        is_moving = bool(lines)
         while is_moving:
             is_moving = False
-            for budgets, pods in lines.items():
-                while pods and (not pods[0].node or (len(budgets) < 2 and all(each.remaining for each in budgets))):
-                    # One that has no node was preempted in the meantime.
+            for guard, pods in lines.items():
+                while pods and (not pods[0].node or guard.lets_one_go(store.budgets)):
+                    # One that has no node was preempted or deleted in the meantime.
                     if (pod := pods.popleft()).node:
                         self._casualties.note(pod)
-                        for budget in budgets:
-                            cluster.spend(budget, pod)
-                        simulation.evict(world.pods[pod.key])
+                        store.evict(pod.key)
                         is_moving = True
+            store.budgets.publish()
             simulation.settle()
-        blocked = [each for budgets, pods in lines.items() for each in _blocked(pods, budgets, simulation)]
+        blocked = [each for guard, pods in lines.items() for each in _blocked(pods, guard.budgets, world, store)]
         undrained = {each.node for each in blocked}
-        harmed = self._casualties.all()
+        for pod in self._to_drain:
+            if not pod.node and pod.key in store.evicted:
+                self._casualties.note_successor(pod.key)
+        harmed = [*self._casualties.all(), *simulation.controllers.harmed]
         return Disruption(sorted(self._drained - undrained), sorted(self._lost), blocked, harmed, sorted(undrained))
 
 
-def lose_pods(pods: Sequence[PodRecord], world: World, simulation: Simulation, casualties: Casualties) -> None:
-    cluster = world.engine.cluster
+def lose(
+    nodes: Collection[str], pods: Sequence[PodRecord], world: World, simulation: Simulation, casualties: Casualties
+) -> None:
+    """`pods` are those on the nodes that could leave."""
+    store = simulation.store
+    store.lose(nodes)
     for pod in pods:
         source = world.pods[pod.key]
-        if source.metadata.controller and tolerates_loss(source):
+        if casualties.has_controller(source) and tolerates_loss(source):
             casualties.note_stuck(pod)
-            continue
-        casualties.note(pod)
-        for budget in cluster.budgets.covering(pod) if cluster.budgets and is_healthy(source) else ():
-            cluster.spend(budget, pod)
-        simulation.evict(source)
+        else:
+            casualties.note(pod)
+            store.evict(pod.key)
+    if nodes:
+        simulation.controllers.answer_evictions()
+        store.budgets.publish()
 
 
 def _pods_on(world: World, nodes: Collection[str]) -> list[PodRecord]:
@@ -101,23 +109,37 @@ def _pods_on(world: World, nodes: Collection[str]) -> list[PodRecord]:
     ]
 
 
-def _budgets_guarding(pod: PodRecord, world: World) -> tuple[Budget, ...]:
-    source: Pod = world.pods[pod.key]
-    budgets = [] if source.status.phase == "Pending" else world.engine.cluster.budgets.covering(pod)
-    if len(budgets) == 1 and not is_healthy(source) and budgets[0].lets_unhealthy_pods_go:
-        return ()
-    return tuple(sorted(budgets, key=lambda each: each.key))
+class _Guard(NamedTuple):
+    """All that the eviction API's answer depends on, of the pod."""
+
+    budgets: tuple[Account, ...]
+    is_healthy: bool
+
+    def lets_one_go(self, budgets: Budgets) -> bool:
+        if len(self.budgets) != 1:
+            return not self.budgets
+        status, policy = budgets.status(self.budgets[0]), self.budgets[0].budget.spec.unhealthy_pod_eviction_policy
+        if not self.is_healthy and (policy == "AlwaysAllow" or status.current_healthy >= status.desired_healthy > 0):
+            return True
+        return status.disruptions_allowed > 0
 
 
-def _blocked(pods: Collection[PodRecord], budgets: Sequence[Budget], simulation: Simulation) -> Iterator[Casualty]:
+def _guard_of(pod: PodRecord, world: World, store: Store) -> _Guard:
+    is_pending = world.pods[pod.key].status.phase == "Pending" or pod.key in world.stuck
+    budgets = () if is_pending else tuple(store.budgets.covering(pod.key))
+    return _Guard(budgets, all(pod.key in each.healthy for each in budgets))
+
+
+def _blocked(pods: Collection[PodRecord], budgets: Sequence[Account], world: World, store: Store) -> Iterator[Casualty]:
     if not pods:
         return
-    names = " and ".join(each.key for each in budgets)
+    names, budget = " and ".join(each.key for each in budgets), budgets[0]
+    missing = (key for key in store.evicted if key not in budget.healthy and budget.selects(world.pods[key]))
     if len(budgets) > 1:
         why = f"the budgets {names} all select it, and the eviction API refuses a pod that has more than one"
-    elif gone := sorted(budgets[0].spent_on):
-        fate = "finds no node" if gone[0] in simulation.decisions else "is not replaced"
-        why = f"the budget {names} allows no more disruptions, because {gone[0]} {fate}"
+    elif gone := min(missing, default=None):
+        fate = "finds no node" if gone in world.engine.pods and not world.node_of(gone) else "is not replaced"
+        why = f"the budget {names} allows no more disruptions, because {gone} {fate}"
     else:
         why = f"the budget {names} allows no disruption"
     yield from (Casualty(pod.namespace, pod.name, pod.node, "budget", why) for pod in pods if pod.node)

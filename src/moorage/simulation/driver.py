@@ -1,117 +1,98 @@
-"""The offline driver: it answers each of the engine's actions at once, as an ideal cluster would."""
+"""One simulation: the engine, the controllers and the kubelets react to one store until nothing changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-from msgspec.structs import replace
-
-from moorage.api.pod import Pod, PodStatus
 from moorage.engine.actions import Bind, Preempt, Reject
-from moorage.engine.events import Deleted, Upserted
 from moorage.engine.units import Stage
-from moorage.simulation.results import PlannedPod
+from moorage.simulation.controllers import Controllers
+from moorage.simulation.store import Store
 from moorage.simulation.world import World
+from moorage.workloads.changes import WorkloadEdit
 
 Progress = Callable[[int, int], None]
 _STEPS_BETWEEN_REPORTS = 500
 
 
 class Simulation:
-    """The clock stands still, so a pod is tried again only when a change could help it."""
+    """Each part answers at once, as in an ideal cluster. The clock stands still, so only a change brings a retry."""
 
     def __init__(self, world: World, progress: Progress | None = None) -> None:
-        self.decisions: dict[str, PlannedPod] = {}
-        self.evicted: set[str] = set()
-        self.evictions: list[str] = []
-        """In order, with a pod as often as it was evicted."""
-        self.removed: list[str] = []
         self._world, self._engine, self._progress = world, world.engine, progress
-        self._victims: dict[str, list[str]] = {}
-        self._comes_after = {earlier: later for later, earlier in world.prepared.waits_for.items()}
+        self.store = Store(world)
+        self.controllers = Controllers(world, self.store)
 
-    def remove_preempted(self) -> None:
-        """The victims of a preemption that was under way when the cluster was dumped are as good as gone."""
+    def start(self, edits: Sequence[WorkloadEdit] = ()) -> None:
+        """What goes anyway goes first, and then the pods that name their nodes take their room."""
+        # The victims of a preemption that was under way when the cluster was dumped are as good as gone.
         for leaving in list(self._engine.preempted):
-            self._engine.handle(Deleted(self._world.pods[leaving.key]))
+            self.store.drop(leaving.key)
+        self.controllers.start(edits)
+        self.store.start_named()
+        if edits:
+            self.store.retry_refused()
+            self.store.budgets.publish()
 
-    def create(self, pod: Pod) -> None:
-        """It has been through admission, and is placed by the next `settle`."""
-        self._world.add(pod)
+    def settle(self) -> None:
+        """Until nothing changes."""
+        store, controllers = self.store, self.controllers
+        while True:
+            controllers.answer_evictions()
+            self._schedule()
+            if store.catch_up() or controllers.wake_ready():
+                continue
+            if not controllers.roll():
+                return
+            store.retry_refused()
+            store.budgets.publish()
 
-    def remove(self, pod: Pod) -> None:
-        """Its controller deletes it, so it does not come back."""
-        self._engine.handle(Deleted(pod))
-        self.decisions.pop(pod.key, None)
-        if pod.spec.node_name:
-            self.removed.append(pod.key)
-
-    def evict(self, pod: Pod, *, may_return: bool = True) -> None:
-        """It leaves at once, and comes back as a pending pod if it has a controller."""
-        self._engine.handle(Deleted(pod))
-        self.evicted.add(pod.key)
-        self.evictions.append(pod.key)
-        if may_return and (made_again := replacement(pod)):
-            self.create(made_again)
-
-    def finish(self) -> None:
-        """Settle, and give up on what still waits for a permit or behind a gate."""
-        engine = self._engine
+    def finish(self) -> list[str]:
+        """Settle, and give up on what still waits for a permit, a gate or its controller. Returns warnings."""
+        engine, world, store = self._engine, self._world, self.store
         self.settle()
         while engine.awaiting_permits:
             for pod in [each.pod for each in next(iter(engine.awaiting_permits)).bindings]:
-                self.decide(self._world.pods[pod.key], None, "timed out waiting for a permit")
-                self._engine.handle(Deleted(self._world.pods[pod.key]))
+                store.decide(world.pods[pod.key], None, "timed out waiting for a permit")
+                store.drop(pod.key)
             self.settle()
         for key, unit in engine.units.items():
             if unit.stage is Stage.GATED:
-                self.decide(self._world.pods[key], None, self._world.why_gated(key))
+                store.decide(world.pods[key], None, unit.gate)
+        warnings = self.controllers.conclude()
+        for unmade in world.unmade.values():
+            store.decide(unmade.pod, None, unmade.message)
+        return warnings
 
-    def decide(self, pod: Pod, node: str | None, message: str | None) -> None:
-        meta, key = pod.metadata, pod.key
-        self.decisions.pop(key, None)
-        workload = self._world.prepared.workload_of(pod)
-        victims = self._victims.get(key) or []
-        self.decisions[key] = PlannedPod(meta.namespace, meta.name, node, message, victims, workload, bool(meta.uid))
+    def take_back(self, order: Mapping[str, int]) -> None:
+        """All since the store began to remember."""
+        self.store.take_back(order)
+        self.controllers = Controllers(self._world, self.store)
 
-    def settle(self) -> None:
+    def _schedule(self) -> None:
         """Decide about every pod that a decision could help."""
-        engine, pods, progress, steps = self._engine, self._world.pods, self._progress, 0
+        engine, store, controllers, progress, steps = self._engine, self.store, self.controllers, self._progress, 0
         while (actions := engine.step(0)) is not None:
             for action in actions:
                 if type(action) is Bind:
-                    key = action.binding.pod.key
-                    self.decide(pods[key], action.binding.node, None)
-                    if key in self._comes_after:
-                        self._create_next(key)
+                    store.bind(action.binding)
+                    if action.binding.pod.key in controllers.awaited:
+                        controllers.wake(action.binding.pod.key)
                 elif type(action) is Reject:
-                    self.decide(pods[action.pod.key], None, action.message)
+                    store.decide(self._world.pods[action.pod.key], None, action.message)
                 elif type(action) is Preempt:
-                    for victim in action.victims:
-                        # A user's PostFilter may evict equals, which would then take turns for ever.
-                        taking_turns = victim.key in self.evicted and victim.priority >= action.pod.priority
-                        self._preempt(pods[victim.key], action.pod.key, may_return=not taking_turns)
+                    self._preempt(action)
+            if store.unheard:
+                controllers.answer_evictions()
             steps += 1
             if progress and steps % _STEPS_BETWEEN_REPORTS == 0:
-                progress(len(self.decisions), max(len(self.decisions), len(engine.units)))
+                progress(len(store.decisions), max(len(store.decisions), len(engine.units)))
 
-    def _create_next(self, earlier: str) -> None:
-        later = self._comes_after.pop(earlier)
-        del self._world.prepared.waits_for[later]
-        if later in self._world.pods:
-            self._engine.handle(Upserted(self._world.pods[later]))
-
-    def _preempt(self, victim: Pod, preemptor: str, *, may_return: bool) -> None:
-        victims = self._victims.setdefault(preemptor, [])
-        if victim.key not in self.evicted:
-            victims.append(victim.key)
-        if victim.key in self.decisions:
-            self.decide(victim, None, f"was placed, and then preempted by {preemptor}")
-        self.evict(victim, may_return=may_return)
-
-
-def replacement(pod: Pod) -> Pod | None:
-    """The pod that its controller would make. One that was already terminating has been replaced before."""
-    owner = pod.metadata.controller
-    if owner is None or owner.kind == "Node" or pod.metadata.deletion_timestamp:
-        return None
-    metadata = replace(pod.metadata, uid="", creation_timestamp=None)
-    return Pod(metadata, replace(pod.spec, node_name=""), PodStatus())
+    def _preempt(self, action: Preempt) -> None:
+        store, preemptor = self.store, action.pod
+        for victim in action.victims:
+            is_again = victim.key in store.evicted
+            if not is_again:
+                store.victims.setdefault(preemptor.key, []).append(victim.key)
+            if victim.key in store.decisions:
+                store.decide(self._world.pods[victim.key], None, f"was placed, and then preempted by {preemptor.key}")
+            # A user's PostFilter may evict equals, which would then take turns for ever.
+            store.evict(victim.key, may_return=not (is_again and victim.priority >= preemptor.priority))

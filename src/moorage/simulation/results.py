@@ -25,7 +25,7 @@ class Casualty(Struct):
     name: str
     node: str
     cause: str
-    """One of "budget", "bare-pod", "local-volume", "gang" and "toleration"."""
+    """One of "budget", "bare-pod", "local-volume", "gang", "toleration", "job" and "node-name"."""
     message: str
 
 

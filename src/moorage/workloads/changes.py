@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.errors import FieldError
 
 ON_DELETE = "its strategy is OnDelete, so a pod is replaced only when you delete it"
@@ -49,6 +50,9 @@ class Update:
     slot_of: Callable[[Pod], str] = lambda pod: pod.key
     held: str | None = None
     """Why the controller replaces nothing."""
+    revision_label: str = ""
+    keeps_old: bool = False
+    """Whether the old pods stay until all the new ones are ready."""
 
 
 @dataclass(slots=True)
@@ -58,10 +62,22 @@ class WorkloadEdit:
     """Those that it has, and once they are made, those that it lacked."""
     surplus: list[Pod] = field(default_factory=list)
     update: Update | None = None
+    revised: Sequence[Object] = ()
+    """New versions of other objects that the controller keeps."""
+
+
+class Wanted(NamedTuple):
+    """A pod that a controller asks the API server for."""
+
+    pod: Pod
+    is_copy: bool = False
+    """It has been through admission, in part or as another pod."""
+    claims: Sequence[PersistentVolumeClaim] = ()
+    """To be created first, unless they exist."""
 
 
 class Pods(Protocol):
-    """The cluster's pods, by key. One that admission refuses is among them, and never ready."""
+    """The cluster's pods, by key. One that is refused or deferred is among them, and is not ready."""
 
     def __contains__(self, key: str) -> bool: ...
 
@@ -77,6 +93,19 @@ class Pods(Protocol):
         """Returns the keys of the pods among them."""
 
     def delete(self, keys: Iterable[str]) -> None: ...
+
+    def add(self, wanted: Wanted) -> None: ...
+
+    def defer(self, wanted: Wanted, why: str) -> None:
+        """Its controller will add it later."""
+
+    def deferred(self, key: str) -> Wanted | None: ...
+
+    def among(self, keys: Iterable[str]) -> list[Pod]:
+        """With those that have left, while their controllers are hearing of that."""
+
+    def of(self, workload: Object) -> list[Pod]:
+        """Likewise, all that it controls."""
 
 
 class Roller(ABC):
@@ -95,8 +124,9 @@ class Roller(ABC):
         self.new: dict[str, list[str]] = {}
         self.steps = 0
         self._slots: dict[str, str] = {}
+        self.surplus = {pod.key for pod in change.surplus}
         for pod in change.pods:
-            if pod.key in pods:
+            if pod.key in pods and pod.key not in self.surplus:
                 slot = self._slots[pod.key] = update.slot_of(pod)
                 (self.old if pod.key in update.outdated else self.new).setdefault(slot, []).append(pod.key)
         # Ordered sets of the slots with a pod that is not ready.
@@ -110,6 +140,9 @@ class Roller(ABC):
 
     def is_due(self, slot: str) -> bool:
         return True
+
+    def renewed(self, slot: str) -> None:  # noqa: B027 - only where a slot outlasts its pods
+        """Its old pods were evicted, and have come back with the new template."""
 
     def step(self, evicted: Iterable[str]) -> bool:
         """Returns whether it did anything."""
@@ -153,11 +186,18 @@ class Roller(ABC):
     def _obstacle(self) -> str:
         waiting = [key for slot in self.awaited for key in self.new[slot]]
         waiting += (key for slot in self.ailing for key in self.old[slot])
+        waiting += sorted(key for key in self.surplus if key in self.pods)
+        # A pod that is deferred only waits for another.
+        waiting.sort(key=lambda key: self.pods.deferred(key) is not None)
         unready = (self.pods.why_unready(key) for key in waiting if not self.pods.is_ready(key))
         return next(unready, "it waits for a pod that is terminating, or whose name is taken")
 
     def _look(self, evicted: Iterable[str]) -> None:
         for slot in filter(None, map(self._slots.get, evicted)):
+            if slot in self.old and self.update.outdated.isdisjoint(self.old[slot]):
+                self.new.setdefault(slot, []).extend(self.old.pop(slot))
+                self.ailing.pop(slot, None)
+                self.renewed(slot)
             if slot in self.old:
                 self.ailing[slot] = None
             if slot in self.new:

@@ -5,7 +5,7 @@
 3. Bind claims and compute disruption budgets, which need all of the above.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,8 +43,8 @@ class Prepared:
     objects: list[Object]
     # Pods that admission would refuse. They are not in `objects`.
     refused: list[Refused]
-    # A pod's key to the key of the pod that must get a node first.
-    waits_for: dict[str, str]
+    # By key, pods that their controllers do not make yet. They are among the above, as they would be if made now.
+    deferred: dict[str, Refused]
     # "Deployment/web" for any of its pods, and None for a bare pod.
     workload_of: Callable[[Pod], str | None]
     warnings: list[str]
@@ -55,6 +55,8 @@ class Prepared:
     changes: list[WorkloadEdit]
     # Claims that admission would refuse, or not let grow, each with the reason.
     refused_claims: list[tuple[PersistentVolumeClaim, str]]
+    # The keys of the claims that count as provisioned at once.
+    provisioned: Collection[str]
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -78,7 +80,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         else:
             prepared.append(obj)
 
-    waits_for: dict[str, str] = {}
+    deferred: dict[str, Refused] = {}
     changes: list[WorkloadEdit] = []
     if shortfalls:
         given, prepared = prepared, []
@@ -91,7 +93,8 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
                     creator.add_generated(made, prepared)
                     if change and type(made) is Pod:
                         change.pods.append(made)
-                waits_for |= shortfall.waits_for
+                    if type(made) is Pod and shortfall.deferred and (why := shortfall.deferred.get(made.key)):
+                        deferred[made.key] = Refused(made, why)
                 warnings += (f"{_kind_and_key(obj)}: {warning}" for warning in shortfall.warnings)
         if creator.superseded:
             prepared = [obj for obj in prepared if not (type(obj) is Pod and creator.is_superseded(obj))]
@@ -108,13 +111,14 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
     return Prepared(
         settled,
         creator.refused,
-        waits_for,
+        deferred,
         inventory.workload_of,
         warnings,
         inventory,
         admission,
         changes,
         refused_claims,
+        storage.provisioned.keys(),
     )
 
 
@@ -217,7 +221,7 @@ def _settled(objects: list[Object], storage: BoundClaims, inventory: Inventory, 
             if obj.key in storage.provisioned:
                 yield storage.provisioned[obj.key]
             yield storage.claims[obj.key]
-        elif type(obj) is PodDisruptionBudget and obj.status is None:
+        elif type(obj) is PodDisruptionBudget and budgets.is_status_stale(obj, inventory):
             pods = pods or LabelIndex(each for each in objects if type(each) is Pod)
             with _blaming(obj, origin):
                 budget = budgets.with_status(obj, pods, inventory)

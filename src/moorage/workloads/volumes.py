@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from moorage.api.meta import ObjectMeta
 from moorage.api.pod import Pod
+from moorage.api.selectors import NodeSelector
 from moorage.api.storage import (
     BETA_CLASS,
     BIND_COMPLETED,
@@ -107,7 +108,8 @@ class BoundClaims:
         if volume is not None:
             self._bind(claim, volume)
         elif claim.is_new and storage_class is not None and storage_class.can_provision:
-            volume = self.provisioned[claim.key] = self._provision(claim, storage_class)
+            volume = provisioned(claim, storage_class, allowed_nodes(storage_class), self.volumes)
+            self.volumes[volume.key] = self.provisioned[claim.key] = volume
             self._mark_bound(claim, volume.key)
 
     def _reserved_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
@@ -127,32 +129,41 @@ class BoundClaims:
                     return volumes.pop(index)
         return None
 
-    def _provision(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> PersistentVolume:
-        name = f"pvc-{claim.metadata.namespace}.{claim.metadata.name}"
-        while name in self.volumes:
-            name += "-new"
-        spec = PersistentVolumeSpec(
-            capacity=claim.spec.resources.requests,
-            access_modes=claim.spec.access_modes,
-            claim_ref=_reference(claim),
-            storage_class_name=storage_class.key,
-            volume_mode=claim.spec.volume_mode,
-            volume_attributes_class_name=claim.spec.volume_attributes_class_name,
-            node_affinity=VolumeNodeAffinity(allowed_nodes(storage_class)),
-            csi=CsiSource(storage_class.provisioner, name),
-        )
-        volume = self.volumes[name] = PersistentVolume(ObjectMeta(name=name), spec, _BOUND)
-        return volume
-
     def _bind(self, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
-        self.volumes[volume.key] = replace(
-            volume, spec=replace(volume.spec, claim_ref=_reference(claim)), status=_BOUND
-        )
+        self.volumes[volume.key] = bound_volume(volume, claim)
         self._mark_bound(claim, volume.key)
 
     def _mark_bound(self, claim: PersistentVolumeClaim, volume_name: str) -> None:
-        metadata = replace(claim.metadata, annotations=claim.metadata.annotations | {BIND_COMPLETED: "yes"})
-        self.claims[claim.key] = PersistentVolumeClaim(metadata, replace(claim.spec, volume_name=volume_name), _BOUND)
+        self.claims[claim.key] = bound_claim(claim, volume_name)
+
+
+def provisioned(
+    claim: PersistentVolumeClaim, storage_class: StorageClass, reach: NodeSelector | None, taken: Container[str]
+) -> PersistentVolume:
+    """A new volume for the claim, under a name that is not `taken`."""
+    name = f"pvc-{claim.metadata.namespace}.{claim.metadata.name}"
+    while name in taken:
+        name += "-new"
+    spec = PersistentVolumeSpec(
+        capacity=claim.spec.resources.requests,
+        access_modes=claim.spec.access_modes,
+        claim_ref=_reference(claim),
+        storage_class_name=storage_class.key,
+        volume_mode=claim.spec.volume_mode,
+        volume_attributes_class_name=claim.spec.volume_attributes_class_name,
+        node_affinity=VolumeNodeAffinity(reach),
+        csi=CsiSource(storage_class.provisioner, name),
+    )
+    return PersistentVolume(ObjectMeta(name=name), spec, _BOUND)
+
+
+def bound_volume(volume: PersistentVolume, claim: PersistentVolumeClaim) -> PersistentVolume:
+    return replace(volume, spec=replace(volume.spec, claim_ref=_reference(claim)), status=_BOUND)
+
+
+def bound_claim(claim: PersistentVolumeClaim, volume_name: str) -> PersistentVolumeClaim:
+    metadata = replace(claim.metadata, annotations=claim.metadata.annotations | {BIND_COMPLETED: "yes"})
+    return PersistentVolumeClaim(metadata, replace(claim.spec, volume_name=volume_name), _BOUND)
 
 
 def _reference(claim: PersistentVolumeClaim) -> ClaimReference:

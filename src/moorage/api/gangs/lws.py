@@ -43,6 +43,7 @@ class LeaderWorkerTemplate(Model, frozen=True):
     worker_template: PodTemplate = PodTemplate()
     leader_template: PodTemplate | None = None
     size: Positive = 1
+    restart_policy: str = "RecreateGroupOnPodRestart"
     sub_group_policy: LwsSubGroupPolicy | None = None
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
 

@@ -60,6 +60,13 @@ class DependsOn(Model, frozen=True):
     names: tuple[str, ...] = msgspec.field(default=(), name="name")
 
 
+class LifecyclePolicy(Model, frozen=True):
+    action: str = ""
+    event: str = ""
+    events: tuple[str, ...] = ()
+    timeout: str | None = None
+
+
 class Task(Model, frozen=True):
     name: str = ""
     replicas: Count = 0
@@ -67,6 +74,7 @@ class Task(Model, frozen=True):
     template: PodTemplate = PodTemplate()
     partition_policy: PartitionPolicy | None = None
     depends_on: DependsOn = DependsOn()
+    policies: tuple[LifecyclePolicy, ...] = ()
 
     @property
     def minimum(self) -> int:
@@ -87,6 +95,8 @@ class VolcanoJobSpec(Model, frozen=True):
     network_topology: NetworkTopology | None = None
     queue: str = ""
     volumes: tuple[JobVolume, ...] = ()
+    policies: tuple[LifecyclePolicy, ...] = ()
+    max_retry: Count = 3
 
 
 class JobState(Model, frozen=True):
@@ -95,6 +105,7 @@ class JobState(Model, frozen=True):
 
 class VolcanoJobStatus(Model, frozen=True):
     state: JobState = JobState()
+    retry_count: Count = 0
 
 
 class VolcanoJob(Object, frozen=True):

@@ -134,7 +134,7 @@ def settled_member(
     addable = [node for pool in site.node_pools for node in nodes_of_pool(pool)]
     world = InputWorld(source, settings, seed, [], [*source._manifests.objects, *objects, *addable])
     simulation = Simulation(world)
-    simulation.remove_preempted()
+    simulation.start()
     simulation.finish()
     return as_member(world, settings, seed, traits), world.warnings
 

@@ -63,6 +63,20 @@ class Admission:
             return refusal.with_traceback(None)
         return Pod(pod.metadata, spec, pod.status)
 
+    def readmit(self, copy: Pod) -> Pod | NotAdmitted:
+        """As `admit`, for a copy of a stored pod. It has what its classes and webhooks gave that one."""
+        namespace, spec = copy.metadata.namespace, copy.spec
+        try:
+            self._require_open(namespace)
+            if limits := self._limits.get(namespace):
+                spec = limit_ranges.with_defaults(spec, limits)
+                validate(spec)
+                limit_ranges.check(spec, limits)
+            self._quotas.take(self._quotas.charges(namespace, spec), copy)
+        except NotAdmitted as refusal:
+            return refusal.with_traceback(None)
+        return copy if spec is copy.spec else Pod(copy.metadata, spec)
+
     def refund(self, pod: Pod) -> None:
         """Take a pod that `admit` was given, and accepted, off its quotas again."""
         for charge in self._verdicts[self._key(pod)].charges:
@@ -98,6 +112,10 @@ class Admission:
     def release_claim(self, claim: PersistentVolumeClaim) -> None:
         """Take a claim that is deleted off its quotas."""
         self._quotas.release_claim(with_class(claim, self._storage_class))
+
+    def restore_claim(self, claim: PersistentVolumeClaim) -> None:
+        """Undo `release_claim`."""
+        self._quotas.count_claim(with_class(claim, self._storage_class))
 
     def _key(self, pod: Pod) -> Hashable:
         return pod.metadata.namespace, id(pod.spec), self._injection.marks(pod)

@@ -1,10 +1,11 @@
 """The registry of the kinds of workload. Each has a file here, and `contract.py` says what it must answer."""
 
-from typing import Any
+from typing import Any, cast
 
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import Podless, WorkloadKind
 from moorage.workloads.kinds.cron_job import CronJobKind
 from moorage.workloads.kinds.daemon_set import DaemonSetKind
@@ -32,6 +33,7 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
         PodKind(),
     )
 }
+_NAMING = [kind for kind in KINDS.values() if kind.name_label]
 _OTHER_TYPES = {(group_of(each.api_version), each.kind): each for each in SCHEDULING_KINDS + ADMISSION_KINDS}
 
 
@@ -47,6 +49,16 @@ def kind_for(key: tuple[str, str]) -> WorkloadKind[Any]:
 def kind_of(source: Object | type[Object]) -> WorkloadKind[Any]:
     kind = kind_for((group_of(source.api_version), source.kind))
     return kind if kind.model in (source, type(source)) else NO_WORKLOAD
+
+
+def controller_of(pod: Pod, inventory: Inventory) -> Object | None:
+    """The workload that would make the pod again, if that is in the input."""
+    meta = pod.metadata
+    for kind in _NAMING:
+        if (name := meta.labels.get(kind.name_label)) and (found := inventory.find(kind.model, meta.namespace, name)):
+            return cast(Object, found)
+    owner = inventory.owner_of(pod)
+    return owner if owner and type(owner) is not Pod and kind_of(owner).templates(owner) else None
 
 
 def controller_named(name: str) -> WorkloadKind[Any]:

@@ -12,6 +12,7 @@ from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import Selector, compile_selector
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.making import Shortfall
+from moorage.workloads.kinds.reconciler import Reconciler
 
 W = TypeVar("W", bound=Object)
 Fields = Mapping[str, Any]
@@ -115,6 +116,8 @@ class WorkloadKind(ABC, Generic[W]):
 
     # Its controller.
 
+    reconciler: ClassVar[type[Reconciler[Any]]] = Reconciler
+    """What it does after `reconcile`, as its pods leave or become ready."""
     rolls_out: ClassVar[bool] = False
     """Whether it replaces its pods when a template changes."""
     revised_fields: ClassVar[tuple[str, ...]] = ()

@@ -12,6 +12,7 @@ from moorage.workloads.changes import (
     Pods,
     Roller,
     Update,
+    Wanted,
     WorkloadEdit,
     is_edited,
     is_steered,
@@ -29,6 +30,7 @@ from moorage.workloads.kinds.making import (
     pod_made_from,
     stable_hash,
 )
+from moorage.workloads.kinds.reconciler import Reconciler
 
 _GENERATION = "pod-template-generation"
 _TOLERATIONS = (
@@ -43,8 +45,23 @@ _ANY_NO_SCHEDULE = Toleration("", "Exists", effect="NoSchedule")
 _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
+class _Reconciler(Reconciler[DaemonSet]):
+    def lose(self, pod: Pod) -> None:
+        if wanted := self.successor(pod):
+            self.renew(wanted)
+
+    def successor(self, pod: Pod) -> Wanted | None:
+        template, node = self.workload.spec.template, self.inventory.find(Node, "", _target(pod.spec))
+        spec = _with_tolerations(template.spec)
+        if node is None or not _is_eligible(node, spec):
+            return None
+        labels = {REVISION_HASH: stable_hash(template)} if pod.key in self.outdated else {}
+        return self.remade(pod, PodMaker(self.workload, template, labels).make("", _pinned(spec, node.key)))
+
+
 class DaemonSetKind(WorkloadKind[DaemonSet]):
     model = DaemonSet
+    reconciler = _Reconciler
     short_names = ("ds",)
     count_field = None
     is_per_node = True
@@ -152,6 +169,9 @@ class _Roller(Roller):
         self.replicas = len(self.old.keys() | self.new.keys())
         self._due = dict.fromkeys(sorted(self.old.keys() - self.new.keys(), reverse=True))
         self._relieved: list[str] = []
+
+    def renewed(self, slot: str) -> None:
+        self._due.pop(slot, None)
 
     def became_ready(self, slot: str) -> None:
         self._relieved.append(slot)

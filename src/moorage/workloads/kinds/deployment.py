@@ -37,6 +37,17 @@ class DeploymentKind(WorkloadKind[Deployment]):
     revision_label = TEMPLATE_HASH
     revisions = ReplicaSet
 
+    def pace(self, workload: Deployment) -> Pace:
+        replicas, strategy = workload.spec.replicas, workload.spec.strategy
+        if strategy.type == "Recreate":
+            return Pace(0, replicas)
+        limits = strategy.rolling_update
+        return pace(limits.max_surge, limits.max_unavailable, replicas, "spec.strategy.rollingUpdate")
+
+    def keeps_old_until_ready(self, workload: Deployment) -> bool:
+        """Whether no old pod goes before every new one is ready."""
+        return False
+
     def reconcile(self, workload: Deployment, inventory: Inventory) -> Shortfall:
         spec = workload.spec
         selector = checked_selector(spec.selector, spec.template)
@@ -44,7 +55,7 @@ class DeploymentKind(WorkloadKind[Deployment]):
         pods = [pod for owner in (workload, *replica_sets) for pod in inventory.claim(owner, Pod, selector)]
         pods = [pod for pod in pods if is_active(pod)]
         edited = is_edited(workload, pods, inventory.history)
-        current = _current(workload, replica_sets, inventory, edited=edited)
+        current = _current(workload, replica_sets, inventory, self.revision_label, edited=edited)
         sibling = None if replica_sets or edited else pod_made_from(spec.template, pods)
         if replica_sets:
             outdated = [pod for pod in pods if current is None or inventory.owner_of(pod) is not current]
@@ -55,12 +66,12 @@ class DeploymentKind(WorkloadKind[Deployment]):
 
         is_due = edited or is_steered(workload, inventory.history, "strategy", "paused")
         if outdated and (is_due or (replica_sets and current is None and not spec.paused)):
-            return _rolling(workload, pods, outdated, current, sibling, inventory)
+            return _rolling(self, workload, pods, outdated, current, sibling, inventory)
 
         lacking, warnings = spec.replicas - len(pods), [LEFT_MIDWAY] if outdated else []
         if lacking <= 0:
-            is_midway = lacking < 0 and len(set(map(_hash_of, pods))) > 1
-            excess = -lacking - (_pace(workload).surge if is_midway and spec.replicas else 0)
+            is_midway = lacking < 0 and len(_hashes(pods, self.revision_label)) > 1
+            excess = -lacking - (self.pace(workload).surge if is_midway and spec.replicas else 0)
             change = WorkloadEdit(workload, pods, _surplus(pods, outdated, excess)) if excess > 0 else None
             return Shortfall(warnings=warnings, change=change)
 
@@ -69,12 +80,13 @@ class DeploymentKind(WorkloadKind[Deployment]):
             if not replica_sets and not pods:
                 return Shortfall(warnings=["it is paused, so it makes no pods"])
             current = next(iter(replica_sets), None)
-        owner = current or _new_replica_set(workload, sibling, inventory)
+        owner = current or _new_replica_set(workload, sibling, inventory, self.revision_label)
         made = PodMaker(owner, owner.spec.template).replicas(lacking, inventory)
         return Shortfall(lacking, made if current else chain([owner], made), warnings=warnings)
 
 
 def _rolling(
+    kind: DeploymentKind,
     deployment: Deployment,
     pods: list[Pod],
     outdated: list[Pod],
@@ -84,14 +96,16 @@ def _rolling(
 ) -> Shortfall:
     """The controller scales first, with the template that runs, and only then rolls out."""
     spec, lacking = deployment.spec, deployment.spec.replicas - len(pods)
-    owner = current or _new_replica_set(deployment, sibling, inventory, {_hash_of(pod) for pod in outdated})
+    label = kind.revision_label
+    owner = current or _new_replica_set(deployment, sibling, inventory, label, _hashes(outdated, label))
     maker, names = (
         PodMaker(owner, owner.spec.template),
         inventory.pod_names(owner.metadata.namespace, owner.metadata.name),
     )
-    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], _pace(deployment), _Roller)
+    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], kind.pace(deployment), _Roller)
+    update.keeps_old, update.revision_label = kind.keeps_old_until_ready(deployment), label
     update.held = "it is paused" if spec.paused else None
-    is_midway = len(set(map(_hash_of, pods))) > 1
+    is_midway = len(_hashes(pods, label)) > 1
     running = inventory.owner_of(outdated[0]) if spec.paused or not is_midway else None
 
     def objects() -> Iterator[Object]:
@@ -108,14 +122,6 @@ def _rolling(
     return Shortfall(max(0, lacking), objects(), change=WorkloadEdit(deployment, pods, surplus, update))
 
 
-def _pace(deployment: Deployment) -> Pace:
-    replicas, strategy = deployment.spec.replicas, deployment.spec.strategy
-    if strategy.type == "Recreate":
-        return Pace(0, replicas)
-    limits = strategy.rolling_update
-    return pace(limits.max_surge, limits.max_unavailable, replicas, "spec.strategy.rollingUpdate")
-
-
 def _surplus(pods: list[Pod], outdated: list[Pod], count: int) -> list[Pod]:
     if count <= 0:
         return []
@@ -124,43 +130,43 @@ def _surplus(pods: list[Pod], outdated: list[Pod], count: int) -> list[Pod]:
 
 
 def _current(
-    deployment: Deployment, replica_sets: list[ReplicaSet], inventory: Inventory, *, edited: bool
+    deployment: Deployment, replica_sets: list[ReplicaSet], inventory: Inventory, label: str, *, edited: bool
 ) -> ReplicaSet | None:
     """In a dump, the newest that looks like the template is the one. A manifest needs a closer look."""
     history = inventory.history if edited or deployment.is_new else None
-    alike = (each for each in replica_sets if _same_template(each.spec.template, deployment.spec.template))
+    alike = (each for each in replica_sets if _same_template(each.spec.template, deployment.spec.template, label))
     return next((each for each in alike if not (history and history.differ(each, deployment))), None)
 
 
-def _hash_of(pod: Pod) -> str:
-    return pod.metadata.labels.get(TEMPLATE_HASH, "")
+def _hashes(pods: list[Pod], label: str) -> set[str]:
+    return {pod.metadata.labels.get(label, "") for pod in pods}
 
 
 def _revision(replica_set: ReplicaSet) -> int:
     return as_integer(replica_set.metadata.annotations.get(_REVISION, "")) or 0
 
 
-def _same_template(hashed: PodTemplate, template: PodTemplate) -> bool:
+def _same_template(hashed: PodTemplate, template: PodTemplate, label: str) -> bool:
     return (
         hashed.spec == template.spec
         and hashed.metadata.annotations == template.metadata.annotations
-        and _without_hash(hashed.metadata.labels) == _without_hash(template.metadata.labels)
+        and _without(hashed.metadata.labels, label) == _without(template.metadata.labels, label)
     )
 
 
-def _without_hash(labels: Labels) -> Labels:
-    return {key: value for key, value in labels.items() if key != TEMPLATE_HASH}
+def _without(labels: Labels, label: str) -> Labels:
+    return {key: value for key, value in labels.items() if key != label}
 
 
 def _new_replica_set(
-    deployment: Deployment, sibling: Pod | None, inventory: Inventory, taken: Container[str] = ()
+    deployment: Deployment, sibling: Pod | None, inventory: Inventory, label: str, taken: Container[str] = ()
 ) -> ReplicaSet:
     """With the hash of `sibling`, a pod of the same template, so that new pods spread together with it."""
     meta, spec = deployment.metadata, deployment.spec
-    digest = (sibling and sibling.metadata.labels.get(TEMPLATE_HASH)) or stable_hash(spec.template)
+    digest = (sibling and sibling.metadata.labels.get(label)) or stable_hash(spec.template)
     while digest in taken or inventory.find(ReplicaSet, meta.namespace, f"{meta.name}-{digest}"):
         digest = stable_hash(digest)
-    labels = spec.template.metadata.labels | {TEMPLATE_HASH: digest}
+    labels = spec.template.metadata.labels | {label: digest}
     selector = spec.selector or LabelSelector()
     return ReplicaSet(
         ObjectMeta(
@@ -171,7 +177,7 @@ def _new_replica_set(
         ),
         ReplicatedSpec(
             template=replace(spec.template, metadata=replace(spec.template.metadata, labels=labels)),
-            selector=replace(selector, match_labels=selector.match_labels | {TEMPLATE_HASH: digest}),
+            selector=replace(selector, match_labels=selector.match_labels | {label: digest}),
             replicas=spec.replicas,
         ),
     )
@@ -194,12 +200,14 @@ class _Roller(Roller):
         self._born: dict[str | None, float] = defaultdict(lambda: float("inf"))
         for meta in (pods[key].metadata for key in self.old):
             if meta.creation_timestamp:
-                revision = meta.labels.get(TEMPLATE_HASH)
+                revision = meta.labels.get(update.revision_label)
                 self._born[revision] = min(self._born[revision], meta.creation_timestamp.timestamp())
 
     def act(self) -> None:
         surge, unavailable = self.update.pace
         spare = len(self.old) + self.updated() - (self.replicas - unavailable)
+        if self.update.keeps_old and self.updated() < self.replicas:
+            spare = 0
         doomed = list(self.ailing)[: max(0, spare)]
         doomed += self._first_to_go(spare - len(self.ailing))
         for slot in doomed:
@@ -230,7 +238,7 @@ class _Roller(Roller):
         for node in self._changed_nodes:
             for key in self._old_on[node]:
                 pod = self.pods[key]
-                born = self._born[pod.metadata.labels.get(TEMPLATE_HASH)]
+                born = self._born[pod.metadata.labels.get(self.update.revision_label)]
                 heappush(self._queue, (born, rank(pod, self._crowd[node]), key))
         self._changed_nodes.clear()
         chosen: dict[str, None] = {}

@@ -1,31 +1,99 @@
 """Jobs: as many pods as may run at once, for the completions that remain."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice, product
 from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import Job, JobStatus
+from moorage.api.controllers import FailureRule, Job, JobStatus
 from moorage.api.documents import map_at
 from moorage.api.meta import Labels, is_true
-from moorage.api.pod import Pod
+from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, Selector, as_integer
+from moorage.workloads.changes import Wanted, WorkloadEdit
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import ENDLESS, Fields, WorkloadKind
 from moorage.workloads.kinds.making import PodMaker, Shortfall, checked_selector, holds, is_active, stable_hash
+from moorage.workloads.kinds.reconciler import Reconciler
+from moorage.workloads.kinds.replica_set import first_to_go
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_KILLED = (137, 143)
+"""The exit codes of a container that SIGKILL or SIGTERM ends."""
 _NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 _UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
+class _Reconciler(Reconciler[Job]):
+    """A pod that is taken from it has failed, unless its failure policy ignores that."""
+
+    _failures = 0
+    _has_ended = False
+
+    @cached_property
+    def _failed_indexes(self) -> list[Pod]:
+        """The last pod of each index that has failed here."""
+        return []
+
+    def lose(self, pod: Pod) -> str | None:
+        job, action = self.workload, _action_on_disruption(self.workload)
+        if self._has_ended or _has_stopped(job):
+            return None
+        self._failures += action != "Ignore"
+        fails_index = self._fails_index(pod)
+        if fails_index:
+            self._failed_indexes.append(pod)
+        if cause := self._cause_of_failure(self._failures):
+            self._has_ended = True
+            self.pods.delete([each.key for each in self.pods.of(job)])
+            return f"fails Job {job.key}: {cause}"
+        if not fails_index:
+            return super().lose(pod)
+        taken = [*self.pods.of(job), *self._failed_indexes]
+        upcoming = islice(chain(*_open_indexes(job, taken)), 1)
+        self.pods.create(_indexed_pods(job, upcoming, PodMaker(job, _template(job)), self.inventory))
+        return f"fails index {_index_of(pod)} of Job {job.key} for good, and in the end the Job"
+
+    def only_replaces(self, pods: Sequence[Pod]) -> bool:
+        failures = 0 if _action_on_disruption(self.workload) == "Ignore" else len(pods)
+        return not self._cause_of_failure(failures) and not any(map(self._fails_index, pods))
+
+    def successor(self, pod: Pod) -> Wanted | None:
+        job = self.workload
+        if _has_stopped(job) or (job.spec.completions is None and job.status.succeeded):
+            return None
+        fresh = PodMaker(job, _template(job)).make("")
+        if job.spec.backoff_limit_per_index is not None and _action_on_disruption(job) != "Ignore":
+            annotations = fresh.metadata.annotations | {_INDEX_FAILURES: str(_failures_of_index(pod) + 1)}
+            fresh = replace(fresh, metadata=replace(fresh.metadata, annotations=annotations))
+        return self.remade(pod, fresh)
+
+    def _fails_index(self, pod: Pod) -> bool:
+        limit, action = self.workload.spec.backoff_limit_per_index, _action_on_disruption(self.workload)
+        return limit is not None and action != "Ignore" and (action == "FailIndex" or _failures_of_index(pod) >= limit)
+
+    def _cause_of_failure(self, failures: int) -> str | None:
+        job = self.workload
+        if _action_on_disruption(job) == "FailJob":
+            return "its podFailurePolicy says FailJob"
+        if job.status.failed + failures > _backoff_limit(job):
+            return f"its backoffLimit of {_backoff_limit(job)} is exceeded"
+        earlier = sum(last - first + 1 for first, last in _intervals(job.status.failed_indexes, "status.failedIndexes"))
+        if (most := job.spec.max_failed_indexes) is not None and earlier + len(self._failed_indexes) > most:
+            return f"its maxFailedIndexes of {most} is exceeded"
+        return None
+
+
 class JobKind(WorkloadKind[Job]):
     model = Job
+    reconciler = _Reconciler
     short_names = ("job.batch",)
     count_field = "parallelism"
     has_scale = False
@@ -54,14 +122,11 @@ class JobKind(WorkloadKind[Job]):
 
     def reconcile(self, workload: Job, inventory: Inventory) -> Shortfall:
         spec = workload.spec
-        template, selector = spec.template, spec.selector
-        if selector is None:
-            labels = template.metadata.labels | _generated_labels(workload)
-            template = replace(template, metadata=replace(template.metadata, labels=labels))
-            selector = LabelSelector({"job-name": workload.metadata.name})
+        template, selector = _template(workload), spec.selector or LabelSelector({"job-name": workload.metadata.name})
         pods = inventory.claim(workload, Pod, checked_selector(selector, template))
-        if spec.suspend or any(is_true(workload.status.conditions, ending) for ending in _ENDINGS):
-            return Shortfall()
+        active = [pod for pod in pods if is_active(pod)]
+        if _has_stopped(workload):
+            return Shortfall(change=WorkloadEdit(workload, active, active) if active else None)
 
         waits_for_terminating = spec.pod_replacement_policy == "Failed"
         running = [pod for pod in pods if is_active(pod) or (waits_for_terminating and not pod.is_finished)]
@@ -69,15 +134,24 @@ class JobKind(WorkloadKind[Job]):
         maker = PodMaker(workload, template)
         if spec.completion_mode == "Indexed":
             gaps = _open_indexes(workload, running + succeeded)
-            lacking = max(0, min(spec.parallelism - len(running), sum(map(len, gaps))))
+            end = 1 if spec.completions is None else spec.completions
+            surplus = [pod for pod in active if (_index_of(pod) or 0) >= end]
+            lacking = max(0, min(spec.parallelism - len(running) + len(surplus), sum(map(len, gaps))))
+            allowed = spec.parallelism
             made = _indexed_pods(workload, islice(chain(*gaps), lacking), maker, inventory)
         else:
             done = max(workload.status.succeeded, len(succeeded))
             # Without `completions`, the first success means that the work is finished.
             remaining = (0 if done else spec.parallelism) if spec.completions is None else spec.completions - done
             lacking = max(0, min(spec.parallelism, remaining) - len(running))
-            made = maker.replicas(lacking, inventory)
-        return Shortfall(lacking, made)
+            made, surplus = maker.replicas(lacking, inventory), []
+            allowed = spec.parallelism if spec.completions is None else max(0, min(spec.parallelism, remaining))
+        if spec.completions is None and (succeeded or workload.status.succeeded):
+            allowed = len(active)  # The rest are left to finish.
+        if (excess := len(active) - len(surplus) - allowed) > 0:
+            going = {pod.key for pod in surplus}
+            surplus += first_to_go([pod for pod in active if pod.key not in going], spreads=False)[:excess]
+        return Shortfall(lacking, made, change=WorkloadEdit(workload, active, surplus) if surplus else None)
 
     def is_indexed(self, workload: Job) -> bool:
         return workload.spec.completion_mode == "Indexed"
@@ -107,9 +181,45 @@ class JobKind(WorkloadKind[Job]):
                 body["spec"]["manualSelector"] = True
 
 
-def _generated_labels(job: Job) -> Labels:
+def _template(job: Job) -> PodTemplate:
+    """With the labels that the API server generates."""
+    template = job.spec.template
+    if job.spec.selector is not None:
+        return template
     name, uid = job.metadata.name, job.metadata.uid or stable_hash(job.key)
-    return dict.fromkeys(_NAME_LABELS, name) | dict.fromkeys(_UID_LABELS, uid)
+    labels = template.metadata.labels | dict.fromkeys(_NAME_LABELS, name) | dict.fromkeys(_UID_LABELS, uid)
+    return replace(template, metadata=replace(template.metadata, labels=labels))
+
+
+def _has_stopped(job: Job) -> bool:
+    has_ended = any(is_true(job.status.conditions, ending) for ending in _ENDINGS)
+    return job.spec.suspend or has_ended or job.status.failed > _backoff_limit(job)
+
+
+def _backoff_limit(job: Job) -> int:
+    default = 6 if job.spec.backoff_limit_per_index is None else ENDLESS
+    return default if job.spec.backoff_limit is None else job.spec.backoff_limit
+
+
+def _action_on_disruption(job: Job) -> str:
+    rules = job.spec.pod_failure_policy.rules if job.spec.pod_failure_policy else ()
+    return next((rule.action for rule in rules if _matches_disruption(rule)), "Count")
+
+
+def _matches_disruption(rule: FailureRule) -> bool:
+    """Which signal ends the container is not known, so the one that does the Job more harm counts."""
+    if codes := rule.on_exit_codes:
+        matches = [(code in codes.values) == (codes.operator == "In") for code in _KILLED]
+        return all(matches) if rule.action == "Ignore" else any(matches)
+    return any(each.type == "DisruptionTarget" and each.status in ("", "True") for each in rule.on_pod_conditions)
+
+
+def _index_of(pod: Pod) -> int | None:
+    return as_integer(pod.metadata.annotations.get(_INDEX) or pod.metadata.labels.get(_INDEX, ""))
+
+
+def _failures_of_index(pod: Pod) -> int:
+    return as_integer(pod.metadata.annotations.get(_INDEX_FAILURES, "")) or 0
 
 
 def _open_indexes(job: Job, pods: list[Pod]) -> list[range]:
@@ -122,8 +232,7 @@ def _open_indexes(job: Job, pods: list[Pod]) -> list[range]:
         *_intervals(job.status.failed_indexes, "status.failedIndexes"),
     ]
     for pod in pods:
-        index = as_integer(pod.metadata.annotations.get(_INDEX) or pod.metadata.labels.get(_INDEX, ""))
-        if index is not None:
+        if (index := _index_of(pod)) is not None:
             taken.append((index, index))
     gaps, start = [], 0
     for first, last in sorted(taken):

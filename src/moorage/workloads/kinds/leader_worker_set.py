@@ -1,7 +1,10 @@
 """LeaderWorkerSets: a leader and its workers for each replica."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import cast
+
+from msgspec.structs import replace
 
 from moorage.api.controllers import StatefulSet
 from moorage.api.gangs import lws
@@ -9,18 +12,90 @@ from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Labels, Object
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import as_integer
-from moorage.workloads.changes import LEFT_MIDWAY, Pace, Pods, Roller, Update, WorkloadEdit, is_edited, is_steered, pace
+from moorage.workloads.changes import (
+    LEFT_MIDWAY,
+    Pace,
+    Pods,
+    Roller,
+    Update,
+    Wanted,
+    WorkloadEdit,
+    is_edited,
+    is_steered,
+    pace,
+)
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import Shortfall, is_active, is_made_from, pod_made_from
+from moorage.workloads.kinds.reconciler import Reconciler, stand_in
 from moorage.workloads.kinds.stateful_set import with_claims
 
 _TEMPLATES = "spec.leaderWorkerTemplate"
 
 
+class _Reconciler(Reconciler[LeaderWorkerSet]):
+    """A group that restarts keeps its template, until a roll-out reaches it."""
+
+    def lose(self, pod: Pod) -> None:
+        if pod.key in self.pods:
+            return  # Its group has restarted for another member.
+        group = self._group(pod)
+        if not self._restarts(pod, group):
+            self.pods.add(self.successor(pod))
+            return
+        self.pods.delete([each.key for each in group])
+        for each in group:
+            self.pods.add(self.successor(self._untied(each)))
+
+    def only_replaces(self, pods: Sequence[Pod]) -> bool:
+        return all(len(self._group(pod)) == 1 for pod in pods)
+
+    def successor(self, pod: Pod) -> Wanted:
+        labels, worker = pod.metadata.labels, as_integer(pod.metadata.labels.get(lws.WORKER_INDEX, ""))
+        template = self.workload.template_of(worker or 0)
+        if worker is None or pod.key in self.outdated or not is_made_from(template, pod):
+            return stand_in(pod, template)
+        made = self.workload.as_made(pod)
+        fresh = lws.make_pod(made, _group_of(pod), worker, labels.get(lws.GROUP_KEY))
+        claims = made.spec.leader_worker_template.volume_claim_templates
+        return self.remade(pod, cast(Pod, with_claims(fresh, claims, {})[-1]))
+
+    def _restarts(self, pod: Pod, group: list[Pod]) -> bool:
+        # The leader owns its workers' StatefulSet, so they go with it under any policy.
+        if pod.metadata.labels.get(lws.WORKER_INDEX) == "0":
+            return True
+        policy = self.workload.spec.leader_worker_template.restart_policy
+        if policy == "RecreateGroupAfterStart":
+            return all(each.key not in self.pods or self.pods.node_of(each.key) for each in group)
+        return policy == "RecreateGroupOnPodRestart"
+
+    def _group(self, pod: Pod) -> list[Pod]:
+        """With the members that have just left."""
+        group, size = _group_of(pod), self.workload.spec.leader_worker_template.size
+        leader = f"{self.workload.key}-{group}"
+        keys = (*self._first_members.get(group, ()), leader, *(f"{leader}-{worker}" for worker in range(1, size)))
+        return [each for each in self.pods.among(dict.fromkeys(keys)) if _group_of(each) == group and is_active(each)]
+
+    @cached_property
+    def _first_members(self) -> dict[str, list[str]]:
+        """By group. Any that come later have the names of today's size."""
+        members: dict[str, list[str]] = {}
+        for pod in self.pods.of(self.workload):
+            members.setdefault(_group_of(pod), []).append(pod.key)
+        return members
+
+    def _untied(self, pod: Pod) -> Pod:
+        """From the domain that its leader had."""
+        label, selector = self.workload.metadata.annotations.get(lws.EXCLUSIVE), pod.spec.node_selector
+        if label not in selector or label in self.workload.template_of(1).spec.node_selector:
+            return pod
+        return replace(pod, spec=replace(pod.spec, node_selector={k: v for k, v in selector.items() if k != label}))
+
+
 class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
     model = LeaderWorkerSet
+    reconciler = _Reconciler
     short_names = ("lws",)
     group_label = lws.GROUP_INDEX
     pods_path = ("leaderWorkerTemplate", "workerTemplate", "spec", "containers")

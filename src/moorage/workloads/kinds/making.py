@@ -25,8 +25,8 @@ class Shortfall:
     pods: int = 0
     objects: Iterable[Object] = ()
     warnings: list[str] = field(default_factory=list)
-    # Pod key to the key of the pod that must get a node first. Complete once `objects` is exhausted.
-    waits_for: dict[str, str] = field(default_factory=dict)
+    # By key, why its controller does not make some of those pods yet. Each is here by the time that `objects` gives it.
+    deferred: dict[str, str] = field(default_factory=dict)
     change: WorkloadEdit | None = None
 
 

@@ -6,16 +6,24 @@ from collections.abc import Sequence
 from moorage.api.controllers import ReplicaSet, ReplicationController
 from moorage.api.pod import Pod
 from moorage.api.selectors import LabelSelector, Selector, as_integer
-from moorage.workloads.changes import WorkloadEdit
+from moorage.workloads.changes import Wanted, WorkloadEdit
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import PodMaker, Shortfall, checked_selector, is_active, is_unready
+from moorage.workloads.kinds.reconciler import Reconciler
 
 _COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
+class _Reconciler(Reconciler[ReplicaSet | ReplicationController]):
+    def successor(self, pod: Pod) -> Wanted:
+        """It has no revisions, so whatever made the pod, today's template makes the next."""
+        return self.remade(pod, PodMaker(self.workload, self.templates[0]).make(pod.metadata.name))
+
+
 class ReplicaSetKind(WorkloadKind[ReplicaSet]):
     model = ReplicaSet
+    reconciler = _Reconciler
     short_names = ("rs",)
     revised_fields = ("template",)
 
@@ -25,6 +33,7 @@ class ReplicaSetKind(WorkloadKind[ReplicaSet]):
 
 class ReplicationControllerKind(WorkloadKind[ReplicationController]):
     model = ReplicationController
+    reconciler = _Reconciler
     short_names = ("rc",)
     may_have_gangs = False
 
@@ -57,8 +66,9 @@ def rank(pod: Pod, neighbours: int) -> tuple[int, int, float, str]:
     return as_integer(meta.annotations.get(_COST, "")) or 0, -neighbours, -created, meta.name
 
 
-def first_to_go(pods: Sequence[Pod]) -> list[Pod]:
-    crowd = Counter(pod.spec.node_name for pod in pods)
+def first_to_go(pods: Sequence[Pod], *, spreads: bool = True) -> list[Pod]:
+    """A controller that `spreads` takes pods from the nodes that have the most of them."""
+    crowd = Counter(pod.spec.node_name for pod in pods if spreads)
     return sorted(
         pods,
         key=lambda pod: (

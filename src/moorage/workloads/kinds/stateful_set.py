@@ -1,6 +1,8 @@
 """StatefulSets: a pod and its claims for each ordinal."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from heapq import heappop, heappush
 from typing import cast
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from moorage.workloads.changes import (
     Pods,
     Roller,
     Update,
+    Wanted,
     WorkloadEdit,
     is_edited,
     is_steered,
@@ -30,13 +33,91 @@ from moorage.workloads.kinds.making import (
     checked_selector,
     is_active,
     is_made_from,
+    is_unready,
     pod_made_from,
     stable_hash,
 )
+from moorage.workloads.kinds.reconciler import Reconciler, stand_in
+
+
+class _Reconciler(Reconciler[StatefulSet]):
+    """In order, it makes a pod only while all below it are ready, and scales down only while every replica is."""
+
+    @property
+    def _is_ordered(self) -> bool:
+        return self.workload.spec.pod_management_policy == "OrderedReady"
+
+    @cached_property
+    def _behind(self) -> list[int]:
+        """A heap that holds at least the ordinals whose pods are not ready."""
+        return [each for each in _ordinals(self.workload) if not self.pods.is_ready(self._key(each))]
+
+    @cached_property
+    def _condemned(self) -> list[str]:
+        return [pod.key for pod in sorted(self.surplus, key=_number)]
+
+    def scale_down(self) -> None:
+        if not self._is_ordered:
+            super().scale_down()
+
+    def lose(self, pod: Pod) -> None:
+        if (wanted := self.successor(pod)) is None:
+            return
+        if not self._is_ordered:
+            self.renew(wanted)
+            return
+        heappush(self._behind, _number(pod))
+        if not wanted.is_copy:
+            self.outdated.discard(pod.key)
+        self.pods.defer(wanted, "")
+
+    def sync(self) -> str | None:
+        pods = self.pods
+        while self._is_ordered and self._behind:
+            if wanted := pods.deferred(key := self._key(self._behind[0])):
+                pods.add(wanted)
+            if not pods.is_ready(key):
+                return key
+            heappop(self._behind)
+        while self._is_ordered and self._condemned:
+            key = self._condemned[-1]
+            # One that is not ready goes only if it is the lowest such.
+            if key in pods and not pods.is_ready(key):
+                lowest = next(each for each in self._condemned if each in pods and not pods.is_ready(each))
+                if lowest != key:
+                    return lowest
+            pods.delete([self._condemned.pop()])
+        return None
+
+    def conclude(self) -> str | None:
+        if (awaited := self.sync()) is None:
+            return None
+        for ordinal in sorted(set(self._behind)):
+            if wanted := self.pods.deferred(self._key(ordinal)):
+                self.pods.defer(wanted, _why_deferred(awaited))
+        return f"it does not scale down while {self.pods.why_unready(awaited)}" if self._condemned else None
+
+    def only_replaces(self, pods: Sequence[Pod]) -> bool:
+        return not self._is_ordered or (len(pods) == 1 and (not self._behind or self._behind[0] > _number(pods[0])))
+
+    def successor(self, pod: Pod) -> Wanted | None:
+        workload, ordinal = self.workload, _ordinal(pod, self.workload.metadata.name)
+        if ordinal is None or ordinal not in _ordinals(workload):
+            return None
+        spec = workload.spec
+        is_current = pod.key not in self.outdated and is_made_from(spec.template, pod)
+        if ordinal - spec.ordinals.start < _partition(workload) and not is_current:
+            return stand_in(pod, spec.template)
+        revision = {} if is_current else {REVISION_HASH: f"{workload.metadata.name}-{stable_hash(spec.template)}"}
+        return self.remade(pod, cast(Pod, _replica(workload, ordinal, PodMaker(workload, spec.template, revision))[-1]))
+
+    def _key(self, ordinal: int) -> str:
+        return f"{self.workload.key}-{ordinal}"
 
 
 class StatefulSetKind(WorkloadKind[StatefulSet]):
     model = StatefulSet
+    reconciler = _Reconciler
     short_names = ("sts",)
     rolls_out = True
     revised_fields = ("template",)
@@ -44,7 +125,7 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
 
     def reconcile(self, workload: StatefulSet, inventory: Inventory) -> Shortfall:
         name, spec = workload.metadata.name, workload.spec
-        ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
+        ordinals = _ordinals(workload)
         claimed = inventory.claim(workload, Pod, checked_selector(spec.selector, spec.template))
         members = {ordinal: pod for pod in claimed if (ordinal := _ordinal(pod, name)) is not None}
         active = [pod for pod in members.values() if is_active(pod)]
@@ -58,26 +139,33 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
             shortfall.warnings.append(LEFT_MIDWAY)
         revision = (sibling and sibling.metadata.labels.get(REVISION_HASH)) or f"{name}-{stable_hash(spec.template)}"
         maker = PodMaker(workload, spec.template, {REVISION_HASH: revision})
+        old_maker = _maker_below_partition(workload, [pod for pod in active if pod.key in outdated], inventory)
         surplus = [pod for ordinal, pod in members.items() if ordinal not in ordinals and is_active(pod)]
         if surplus or outdated:
             update = _update(workload, outdated, maker) if outdated else None
             shortfall.change = WorkloadEdit(workload, active, surplus, update)
 
         def objects() -> Iterator[Object]:
-            unplaced = None
+            why_wait = ""
             for ordinal in ordinals:
                 pod = inventory.find(Pod, workload.metadata.namespace, f"{name}-{ordinal}")
+                is_ready = pod is not None and bool(pod.spec.node_name) and not is_unready(pod)
                 if pod is None or (pod.is_finished and ordinal in members):
-                    yield from (made := _replica(workload, ordinal, maker))
+                    is_kept = old_maker is not None and ordinal - ordinals.start < _partition(workload)
+                    made = _replica(workload, ordinal, old_maker if old_maker and is_kept else maker)
                     pod = cast(Pod, made[-1])
-                    if unplaced is not None and spec.pod_management_policy == "OrderedReady":
-                        shortfall.waits_for[pod.key] = unplaced
+                    if is_kept:
+                        outdated.add(pod.key)
+                    if why_wait:
+                        shortfall.deferred[pod.key] = why_wait
+                    yield from made
+                    is_ready = False
                 elif ordinal not in members:
                     shortfall.warnings.append(f"it cannot make {pod.metadata.name}: another pod has that name")
                 elif not is_active(pod):
                     shortfall.warnings.append(f"{pod.metadata.name} is terminating; its replacement is not planned")
-                if not pod.spec.node_name:
-                    unplaced = pod.key
+                if not (is_ready or why_wait) and spec.pod_management_policy == "OrderedReady":
+                    why_wait = _why_deferred(pod.key)
 
         shortfall.objects = objects()
         return shortfall
@@ -94,6 +182,21 @@ def _outdated(stateful_set: StatefulSet, pods: list[Pod], inventory: Inventory) 
     return {pod.key for pod in pods if not is_made_from(stateful_set.spec.template, pod)}
 
 
+def _partition(stateful_set: StatefulSet) -> int:
+    strategy = stateful_set.spec.update_strategy
+    return 0 if strategy.type == "OnDelete" else strategy.rolling_update.partition
+
+
+def _maker_below_partition(stateful_set: StatefulSet, outdated: list[Pod], inventory: Inventory) -> PodMaker | None:
+    """Of the template that a file has replaced."""
+    earlier = inventory.history.earlier(stateful_set) if inventory.history and outdated else None
+    if not isinstance(earlier, StatefulSet) or not (sibling := pod_made_from(earlier.spec.template, outdated)):
+        return None
+    return PodMaker(
+        stateful_set, earlier.spec.template, {REVISION_HASH: sibling.metadata.labels.get(REVISION_HASH, "")}
+    )
+
+
 def _update(stateful_set: StatefulSet, outdated: set[str], maker: PodMaker) -> Update:
     strategy = stateful_set.spec.update_strategy
     limit = strategy.rolling_update.max_unavailable
@@ -105,6 +208,19 @@ def _update(stateful_set: StatefulSet, outdated: set[str], maker: PodMaker) -> U
         lambda pod: pod.metadata.name.rpartition("-")[2],
         ON_DELETE if strategy.type == "OnDelete" else None,
     )
+
+
+def _why_deferred(awaited: str) -> str:
+    return f"not created until {awaited.partition('/')[2]} runs (podManagementPolicy is OrderedReady)"
+
+
+def _ordinals(stateful_set: StatefulSet) -> range:
+    start = stateful_set.spec.ordinals.start
+    return range(start, start + stateful_set.spec.replicas)
+
+
+def _number(member: Pod) -> int:
+    return int(member.metadata.name.rpartition("-")[2])
 
 
 def _ordinal(pod: Pod, set_name: str) -> int | None:
@@ -150,9 +266,13 @@ class _Roller(Roller):
     def is_due(self, slot: str) -> bool:
         return int(slot) - self._spec.ordinals.start >= self.partition
 
+    def renewed(self, slot: str) -> None:
+        self._due = [each for each in self._due if each != slot]
+
     def act(self) -> None:
         # In order, any pod that is not ready holds up all. In parallel, only one that has had its turn does.
-        if self._spec.pod_management_policy == "OrderedReady" and (self.ailing or self.awaited):
+        is_scaling = any(key in self.pods for key in self.surplus)
+        if self._spec.pod_management_policy == "OrderedReady" and (self.ailing or self.awaited or is_scaling):
             return
         for _ in range(min(len(self._due), self.update.pace.unavailable - len(self.awaited))):
             slot = self._due.pop()

@@ -1,6 +1,7 @@
 """Volcano Jobs: a PodGroup, and a pod for each replica of each task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -16,17 +17,72 @@ from moorage.api.gangs.volcano import (
 )
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodTemplate
-from moorage.api.selectors import LabelSelector
+from moorage.api.selectors import LabelSelector, as_integer
+from moorage.workloads.changes import Wanted, WorkloadEdit
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory, controller_reference
 from moorage.workloads.kinds.contract import Fields, WorkloadKind
-from moorage.workloads.kinds.making import PodMaker, Shortfall
+from moorage.workloads.kinds.making import PodMaker, Shortfall, is_active
+from moorage.workloads.kinds.reconciler import Reconciler
 
 _ENDED = ("Completing", "Completed", "Failed", "Aborting", "Aborted", "Terminating", "Terminated")
+_ENDING_ACTIONS = ("AbortJob", "TerminateJob", "CompleteJob")
+_GROUP_ACTIONS = (*_ENDING_ACTIONS, "RestartJob", "RestartTask", "RestartPartition")
+
+
+class _Reconciler(Reconciler[VolcanoJob]):
+    """An eviction is an event, which the first policy that names it answers: its task's, or else the Job's."""
+
+    _restarts = 0
+    _has_ended = False
+
+    @cached_property
+    def _tasks(self) -> dict[str, Task]:
+        return {task.name: task for task in _named_tasks(self.workload)}
+
+    def lose(self, pod: Pod) -> str | None:
+        if self._has_ended or pod.key in self.pods:
+            return None
+        job, action = self.workload, self._action(pod)
+        going = [each for each in self.pods.of(job) if is_active(each)] if action else [pod]
+        if action == "RestartTask":
+            going = [each for each in going if _task_of(each) == _task_of(pod)]
+        elif action == "RestartPartition":
+            going = [each for each in going if _partition_of(each) == _partition_of(pod)]
+        self.pods.delete([each.key for each in going])
+        self._restarts += action == "RestartJob"
+        if action in _ENDING_ACTIONS:
+            self._has_ended = True
+            return f"ends Job {job.key}, whose policy for an eviction is {action}"
+        if action == "RestartJob" and job.status.retry_count + self._restarts >= job.spec.max_retry:
+            self._has_ended = True
+            return f"fails Job {job.key}, which reaches its maxRetry of {job.spec.max_retry}"
+        for wanted in filter(None, map(self.successor, going)):
+            self.pods.add(wanted)
+        return None
+
+    def only_replaces(self, pods: Sequence[Pod]) -> bool:
+        return not any(map(self._action, pods))
+
+    def successor(self, pod: Pod) -> Wanted | None:
+        task, index = self._tasks.get(_task_of(pod)), as_integer(pod.metadata.name.rpartition("-")[2])
+        if task is None or index is None or index >= task.replicas:
+            return None
+        group = pod.metadata.annotations.get(volcano.GROUP_NAME) or _group_name(self.workload)
+        return self.remade(pod, next(_pods(self.workload, task, group, index)))
+
+    def _action(self, pod: Pod) -> str:
+        """Empty if the pod is just made again. A policy with a timeout is dropped once the pod is back."""
+        task = self._tasks.get(_task_of(pod), Task())
+        for policy in (*task.policies, *self.workload.spec.policies):
+            if not {"PodEvicted", "*"}.isdisjoint((policy.event, *policy.events)):
+                return policy.action if policy.action in _GROUP_ACTIONS and not policy.timeout else ""
+        return ""
 
 
 class VolcanoJobKind(WorkloadKind[VolcanoJob]):
     model = VolcanoJob
+    reconciler = _Reconciler
     short_names = ("vcjob", "vj")
     count_field = None
     has_scale = False
@@ -44,11 +100,11 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
 
     def reconcile(self, workload: VolcanoJob, inventory: Inventory) -> Shortfall:
         meta = workload.metadata
-        tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(workload.spec.tasks)]
+        tasks = _named_tasks(workload)
         _check(workload, tasks)
         if workload.status.state.phase in _ENDED:
             return Shortfall()
-        group = f"{meta.name}-{meta.uid}" if meta.uid else meta.name
+        group = _group_name(workload)
         present = inventory.labelled(meta.namespace, volcano.JOB_NAME, meta.name)
         group = next(filter(None, (pod.metadata.annotations.get(volcano.GROUP_NAME) for pod in present)), group)
         warnings = [
@@ -59,8 +115,17 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
         if workload.spec.volumes:
             warnings.append("spec.volumes is not simulated, so its claims do not limit where the pods go")
 
+        stored, revised = inventory.find(PodGroup, meta.namespace, group), list[Object]()
+        earlier = inventory.history.earlier(workload) if inventory.history else None
+        if stored and isinstance(earlier, VolcanoJob):
+            before, now = _group_spec(earlier, _named_tasks(earlier)), _group_spec(workload, tasks)
+            if before != now:
+                revised.append(replace(stored, spec=replace(now, queue=stored.spec.queue)))
+        replicas = {task.name: task.replicas for task in tasks}
+        surplus = [pod for pod in present if is_active(pod) and _is_surplus(pod, replicas)]
+
         def objects() -> Iterator[Object]:
-            if inventory.find(PodGroup, meta.namespace, group) is None:
+            if stored is None:
                 yield PodGroup(
                     ObjectMeta(group, namespace=meta.namespace, owner_references=controller_reference(workload)),
                     _group_spec(workload, tasks),
@@ -72,7 +137,9 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
                     if inventory.find(Pod, meta.namespace, pod.metadata.name) is None
                 )
 
-        return Shortfall(max(0, sum(task.replicas for task in tasks) - len(present)), objects(), warnings)
+        change = WorkloadEdit(workload, list(present), surplus, revised=revised) if surplus or revised else None
+        lacking = sum(replicas.values()) - len(present) + len(surplus)
+        return Shortfall(max(0, lacking), objects(), warnings, change=change)
 
     def restarted(self, workload: VolcanoJob) -> VolcanoJob:
         return replace(workload, status=VolcanoJobStatus())
@@ -82,6 +149,28 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
 
     def has_ended(self, status: Fields) -> bool:
         return _phase(status) in ("Completed", "Failed", "Terminated")
+
+
+def _named_tasks(job: VolcanoJob) -> list[Task]:
+    return [replace(task, name=task.name or f"default{number}") for number, task in enumerate(job.spec.tasks)]
+
+
+def _group_name(job: VolcanoJob) -> str:
+    meta = job.metadata
+    return f"{meta.name}-{meta.uid}" if meta.uid else meta.name
+
+
+def _task_of(pod: Pod) -> str:
+    return pod.metadata.annotations.get(volcano.TASK) or pod.metadata.labels.get(volcano.TASK, "")
+
+
+def _partition_of(pod: Pod) -> tuple[str, str | None]:
+    return _task_of(pod), pod.metadata.labels.get(volcano.PARTITION)
+
+
+def _is_surplus(pod: Pod, replicas: dict[str, int]) -> bool:
+    index = as_integer(pod.metadata.name.rpartition("-")[2])
+    return index is not None and index >= replicas.get(_task_of(pod), index + 1)
 
 
 def _phase(status: Fields) -> object:
@@ -122,7 +211,7 @@ def _group_spec(job: VolcanoJob, tasks: list[Task]) -> PodGroupSpec:
     )
 
 
-def _pods(job: VolcanoJob, task: Task, group: str) -> Iterator[Pod]:
+def _pods(job: VolcanoJob, task: Task, group: str, first: int = 0) -> Iterator[Pod]:
     spec, template = task.template.spec, task.template
     spec = replace(
         spec,
@@ -132,7 +221,7 @@ def _pods(job: VolcanoJob, task: Task, group: str) -> Iterator[Pod]:
     annotations = template.metadata.annotations | {volcano.GROUP_NAME: group, volcano.TASK: task.name}
     template = replace(template, metadata=replace(template.metadata, annotations=annotations), spec=spec)
     maker = PodMaker(job, template, {volcano.JOB_NAME: job.metadata.name, volcano.TASK: task.name})
-    for index in range(task.replicas):
+    for index in range(first, task.replicas):
         labels = {volcano.TASK_INDEX: str(index)}
         if task.partition_policy:
             labels[volcano.PARTITION] = str(index // task.partition_policy.partition_size)

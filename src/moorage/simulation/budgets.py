@@ -1,0 +1,125 @@
+"""The disruption controller: each budget's status, from the pods as the simulation has them now."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from moorage.api.pod import Pod
+from moorage.api.policy import BudgetStatus, PodDisruptionBudget
+from moorage.api.selectors import compile_selector
+from moorage.engine.events import Upserted
+from moorage.simulation.world import World
+from moorage.state.selector_index import SelectorIndex
+from moorage.workloads.budgets import is_healthy, is_status_stale, scale_of, status_for
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds.making import is_active
+
+
+class Account:
+    """One budget, and the pods that it selects."""
+
+    def __init__(self, budget: PodDisruptionBudget, inventory: Inventory) -> None:
+        self.budget, self.key, self.selector = budget, budget.key, compile_selector(budget.spec.selector)
+        self.healthy: set[str] = set()
+        self.healthy_in_dump = 0
+        self._inventory = inventory
+        self._given = None if is_status_stale(budget, inventory) else budget.status
+        self._by_owner: dict[Hashable, dict[str, Pod]] = {}
+
+    @property
+    def status(self) -> BudgetStatus:
+        """Where the input lacks a controller, or the budget a figure, the given status says what is needed."""
+        spec, given, healthy = self.budget.spec, self._given, len(self.healthy)
+        groups = [(next(iter(pods.values())), len(pods)) for pods in self._by_owner.values()]
+        scale = scale_of(groups, self._inventory)
+        if given is None or (scale.is_known and (spec.min_available, spec.max_unavailable) != (None, None)):
+            return status_for(spec, sum(count for _, count in groups), scale.pods, healthy)
+        spare = given.disruptions_allowed or min(0, given.current_healthy - given.desired_healthy)
+        gained = healthy - self.healthy_in_dump
+        return replace(
+            given, disruptions_allowed=max(0, spare + gained), current_healthy=given.current_healthy + gained
+        )
+
+    def selects(self, pod: Pod) -> bool:
+        return pod.metadata.namespace == self.budget.metadata.namespace and self.selector.matches(pod.metadata.labels)
+
+    def enter(self, pod: Pod, *, healthy: bool) -> None:
+        self._by_owner.setdefault(self._owner(pod), {})[pod.key] = pod
+        if healthy:
+            self.healthy.add(pod.key)
+
+    def leave(self, pod: Pod) -> None:
+        del (pods := self._by_owner[owner := self._owner(pod)])[pod.key]
+        if not pods:
+            del self._by_owner[owner]
+        self.healthy.discard(pod.key)
+
+    def _owner(self, pod: Pod) -> Hashable:
+        return pod.metadata.controller or id(self._inventory.owner_of(pod)), is_active(pod)
+
+
+class Budgets:
+    """Nothing is counted until it is first asked, and from then on only the pods that have changed."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._entered: dict[str, tuple[Pod, list[Account]]] = {}
+        self._unpublished: dict[Account, None] = {}
+        self.changed: set[str] | None = None
+        """The keys of the pods to look at again. None until the first count."""
+
+    def covering(self, key: str) -> list[Account]:
+        """By name."""
+        self._catch_up()
+        return self._entered[key][1] if key in self._entered else []
+
+    def status(self, account: Account) -> BudgetStatus:
+        self._catch_up()
+        return account.status
+
+    def publish(self) -> None:
+        """To the scheduler, whose preemption spares the pods of a budget that has nothing left."""
+        self._catch_up()
+        for account in self._unpublished:
+            self._world.engine.handle(Upserted(replace(account.budget, status=account.status)))
+        self._unpublished.clear()
+
+    def _catch_up(self) -> None:
+        world = self._world
+        if not world.engine.cluster.budgets:
+            return
+        if self.changed is None:
+            for pod in filter(is_healthy, world.prepared.inventory.all(Pod)):
+                for account in self._selecting(pod):
+                    account.healthy_in_dump += 1
+            self.changed = {*world.pods, *world.unmade}
+        while self.changed:
+            key = self.changed.pop()
+            if key in self._entered:
+                pod, accounts = self._entered.pop(key)
+                for account in accounts:
+                    account.leave(pod)
+                    self._unpublished[account] = None
+            if world.has(key) or (key in world.pods and world.pods[key].is_finished):
+                self._enter(world.pod(key))
+
+    def _enter(self, pod: Pod) -> None:
+        if accounts := sorted(self._selecting(pod), key=lambda each: each.key):
+            self._entered[pod.key] = pod, accounts
+            healthy = self._world.is_ready(pod.key) and (is_healthy(pod) or not pod.spec.node_name)
+            for account in accounts:
+                account.enter(pod, healthy=healthy)
+                self._unpublished[account] = None
+
+    def _selecting(self, pod: Pod) -> Iterator[Account]:
+        meta = pod.metadata
+        return (each for each in self._index.candidates(meta.namespace, meta.labels) if each.selects(pod))
+
+    @cached_property
+    def _index(self) -> SelectorIndex[Account]:
+        index, inventory = SelectorIndex[Account](), self._world.prepared.inventory
+        for budget in inventory.all(PodDisruptionBudget):
+            account = Account(budget, inventory)
+            index.add(account, account.selector, budget.metadata.namespace)
+        return index
