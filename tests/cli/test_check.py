@@ -35,6 +35,8 @@ WITH_PROXY = replica(
     "old-a", "n1", "old", containers=[{"name": name, "image": "i"} for name in ("main", "istio-proxy")]
 )
 METRICS = custom("PodMetrics", "a") | {"metadata": {"name": "a", "creationTimestamp": "2025-01-01T00:00:00Z"}}
+NO_CLAIMS = QUOTA | {"spec": {"hard": {"persistentvolumeclaims": "0"}}}
+CLAIM = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
 INJECTED = ["injection=default/Deployment/web"]
 
 
@@ -80,6 +82,7 @@ FINDINGS = {
         ["unplanned=default/Cluster/orders"],
     ),
     "a Job that waits for its queue": ([QUEUED], {}, ["unplanned=default/Job/train"]),
+    "a claim beyond its quota": ([NO_CLAIMS, CLAIM], {}, ["refused=default/PersistentVolumeClaim/data"]),
     "a misspelt field": ([with_spec(WEB, nodeSelecter={"a": "b"})], {}, ["misspelt=default/Deployment/web"]),
     "a version that is not served": (
         [WEB | {"apiVersion": "apps/v1beta1"}],
@@ -173,10 +176,7 @@ def test_every_command_fails_on_a_doubt_until_it_is_accepted(tmp_path, command):
 def test_each_member_of_a_fleet_is_asked_about_its_scheduler_and_its_mesh(tmp_path):
     (tmp_path / "eu.json").write_text(listed(N1, MESHED, stored(pod("old", nodeName="n1", schedulerName="x"))))
     (tmp_path / "us.json").write_text(listed(N1))
-    policy = custom(
-        "PlacementPolicy", "all", workloads=[{"apiVersion": "apps/v1", "kind": "Deployment"}], strategy="Replicate"
-    )
-    hub = listed(with_spec(WEB, schedulerName="x"), policy | {"apiVersion": "moorage.dev/v1alpha1"})
+    hub = listed(with_spec(WEB, schedulerName="x"), policy(strategy="Replicate"))
 
     plan = answer("fleet", "plan", "--cluster=eu=eu.json", "--cluster=us=us.json", "-f-", stdin=hub, cwd=tmp_path)
 

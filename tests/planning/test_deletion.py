@@ -96,6 +96,18 @@ def test_a_claim_in_use_stays_for_its_pod_and_for_no_new_one(tmp_path):
     assert "is being deleted" in result.pods[0].message
 
 
+@pytest.mark.parametrize(("when_scaled", "findings"), [("Delete", [LOST]), ("Retain", [])])
+def test_scaling_down_takes_the_claims_that_are_not_retained(when_scaled, findings):
+    smaller = database("Retain")
+    smaller["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] = when_scaled
+    larger = stored(smaller | {"spec": smaller["spec"] | {"replicas": 1}})
+    running = owned(replica("db-0", "n1", "db"), "apps/v1", "StatefulSet", "db")
+
+    result = planned([node("n1"), larger, running, DATA, smaller])
+
+    assert (result.removed, found(result)) == (["default/db-0"], findings)
+
+
 def test_what_is_applied_cannot_be_deleted_too(tmp_path):
     (tmp_path / "gone.json").write_text(listed(WEB))
 

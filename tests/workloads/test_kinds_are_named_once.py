@@ -26,7 +26,7 @@ ALLOWED = {
     "fleet/formats/kubefed.py": EVERY,
     # These guess from the usual field names, since they serve unregistered kinds too.
     "fleet/decide/claims.py": {"StatefulSet"},
-    "fleet/decide/once.py": EVERY,
+    "workloads/unknown_kinds.py": EVERY,
     # What exists only for LeaderWorkerSet: its PodGroups, the patch of its CRD, and the sandbox's controller.
     "live/pod_group*.py": {"LeaderWorkerSet"},
     "live/gang_*.py": {"LeaderWorkerSet"},

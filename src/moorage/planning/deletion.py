@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import StatefulSet, implied_owner
+from moorage.api.controllers import implied_owner
 from moorage.api.decoding import decode
-from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped, map_at
+from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.kinds import group_of
@@ -22,10 +22,12 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.manifests import Manifests, Other, read_manifests
-from moorage.manifests.documents import text_at, to_plain
+from moorage.manifests.documents import text_at
+from moorage.planning.data_loss import claims_deleted, data_lost
 from moorage.planning.doubts import reading_doubts
 from moorage.planning.inputs import Input
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds import KINDS
 from moorage.workloads.kinds.reconciler import stand_in
 
 Paths = Sequence[str | os.PathLike[str]]
@@ -65,6 +67,7 @@ class _Collector:
         for each in insisted.objects:
             if (obj := self._objects.get(_ref(each))) and manifests.is_applied(obj) and not obj.is_new:
                 raise InputError(f"{manifests.origin(obj)}: it is both applied with -f and deleted with --delete")
+        self._is_handmade = manifests.is_handmade
         self._asked = self._refs_in(insisted)
         self._asked += (ref for ref in self._refs_in(named) if not self._is_applied(ref))
         self._owners = {ref: each.metadata.owner_references for ref, each in self._objects.items()}
@@ -99,9 +102,9 @@ class _Collector:
         for ref, cause in self._gone.items():
             about, obj = object_path(ref.namespace, ref.kind, ref.name), self._objects.get(ref)
             how = "it is deleted" if ref == cause else f"it is deleted with {cause}"
-            if ref[:2] in (_CLAIM, _VOLUME) and (loss := self._data_lost(obj)):
+            if ref[:2] in (_CLAIM, _VOLUME) and self._holds_data(obj) and (loss := data_lost(obj, self._manifests)):
                 yield Finding(Code.DATA_LOST, about, f"{how}, {loss}")
-            elif ref != cause and self._is_applied(ref) and self._has_real_nodes:
+            elif ref != cause and self._is_applied(ref) and not self._is_handmade:
                 yield Finding(Code.REFUSED, about, f"a manifest gives it, but {how}")
             elif ref[:2] == DEFINITION:
                 yield Finding(Code.DATA_LOST, about, f"{how}, and with it every object of that kind")
@@ -148,34 +151,25 @@ class _Collector:
             definitions = (each.raw for each in self._named.others if self._ref_of_other(each) == ref)
             kinds = {(ref.name.partition(".")[2], text_at(raw, "spec", "names", "kind")) for raw in definitions}
             yield from (each for each in self._owners if each[:2] in kinds)
-        elif ref.kind == StatefulSet.kind:
+        elif ref[:2] in KINDS and ref.kind != Pod.kind:
             yield from self._claims_not_retained(ref)
 
     def _claims_not_retained(self, ref: Ref) -> Iterator[Ref]:
         """A snapshot does not keep the policy, and a fragment does not give it, so both are asked."""
         for manifests in (self._manifests, self._named):
-            found = manifests.find(StatefulSet, f"{ref.namespace}/{ref.name}")
-            if not isinstance(found, StatefulSet) or ref != _ref(found):
-                continue
-            policy = map_at(to_plain(manifests.raw(found) or b"{}"), "spec", "persistentVolumeClaimRetentionPolicy")
-            for template in found.spec.volume_claim_templates if policy.get("whenDeleted") == "Delete" else ():
-                name = re.compile(re.escape(f"{template.metadata.name}-{ref.name}-") + "[0-9]+")
+            found = manifests.find(KINDS[ref[:2]].model, f"{ref.namespace}/{ref.name}")
+            for prefix in claims_deleted(found, "whenDeleted", manifests) if found else ():
+                name = re.compile(re.escape(f"{prefix}{ref.name}-") + "[0-9]+")
                 claims = (each for each in (*self._objects, *self._users) if each[:3] == (*_CLAIM, ref.namespace))
                 yield from (each for each in claims if name.fullmatch(each.name))
 
-    def _data_lost(self, obj: Object | None) -> str:
-        volume = obj
-        if isinstance(obj, PersistentVolumeClaim):
-            is_ephemeral = (owner := obj.metadata.controller) is not None and owner.kind == Pod.kind
-            is_used = obj.spec.volume_name or obj.status.phase == "Bound" or _ref(obj) in self._users
-            if is_ephemeral or not is_used:
-                return ""
-            volume = self._manifests.find(PersistentVolume, obj.spec.volume_name)
-        raw = self._manifests.raw(volume) if volume else None
-        policy = text_at(raw or b"{}", "spec", "persistentVolumeReclaimPolicy")
-        if policy == "Retain":
-            return ""
-        return "and so is the data on its volume" + ("" if policy else ", unless the reclaim policy is Retain")
+    def _holds_data(self, obj: Object | None) -> bool:
+        if not isinstance(obj, PersistentVolumeClaim):
+            return True
+        is_ephemeral = (owner := obj.metadata.controller) is not None and owner.kind == Pod.kind
+        return not is_ephemeral and bool(
+            obj.spec.volume_name or obj.status.phase == "Bound" or _ref(obj) in self._users
+        )
 
     def _is_replaced(self, pod: Pod) -> bool:
         ref = _ref(pod)
@@ -193,11 +187,6 @@ class _Collector:
         is_global = is_cluster_scoped(other.api_version, other.kind, other.namespace)
         namespace = "" if is_global else other.namespace or self._namespace
         return Ref(group_of(other.api_version), other.kind, namespace, other.name)
-
-    @cached_property
-    def _has_real_nodes(self) -> bool:
-        """If not, what has no uid may stand for what a cluster has."""
-        return any(type(each) is Node and not each.is_new for each in self._manifests.objects)
 
     @cached_property
     def _pods(self) -> list[Pod]:

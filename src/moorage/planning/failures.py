@@ -7,6 +7,7 @@ from functools import cached_property
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.planning.data_loss import scaled_away
 from moorage.planning.results import Plan
 from moorage.planning.world import InputWorld, Outcome
 from moorage.simulation.results import Casualty, PlannedPod
@@ -31,6 +32,13 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
         if each.stalled and not (before and before.stalled(about)):
             progress = f"{each.updated:,} of {each.replicas:,} updated"
             yield Finding(Code.STALLED, about, f"its roll-out stalls with {progress}: {each.message}")
+    for claim, message in world.prepared.refused_claims:
+        # The pods of one that a controller would have made are pending.
+        if world.manifests.find(type(claim), claim.key):
+            yield Finding(Code.REFUSED, path_of(claim), message)
+    if plan.removed:
+        made_again = {f"{pod.namespace}/{pod.name}" for pod in plan.pods}
+        yield from scaled_away([key for key in plan.removed if key not in made_again], world.manifests)
     if plan.disruption:
         yield from _of_casualties(plan.disruption.blocked, world, lambda _: Code.BLOCKED, "stays on {}:")
         yield from harms(plan.disruption.harmed, world)

@@ -71,7 +71,7 @@ def resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> 
     outage, warnings = _Outage(question, outcome), [*outcome.plan.warnings, *setbacks(outcome.plan)]
     if pending := outcome.plan.summary.pending:
         warnings.append(f"{pending:,} pod(s) are pending before any loss, and are left out")
-    levels = _levels(outcome, by)
+    levels = levels_to_lose(outcome, by)
     by_level = [_domains(level) for level in levels]
     all_losses = iter(outage.losses(list(chain(*by_level))))
     tried, losses = [], list[Loss]()
@@ -85,7 +85,7 @@ def resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> 
     return Resilience(tried, losses, warnings)
 
 
-def _levels(outcome: Outcome, by: Sequence[str]) -> list[Level]:
+def levels_to_lose(outcome: Outcome, by: Sequence[str]) -> list[Level]:
     cluster = outcome.world.engine.cluster
     *levels, _ = cluster.topology.levels
     if not by:

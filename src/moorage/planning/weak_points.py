@@ -7,16 +7,20 @@ from msgspec.structs import asdict
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding
 from moorage.api.pod import Pod
+from moorage.planning.exposures import Exposure, exposures
 from moorage.planning.failures import by_owner, first_of, harms, preempted_for_good
 from moorage.planning.plan import Question, answer_for_dump
-from moorage.planning.resilience import Resilience, resilience
+from moorage.planning.resilience import Resilience, levels_to_lose, resilience
 from moorage.planning.world import Outcome
 
 
 class CheckedResilience(Resilience, kw_only=True):
+    exposures: list[Exposure]
     findings: list[Finding]
 
 
+# Whoever runs one replica has chosen to be down with its node.
+_CODES = {"every-replica": Code.OUTAGE, "budget": Code.BUDGET_BROKEN}
 _Weaknesses = dict[tuple[Code, str], dict[str, str]]
 """By code and object, what each loss would do."""
 
@@ -28,11 +32,14 @@ def checked_resilience(question: Question, outcome: Outcome, by: Sequence[str] =
             if key in found:
                 found[key] = {loss: text for loss, text in found[key].items() if loss not in losses}
     findings = [Finding(code, about, _in_short(losses)) for (code, about), losses in found.items() if losses]
-    return CheckedResilience(**asdict(result), findings=[*outcome.plan.findings, *findings])
+    result.findings = [*outcome.plan.findings, *findings]
+    return result
 
 
-def _weaknesses(question: Question, outcome: Outcome, by: Sequence[str]) -> tuple[Resilience, _Weaknesses]:
-    result = resilience(question, outcome, by)
+def _weaknesses(question: Question, outcome: Outcome, by: Sequence[str]) -> tuple[CheckedResilience, _Weaknesses]:
+    losses = resilience(question, outcome, by)
+    exposed = exposures(outcome.world, levels_to_lose(outcome, by))
+    result = CheckedResilience(**asdict(losses), exposures=exposed, findings=[])
     found: _Weaknesses = {}
     for loss, each in _of_losses(result, outcome):
         found.setdefault((each.code, each.object), {}).setdefault(loss, each.message)
@@ -48,13 +55,16 @@ def _weaknesses_of_dump(question: Question, by: Sequence[str]) -> _Weaknesses:
         return {}
 
 
-def _of_losses(result: Resilience, outcome: Outcome) -> Iterator[tuple[str, Finding]]:
+def _of_losses(result: CheckedResilience, outcome: Outcome) -> Iterator[tuple[str, Finding]]:
     for loss in result.losses:
         title = f"{loss.level} {loss.domain}"
         for about, pods in by_owner(loss.stranded).items():
             yield title, Finding(Code.STRANDED, about, f"{first_of(pods)} cannot run: {pods[0].message}")
         yield from ((title, each) for each in harms(loss.harmed, outcome.world))
         yield from ((title, each) for each in preempted_for_good(loss.preempted, "a displaced pod", outcome.world))
+    for each in result.exposures:
+        if code := _CODES.get(each.cause):
+            yield f"{each.level} {each.domain}", Finding(code, each.object, each.message)
 
 
 def _in_short(losses: dict[str, str]) -> str:

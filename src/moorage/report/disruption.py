@@ -8,6 +8,7 @@ from moorage.simulation.results import Casualty, Disruption
 
 if TYPE_CHECKING:
     from moorage.planning.resilience import Loss, Resilience
+    from moorage.planning.weak_points import CheckedResilience
 
 MAX_ROWS = 10
 
@@ -39,7 +40,7 @@ def _casualties(title: str, style: str, casualties: Sequence[Casualty], wide: bo
     yield from left_out(groups, limit, "cause")
 
 
-def resilience_report(result: "Resilience", *, wide: bool = False) -> Iterator[Line]:
+def resilience_report(result: "CheckedResilience", *, wide: bool = False) -> Iterator[Line]:
     levels, limit = grouped(result.losses, lambda each: each.level), None if wide else MAX_ROWS
     shown = [each for losses in levels.values() for each in losses[:limit]]
     header = ("LEVEL", "LOST", "NODES", "DISPLACED", "STRANDED", "PREEMPTED", "HARMED")
@@ -47,7 +48,22 @@ def resilience_report(result: "Resilience", *, wide: bool = False) -> Iterator[L
     overview += (line for level, losses in levels.items() for line in left_out(losses, limit, level))
     # Without -o wide, the worst loss of each level stands for the others.
     detailed = result.losses if wide else [losses[0] for losses in levels.values()]
-    return paragraphs([overview, *(_details(each, wide) for each in detailed), _summary(result)])
+    return paragraphs(
+        [overview, *(_details(each, wide) for each in detailed), _exposed(result, wide), _summary(result)]
+    )
+
+
+def _exposed(result: "CheckedResilience", wide: bool) -> Iterator[Line]:
+    ranked = sorted(result.exposures, key=lambda each: each.cause == "only-replica")
+    objects, limit = grouped(ranked, lambda each: each.object), None if wide else MAX_ROWS
+    if objects:
+        yield Line("Interrupted by one loss", "bold yellow")
+    for about, alike in list(objects.items())[:limit]:
+        yield Line(f"  {about}", "bold")
+        for message, losses in list(grouped(alike, lambda each: each.message).items())[:limit]:
+            names = [f"{each.level} {each.domain}" for each in losses]
+            yield Line(f"    {message}, without any one of: {some(names, None if wide else MAX_NAMES)}")
+    yield from left_out(objects, limit, "object")
 
 
 def _row(loss: "Loss") -> tuple[list[str], str]:

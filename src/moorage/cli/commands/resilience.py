@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="LEVEL|LABEL",
         help="node, rack, zone, region or any node label; repeats (default: every level of the topology)",
     )
-    add_check(parser, "plan --check would pass, and no loss strands a pod or destroys anything")
+    add_check(parser, "plan --check would pass, and no one loss strands a pod, stops a service or destroys anything")
     flags.add_what_if(parser)
     flags.add_input(parser)
     flags.add_scheduler(parser)

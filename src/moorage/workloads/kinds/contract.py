@@ -177,6 +177,10 @@ class WorkloadKind(ABC, Generic[W]):
     def has_ended(self, status: Fields) -> bool:
         return False
 
+    def claims_deleted(self, workload: W, spec: Fields, when: Literal["whenDeleted", "whenScaled"]) -> list[str]:
+        """How the names begin of the claims that then go with its pods. Each ends in its pod's name."""
+        return []
+
     def drop_generated(self, body: dict[str, Any]) -> None:
         """Remove what the server wrote and another server would refuse."""
 

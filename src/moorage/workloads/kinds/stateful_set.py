@@ -8,6 +8,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from moorage.api.controllers import StatefulSet
+from moorage.api.documents import map_at
 from moorage.api.meta import Labels, Object, ObjectMeta
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
@@ -25,7 +26,7 @@ from moorage.workloads.changes import (
     pace,
 )
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.kinds.contract import Fields, WorkloadKind
 from moorage.workloads.kinds.making import (
     REVISION_HASH,
     PodMaker,
@@ -122,6 +123,10 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
     rolls_out = True
     revised_fields = ("template",)
     revision_label = REVISION_HASH
+
+    def claims_deleted(self, workload: StatefulSet, spec: Fields, when: str) -> list[str]:
+        is_deleted = map_at(dict(spec), "persistentVolumeClaimRetentionPolicy").get(when) == "Delete"
+        return [f"{each.metadata.name}-" for each in workload.spec.volume_claim_templates if is_deleted]
 
     def reconcile(self, workload: StatefulSet, inventory: Inventory) -> Shortfall:
         name, spec = workload.metadata.name, workload.spec
