@@ -332,6 +332,14 @@ def test_a_new_volume_has_its_drivers_topology(keys, levels, mode):
     assert [each.level for each in losses if each.stranded] == levels
 
 
+@pytest.mark.parametrize(("mode", "placed"), [("ReadWriteMany", 2), ("ReadWriteOnce", 1)])
+def test_a_shared_claim_leaves_its_first_node_once_it_is_provisioned(mode, placed):
+    shared = builders.deployment("web", 2, "3", claims=["data"])
+    result = plan(*nodes(2, zone="x"), storage_class(), claim("data", mode=mode), shared)
+    assert result.summary.placed == placed
+    assert ("Multi-Attach" in (result.pods[-1].message or "")) == (placed == 1)
+
+
 def test_a_replacement_gets_a_new_ephemeral_volume():
     scratch = {"name": "s", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec(storageClassName="standard")}}}
     objects = [node("x", zone="x"), node("y", zone="y"), storage_class(), web(pod={"volumes": [scratch]})]

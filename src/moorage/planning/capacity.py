@@ -23,6 +23,7 @@ from moorage.planning.inputs import Input
 from moorage.planning.plan import setbacks
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld, Outcome
+from moorage.simulation.claims import Claims
 from moorage.workloads.errors import FieldError
 from moorage.workloads.kinds import kind_of, pod_makers
 from moorage.workloads.kinds.making import pod_made_from
@@ -87,6 +88,7 @@ def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
 
 
 def _count(world: InputWorld, workload: Object, required: int, result: Headroom) -> None:
+    Claims(world).bind_chosen()
     replicas, spec = _further_replicas(world, workload)
     if (first := next(replicas, None)) is None or (spec and spec.problem):
         raise InputError(f"{world.manifests.origin(workload)}: {(spec and spec.problem) or 'it has no pods to place'}")

@@ -23,6 +23,7 @@ from moorage.engine.events import Deleted, Upserted
 from moorage.planning.plan import Question, setbacks
 from moorage.planning.world import Outcome
 from moorage.simulation.casualties import Casualties, tolerates_loss
+from moorage.simulation.claims import Claims
 from moorage.simulation.disruption import lose, unreachable
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Casualty, PlannedPod
@@ -213,6 +214,7 @@ class _Outage:
     def _make_real(self) -> None:
         """What the plan placed is bound, and what it could not is gone."""
         world, engine = self._world, self._engine
+        Claims(world).bind_chosen()
         for key in list(engine.units):
             source, node = world.pods[key], engine.pods[key].node
             world.pods[key] = source = replace(source, spec=replace(source.spec, node_name=node))

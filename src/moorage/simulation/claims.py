@@ -1,6 +1,6 @@
 """The volume controller and the provisioners, for the claims that a simulation makes or that its pods use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -28,8 +28,7 @@ class Claims:
     def __init__(self, world: World) -> None:
         self._world, self._cluster, self._storage = world, world.engine.cluster, world.engine.cluster.storage
         self._admission = world.prepared.admission
-        self._chosen: list[VolumeChoice] = []
-        """What the scheduler has chosen for the pods that it has bound, until `bind_chosen`."""
+        self._chosen = world.chosen_volumes
         self._unplaced = world.unplaced_claims
         self.journal: list[tuple[Stored | None, Stored]] | None = None
         """Each object before and after a change, if those are to be taken back."""
@@ -56,9 +55,12 @@ class Claims:
                 self._unplaced.remove(claim.key)
                 self._chosen.append(VolumeChoice(claim, None, binding.node))
 
-    def bind_chosen(self) -> bool:
-        """Returns whether there was any."""
-        chosen, self._chosen = self._chosen, []
+    def is_any_chosen(self, keys: Container[str]) -> bool:
+        return any(each.claim.key in keys for each in self._chosen)
+
+    def bind_chosen(self) -> None:
+        """It can wait until a pod leaves, or another wants the claim."""
+        chosen, self._chosen[:] = self._chosen[:], []
         for given, existing, node in chosen:
             claim = self._storage.claims[given.key]
             if given.spec.volume_name:
@@ -67,7 +69,6 @@ class Claims:
                 volume = bound_volume(existing, claim) if existing else self._provision(claim, node)
                 self._put(volume)
                 self._put(bound_claim(claim, volume.key))
-        return bool(chosen)
 
     def take_back(self) -> None:
         while self.journal:

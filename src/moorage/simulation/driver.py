@@ -77,7 +77,7 @@ class Simulation:
                     if action.binding.pod.key in controllers.awaited:
                         controllers.wake(action.binding.pod.key)
                 elif type(action) is Reject:
-                    store.decide(self._world.pods[action.pod.key], None, action.message)
+                    store.reject(action.pod, action.message)
                 elif type(action) is Preempt:
                     self._preempt(action)
             if store.unheard:

@@ -48,6 +48,7 @@ class Store:
         self.unheard: dict[str, Eviction] = {}
         """The evictions that the controllers have yet to answer."""
         self._freed = {each.pod.metadata.namespace for each in world.unmade.values() if each.is_deferred}
+        self._awaited_claims: set[str] = set()
         self._vacated: set[str] = set()
         """The names that an earlier pod has had."""
         self._journal: dict[str, _Before] | None = None
@@ -165,6 +166,11 @@ class Store:
         else:
             self.decide(self._world.pods[pod.key], binding.node, None)
 
+    def reject(self, pod: PodRecord, message: str) -> None:
+        if pod.volume_claims:
+            self._awaited_claims.update(use.key for use in pod.volume_claims)
+        self.decide(self._world.pods[pod.key], None, message)
+
     def decide(self, pod: Pod, node: str | None, message: str | None) -> None:
         meta, key = pod.metadata, pod.key
         self.decisions.pop(key, None)
@@ -238,10 +244,17 @@ class Store:
     def catch_up(self) -> bool:
         """Once the scheduler is idle: provision volumes, attach those that have come free, and retry refusals."""
         world = self._world
-        has_bound, stuck = self._claims.bind_chosen(), len(world.stuck)
+        stuck = len(world.stuck)
+        if has_bound := bool(self._awaited_claims or stuck) and self._claims.is_any_chosen(self._claims_in_want()):
+            self._claims.bind_chosen()
         for key in list(world.stuck):
             self._start(self._engine.pods[key])
         return self.retry_refused() or has_bound or len(world.stuck) < stuck
+
+    def _claims_in_want(self) -> set[str]:
+        return self._awaited_claims | {
+            use.key for key in self._world.stuck for use in self._engine.pods[key].volume_claims
+        }
 
     # Taking changes back
 

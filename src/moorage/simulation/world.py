@@ -13,6 +13,7 @@ from moorage.engine.events import Foreseen, Upserted
 from moorage.gangs.roles import Context
 from moorage.plugins.registry import Settings
 from moorage.state.pods import NOWHERE
+from moorage.state.storage import VolumeChoice
 from moorage.workloads import Prepared
 from moorage.workloads.changes import Wanted
 from moorage.workloads.kinds import controller_of
@@ -42,6 +43,8 @@ class World:
         self.unmade |= {key: Unmade(self._wanted(pod), why, True) for key, (pod, why) in prepared.deferred.items()}
         self.stuck: dict[str, str] = {}
         """By key, why a pod that has a node cannot start there."""
+        self.chosen_volumes: list[VolumeChoice] = []
+        """What the scheduler has chosen for the pods that it has bound, until the claims show it."""
         self.unplaced_claims = set(prepared.provisioned)
         """Those that were provisioned before any of their pods had a node, at a place that is still open."""
         self.lost: set[str] = set()
