@@ -21,7 +21,8 @@ from moorage.report.network import network_report
 from moorage.report.page.document import document
 from moorage.report.page.pictures import explain_picture, plan_picture, topology_picture
 from moorage.report.plan import plan_report
-from tests.report.page.looking import names, region, text_of
+from tests.report.page.clusters import replica
+from tests.report.page.looking import cell, names, region, rows, text_of
 from tests.support import small_fleets
 from tests.support.builders import GPU, budget, deployment, node, running, taint
 from tests.support.gang_builders import RACK, lws
@@ -110,6 +111,28 @@ def test_plan(seed, show):
         row = text_of(region(page, "Gangs").get_by_role("button", name=f"default/{gang['name']}"))
         assert f"{gang['pods_placed']} of {gang['pods_placed'] + gang['pods_pending']}" in row
         assert ("waits" in row) != gang["placed"]
+
+
+def test_the_moves_lead_from_the_input_to_the_map(seed, show):
+    rng = Random(seed)
+    homes = {f"default/p{number}": f"n{rng.randrange(5)}" for number in range(16)}
+    pods = [rng.choice([replica, replica, running])(key[8:], home, "1") for key, home in homes.items()]
+    urgent = deployment("urgent", rng.randint(0, 3), "3", priority=9)
+    source = moorage.load(objects=[*(node(f"n{number}", 6) for number in range(5)), *pods, urgent])
+    drain, lose = ([f"n{number}"] for number in rng.sample(range(5), 2))
+    outcome = answer(Question(source, *load_settings(None, None, ()), drain=drain, lose=lose))
+
+    page = show(plan_picture(outcome))
+
+    for row in [*rows(page, "Moves"), *rows(page, "New pods")]:
+        before, _, after = row.partition(" → ")
+        key, *rest = before.split()
+        assert homes.pop(key, None) == (rest[-1] if rest else None)
+        homes[key] = rest[-1] if after == "the same node" else after
+    for name in names(page):
+        cell(page, name).click()
+        drawn = region(page, "Details").locator(".row[title] > .mono").all_inner_texts()
+        assert sorted(drawn) == sorted(key for key, home in homes.items() if home == name)
 
 
 @pytest.mark.parametrize("target", ["lws/llm", None])

@@ -2,7 +2,7 @@ import pytest
 
 from tests.cli.command import SHOP, answer, listed
 from tests.report.page.clusters import many_nodes, six_nodes
-from tests.report.page.looking import cell, names, region, text_of
+from tests.report.page.looking import cell, names, region, rows, text_of
 from tests.support import small_fleets
 from tests.support.builders import budget, deployment, document, node, pod, running, taint, with_metadata
 from tests.support.gang_builders import RACK, lws, racks
@@ -162,8 +162,13 @@ def test_a_page_without_nodes_says_so(page_of):
 @pytest.mark.slow
 def test_5000_nodes_with_50000_pods_fit_in_10_mb_and_any_pod_is_found(page_of, tmp_path):
     objects = many_nodes()
-    sought = objects[30_000]
-    page = page_of("plan", objects)
+    drained = {each["metadata"]["name"] for each in objects[:40]}
+    sought = next(each for each in objects[30_000:] if each["spec"]["nodeName"] not in drained)
+    page = page_of("plan", objects, f"--drain={RACK}=r0")
+
+    moved = sum(each["spec"].get("nodeName") in drained for each in objects)
+    assert len(rows(page, "Moves")) == moved > 100
+    assert names(page, "[data-receives=moved]")
 
     page.get_by_label("Search").fill(sought["metadata"]["name"])
     page.keyboard.press("Enter")

@@ -69,7 +69,7 @@ function nodeScores(node) {
 function missList() {
   const groups = [...Map.groupBy(nearestMisses(), ([, lack]) => lack)];
   return part("Nearest misses", groups, groups.map(([lack, misses]) =>
-    make("div", "reason", make("p", "soft", lack), some(`misses ${lack}`, misses, 4, ([node]) => nodeRow(node)))));
+    make("div", "reason", make("p", "soft", lack), some(`misses ${lack}`, misses, 5, ([node]) => nodeRow(node)))));
 }
 
 function podDetails(pod) {

@@ -132,7 +132,8 @@ def _amounts(resource: str, column: Numbers) -> list[float]:
 def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
     """Fills the picture in short steps, between which the engine may go on."""
     drawing, units = Drawing(engine.cluster), list(engine.units.items())
-    others = sum(not (pod.node or pod.is_expected or key in engine.units) for key, pod in engine.pods.items())
+    unplaced = (pod.source for pod in engine.pods.values() if not pod.node and pod.source and not pod.is_expected)
+    others = sum(pod.spec.scheduler_name not in engine.profiles for pod in unplaced)
     yield from drawing.steps()
     waiting = []
     for key, unit in units:

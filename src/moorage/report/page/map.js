@@ -113,6 +113,7 @@ function paint() {
   if (key === paintedFor) return;
   paintedFor = key;
   const { title, labels, none, measure } = scale(), { size } = byId("map").dataset, steps = new Set();
+  byId("map").classList.toggle("missing", misses.size > 0);
   for (const node of nodes) {
     const [step, value, count] = measure(node), pods = podsInWords(node), lack = misses.get(node);
     steps.add(step);
