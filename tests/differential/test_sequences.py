@@ -5,6 +5,8 @@ from random import Random
 import pytest
 
 import moorage
+from moorage.simulation.claims import Claims
+from moorage.simulation.kubelet import Kubelet
 from tests.support import random_volumes, random_worlds
 from tests.support.random_clusters import configuration
 from tests.support.seeds import seeds
@@ -20,6 +22,13 @@ WORLDS = {
     random_volumes.scarce_volumes: 6,
 }
 CASES = {f"{world.__name__}-{seed}": world for world, usual in WORLDS.items() for seed in seeds(usual)}
+
+
+@pytest.fixture(autouse=True)
+def scheduler_alone(monkeypatch):
+    """Nothing provisions or attaches volumes on this control plane, so neither may the plan."""
+    monkeypatch.setattr(Claims, "is_any_chosen", lambda *_: False)
+    monkeypatch.setattr(Kubelet, "obstacle", lambda *_, **__: "")
 
 
 @pytest.mark.parametrize("case", CASES)
