@@ -66,6 +66,15 @@ def test_a_victim_moves_and_what_is_scaled_away_is_removed(page_of, tmp_path):
     assert rows(page, "Removed") == ["default/web-1-a b → removed"]
 
 
+def test_a_deleted_pod_is_removed_and_one_that_only_names_its_node_has_not_moved(page_of, tmp_path):
+    (tmp_path / "gone.json").write_text(listed(pod("old")))
+    objects = [node("a"), running("old", "a", "1"), pod("named", "9", nodeName="a")]
+
+    page = page_of("plan", objects, f"--delete={tmp_path / 'gone.json'}")
+
+    assert (rows(page, "Removed"), rows(page, "Moves")) == (["default/old a → removed"], [])
+
+
 def test_a_plan_that_changes_nothing_marks_nothing(page_of):
     finished = running("done", "a") | {"status": {"phase": "Succeeded"}}
     page = page_of("plan", [node("a"), replica("stays", "a"), finished])

@@ -23,10 +23,11 @@ def run(arguments: Namespace) -> int:
 
     check = Check("plan", arguments)
     with progress("Planning", reads_stdin="-" in arguments.filename) as advance:
-        outcome = answer(flags.question(arguments, advance), flags.added_nodes(arguments))
+        question = flags.question(arguments, advance)
+        outcome = answer(question, flags.added_nodes(arguments))
     result = outcome.plan
     if arguments.output == "html":
         from moorage.report.page.pictures import plan_picture
 
-        return check.conclude(result, lambda: output.page(plan_picture(outcome)))
+        return check.conclude(result, lambda: output.page(plan_picture(outcome, question.deletion)))
     return check.answer(result, lambda: plan_report(result, wide=arguments.output == "wide"))

@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.framework.internal_plugin import PluginError
+from moorage.planning.deletion import Deletion
 from moorage.planning.explain import allowed_levels, judged, room_by_tier
 from moorage.planning.results import (
     ExplainedGang,
@@ -33,7 +34,7 @@ _MOST_JUDGED = 200
 _MOST_WAITING_GANGS = 50
 
 
-def plan_picture(outcome: Outcome) -> Picture:
+def plan_picture(outcome: Outcome, deletion: Deletion | None = None) -> Picture:
     plan, world = outcome
     picture = Picture("plan", "The cluster as the plan leaves it", [], warnings=plan.warnings)
     picture.pending = by_reason((_key(pod), pod.message or "") for pod in plan.pods if not pod.node)
@@ -46,7 +47,7 @@ def plan_picture(outcome: Outcome) -> Picture:
         states |= dict.fromkeys(plan.disruption.undrained, "undrained")
         states |= dict.fromkeys(plan.disruption.lost, "lost")
     picture.clusters = [drawn(world.engine.cluster, {_key(pod) for pod in plan.pods if pod.node}, states)]
-    picture.clusters[0].moves = list(moves_of(outcome))
+    picture.clusters[0].moves = list(moves_of(outcome, deletion))
     _draw_gangs(picture.clusters[0], plan.gangs)
     _mark_nearest_domains(picture.clusters[0], world)
     picture.figures = header(picture, plan.summary.nodes, plan.summary.pending, *_figures(plan))
