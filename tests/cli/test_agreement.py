@@ -33,7 +33,7 @@ def test_every_argument_has_help(command):
 def test_an_unplanned_workload_fails_every_check(command):
     web = deployment("web", 1)
     spec = {"schedule": "@daily", "jobTemplate": {"spec": {"template": web["spec"]["template"]}}}
-    nightly = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec}
+    nightly = {"apiVersion": "example.com/v1", "kind": "Timer", "metadata": {"name": "nightly"}, "spec": spec}
     arguments, fine = [*command.split(), "-f", "-", "--check"], [node("a"), node("b"), web]
 
     failed = moorage(*arguments, stdin=listed(*fine, nightly))

@@ -73,12 +73,12 @@ def test_check(objects, status):
 
 def test_a_workload_that_is_not_planned_is_shown_and_fails_the_check():
     spec = {"schedule": "@daily", "jobTemplate": {"spec": {"template": {"spec": pod("a")["spec"]}}}}
-    nightly = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec}
+    nightly = {"apiVersion": "example.com/v1", "kind": "Timer", "metadata": {"name": "nightly"}, "spec": spec}
 
     done = moorage("plan", "--check", "-f", "-", stdin=listed(node("n1"), nightly))
 
     assert done.returncode == 1
-    assert "Not planned\n  CronJob/nightly\n" in done.stdout
+    assert "Not planned\n  Timer/nightly\n" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["fits", "pod/fits", "default/fits", "pod/default/fits"])

@@ -100,8 +100,8 @@ def test_refused(document, message):
     assert message in str(caught.value)
 
 
-@pytest.mark.parametrize("document", [named("batch/v1", "CronJob"), named("example.com/v1", "Job", spec=TEMPLATE)])
-def test_what_would_make_pods_is_reported_once(document):
+def test_what_would_make_pods_is_reported_once():
+    document = named("example.com/v1", "Job", spec=TEMPLATE)
     manifests = read(document, document)
     [warning] = manifests.warnings
     assert f"{document['kind']} default/x: not planned" in warning

@@ -70,7 +70,7 @@ NOTHING = {
     "another kind": ("sts/x", deployment("x"), "there is no sts/x in the input"),
     "scaled to nothing": ("deploy/x", deployment("x", 0), "deploy/x has no unfinished pod .* needs none now"),
     "not known": ("thing/x", document("a.io/v1", "Thing", "x", spec=TEMPLATE), "cannot tell which pods"),
-    "no template": ("cj/x", cron_job(jobTemplate=3), "CronJob default/x: spec.jobTemplate"),
+    "no template": ("cj/x", cron_job(jobTemplate=3), "CronJob x: spec.jobTemplate"),
 }
 
 

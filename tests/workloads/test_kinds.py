@@ -18,7 +18,7 @@ from moorage.install.scheduler import reader_role
 from moorage.manifests.overlay import to_fields
 from moorage.planning.snapshot import snapshot
 from moorage.workloads import prepare
-from moorage.workloads.kinds import KINDS, kind_for
+from moorage.workloads.kinds import KINDS
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import PodMaker, Shortfall, is_active
 from tests.planning.test_capacity import command  # noqa: F401 - a fixture
@@ -66,11 +66,13 @@ class Row(NamedTuple):
     """The further replicas that fit."""
     drain: str | None = "moves"
     shares: tuple = (2, 2)
-    """In two such clusters, the smaller first."""
+    """In two such clusters, the smaller first. None for a kind that the fleet only copies."""
     rolls_out: bool = False
     ready: tuple = ({"readyReplicas": 3}, 3)
     """A status, and how many replicas it shows to be ready."""
     ended: dict | None = None
+    started: int = 0
+    """The pods of the Jobs that it starts, which are not its own."""
 
 
 ONE_CORE = {"spec": pod_spec("1")}
@@ -97,7 +99,22 @@ ROWS = {
         ready=({"ready": 2, "succeeded": 8}, 4),
         ended={"conditions": [{"type": "Complete", "status": "True"}]},
     ),
-    "CronJob": Row(cron_job("w"), "cj", pods=0, more=None, drain=None, shares=(1,), ready=({}, 1)),
+    "CronJob": Row(cron_job("w"), "cj", pods=0, more=None, drain=None, shares=(1,), ready=({}, 1), started=1),
+    "ScaledJob": Row(
+        document("keda.sh/v1alpha1", "ScaledJob", "w", "default", spec={"jobTargetRef": {"template": ONE_CORE}}),
+        "sj",
+        pods=0,
+        more=None,
+        drain=None,
+        shares=(),
+        started=1,
+    ),
+    "Rollout": Row(
+        deployment("w", 4, "1") | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"},
+        "ro",
+        shares=(),
+        rolls_out=True,
+    ),
     "LeaderWorkerSet": Row(
         document(
             "leaderworkerset.x-k8s.io/v1",
@@ -190,8 +207,10 @@ def test_it_is_read_from_a_file_and_planned(row, tmp_path):
     result = moorage.plan(moorage.load(path))
 
     title = f"{row.manifest['kind']}/w"
-    assert [(bool(each.node), each.workload or "Pod/w") for each in result.pods] == [(True, title)] * row.pods
-    assert result.unplanned == ([] if row.pods else [title])
+    assert [(bool(each.node), each.workload or "Pod/w") for each in result.pods] == [(True, title)] * (
+        row.pods + row.started
+    )
+    assert result.unplanned == []
 
 
 def test_once_its_pods_run_it_lacks_nothing(row):
@@ -201,7 +220,7 @@ def test_once_its_pods_run_it_lacks_nothing(row):
 
 
 def test_what_it_says_of_its_pods_is_true_of_those_that_it_makes(row):
-    kind, objects = kind_for(key_of(row.manifest)), made_by(row)
+    kind, objects = KINDS[key_of(row.manifest)], made_by(row)
     pods = [each for each in objects if type(each) is Pod]
 
     assert len(pods) == row.pods
@@ -255,7 +274,7 @@ def test_a_new_template_is_rolled_out_if_its_controller_does_that(row):
 def test_a_fragment_leaves_its_pods_as_they_are(row):
     fragment = with_metadata(row.manifest, labels={"team": "x"}) | {"spec": {}}
 
-    assert plan(*NODES, row.manifest, fragment).summary.placed == row.pods
+    assert plan(*NODES, row.manifest, fragment).summary.placed == row.pods + row.started
 
 
 def test_a_snapshot_plans_the_same(row):
@@ -271,13 +290,16 @@ def test_the_fleet_divides_it(row):
     result, (contents, _) = planning.result(), planning.contents(with_secrets=False)
 
     copies = [body for each in contents.values() for body in each.values()]
+    if not row.shares:
+        assert (copies, "Moorage cannot divide it" in result.objects[0].message) == ([], True)
+        return
     assert sorted(Copy(body).replicas for body in copies) == list(row.shares)
     assert [each.message for each in (*result.workloads, *result.objects)] == [None]
     assert sum(bool(each.node) for each in result.pods) == row.pods * (2 if row.drain == "stays" else 1)
 
 
 def test_the_fleet_reads_how_far_a_copy_has_come(row):
-    status, ready = row.ready
+    status, ready = row.ready if row.shares else ({}, 1)
     running = Copy(row.manifest | {"status": status})
 
     assert (running.ready, running.is_finished) == (ready, False)
@@ -285,7 +307,7 @@ def test_the_fleet_reads_how_far_a_copy_has_come(row):
 
 
 def test_the_printed_rights_cover_it(row):
-    kind = kind_for(key_of(row.manifest))
+    kind = KINDS.get(key_of(row.manifest))
 
     def verbs(*objects):
         rules = [rule for each in objects for rule in each.get("rules", ())]
@@ -293,4 +315,5 @@ def test_the_printed_rights_cover_it(row):
         return {verb for rule in own for verb in rule["verbs"]}
 
     assert verbs(reader_role()) == {"list"}
-    assert verbs(*member_objects()) >= {"watch", "create", "patch", "delete"}
+    granted = verbs(*member_objects())
+    assert granted >= {"watch", "create", "patch", "delete"} if row.shares else not granted

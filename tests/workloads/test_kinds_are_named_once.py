@@ -18,6 +18,8 @@ ALLOWED = {
     "workloads/kinds/__init__.py": EVERY,
     # A kind that is built on another.
     "workloads/kinds/cron_job.py": {"Job"},
+    "workloads/kinds/runs.py": {"Job"},
+    "workloads/kinds/rollout.py": {"Deployment", "ReplicaSet"},
     "workloads/kinds/deployment.py": {"ReplicaSet"},
     "workloads/kinds/leader_worker_set.py": {"StatefulSet"},
     # Other projects' formats: typed models, their fields, and translators.
@@ -37,7 +39,7 @@ ALLOWED = {
 }
 # Fields that are no one kind's, and words that mean something else too.
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
-COMMON |= {"policies"}
+COMMON |= {"policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

@@ -2,12 +2,15 @@
 
 from typing import Literal
 
-from moorage.api.meta import Condition, Count, Labels, Model, Object, OwnerReference
+import msgspec
+
+from moorage.api.meta import Condition, Count, Labels, Model, Object, ObjectMeta, OwnerReference
 from moorage.api.pod import PodTemplate
 from moorage.api.selectors import LabelSelector, Selector, compile_selector
 from moorage.api.storage import ClaimTemplate
 
 TEMPLATE_HASH = "pod-template-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"
 
 
 class ReplicatedSpec(Model, frozen=True):
@@ -148,8 +151,62 @@ class Job(Object, frozen=True):
     status: JobStatus = JobStatus()
 
 
+class JobTemplate(Model, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: JobSpec = JobSpec()
+
+
+class CronJobSpec(Model, frozen=True):
+    job_template: JobTemplate = JobTemplate()
+    schedule: str = ""
+    suspend: bool = False
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
+
+
 class CronJob(Object, frozen=True):
     api_version, kind, plural = "batch/v1", "CronJob", "cronjobs"
+
+    spec: CronJobSpec = CronJobSpec()
+
+
+class Present(Model, frozen=True):
+    """Only whether it is there matters."""
+
+
+class Canary(DeploymentPace, frozen=True):
+    traffic_routing: Present | None = None
+    dynamic_stable_scale: bool = False
+
+
+class RolloutStrategy(Model, frozen=True):
+    canary: Canary | None = None
+    blue_green: Present | None = None
+
+
+class WorkloadReference(Model, frozen=True):
+    name: str
+    kind: str = "Deployment"
+    api_version: str = ""
+    scale_down: Literal["", "never", "onsuccess", "progressively"] = "never"
+
+
+class RolloutSpec(ReplicatedSpec, frozen=True):
+    paused: bool = False
+    strategy: RolloutStrategy = RolloutStrategy()
+    workload_ref: WorkloadReference | None = None
+
+
+class RolloutStatus(Model, frozen=True):
+    abort: bool = False
+    current_pod_hash: str = ""
+    stable_hash: str = msgspec.field(default="", name="stableRS")
+
+
+class Rollout(Object, frozen=True):
+    api_version, kind, plural = "argoproj.io/v1alpha1", "Rollout", "rollouts"
+
+    spec: RolloutSpec = RolloutSpec()
+    status: RolloutStatus = RolloutStatus()
 
 
 class ServiceSpec(Model, frozen=True):
@@ -172,9 +229,11 @@ def spread_selector(source: Selecting) -> Selector:
 
 
 def implied_owner(dependent: Object) -> OwnerReference | None:
-    """For a ReplicaSet's pod, the Deployment that the ReplicaSet is named after. Its name is empty if there is none."""
+    """For a ReplicaSet's pod, the workload that the ReplicaSet is named after. Its name is empty if there is none."""
     reference = dependent.metadata.controller
     if reference is None or reference.kind != ReplicaSet.kind:
         return None
-    name = reference.name.removesuffix(f"-{dependent.metadata.labels.get(TEMPLATE_HASH)}")
-    return OwnerReference(Deployment.api_version, Deployment.kind, "" if name == reference.name else name)
+    labels = dependent.metadata.labels
+    kind, label = (Rollout, ROLLOUT_HASH) if ROLLOUT_HASH in labels else (Deployment, TEMPLATE_HASH)
+    name = reference.name.removesuffix(f"-{labels.get(label)}")
+    return OwnerReference(kind.api_version, kind.kind, "" if name == reference.name else name)

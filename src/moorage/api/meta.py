@@ -60,6 +60,8 @@ class Object(Model, frozen=True):
     kind: ClassVar[str]
     plural: ClassVar[str]
     namespaced: ClassVar[bool] = True
+    also_served: ClassVar[tuple[str, ...]] = ()
+    """Other current versions, in which the fields that are read are the same."""
 
     metadata: ObjectMeta = ObjectMeta()
 

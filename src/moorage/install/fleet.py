@@ -21,7 +21,7 @@ from moorage.install.parts import (
     rules_for,
     subject,
 )
-from moorage.workloads.kinds import KINDS, known_types
+from moorage.workloads.kinds import KINDS, room_types
 
 _NEVER_DELETED = {
     "namespaces",
@@ -86,7 +86,7 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
     # `get` is for `fleet apply`, which watches nothing.
     writing = ("get", "list", "watch", "create", "patch")
     rules = [
-        *rules_for(resources_of(known_types()) - placed, "list", "watch"),
+        *rules_for(resources_of(room_types()) - placed, "list", "watch"),
         *rules_for(placed & _NEVER_DELETED, *writing),
         *rules_for(placed - _NEVER_DELETED, *writing, "delete"),
     ]
@@ -94,7 +94,7 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
 
 
 def _placed(resources: Iterable[str]) -> set[str]:
-    placed = _PLACED | resources_of(kind.model for kind in KINDS.values())
+    placed = _PLACED | resources_of(kind.model for kind in KINDS.values() if kind.is_known_to_fleet)
     for each in resources:
         if not re.fullmatch(DNS_SUBDOMAIN, each):
             raise InputError(

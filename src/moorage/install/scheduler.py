@@ -72,11 +72,7 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Body]:
 
 def reader_role() -> Body:
     """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
-    rules = [
-        *rules_for(resources_of(known_types()), "list"),
-        rule("autoscaling", ["horizontalpodautoscalers"], ["list"]),
-        *rules_for(resources_of(kind.model for kind in KINDS.values() if kind.runs), "list"),
-    ]
+    rules = list(rules_for(resources_of(known_types()), "list"))
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
 

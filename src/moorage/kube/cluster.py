@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from moorage.api import controllers, policy, storage, topology
+from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.decoding import shallow
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding
@@ -20,7 +21,7 @@ from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
-from moorage.workloads.kinds import kind_of, known_types, pod_makers
+from moorage.workloads.kinds import NO_WORKLOAD, kind_of, known_types
 
 _SOURCE = "the cluster"
 _ESSENTIAL = (Node, Pod)
@@ -46,6 +47,7 @@ _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
         policy.ResourceQuota,
         policy.RuntimeClass,
     ),
+    "workloads may be planned with too few replicas, or too many": AUTOSCALERS,
     _GANGS: (coscheduling.CoschedulingGroup, volcano.PodGroup),
     "tiers may be taken from the wrong source": (topology.HyperNode, topology.KueueTopology),
 }
@@ -81,7 +83,7 @@ def read_cluster(connection: Connection) -> Manifests:
 
 
 def read_kind(connection: Connection, kind: type[Object], namespaces: Sequence[str]) -> list[bytes]:
-    """The objects of a kind that `read_cluster` leaves out. Raises InputError."""
+    """The objects of one kind, which needs rights in these namespaces alone. Raises InputError."""
 
     async def read() -> list[bytes]:
         async with Client(connection) as client:
@@ -109,7 +111,7 @@ def config_map_fetcher(connection: Connection) -> Callable[[str, str], Mapping[s
 
 
 def _at_stake(kind: type[Object]) -> str:
-    if kind in pod_makers():
+    if kind_of(kind) is not NO_WORKLOAD:
         return _GANGS if kind_of(kind).topology_in == "field" else _PODS
     return next((text for text, kinds in _AT_STAKE.items() if issubclass(kind, kinds)), "the answer ignores them")
 

@@ -8,7 +8,7 @@ from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import Json, text_at, to_plain
-from moorage.workloads.kinds import controller_named, find_type, known_types
+from moorage.workloads.kinds import find_type, known_types
 from moorage.workloads.unknown_kinds import looks_like_pod_maker
 
 _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A), "kind": re.compile(r"[A-Za-z0-9-]+")}
@@ -38,7 +38,7 @@ def _identify(api_version: str, kind: str, known: type[Object] | None) -> tuple[
             raise ValueError(f"{field}: {given!a} is not a valid {field}")
     group = group_of(api_version)
     if known and api_version:
-        if api_version == known.api_version or not is_built_in(group):
+        if api_version in (known.api_version, *known.also_served) or not is_built_in(group):
             return known, ""
         return known, f"apiVersion: current clusters do not serve {api_version}; read as {known.api_version}"
     if not is_built_in(group):
@@ -76,11 +76,7 @@ def is_foreign_to_gangs(api_version: str, kind: str) -> bool:
     return kind.endswith("PodGroup") or (group_of(api_version), kind) in _FOREIGN_TO_GANGS
 
 
-def runs_on_schedule(api_version: str, kind: str) -> bool:
-    return controller_named(kind).runs is not None and is_built_in(group_of(api_version))
-
-
 def makes_pods(api_version: str, kind: str, json: bytes) -> bool:
     """Whether an object of an unknown kind looks as if it does."""
     spec = to_plain(json).get("spec") if b'"spec"' in json else None
-    return runs_on_schedule(api_version, kind) or looks_like_pod_maker(group_of(api_version), kind, spec)
+    return looks_like_pod_maker(group_of(api_version), kind, spec)

@@ -34,7 +34,6 @@ from moorage.manifests.identity import (
     is_foreign_to_gangs,
     kind_from_path,
     makes_pods,
-    runs_on_schedule,
 )
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
@@ -310,8 +309,7 @@ class _Reader:
                 unplanned.remove(earlier)
             unplanned.append(other)
             if not other.is_stored and not (earlier and was_unplanned and not earlier.is_stored):
-                is_scheduled = runs_on_schedule(api_version, kind)
-                why = "its pods come only on its schedule" if is_scheduled else f"{api_version} {kind} is not known"
+                why = f"{api_version} {kind} is not known"
                 self._manifests.warnings.append(f"{location}: {kind} {namespace}/{name}: not planned, because {why}")
         elif is_foreign_to_gangs(api_version, kind):
             origin, why = f"{location}: {kind} {other.name}", f"ignored, because {api_version} {kind} is not supported"

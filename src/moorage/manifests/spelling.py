@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from moorage.api import controllers, meta, node, pod, policy, selectors, storage, topology
+from moorage.api import autoscalers, controllers, meta, node, pod, policy, selectors, storage, topology
 from moorage.api.gangs import coscheduling, lws, model, volcano
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import Json, to_plain
@@ -42,6 +42,18 @@ _UNREAD: dict[type, str] = {
     controllers.DaemonSetSpec: "minReadySeconds revisionHistoryLimit",
     controllers.JobSpec: """activeDeadlineSeconds backoffLimit backoffLimitPerIndex managedBy manualSelector
         maxFailedIndexes podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished""",
+    controllers.CronJobSpec: "failedJobsHistoryLimit startingDeadlineSeconds successfulJobsHistoryLimit timeZone",
+    controllers.RolloutSpec: """analysis progressDeadlineAbort progressDeadlineSeconds restartAt revisionHistoryLimit
+        rollbackWindow""",
+    controllers.Canary: """abortScaleDownDelaySeconds analysis antiAffinity canaryMetadata canaryService
+        minPodsPerReplicaSet pingPong replicaProgressThreshold scaleDownDelayRevisionLimit scaleDownDelaySeconds
+        stableMetadata stableService steps""",
+    autoscalers.AutoscalerSpec: "behavior metrics targetCPUUtilizationPercentage",
+    autoscalers.KedaTarget: "envSourceContainerName",
+    autoscalers.ScaledObjectSpec: "advanced cooldownPeriod fallback initialCooldownPeriod pollingInterval triggers",
+    autoscalers.ScaledJobSpec: """envSourceContainerName failedJobsHistoryLimit pollingInterval rolloutStrategy
+        scalingStrategy successfulJobsHistoryLimit triggers""",
+    autoscalers.ScaledJobRollout: "propagationPolicy",
     controllers.ServiceSpec: "clusterIP clusterIPs ports sessionAffinity type",
     policy.Namespace: "spec",
     policy.PriorityClass: "description",

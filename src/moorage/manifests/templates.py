@@ -62,17 +62,24 @@ class Templates:
 
     def earlier(self, workload: Object) -> Object | None:
         found = self._manifests.earlier(workload)
-        return found[0] if found else None
+        return found[0] if found else workload if self._manifests.earlier(self._lender(workload)) else None
 
     def is_edited(self, workload: Object) -> bool:
+        workload = self._lender(workload)
         found = self._manifests.earlier(workload)
         return found is not None and self._differ(*found, workload)
 
     def differ(self, revision: Object, workload: Object) -> bool:
-        return self._differ(revision, self._manifests.raw(revision), workload)
+        return self._differ(revision, self._manifests.raw(revision), self._lender(workload))
 
     def update_revision(self, workload: Object) -> str:
         return text_at(self._manifests.raw(workload) or b"{}", "status", "updateRevision")
+
+    def _lender(self, workload: Object) -> Object:
+        """The object that holds its template, which is usually itself."""
+        named = kind_of(workload).lender(workload)
+        found = self._manifests.find(named[0], f"{workload.metadata.namespace}/{named[1]}") if named else None
+        return found or workload
 
     def _differ(self, stored: Object, raw: bytes | None, workload: Object) -> bool:
         given, kind = self._manifests.raw(workload), kind_of(workload)
@@ -101,7 +108,7 @@ def _plain(value: Any, name: str, ignored: str, known: dict[str, Body]) -> Any:
     if not isinstance(value, dict):
         return _amount(value) if name in ("sizeLimit", "divisor") else value
     if name in _FREE_FORM:
-        return {key: item or "" for key, item in value.items() if key != "pod-template-hash"}
+        return {key: item or "" for key, item in value.items() if not key.endswith("pod-template-hash")}
     if name in ("requests", "limits", "overhead"):
         return {key: _amount(item) for key, item in value.items()}
     defaults = known.get(name, {})

@@ -64,6 +64,8 @@ def workload_to_count(source: Input, target: str) -> Object:
 def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
     """Counting never stops short of `required` while there is room."""
     meta = workload.metadata
+    # As its controller completes it, such as with a borrowed template.
+    workload = outcome.world.prepared.inventory.find(type(workload), meta.namespace, meta.name) or workload
     warnings = [*outcome.plan.warnings, *setbacks(outcome.plan)]
     result = Headroom(workload.kind, meta.namespace, meta.name, 0, "", warnings=warnings)
     if kind_of(workload).is_per_node:

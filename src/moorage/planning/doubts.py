@@ -30,6 +30,9 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
     manifests, overlaid = source._manifests, outcome.plan.overlaid
     yield from reading_doubts(manifests)
     yield from unplanned((each for each in manifests.unplanned if not each.is_stored), source._namespace)
+    for each, why in outcome.world.prepared.unplanned:
+        if manifests.is_applied(each):
+            yield Finding(Code.UNPLANNED, path_of(each), f"{manifests.location(each)}: {why}")
     yield from unreadable(manifests, overlaid=overlaid)
     yield from uncalled_extenders(settings)
     yield from left_to_a_queue(manifests)

@@ -1,23 +1,19 @@
 """What `explain` is asked about: a pod, a gang, or a workload of any kind."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import msgspec
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from moorage.api.controllers import implied_owner
-from moorage.api.decoding import decode
 from moorage.api.errors import InputError
 from moorage.api.meta import Object, OwnerReference
 from moorage.api.pod import Pod
-from moorage.manifests import Manifests
-from moorage.manifests.causes import describe
 from moorage.planning.inputs import Input
 from moorage.planning.targets import kind_and_name, means_kind, narrowed, pending_pods_hint
 from moorage.planning.world import InputWorld
 from moorage.state.pods import Gang
-from moorage.workloads.kinds import controller_named
+from moorage.workloads.expansion import Expansion
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds import KINDS, kind_of
 
 
 class Subjects(NamedTuple):
@@ -30,35 +26,22 @@ def with_next_run(source: Input, target: str | None) -> list[Object]:
     """The input's objects, and if the target runs on a schedule and has no pods now, the run that it starts next."""
     manifests, (word, _, name) = source._manifests, (target or "").partition("/")
     scheduled = [
-        (each.namespace or source._namespace, each.name, (each, runs))
-        for each in manifests.others
-        if (runs := controller_named(each.kind).runs) and means_kind(word, each.api_version, each.kind)
+        (each.metadata.namespace, each.metadata.name, each)
+        for kind in KINDS.values()
+        if kind.runs and means_kind(word, kind.model.api_version, kind.model.kind)
+        for each in manifests.objects
+        if type(each) is kind.model
     ]
-    noun = scheduled[0][2][0].kind if scheduled else ""
-    for parent, runs in narrowed(scheduled, name, source._namespace, noun):
-        namespace = parent.namespace or source._namespace
-        if not _is_running(manifests, namespace, (parent.kind, parent.name), runs.kind.model):
-            spec = msgspec.defstruct("Spec", [(runs.field, runs.kind.model)])
-            whole: Any = msgspec.defstruct("Whole", [("spec", spec)])
-            try:
-                run = getattr(decode(parent.raw, whole).spec, runs.field)
-            except msgspec.ValidationError as error:
-                cause = describe(error, parent.raw, None)
-                raise InputError(f"{parent.location}: {parent.kind} {namespace}/{parent.name}: {cause}") from None
-            owner = OwnerReference(parent.api_version, parent.kind, parent.name, controller=True)
-            metadata = replace(run.metadata, name=f"{parent.name}-next", namespace=namespace, owner_references=(owner,))
-            return [*manifests.objects, replace(run, metadata=metadata)]
+    for parent in narrowed(scheduled, name, source._namespace, scheduled[0][2].kind if scheduled else ""):
+        expansion = Expansion(manifests.objects, Inventory(manifests.objects), manifests.origin)
+        if not _is_running(expansion.inventory, parent):
+            expansion.run([(parent, kind_of(parent).next_run)])
+            return list(expansion.objects)
     return manifests.objects
 
 
-def _is_running(manifests: Manifests, namespace: str, parent: tuple[str, str], run_type: type[Object]) -> bool:
-    def controllers(kind: type[Object]) -> Iterator[tuple[Object, tuple[str, str]]]:
-        for each in manifests.objects:
-            if type(each) is kind and each.metadata.namespace == namespace and (owner := each.metadata.controller):
-                yield each, (owner.kind, owner.name)
-
-    runs = {(run.kind, run.metadata.name) for run, owner in controllers(run_type) if owner == parent}
-    return any(owner in runs and isinstance(pod, Pod) and not pod.is_finished for pod, owner in controllers(Pod))
+def _is_running(inventory: Inventory, parent: Object) -> bool:
+    return any(not pod.is_finished and inventory.is_owned_by(pod, parent) for pod in inventory.all(Pod))
 
 
 def find_subjects(world: InputWorld, target: str, namespace: str) -> Subjects:

@@ -111,6 +111,7 @@ def _summed_up(world: InputWorld, store: Store) -> Plan:
     placed = sum([pod.node is not None for pod in pods])
     summary = Summary(placed, len(pods) - placed, len(store.evicted), len(world.engine.cluster.nodes))
     unplanned = [f"{each.kind}/{each.name}" for each in world.manifests.unplanned if not each.is_stored]
+    unplanned += (f"{each.kind}/{each.metadata.name}" for each, _ in world.prepared.unplanned)
     overlaid = world.manifests.is_overlaid
     cluster, gangs, warnings = world.engine.cluster, [], world.warnings
     for gang in cluster.gangs.by_key.values():

@@ -13,6 +13,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from moorage.api import storage
+from moorage.api.autoscalers import KEDA_PAUSED, KEDA_PAUSED_AT
 from moorage.api.controllers import Service
 from moorage.api.documents import Body
 from moorage.api.gangs.model import COMPLETION_INDEX
@@ -28,6 +29,8 @@ from moorage.workloads.gang_notes import FOREIGN_MARKERS
 from moorage.workloads.kinds import KINDS, kind_of
 
 _ANNOTATIONS = (
+    KEDA_PAUSED,
+    KEDA_PAUSED_AT,
     COMPLETION_INDEX,
     "deployment.kubernetes.io/revision",
     MIRROR,
@@ -78,13 +81,13 @@ def restore_template_annotations(manifests: Manifests) -> None:
 
     A Deployment knows its current ReplicaSet by the template, so it would otherwise seem to start a roll-out.
     """
-    keepers = {kind.revisions: kind for kind in KINDS.values() if kind.revisions}
+    keepers = {(kind.revisions, kind.model.kind): kind for kind in KINDS.values() if kind.revisions}
     for position, each in enumerate(manifests.objects):
-        if (kind := keepers.get(type(each))) is None or SANITIZED not in each.metadata.annotations:
+        owner = each.metadata.controller if SANITIZED in each.metadata.annotations else None
+        if owner is None or (kind := keepers.get((type(each), owner.kind))) is None:
             continue
         obj: Any = each
-        owner = obj.metadata.controller
-        if workload := owner and manifests.find(kind.model, f"{obj.metadata.namespace}/{owner.name}"):
+        if workload := manifests.find(kind.model, f"{obj.metadata.namespace}/{owner.name}"):
             given, template = kind.templates(workload)[0].metadata.annotations, obj.spec.template
             dropped = {key: value for key, value in given.items() if not _matches(key, _ANNOTATIONS)}
             metadata = replace(template.metadata, annotations=dropped | template.metadata.annotations)

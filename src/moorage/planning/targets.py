@@ -11,7 +11,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.suggestions import closest
-from moorage.workloads.kinds import find_type, kind_for, kind_of, pod_makers
+from moorage.workloads.kinds import find_type, kind_of, pod_makers
 
 T = TypeVar("T")
 Workload = TypeVar("Workload", bound=Object)
@@ -85,5 +85,5 @@ def means_kind(word: str, api_version: str, kind: str) -> bool:
     known, singular = find_type(api_version, kind), kind.lower()
     names = [singular, known.plural if known else f"{singular}s"]
     group, version = group_of(api_version), api_version.rpartition("/")[2]
-    names += ("pg",) if known in _POD_GROUPS else kind_for((group, kind)).short_names
+    names += ("pg",) if known in _POD_GROUPS else kind_of(known).short_names if known else ()
     return word.lower() in (name + suffix for name in names for suffix in ("", f".{group}", f".{version}.{group}"))

@@ -1,4 +1,4 @@
-"""The two ways in which the API server says no."""
+"""The ways in which a workload gets no pods."""
 
 
 class FieldError(Exception):
@@ -17,3 +17,7 @@ class NotAdmitted(Exception):
 
     def message(self, name: str) -> str:
         return f'Pod "{name}" is invalid: {self}' if self.invalid else f'{self.plural} "{name}" is forbidden: {self}'
+
+
+class Unplannable(Exception):
+    """A valid workload whose pods cannot be worked out from this input."""

@@ -84,6 +84,11 @@ class Inventory:
                 claimed.append(orphan)
         return cast(list[T], claimed)
 
+    def owned_by(self, owner: Object, kind: type[T]) -> list[T]:
+        """What names it as its controller."""
+        dependents, _ = self._claimable.get(kind) or self._index(kind)
+        return cast(list[T], dependents.get(_identity(owner), []))
+
     def owner_of(self, dependent: Object) -> Object | None:
         """The object in the input that controls `dependent`, or has adopted it."""
         return self._referenced_owner(dependent) or self._adopters.get(_identity(dependent))

@@ -1,6 +1,6 @@
 """From objects as given to objects as a scheduler would find them.
 
-1. Count what each workload lacks, and stop if that is too many pods.
+1. Let autoscalers and schedules act. Then count what each workload lacks, and stop if that is too many pods.
 2. Admit the pods that were given, then make and admit those that are lacking. Quotas fill in that order.
 3. Bind claims and compute disruption budgets, which need all of the above.
 """
@@ -21,6 +21,7 @@ from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
 from moorage.workloads.changes import History, WorkloadEdit
 from moorage.workloads.errors import FieldError, NotAdmitted
+from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
 from moorage.workloads.kinds import KINDS
@@ -28,8 +29,6 @@ from moorage.workloads.kinds.making import Shortfall
 from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
 MAX_PODS = 1_000_000
-
-Origin = Callable[[Object], str]
 
 
 class Refused(NamedTuple):
@@ -57,6 +56,8 @@ class Prepared:
     refused_claims: list[tuple[PersistentVolumeClaim, str]]
     # The keys of the claims that count as provisioned at once.
     provisioned: Collection[str]
+    # Workloads whose pods cannot be worked out, each with the reason.
+    unplanned: list[tuple[Object, str]]
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -65,9 +66,12 @@ def _kind_and_key(obj: Object) -> str:
 
 def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: History | None = None) -> Prepared:
     """`objects` have their namespaces and no duplicates. `origin` names one of them in an InputError."""
-    inventory = Inventory(objects, history)
+    expansion = Expansion(objects, Inventory(objects, history), origin)
+    expansion.run_all()
+    objects, inventory, origin = expansion.objects, expansion.inventory, expansion.origin
     shortfalls = _shortfalls(inventory, origin)
     warnings = list(gang_notes(inventory))
+    warnings += (f"{origin(each)}: not planned, because {why}" for each, why in expansion.unplanned)
     admission = Admission(inventory, warnings)
     creator = _Creator(inventory, admission)
 
@@ -119,6 +123,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         changes,
         refused_claims,
         storage.provisioned.keys(),
+        expansion.unplanned,
     )
 
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.bundle import API_VERSION, unwrap
 from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
@@ -14,7 +15,7 @@ from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import check_companion
-from moorage.fleet.decide.workloads import AutoscalerSpec, makes_pods, typed
+from moorage.fleet.decide.workloads import makes_pods, typed
 from moorage.fleet.formats import native
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.model import Policy, Site

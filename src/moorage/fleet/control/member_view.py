@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
@@ -10,10 +11,9 @@ from moorage.api.pod import Pod
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
 from moorage.fleet.decide.sites import site_from_nodes
-from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds import kind_of, known_types
+from moorage.workloads.kinds import kind_of, room_types
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
 
@@ -22,7 +22,7 @@ class MemberView:
     """A member's watched objects. Only for a kind in `served` does a missing object mean that there is none."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._room_types = name, frozenset(known_types())
+        self._name, self._room_types = name, frozenset(room_types())
         self.changes = 0
         """Grows whenever its room may have changed."""
         self._site: Site | None = None

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.documents import BUDGET, NAMESPACE, RBAC, ROLE_BINDING, SECRET, Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.policy import BudgetSpec
@@ -15,7 +16,6 @@ from moorage.fleet.decide.handover import with_asked
 from moorage.fleet.decide.meshes import MESHES, Exposure
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.webster import webster
-from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Mesh, Site
 from moorage.workloads import MAX_PODS

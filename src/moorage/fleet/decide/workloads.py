@@ -3,12 +3,11 @@
 from collections import Counter
 from functools import cached_property
 
+from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
-from moorage.api.kinds import group_of
-from moorage.api.meta import Count, Model, Object
-from moorage.api.pod import Positive
+from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.decide.companions import Companions
 from moorage.fleet.decide.member import Wish
@@ -17,34 +16,10 @@ from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Policy, Site
 from moorage.workloads import MAX_PODS
 from moorage.workloads.errors import FieldError
-from moorage.workloads.kinds import KINDS, find_type, kind_for
+from moorage.workloads.kinds import NO_WORKLOAD, find_type, kind_for, room_types
 from moorage.workloads.replicas import Replicas
 
 AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")
-
-
-class _ScaleTarget(Model, frozen=True):
-    kind: str
-    name: str
-    api_version: str = ""
-
-
-class AutoscalerSpec(Model, frozen=True):
-    scale_target_ref: _ScaleTarget
-    max_replicas: Positive
-    min_replicas: Count = 1
-
-    def __post_init__(self) -> None:
-        if self.max_replicas < self.min_replicas:
-            raise ValueError("maxReplicas is less than minReplicas")
-
-    def within_limits(self, replicas: int) -> int:
-        """At least one, so that there is something to divide."""
-        return max(1, self.min_replicas, min(self.max_replicas, replicas))
-
-    def scales(self, ref: Ref) -> bool:
-        target = self.scale_target_ref
-        return (target.kind, target.name) == (ref.kind, ref.name) and group_of(target.api_version) in ("", ref.group)
 
 
 def read_autoscaler(document: Document) -> AutoscalerSpec:
@@ -52,16 +27,16 @@ def read_autoscaler(document: Document) -> AutoscalerSpec:
 
 
 def typed(document: Document) -> Object | None:
-    """None for a kind that does not affect placement. Raises InputError."""
+    """None for a kind that does not affect a member's room. Raises InputError."""
     kind = find_type(document.body["apiVersion"], document.body["kind"])
     try:
-        return convert_naming_fields(document.body, kind) if kind else None
+        return convert_naming_fields(document.body, kind) if kind and kind in room_types() else None
     except InputError as error:
         raise InputError(f"{document.origin}: {error}") from None
 
 
 def makes_pods(document: Document) -> bool:
-    return (kind := KINDS.get(document.ref[:2])) is not None and not kind.runs
+    return (kind := kind_for(document.ref[:2])) is not NO_WORKLOAD and not kind.runs
 
 
 class Workload:

@@ -23,12 +23,12 @@ from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer
 from moorage.kube.lease import LeadershipLost
 from moorage.live.contact import probe
-from moorage.workloads.kinds import known_types
+from moorage.workloads.kinds import room_types
 
 log = logging.getLogger(__name__)
 _WRITES_AT_ONCE = 16
 _DISCOVERY_SECONDS = 10
-_TYPED = {Kind(each.api_version, each.kind): each for each in known_types()}
+_TYPED = {Kind(each.api_version, each.kind): each for each in room_types()}
 
 
 class Ends(NamedTuple):

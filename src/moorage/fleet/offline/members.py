@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import msgspec
 
+from moorage.api.autoscalers import AutoscalerSpec, HorizontalPodAutoscaler
 from moorage.api.documents import Body, Document, Ref, with_namespace
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
@@ -16,39 +17,52 @@ from moorage.fleet.control.copies import Copy
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import nodes_of_pool, site_from_nodes
 from moorage.fleet.decide.situation import Holding, State
-from moorage.fleet.decide.workloads import AutoscalerSpec
 from moorage.fleet.formats.hub import Hub, filled_in
 from moorage.fleet.formats.model import Site
-from moorage.manifests import Manifests
+from moorage.manifests import Manifests, Other
 from moorage.manifests.documents import to_plain
 from moorage.planning.inputs import Input
 from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
 from moorage.state.traits import TraitsInterner
-from moorage.workloads.kinds import KINDS, find_type, kind_for, kind_of
+from moorage.workloads.kinds import KINDS, NO_WORKLOAD, find_type, kind_for, kind_of, room_types
 
 MemberSource = Input | Callable[[], Input]
 """A function stands for a live cluster. If it fails, the member is unknown."""
 _READ_AT_ONCE = 16
 
 
-class _Autoscaler(Object, frozen=True):
-    api_version, kind, plural = "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"
+def as_fleet_reads(source: Input) -> Input:
+    """The fleet plans no run of a schedule and no autoscaler's minimum, so those kinds go among the `others`."""
+    given, counted = source._manifests, set(room_types())
+    if not (copied := [each for each in given.objects if type(each) not in counted]):
+        return source
+    manifests = given.changed(dict.fromkeys(map(id, copied)), ())
+    for each in copied:
+        meta, raw, is_stored = each.metadata, given.raw(each) or b"{}", not given.is_applied(each)
+        other = Other(each.api_version, each.kind, meta.namespace, meta.name, raw, given.location(each), is_stored)
+        manifests.others.append(other)
+        if (kind := kind_of(each)) is not NO_WORKLOAD:
+            manifests.unplanned.append(other)
+            why = "its pods come only on its schedule" if kind.runs else "the fleet cannot count its pods"
+            manifests.warnings += [] if is_stored else [f"{given.origin(each)}: not planned, because {why}"]
+    return Input(manifests, source._namespace, source._fetch_config_map, source._connection)
 
 
 class Holdings:
     """Raises InputError if a live member might have one of the `placed` that run on a schedule, and does not say."""
 
     def __init__(self, source: Input, placed: Collection[Ref]) -> None:
-        self.source, self._manifests = source, source._manifests
+        self.source = as_fleet_reads(source)
+        self._manifests = self.source._manifests
         self._listed: list[Document] = []
         for key, kind in KINDS.items():
             self._listed += self._list(kind.model, [ref for ref in placed if ref[:2] == key and kind.runs])
         self.doubt = ""
         """Why its own autoscalers are unknown."""
         try:
-            self._listed += self._list(_Autoscaler, [ref for ref in placed if not kind_for(ref[:2]).runs])
+            self._listed += self._list(HorizontalPodAutoscaler, [ref for ref in placed if not kind_for(ref[:2]).runs])
         except InputError as error:
             self.doubt = str(error)
 
@@ -98,7 +112,7 @@ class Holdings:
 
     @cached_property
     def _autoscalers(self) -> dict[str, list[AutoscalerSpec]]:
-        key = group_of(_Autoscaler.api_version), _Autoscaler.kind
+        key = group_of(HorizontalPodAutoscaler.api_version), HorizontalPodAutoscaler.kind
         dumped = (
             Document(to_plain(each.raw) | {"apiVersion": each.api_version, "kind": each.kind}, each.location)
             for each in self._manifests.others

@@ -23,7 +23,7 @@ from moorage.fleet.decide.situation import Holding, State, situation_of, why_stu
 from moorage.fleet.decide.workloads import PolicySelection, Workload
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.kubefed import TYPES_GROUP
-from moorage.fleet.offline.members import Members, MemberSource, hub_documents
+from moorage.fleet.offline.members import Members, MemberSource, as_fleet_reads, hub_documents
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.manifests import Other
 from moorage.planning import doubts
@@ -56,6 +56,7 @@ class FleetPlanning:
         """`given` is what each member is known to have been given. Its dump may not show every kind."""
         settings, self._warnings = load_settings(config, preset, plugins)
         self._settings, self._namespace = settings, source._namespace
+        source = as_fleet_reads(source)
         self._manifests, self.hub = source._manifests, read_hub(source)
         selection = PolicySelection(self.hub)
         placed = [*selection.workloads, *(ref for ref in selection.others if kind_for(ref[:2]).runs)]

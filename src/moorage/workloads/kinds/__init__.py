@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -14,6 +15,8 @@ from moorage.workloads.kinds.job import JobKind
 from moorage.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
 from moorage.workloads.kinds.pod import PodKind
 from moorage.workloads.kinds.replica_set import ReplicaSetKind, ReplicationControllerKind
+from moorage.workloads.kinds.rollout import RolloutKind
+from moorage.workloads.kinds.scaled_job import ScaledJobKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
 from moorage.workloads.kinds.volcano_job import VolcanoJobKind
 
@@ -22,19 +25,23 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
     # They reconcile in this order, so a kind that adopts other workloads comes before them.
     for kind in (
         DeploymentKind(),
+        RolloutKind(),
         ReplicaSetKind(),
         ReplicationControllerKind(),
         StatefulSetKind(),
         DaemonSetKind(),
         JobKind(),
         CronJobKind(),
+        ScaledJobKind(),
         LeaderWorkerSetKind(),
         VolcanoJobKind(),
         PodKind(),
     )
 }
 _NAMING = [kind for kind in KINDS.values() if kind.name_label]
-_OTHER_TYPES = {(group_of(each.api_version), each.kind): each for each in SCHEDULING_KINDS + ADMISSION_KINDS}
+_OTHER_TYPES = {
+    (group_of(each.api_version), each.kind): each for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS)
+}
 
 
 NO_WORKLOAD = Podless()
@@ -42,12 +49,13 @@ NO_WORKLOAD = Podless()
 
 
 def kind_for(key: tuple[str, str]) -> WorkloadKind[Any]:
-    """By group and kind, as a `Ref` begins."""
-    return KINDS.get(key, NO_WORKLOAD)
+    """As the fleet treats it. By group and kind, as a `Ref` begins."""
+    kind = KINDS.get(key, NO_WORKLOAD)
+    return kind if kind.is_known_to_fleet else NO_WORKLOAD
 
 
 def kind_of(source: Object | type[Object]) -> WorkloadKind[Any]:
-    kind = kind_for((group_of(source.api_version), source.kind))
+    kind = KINDS.get((group_of(source.api_version), source.kind), NO_WORKLOAD)
     return kind if kind.model in (source, type(source)) else NO_WORKLOAD
 
 
@@ -67,16 +75,22 @@ def controller_named(name: str) -> WorkloadKind[Any]:
 
 
 def pod_makers() -> tuple[type[Object], ...]:
-    """The types whose pods are planned, Pod included."""
-    return tuple(each.model for each in KINDS.values() if not each.runs)
+    """The types that have pods of their own, Pod included."""
+    return tuple(each.model for each in KINDS.values() if not isinstance(each, Podless))
 
 
 def known_types() -> tuple[type[Object], ...]:
     """All that a plan reads. Live, the cluster has already applied those that the engine does not read."""
-    return tuple(dict.fromkeys((*SCHEDULING_KINDS, *pod_makers(), *ADMISSION_KINDS)))
+    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS)))
+
+
+def room_types() -> tuple[type[Object], ...]:
+    """Those from which the fleet works out a member's room. It copies the others without planning their pods."""
+    counted = (each for each in pod_makers() if kind_of(each).is_known_to_fleet)
+    return tuple(dict.fromkeys((*SCHEDULING_KINDS, *counted, *ADMISSION_KINDS)))
 
 
 def find_type(api_version: str, kind: str) -> type[Object] | None:
     """One of `known_types`. Several groups use the same kind names, so the group always counts."""
     key = group_of(api_version), kind
-    return found.model if (found := KINDS.get(key)) and not found.runs else _OTHER_TYPES.get(key)
+    return found.model if (found := KINDS.get(key)) else _OTHER_TYPES.get(key)

@@ -1,7 +1,7 @@
 """What Moorage needs to know of a kind of workload."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -44,6 +44,9 @@ class WorkloadKind(ABC, Generic[W]):
     @property
     def key(self) -> tuple[str, str]:
         return group_of(self.model.api_version), self.model.kind
+
+    is_known_to_fleet: ClassVar[bool] = True
+    """Otherwise the fleet copies it like any custom resource, and its members need grant no right to it."""
 
     # Its replicas.
 
@@ -129,6 +132,21 @@ class WorkloadKind(ABC, Generic[W]):
     revisions: ClassVar[type[Object] | None] = None
     """The kind in whose `spec.template` it keeps each revision. Those objects own its pods."""
 
+    @property
+    def expands(self) -> bool:
+        return type(self).expand is not WorkloadKind.expand
+
+    def expand(self, workload: W, inventory: Inventory) -> Sequence[Object]:
+        """The workloads that its controller makes or edits, itself among them, before any of them is reconciled.
+
+        Raises FieldError as `reconcile` does, and Unplannable if the input lacks something that it refers to.
+        """
+        return ()
+
+    def lender(self, workload: W) -> tuple[type[Object], str] | None:
+        """The kind and name of the object whose template it uses, if that is another."""
+        return None
+
     @abstractmethod
     def reconcile(self, workload: W, inventory: Inventory) -> Shortfall:
         """What its controller would do now: the pods to create, each after its claims, and those to delete or replace.
@@ -151,7 +169,11 @@ class WorkloadKind(ABC, Generic[W]):
     """The field of its spec that says how much work there is. It is divided with the count, and cannot change."""
     suspend_field: ClassVar[str | None] = None
     runs: ClassVar[Runs | None] = None
-    """What it starts on a schedule. Such a kind has no pods of its own, and a plan leaves it out."""
+    """What it starts on a schedule. Such a kind has no pods of its own."""
+
+    def next_run(self, workload: W, inventory: Inventory) -> Sequence[Object]:
+        """As `expand`, once its schedule next says so."""
+        return ()
 
     def is_indexed(self, workload: W) -> bool:
         """Whether its work is numbered from 0, so that two copies would take the same numbers."""

@@ -1,0 +1,60 @@
+"""What autoscalers and other controllers do to workloads, before the workloads' own controllers make pods."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from moorage.api.autoscalers import AUTOSCALERS
+from moorage.api.errors import InputError
+from moorage.api.meta import Object
+from moorage.workloads.autoscaling import scaled_by
+from moorage.workloads.errors import FieldError, Unplannable
+from moorage.workloads.inventory import Inventory
+from moorage.workloads.kinds import KINDS
+
+Origin = Callable[[Object], str]
+Controller = Callable[[Object, Inventory], Iterable[Object]]
+
+
+class Expansion:
+    """An edited workload keeps its place among the objects, and a new one follows its maker."""
+
+    def __init__(self, objects: Sequence[Object], inventory: Inventory, origin: Origin) -> None:
+        self.objects, self.inventory, self._origin = objects, inventory, origin
+        self.unplanned: list[tuple[Object, str]] = []
+        """Each with the reason. They are no longer among the objects."""
+        self._makers: dict[tuple[type[Object], str], Object] = {}
+
+    def run_all(self) -> None:
+        """Counts come first, since a controller may read them."""
+        self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.all(kind))
+        self.run(
+            (each, kind.expand) for kind in KINDS.values() if kind.expands for each in self.inventory.all(kind.model)
+        )
+
+    def origin(self, obj: Object) -> str:
+        maker = self._makers.get((type(obj), obj.key))
+        return f"{self._origin(maker)}: its {obj.kind}" if maker else self._origin(obj)
+
+    def run(self, actors: Iterable[tuple[Object, Controller]]) -> None:
+        """Raises InputError."""
+        edited: dict[int, Object | None] = {}
+        made: dict[int, list[Object]] = defaultdict(list)
+        for actor, controller in actors:
+            if actor.metadata.deletion_timestamp or actor.unreadable:
+                continue
+            try:
+                for each in controller(actor, self.inventory):
+                    if earlier := self.inventory.find(type(each), each.metadata.namespace, each.metadata.name):
+                        edited[id(earlier)] = each
+                    else:
+                        made[id(actor)].append(each)
+                        self._makers[type(each), each.key] = actor
+            except FieldError as error:
+                raise InputError(f"{self._origin(actor)}: {error}") from None
+            except Unplannable as error:
+                self.unplanned.append((actor, str(error)))
+                edited[id(actor)] = None
+        if edited or made:
+            now = (each for obj in self.objects for each in (edited.get(id(obj), obj), *made.get(id(obj), ())))
+            self.objects = [each for each in now if each is not None]
+            self.inventory = Inventory(self.objects, self.inventory.history)
