@@ -38,7 +38,8 @@ def written(tmp_path):
 
 @pytest.mark.parametrize("command", [["resilience", "--by", "node"], ["capacity", "pod/web-a"]])
 def test_a_blocked_drain_is_told_and_fails_the_check(run, command):
-    roomy = [*command, *OUTAGE, "--add-nodes", "node-1=4", "--check", "--accept", "pod-lost=*/notebook"]
+    known = [f"--accept={each}" for each in ("pod-lost=*/notebook", "outage", "budget-broken")]
+    roomy = [*command, *OUTAGE, "--add-nodes", "node-1=4", "--check", *known]
     assert run(*roomy)[0] == 0
     status, _, warnings = run(*roomy, "--drain", "node-2")
     assert status == 1

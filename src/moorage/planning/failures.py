@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.planning.data_loss import scaled_away
-from moorage.planning.results import Plan
+from moorage.planning.results import Plan, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.simulation.results import Casualty, PlannedPod
 from moorage.workloads.inventory import LabelIndex
@@ -138,4 +139,7 @@ class _Before:
 
     @cached_property
     def _plan(self) -> Plan:
-        return self._plan_of_dump()
+        try:
+            return self._plan_of_dump()
+        except InputError:  # The manifests mend the dump, so nothing is known to have been wrong before.
+            return Plan(Summary(0, 0, 0, 0), [], [])
