@@ -1,5 +1,7 @@
 """What controllers, budgets and kubelets do when a plan takes pods away or adds them."""
 
+import random
+
 import pytest
 
 import moorage
@@ -11,6 +13,7 @@ from tests.support.builders import DRIVER, ZONE, claim, node, pod, storage_class
 from tests.support.fleet_policies import cases
 from tests.support.gang_builders import lws
 from tests.support.questions import configuration_file
+from tests.support.seeds import seeds
 from tests.workloads.documents import claim_spec, document, owned_by
 
 DISRUPTED = [{"type": "DisruptionTarget"}]
@@ -71,6 +74,12 @@ def test_a_pod_that_comes_back_with_the_new_template_is_not_rolled_again():
     before = web("StatefulSet", replicas=2)
     result = plan(*nodes(2), *dumped(before, [0, 1]), edited(before), lose=["n0"])
     assert (result.removed, result.rollouts[0].updated, result.rollouts[0].stalled) == (["default/web-1"], 2, False)
+
+
+@pytest.mark.parametrize(("gate", "home"), [("example.com/approval", None), ("kueue.x-k8s.io/topology", "n1")])
+def test_a_replacement_waits_at_its_templates_gate(gate, home):
+    stored, lifted = dumped(web("ReplicaSet", pod={"schedulingGates": [{"name": gate}]}), [0])
+    assert homes(plan(*nodes(2), stored, with_spec(lifted, schedulingGates=[]), drain=["n0"])) == {"web-0": home}
 
 
 def test_a_dump_without_its_priority_classes_still_replaces_pods():
@@ -147,6 +156,14 @@ def test_a_surplus_pod_that_is_not_ready_goes_only_if_it_is_the_lowest_such(aili
 def test_a_missing_pod_below_the_partition_gets_the_old_template():
     after = web("StatefulSet", "8", replicas=3, updateStrategy={"rollingUpdate": {"partition": 2}})
     assert homes(plan(*nodes(1), *dumped(web("StatefulSet"), [0]), after)) == {"web-1": "n0", "web-2": None}
+
+
+def test_a_preempted_pod_waits_for_a_lower_one_whose_roll_out_has_stalled():
+    urgent = builders.running("api", "n2", "4", priority=10)
+    cluster = node("n0"), node("n1", "1"), node("n2"), with_metadata(urgent, **owned_by("ReplicaSet", "api"))
+    stored = dumped(web("StatefulSet", replicas=2), [1, 0])
+    result = plan(*cluster, *stored, web("StatefulSet", "3", replicas=2), drain=["n2"])
+    assert result.pods[-1].message.startswith("not created until web-0 runs")
 
 
 def test_the_order_holds_without_any_plugin_for_gates(tmp_path):
@@ -345,3 +362,36 @@ def test_a_replacement_gets_a_new_ephemeral_volume():
     objects = [node("x", zone="x"), node("y", zone="y"), storage_class(), web(pod={"volumes": [scratch]})]
     assert moorage.plan(moorage.load(objects=objects)).summary.placed == 1
     assert tried(objects, "zone").losses == []
+
+
+def random_workloads(rng):
+    """Each with one shape of pod, and a priority of its own, so that the order among them is no tie."""
+    objects = [*nodes(4, "6"), document("ResourceQuota", "q", spec={"hard": {"pods": str(rng.randint(6, 12))}})]
+    for number in range(4):
+        name, kind, count = f"w{number}", rng.choice(["ReplicaSet", "StatefulSet", "Job"]), rng.randint(1, 3)
+        manifest = builders.workload(kind, name, count, str(rng.randint(1, 2)), priorityClassName=name)
+        if kind == "Job":
+            manifest["apiVersion"] = "batch/v1"
+            manifest = with_spec(manifest, parallelism=manifest["spec"].pop("replicas"), backoffLimit=rng.randrange(3))
+        objects += document("PriorityClass", name, value=number), with_metadata(manifest, uid=name)
+        for index in range(count):
+            made = running(
+                f"{name}-{index}",
+                manifest["spec"]["template"],
+                f"n{(number + index // 2) % 4}",
+                {},
+                owned_by(kind, name),
+            )
+            made = with_spec(made, priority=number)
+            objects.append(unready(made) if rng.random() < 0.15 else made)
+    return objects
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_resilience_takes_each_loss_back_whole(seed):
+    objects = random_workloads(random.Random(seed))
+    found = {each.domain: each for each in tried(objects).losses}
+    for name in ("n0", "n1", "n2", "n3"):
+        alone, loss = plan(*objects, lose=[name]), found.get(name)
+        assert [each for each in alone.pods if not each.node] == (loss.stranded if loss else [])
+        assert alone.disruption.harmed == (loss.harmed if loss else [])

@@ -13,6 +13,7 @@ from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.making import PodMaker, is_made_from
 
 W = TypeVar("W", bound=Object)
+_KUEUE = "kueue.x-k8s.io/"
 
 
 class Reconciler(Generic[W]):
@@ -58,16 +59,17 @@ class Reconciler(Generic[W]):
         return self.remade(pod, PodMaker(self.workload, template).make(pod.metadata.name))
 
     def remade(self, pod: Pod, fresh: Pod) -> Wanted:
-        """`fresh`, with the labels and annotations that others gave `pod`, and past the gates that they lifted."""
+        """`fresh`, with the labels and annotations that others gave `pod`, and past the gates that Kueue lifts."""
         old, new = pod.metadata, fresh.metadata
         if pod.key not in self.outdated:
             if self._lacks_classes_of(pod.spec):
                 return stand_in(pod, PodTemplate(new, fresh.spec))
             new = replace(new, labels=old.labels | new.labels, annotations=old.annotations | new.annotations)
         metadata = replace(new, name=old.name, owner_references=old.owner_references or new.owner_references)
-        return Wanted(
-            Pod(metadata, replace(fresh.spec, scheduling_gates=()) if fresh.spec.scheduling_gates else fresh.spec)
-        )
+        if gates := fresh.spec.scheduling_gates:
+            kept = tuple(each for each in gates if not each.name.startswith(_KUEUE))
+            return Wanted(Pod(metadata, replace(fresh.spec, scheduling_gates=kept)))
+        return Wanted(Pod(metadata, fresh.spec))
 
     def _lacks_classes_of(self, spec: PodSpec) -> bool:
         """The running pod proves that they exist, so the input has left their kind out."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from heapq import heappop, heappush
+from heapq import heappop
 from typing import cast
 
 from msgspec.structs import replace
@@ -67,7 +67,7 @@ class _Reconciler(Reconciler[StatefulSet]):
         if not self._is_ordered:
             self.renew(wanted)
             return
-        heappush(self._behind, _number(pod))
+        self.__dict__.pop("_behind", None)  # A roll-out or a lost node may have set others back too.
         if not wanted.is_copy:
             self.outdated.discard(pod.key)
         self.pods.defer(wanted, "")

@@ -27,7 +27,7 @@ from moorage.workloads.kinds.reconciler import Reconciler
 
 _ENDED = ("Completing", "Completed", "Failed", "Aborting", "Aborted", "Terminating", "Terminated")
 _ENDING_ACTIONS = ("AbortJob", "TerminateJob", "CompleteJob")
-_GROUP_ACTIONS = (*_ENDING_ACTIONS, "RestartJob", "RestartTask", "RestartPartition")
+_RESTARTS = ("RestartJob", "RestartTask", "RestartPartition", "RestartPod")
 
 
 class _Reconciler(Reconciler[VolcanoJob]):
@@ -44,18 +44,19 @@ class _Reconciler(Reconciler[VolcanoJob]):
         if self._has_ended or pod.key in self.pods:
             return None
         job, action = self.workload, self._action(pod)
-        going = [each for each in self.pods.of(job) if is_active(each)] if action else [pod]
+        going = [each for each in self.pods.of(job) if is_active(each)] if action not in ("", "RestartPod") else [pod]
         if action == "RestartTask":
             going = [each for each in going if _task_of(each) == _task_of(pod)]
         elif action == "RestartPartition":
             going = [each for each in going if _partition_of(each) == _partition_of(pod)]
         self.pods.delete([each.key for each in going])
-        self._restarts += action == "RestartJob"
+        self._restarts += action in _RESTARTS
         if action in _ENDING_ACTIONS:
             self._has_ended = True
             return f"ends Job {job.key}, whose policy for an eviction is {action}"
-        if action == "RestartJob" and job.status.retry_count + self._restarts >= job.spec.max_retry:
+        if action in _RESTARTS and job.status.retry_count + self._restarts >= job.spec.max_retry:
             self._has_ended = True
+            self.pods.delete([each.key for each in self.pods.of(job)])
             return f"fails Job {job.key}, which reaches its maxRetry of {job.spec.max_retry}"
         for wanted in filter(None, map(self.successor, going)):
             self.pods.add(wanted)
@@ -76,7 +77,7 @@ class _Reconciler(Reconciler[VolcanoJob]):
         task = self._tasks.get(_task_of(pod), Task())
         for policy in (*task.policies, *self.workload.spec.policies):
             if not {"PodEvicted", "*"}.isdisjoint((policy.event, *policy.events)):
-                return policy.action if policy.action in _GROUP_ACTIONS and not policy.timeout else ""
+                return policy.action if policy.action in (*_ENDING_ACTIONS, *_RESTARTS) and not policy.timeout else ""
         return ""
 
 
@@ -117,10 +118,11 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
 
         stored, revised = inventory.find(PodGroup, meta.namespace, group), list[Object]()
         earlier = inventory.history.earlier(workload) if inventory.history else None
-        if stored and isinstance(earlier, VolcanoJob):
-            before, now = _group_spec(earlier, _named_tasks(earlier)), _group_spec(workload, tasks)
-            if before != now:
-                revised.append(replace(stored, spec=replace(now, queue=stored.spec.queue)))
+        now = _group_spec(workload, tasks)
+        is_edited = isinstance(earlier, VolcanoJob) and _group_spec(earlier, _named_tasks(earlier)) != now
+        if stored and (is_edited or (workload.is_new and stored.spec.min_member != now.min_member)):
+            kept = {"queue": stored.spec.queue, "priority_class_name": stored.spec.priority_class_name}
+            revised.append(replace(stored, spec=replace(now, **kept)))
         replicas = {task.name: task.replicas for task in tasks}
         surplus = [pod for pod in present if is_active(pod) and _is_surplus(pod, replicas)]
 
@@ -128,7 +130,7 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
             if stored is None:
                 yield PodGroup(
                     ObjectMeta(group, namespace=meta.namespace, owner_references=controller_reference(workload)),
-                    _group_spec(workload, tasks),
+                    now,
                 )
             for task in tasks:
                 yield from (
