@@ -3,6 +3,7 @@ import json
 import pytest
 
 from moorage.manifests import manifests_from
+from moorage.planning.snapshot import snapshot
 
 SERVER = {"uid": "u", "creationTimestamp": "2024-01-02T03:04:05Z", "ownerReferences": [{"kind": "A", "name": "a"}]}
 CONTAINERS = [{"name": "c", "image": "i"}]
@@ -44,6 +45,22 @@ def test_omitted_replicas_go_back_to_one_only_if_kubectl_applied_them(applied, r
     annotations = {"kubectl.kubernetes.io/last-applied-configuration": recorded}
     dumped = make("Deployment", {"replicas": 7, **template()}, uid="u", annotations=annotations)
     assert overlaid(dumped, make("Deployment", template())).spec.replicas == replicas
+
+
+def test_a_snapshot_remembers_what_was_applied_but_no_secret():
+    mine = template(
+        nodeSelector={"mine": "1"}, containers=[CONTAINERS[0] | {"env": [{"name": "KEY", "value": "s3cret"}]}]
+    )
+    annotations = {
+        "kubectl.kubernetes.io/last-applied-configuration": json.dumps(make("Deployment", {"replicas": 4, **mine}))
+    }
+    spec = {"replicas": 4, **template(nodeSelector={"mine": "1", "theirs": "1"})}
+    kept = snapshot(manifests_from([make("Deployment", spec, uid="u", annotations=annotations)], source="f"))
+
+    result = overlaid(kept, make("Deployment", template(nodeSelector={"new": "1"})))
+
+    assert (result.spec.replicas, result.spec.template.spec.node_selector) == (1, {"theirs": "1", "new": "1"})
+    assert "s3cret" not in json.dumps(kept)
 
 
 def test_a_fragment_is_a_patch():

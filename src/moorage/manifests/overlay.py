@@ -20,6 +20,8 @@ from moorage.manifests.documents import to_plain
 from moorage.manifests.merging import CUSTOM, STRATEGIC, merge
 from moorage.workloads.kinds import kind_of
 
+APPLIED = "moorage.dev/applied"
+"""In a snapshot, what it would keep of kubectl's record."""
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 # Admission and controllers write into the specs of these, so an omission says nothing.
 _COMPLETED_BY_CLUSTER = frozenset({Node, PersistentVolume, PersistentVolumeClaim})
@@ -34,7 +36,7 @@ def lay_over(old: Body, new: Body, kind: type[Object]) -> Body:
     if _uid(old) and _uid(new) and _uid(old) != _uid(new):
         return new  # It was deleted and made again between two snapshots.
     workload, kept_if_omitted = kind_of(kind), dict(_KEPT_IF_OMITTED)
-    recorded = _record(old) if _uid(old) and not _uid(new) and not _is_fragment(old, new, kind) else None
+    recorded = last_applied(old) if _uid(old) and not _uid(new) and not _is_fragment(old, new, kind) else None
     if workload.has_scale and workload.count_field and recorded is None:
         kept_if_omitted["spec"] += (workload.count_field,)  # An autoscaler may own it.
     # `kubectl create --dry-run` and charts write `creationTimestamp: null` and `replicas:`, meaning nothing by it.
@@ -83,9 +85,10 @@ def _essence(record: Body) -> Body:
     return _without(record, "apiVersion", "kind") | {"metadata": _without(map_at(record, "metadata"), "namespace")}
 
 
-def _record(stored: Body) -> Body | None:
+def last_applied(stored: Body) -> Body | None:
+    annotations = map_at(stored, "metadata", "annotations")
     try:
-        recorded = to_plain(map_at(stored, "metadata", "annotations").get(LAST_APPLIED, "").encode())
+        recorded = to_plain((annotations.get(LAST_APPLIED) or annotations.get(APPLIED, "")).encode())
     except (ValueError, AttributeError):
         return None
     return recorded if isinstance(recorded, dict) else None

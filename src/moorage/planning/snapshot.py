@@ -9,12 +9,14 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
+import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
 from moorage.api import storage
 from moorage.api.autoscalers import KEDA_PAUSED, KEDA_PAUSED_AT
 from moorage.api.controllers import Service
+from moorage.api.decoding import convert
 from moorage.api.documents import Body
 from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
@@ -22,7 +24,7 @@ from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
-from moorage.manifests.overlay import to_fields
+from moorage.manifests.overlay import APPLIED, last_applied, to_fields
 from moorage.manifests.templates import SANITIZED
 from moorage.workloads.admission import injectors
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
@@ -67,7 +69,11 @@ def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body
     items = []
     for obj in manifests.objects:
         raw = manifests.raw(obj)
-        fields = pruner.prune(to_plain(raw) if raw else to_fields(obj), _type_info(type(obj)))
+        whole = to_plain(raw) if raw else to_fields(obj)
+        fields = pruner.prune(whole, _type_info(type(obj)))
+        if kind_of(obj).revised_fields and (record := last_applied(whole)) and _is_valid(record, type(obj)):
+            kept = msgspec.json.encode(pruner.prune(record, _type_info(type(obj)))).decode()
+            fields["metadata"].setdefault("annotations", {})[APPLIED] = kept
         fields["metadata"].pop("namespace", None)
         if obj.namespaced:
             fields["metadata"]["namespace"] = obj.metadata.namespace
@@ -97,6 +103,15 @@ def restore_template_annotations(manifests: Manifests) -> None:
 
 
 _type_info = cache(inspect.type_info)
+
+
+def _is_valid(record: Body, kind: type[Object]) -> bool:
+    """Anyone may write an annotation, and only what has the kind's shape can be pruned."""
+    try:
+        convert(record, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _matches(key: str, patterns: Sequence[str]) -> bool:

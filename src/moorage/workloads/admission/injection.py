@@ -33,25 +33,20 @@ class _Seen:
     """The stored pods of one namespace."""
 
     def __init__(self, pods: list[Pod], inventory: Inventory) -> None:
-        self._inventory = inventory
-        # A controller's pods of one size are alike, but a group's leader and its workers need not be.
-        newest: dict[Hashable, Pod] = {}
-        for pod in pods:
-            owner = pod.metadata.controller
-            key = owner or pod.metadata.name, len(pod.spec.containers)
-            if key not in newest or _age(pod) < _age(newest[key]):
-                newest[key] = pod
-        self._newest = sorted(newest.values(), key=_age)
+        self._pods, self._inventory = pods, inventory
+        meshed = [
+            pod for pod in pods for each in pod.spec.containers + pod.spec.init_containers if each.name in _INJECTOR_OF
+        ]
         self.injected: dict[Injector, list[Pod]] = {}
         """The newest first."""
-        for pod in self._newest:
+        for pod in _newest(meshed):
             for injector in {_INJECTOR_OF[name] for name in container_names(pod.spec) & _INJECTOR_OF.keys()}:
                 self.injected.setdefault(injector, []).append(pod)
 
     @cached_property
     def by_workload(self) -> dict[str | None, list[Pod]]:
         found: dict[str | None, list[Pod]] = defaultdict(list)
-        for pod in self._newest:
+        for pod in _newest(self._pods):
             found[self._inventory.workload_of(pod)].append(pod)
         found.pop(None, None)
         return found
@@ -180,6 +175,16 @@ def _has(injector: Injector, spec: PodSpec) -> bool:
 def _is_in_group(pod: Pod) -> bool:
     """Its controller may confine each group to a domain of its own."""
     return any(kind.group_label in pod.metadata.labels for kind in KINDS.values())
+
+
+def _newest(pods: list[Pod]) -> list[Pod]:
+    """One for each controller and number of containers, since a group's leader and its workers may differ."""
+    found: dict[Hashable, Pod] = {}
+    for pod in pods:
+        key = pod.metadata.controller or pod.metadata.name, len(pod.spec.containers)
+        if key not in found or _age(pod) < _age(found[key]):
+            found[key] = pod
+    return sorted(found.values(), key=_age)
 
 
 def _age(pod: Pod) -> float:
