@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from moorage.api.kinds import group_of
-from moorage.workloads.kinds import known_types
+from moorage.workloads.kinds import room_types
 from tests.install.test_install import apply_strictly, printed
 
 pytestmark = pytest.mark.cluster
@@ -79,7 +79,7 @@ def test_on_the_hub_it_writes_only_its_results(hub, installed):
 
 
 def test_in_a_member_it_never_deletes_a_namespace_or_a_claim(hub, installed):
-    planned = " ".join(f"{kind.plural}.{group_of(kind.api_version)}" for kind in known_types())
+    planned = " ".join(f"{kind.plural}.{group_of(kind.api_version)}" for kind in room_types())
     needed = [
         *requests(READ, planned),
         *requests(f"get {READ} {WRITE}", PLACED),

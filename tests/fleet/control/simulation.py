@@ -21,7 +21,7 @@ from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.offline.surveyor import Surveyor
-from moorage.workloads.kinds import find_type, known_types
+from moorage.workloads.kinds import find_type, room_types
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2
@@ -300,7 +300,7 @@ class Fleet:
             link.is_connected = True
             yield events.Connected(name)
             link.watch(
-                HUB_KINDS if name == HUB else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in known_types())]
+                HUB_KINDS if name == HUB else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in room_types())]
             )
             while link.changes:
                 yield link.changes.popleft()
