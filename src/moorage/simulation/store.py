@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from moorage.api.meta import Object
+from moorage.api.meta import Object, OwnerReference
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
@@ -48,6 +48,8 @@ class Store:
         self.unheard: dict[str, Eviction] = {}
         """The evictions that the controllers have yet to answer."""
         self._freed = {each.pod.metadata.namespace for each in world.unmade.values() if each.is_deferred}
+        self._last_owners: tuple[OwnerReference, ...] = ()
+        self._last_workload: str | None = None
         self._awaited_claims: set[str] = set()
         self._vacated: set[str] = set()
         """The names that an earlier pod has had."""
@@ -174,7 +176,10 @@ class Store:
     def decide(self, pod: Pod, node: str | None, message: str | None) -> None:
         meta, key = pod.metadata, pod.key
         self.decisions.pop(key, None)
-        workload = self._world.prepared.workload_of(pod)
+        # The pods of one maker share their references, and are mostly decided one after another.
+        if meta.owner_references is not self._last_owners:
+            self._last_owners, self._last_workload = meta.owner_references, self._world.prepared.workload_of(pod)
+        workload = self._last_workload
         victims = self.victims.get(key) or []
         self.decisions[key] = PlannedPod(meta.namespace, meta.name, node, message, victims, workload, bool(meta.uid))
 
