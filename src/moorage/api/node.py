@@ -26,6 +26,7 @@ class Taint(Model, frozen=True):
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
 
 
 class Toleration(Model, frozen=True):

@@ -5,14 +5,12 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from moorage.api.gangs.model import GangKey
-from moorage.api.node import Taint
+from moorage.api.node import UNREACHABLE
 from moorage.api.pod import Pod
 from moorage.gangs.status import status_of
 from moorage.simulation.results import Casualty
 from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
-
-UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
 
 
 def tolerates_loss(pod: Pod) -> bool:

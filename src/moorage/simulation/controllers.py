@@ -20,6 +20,8 @@ class Controllers:
         self._rollers: list[Roller] = []
         self._evicted: list[str] = []
         """Since the rollers' last step."""
+        self._waiting: dict[Reconciler[Any], None] = {}
+        """Those with pods still to make. They first act with the evictions, when it is known which nodes are lost."""
         self.awaited: dict[str, Reconciler[Any]] = {}
         """By the key of the pod that each waits for."""
         self.harmed: list[Casualty] = []
@@ -30,14 +32,14 @@ class Controllers:
         for edit in edits:
             reconciler = self._reconciler(edit.workload, edit)
             reconciler.scale_down()
-            self._sync(reconciler)
+            if edit.surplus:
+                self._sync(reconciler)
         self._rollers = [each.update.roller(each, each.update, self._store) for each in edits if each.update]
         deferred = (self._of(each.pod) for each in self._world.unmade.values() if each.is_deferred)
-        for waiting in list(filter(None, dict.fromkeys(deferred))):
-            self._sync(waiting)
+        self._waiting = dict.fromkeys(filter(None, deferred))
 
     def answer_evictions(self) -> None:
-        store, concerned = self._store, dict[Reconciler[Any], None]()
+        store, concerned, self._waiting = self._store, self._waiting, {}
         for key, (pod, node) in store.unheard.items():
             if reconciler := self._of(pod):
                 concerned[reconciler] = None

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
-from moorage.api.node import CORDON, Node, Taint
+from moorage.api.node import CORDON, UNREACHABLE, Node, Taint
 from moorage.api.selectors import parse_selector
 from moorage.api.suggestions import did_you_mean
 from moorage.simulation.budgets import Account, Budgets
-from moorage.simulation.casualties import UNREACHABLE, Casualties, tolerates_loss
+from moorage.simulation.casualties import Casualties, tolerates_loss
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Casualty, Disruption
 from moorage.simulation.store import Store

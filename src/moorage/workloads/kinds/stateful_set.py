@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.api.controllers import StatefulSet
 from moorage.api.documents import map_at
 from moorage.api.meta import Labels, Object, ObjectMeta
+from moorage.api.node import UNREACHABLE, Node
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
 from moorage.api.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
@@ -154,7 +155,7 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
             why_wait = ""
             for ordinal in ordinals:
                 pod = inventory.find(Pod, workload.metadata.namespace, f"{name}-{ordinal}")
-                is_ready = pod is not None and bool(pod.spec.node_name) and not is_unready(pod)
+                is_ready = pod is not None and _is_ready(pod, inventory)
                 if pod is None or (pod.is_finished and ordinal in members):
                     is_kept = old_maker is not None and ordinal - ordinals.start < _partition(workload)
                     made = _replica(workload, ordinal, old_maker if old_maker and is_kept else maker)
@@ -174,6 +175,12 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
 
         shortfall.objects = objects()
         return shortfall
+
+
+def _is_ready(pod: Pod, inventory: Inventory) -> bool:
+    node = inventory.find(Node, "", pod.spec.node_name)
+    is_lost = node is not None and UNREACHABLE in node.spec.taints
+    return bool(pod.spec.node_name) and not is_lost and not is_unready(pod)
 
 
 def _outdated(stateful_set: StatefulSet, pods: list[Pod], inventory: Inventory) -> set[str]:
