@@ -64,7 +64,8 @@ def _play_once(scenarios):
             barrier.wait()
             seen = {each.label: [] for each in plays}
             for obj in _listed(cluster, WATCHED, seen):
-                seen[obj["metadata"]["labels"][SEED]].append(obj)
+                if not _only_keeps_count(obj):
+                    seen[obj["metadata"]["labels"][SEED]].append(obj)
             for each in [pool.submit(each.look, seen[each.label], began) for each in plays]:
                 each.result()
             yield from ((each.scenario, each.recording) for each in plays if each.recording)
@@ -102,6 +103,9 @@ class _Play:
         """`objects` were listed after a barrier that `began` then."""
         state = list(map(_state_of, objects))
         self._objects, culprit = objects, busy(self.cluster, objects)
+        if culprit and culprit["kind"] == "PodDisruptionBudget":
+            # Of two budgets that select a pod, only one hears when it changes.
+            self._wake(culprit)
         if culprit or state != self._state:
             if time.monotonic() - self._acted > PATIENCE_SECONDS:
                 moving = culprit or [each for each in state if each not in self._state]
@@ -237,6 +241,12 @@ class _Play:
 
     def _patch(self, obj, changes, subresource=None):
         self.cluster.patch(obj["kind"], obj["metadata"]["name"], changes, obj["metadata"]["namespace"], subresource)
+
+
+def _only_keeps_count(obj):
+    """A Job that counts failures by index holds on to a failed pod until it has made the next, which may be never."""
+    is_counter = "batch.kubernetes.io/job-index-failure-count" in obj["metadata"].get("annotations", {})
+    return is_counter and obj["status"]["phase"] == "Failed"
 
 
 def _state_of(obj):
