@@ -167,13 +167,18 @@ def test_stateful_order(documents, waits):
 
 
 CHANGED, STORED = {"requests": {"cpu": "1"}}, {"uid": "stored"}
+UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}
 WARNING_CASES = {
     "a dumped Deployment unlike its pods": ([workload("Deployment", meta=STORED, pod=CHANGED), DUMPED[1]], "differ"),
     "such a StatefulSet": ([workload("StatefulSet", meta=STORED, pod=CHANGED), running("web-0", OF_SET)], "differ"),
     "such a DaemonSet": ([workload("DaemonSet", meta=STORED, pod=CHANGED), running("a", OF_DAEMONS)], "differ"),
     "a stateful name that is taken": ([workload("StatefulSet"), running("web-0", OF_JOB)], "another pod has that name"),
-    "a terminating stateful pod": (
-        [workload("StatefulSet"), running("web-0", OF_SET, meta=TERMINATING)],
+    "a stateful pod that terminates on a lost node": (
+        [
+            workload("StatefulSet"),
+            running("web-0", OF_SET, meta=TERMINATING) | {"spec": {"nodeName": "lost", "containers": [{"name": "a"}]}},
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "lost"}, "spec": {"taints": [UNREACHABLE]}},
+        ],
         "terminating",
     ),
 }

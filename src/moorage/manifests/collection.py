@@ -1,7 +1,7 @@
 """The objects that were read, and where each came from."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.api.findings import Finding
@@ -71,6 +71,13 @@ class Manifests:
     def earlier(self, obj: Object) -> tuple[Object, bytes | None] | None:
         """The object and its JSON before anything was laid over it; None if nothing was."""
         return self._earlier.get(self._positions[type(obj)].get(obj.key, -1)) if self._earlier else None
+
+    def updates(self) -> Iterator[tuple[Object, Object]]:
+        """Each stored object that a file changes in place, before and after. Pods are left out."""
+        for position, (stored, _) in self._earlier.items():
+            updated = self.objects[position]
+            if not (stored.is_new or stored.unreadable) and stored.metadata.uid == updated.metadata.uid:
+                yield stored, updated
 
     @property
     def is_overlaid(self) -> bool:

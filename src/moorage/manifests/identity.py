@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
+from moorage.api.documents import Body, map_at
 from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.suggestions import closest
@@ -16,6 +17,7 @@ _SYNTAX = {"apiVersion": re.compile(r"(([a-z0-9.-]+/)?[a-z0-9-]+)?", re.I | re.A
 _BUNDLE_NAMES = {"pvs": "persistentvolumes", "pvcs": "persistentvolumeclaims", "resourcequota": "resourcequotas"}
 _HOOK = "helm.sh/hook"
 _IDLE_HOOKS = {"test", "test-success", "test-failure", "pre-delete", "post-delete", "pre-rollback", "post-rollback"}
+_RELEASE_HOOKS = {_HOOK: {"pre-upgrade", "post-upgrade"}, "argocd.argoproj.io/hook": {"presync", "sync", "postsync"}}
 _FOREIGN_TO_GANGS = frozenset({("scheduling.k8s.io", "Workload"), ("kai.scheduler", "Topology")})
 
 
@@ -68,7 +70,17 @@ def idle_hook(json: Json, metadata: ObjectMeta | None) -> str:
     hooks = metadata.annotations.get(_HOOK) if metadata else text_at(json, "metadata", "annotations", _HOOK)
     if not hooks or text_at(json, "metadata", "uid"):
         return ""
-    return hooks if {each.strip().lower() for each in hooks.split(",")} <= _IDLE_HOOKS else ""
+    return hooks if _hook_names(hooks) <= _IDLE_HOOKS else ""
+
+
+def is_run_on_every_release(manifest: Body) -> bool:
+    """Whether it is a hook that Helm or Argo CD makes anew each time."""
+    annotations = map_at(manifest, "metadata", "annotations")
+    return any(_hook_names(annotations.get(key) or "") & names for key, names in _RELEASE_HOOKS.items())
+
+
+def _hook_names(annotation: str) -> set[str]:
+    return {each.strip().lower() for each in annotation.split(",")}
 
 
 def is_foreign_to_gangs(api_version: str, kind: str) -> bool:

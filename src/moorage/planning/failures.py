@@ -9,6 +9,7 @@ from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.planning.data_loss import scaled_away
+from moorage.planning.immutable import refused_updates
 from moorage.planning.results import Plan, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.simulation.results import Casualty, PlannedPod
@@ -37,6 +38,7 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
         # The pods of one that a controller would have made are pending.
         if world.manifests.find(type(claim), claim.key):
             yield Finding(Code.REFUSED, path_of(claim), message)
+    yield from refused_updates(world.manifests)
     if plan.removed:
         made_again = {f"{pod.namespace}/{pod.name}" for pod in plan.pods}
         yield from scaled_away([key for key in plan.removed if key not in made_again], world.manifests)

@@ -25,7 +25,7 @@ from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
 from moorage.workloads.kinds import KINDS
-from moorage.workloads.kinds.making import Shortfall
+from moorage.workloads.kinds.making import Shortfall, is_active
 from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
 MAX_PODS = 1_000_000
@@ -169,7 +169,7 @@ class _Creator:
         self.refused_claims: dict[str, tuple[PersistentVolumeClaim, str]] = {}
         # Why a controller could not make a claim. It then does not make the pod that follows.
         self._setback = ""
-        # The finished pods whose names a StatefulSet has used again.
+        # The finished and terminating pods whose names a StatefulSet has used again.
         self.superseded: set[str] = set()
 
     def add_pod(self, pod: Pod, into: list[Object]) -> None:
@@ -187,12 +187,14 @@ class _Creator:
         into.append(pod)
 
     def add_generated(self, obj: Object, into: list[Object]) -> None:
+        if type(obj) is Pod and (earlier := self._inventory.find(Pod, obj.metadata.namespace, obj.metadata.name)):
+            self.superseded.add(obj.key)
+            if not earlier.is_finished:
+                self._admission.release(earlier)
         if type(obj) is Pod and self._setback:
             self.refused.append(Refused(obj, self._setback))
             self._setback = ""
         elif type(obj) is Pod:
-            if self._inventory.find(Pod, obj.metadata.namespace, obj.metadata.name) is not None:
-                self.superseded.add(obj.key)
             self.add_pod(obj, into)
         elif type(obj) is PersistentVolumeClaim:
             self._add_claim(obj, into)
@@ -202,7 +204,7 @@ class _Creator:
             into.append(obj)
 
     def is_superseded(self, pod: Pod) -> bool:
-        return pod.is_finished and pod.key in self.superseded
+        return not is_active(pod) and pod.key in self.superseded
 
     def _add_claim(self, claim: PersistentVolumeClaim, into: list[Object]) -> None:
         given = self._inventory.find(PersistentVolumeClaim, claim.metadata.namespace, claim.metadata.name)

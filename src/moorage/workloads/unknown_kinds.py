@@ -8,7 +8,7 @@ _FIELDS_OF_POD_MAKERS = frozenset(
     | {"replicas", "instances", "parallelism", "numNodes", "numberOfInstances", "nodeSets", "members", "runStrategy"}
     | {"storage", "persistence", "volumeClaimTemplate", "volumeClaimTemplates", "dataVolumeTemplates"}
 )
-_KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment")
+_KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment", "HelmRelease")
 # These describe, constrain or only resemble other objects' pods.
 _KINDS_OF_RULES = ("Policy", "Template", "Runtime", "Definition", "Constraint", "Autoscaler", "Topic", "Repository")
 _GROUPS_OF_RULES = frozenset(

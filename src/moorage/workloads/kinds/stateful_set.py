@@ -138,9 +138,8 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
         outdated = _outdated(workload, active, inventory)
         sibling = pod_made_from(spec.template, (pod for pod in active if pod.key not in outdated))
 
-        shortfall = Shortfall(
-            pods=spec.replicas - sum(ordinal in ordinals and not pod.is_finished for ordinal, pod in members.items())
-        )
+        staying = sum(ordinal in ordinals and not _gives_way(pod, inventory) for ordinal, pod in members.items())
+        shortfall = Shortfall(pods=spec.replicas - staying)
         if active and sibling is None and not outdated:
             shortfall.warnings.append(LEFT_MIDWAY)
         revision = (sibling and sibling.metadata.labels.get(REVISION_HASH)) or f"{name}-{stable_hash(spec.template)}"
@@ -156,7 +155,7 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
             for ordinal in ordinals:
                 pod = inventory.find(Pod, workload.metadata.namespace, f"{name}-{ordinal}")
                 is_ready = pod is not None and _is_ready(pod, inventory)
-                if pod is None or (pod.is_finished and ordinal in members):
+                if pod is None or (ordinal in members and _gives_way(pod, inventory)):
                     is_kept = old_maker is not None and ordinal - ordinals.start < _partition(workload)
                     made = _replica(workload, ordinal, old_maker if old_maker and is_kept else maker)
                     pod = cast(Pod, made[-1])
@@ -169,7 +168,7 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
                 elif ordinal not in members:
                     shortfall.warnings.append(f"it cannot make {pod.metadata.name}: another pod has that name")
                 elif not is_active(pod):
-                    shortfall.warnings.append(f"{pod.metadata.name} is terminating; its replacement is not planned")
+                    shortfall.warnings.append(f"{pod.metadata.name} is terminating on a lost node, and keeps its name")
                 if not (is_ready or why_wait) and spec.pod_management_policy == "OrderedReady":
                     why_wait = _why_deferred(pod.key)
 
@@ -178,9 +177,17 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
 
 
 def _is_ready(pod: Pod, inventory: Inventory) -> bool:
+    return bool(pod.spec.node_name) and not _is_on_lost_node(pod, inventory) and not is_unready(pod)
+
+
+def _gives_way(pod: Pod, inventory: Inventory) -> bool:
+    """Whether its name comes free. A terminating pod goes only when its kubelet says that it has stopped."""
+    return pod.is_finished or not (is_active(pod) or _is_on_lost_node(pod, inventory))
+
+
+def _is_on_lost_node(pod: Pod, inventory: Inventory) -> bool:
     node = inventory.find(Node, "", pod.spec.node_name)
-    is_lost = node is not None and UNREACHABLE in node.spec.taints
-    return bool(pod.spec.node_name) and not is_lost and not is_unready(pod)
+    return node is not None and UNREACHABLE in node.spec.taints
 
 
 def _outdated(stateful_set: StatefulSet, pods: list[Pod], inventory: Inventory) -> set[str]:
