@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.controllers import Job
 from moorage.api.documents import Body, map_at
 from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import LAST_APPLIED, Object
@@ -37,7 +36,7 @@ _struct_fields = cache(msgspec.structs.fields)
 def lay_over(old: Body, new: Body, kind: type[Object]) -> Body:
     if _uid(old) and _uid(new) and _uid(old) != _uid(new):
         return new  # It was deleted and made again between two snapshots.
-    if kind is Job and _uid(old) and not _uid(new) and is_run_on_every_release(new):
+    if kind is not Pod and kind_of(kind).runs_once and _uid(old) and not _uid(new) and is_run_on_every_release(new):
         # The last run is deleted first. Under a uid of its own, the next does not count that one's pods.
         return _without(new, "status") | {"metadata": map_at(new, "metadata") | {"uid": f"after-{_uid(old)}"}}
     workload, kept_if_omitted = kind_of(kind), dict(_KEPT_IF_OMITTED)

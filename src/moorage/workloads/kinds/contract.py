@@ -188,6 +188,12 @@ class WorkloadKind(ABC, Generic[W]):
     is_completed_by_server: ClassVar[bool] = False
     """Whether others write into its spec, so that what a manifest omits says nothing."""
 
+    has_fixed_selector: ClassVar[bool] = False
+
+    def fixed_fields(self, workload: W) -> dict[str, object]:
+        """By path, what the server lets no update change, as far as the model reads it. None if it is not known."""
+        return {"spec.selector": _spec(workload).selector} if self.has_fixed_selector else {}
+
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         """How many of its `count` replicas are, as its controller last said."""
         return min(count, int(status.get("readyReplicas", 0)))

@@ -61,6 +61,7 @@ class _Reconciler(Reconciler[DaemonSet]):
 
 class DaemonSetKind(WorkloadKind[DaemonSet]):
     model = DaemonSet
+    has_fixed_selector = True
     reconciler = _Reconciler
     short_names = ("ds",)
     count_field = None

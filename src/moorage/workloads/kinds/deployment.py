@@ -31,6 +31,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 class DeploymentKind(WorkloadKind[Deployment]):
     model = Deployment
+    has_fixed_selector = True
     short_names = ("deploy",)
     rolls_out = True
     revised_fields = ("template",)

@@ -153,6 +153,11 @@ class JobKind(WorkloadKind[Job]):
             surplus += first_to_go([pod for pod in active if pod.key not in going], spreads=False)[:excess]
         return Shortfall(lacking, made, change=WorkloadEdit(workload, active, surplus) if surplus else None)
 
+    def fixed_fields(self, workload: Job) -> dict[str, object]:
+        pod = workload.spec.template.spec
+        containers = [(each.name, each.image, each.resources) for each in pod.containers + pod.init_containers]
+        return {"spec.template": containers or None, "spec.completionMode": workload.spec.completion_mode}
+
     def is_indexed(self, workload: Job) -> bool:
         return workload.spec.completion_mode == "Indexed"
 

@@ -23,6 +23,7 @@ class _Reconciler(Reconciler[ReplicaSet | ReplicationController]):
 
 class ReplicaSetKind(WorkloadKind[ReplicaSet]):
     model = ReplicaSet
+    has_fixed_selector = True
     reconciler = _Reconciler
     short_names = ("rs",)
     revised_fields = ("template",)

@@ -20,6 +20,7 @@ class RolloutKind(DeploymentKind):
     """Its spec has every field that a Deployment's controller reads, but for the strategy."""
 
     model: Any = Rollout
+    has_fixed_selector = False
     short_names = ("ro",)
     is_known_to_fleet = False
     may_have_gangs = False

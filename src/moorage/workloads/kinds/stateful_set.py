@@ -119,6 +119,7 @@ class _Reconciler(Reconciler[StatefulSet]):
 
 class StatefulSetKind(WorkloadKind[StatefulSet]):
     model = StatefulSet
+    has_fixed_selector = True
     reconciler = _Reconciler
     short_names = ("sts",)
     rolls_out = True
@@ -128,6 +129,14 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
     def claims_deleted(self, workload: StatefulSet, spec: Fields, when: str) -> list[str]:
         is_deleted = map_at(dict(spec), "persistentVolumeClaimRetentionPolicy").get(when) == "Delete"
         return [f"{each.metadata.name}-" for each in workload.spec.volume_claim_templates if is_deleted]
+
+    def fixed_fields(self, workload: StatefulSet) -> dict[str, object]:
+        claims = [
+            (each.metadata.name, each.spec.storage_class_name, each.spec.access_modes, each.spec.resources)
+            for each in workload.spec.volume_claim_templates
+        ]
+        own = {"spec.podManagementPolicy": workload.spec.pod_management_policy, "spec.volumeClaimTemplates": claims}
+        return {**super().fixed_fields(workload), **own}
 
     def reconcile(self, workload: StatefulSet, inventory: Inventory) -> Shortfall:
         name, spec = workload.metadata.name, workload.spec
