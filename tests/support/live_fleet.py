@@ -112,7 +112,7 @@ class LiveFleet(FleetClusters):
                 # A controller remembers which members have relapsed.
                 self.reset()
                 self.controller, self._is_disturbed = None, False
-        assert "Traceback" not in logs
+        assert "Traceback" not in logs, logs[max(0, logs.find("Traceback") - 300) :][:3000]
         # A server that has just started refuses everyone until it has read its roles.
         assert "is forbidden: User" not in logs or self.hub.plane.api_server is not self._hub_server
 
