@@ -262,7 +262,7 @@ def groups(manifest):
 
 GROUP_COURSES = {
     "in place": (4, {}, 2, ("ends", 2, 2), 4),
-    "both at once": (4, {"maxUnavailable": 2}, 2, ("ends", 1, 2), 4),
+    "one leader after the other": (4, {"maxUnavailable": 2}, 2, ("ends", 2, 2), 4),
     "down to a partition": (4, {"partition": 1}, 2, ("ends", 1, 1), 2),
     "a surge goes again": (6, {"maxSurge": 1, "maxUnavailable": 0}, 2, ("ends", 3, 2), 4),
     "and needs room for a whole group": (5, {"maxSurge": 1, "maxUnavailable": 0}, 2, ("stalls", 1, 0), 0),

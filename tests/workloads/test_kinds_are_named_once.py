@@ -20,6 +20,7 @@ ALLOWED = {
     "workloads/kinds/cron_job.py": {"Job"},
     "workloads/kinds/runs.py": {"Job"},
     "workloads/kinds/rollout.py": {"Deployment", "ReplicaSet"},
+    "workloads/kinds/rollout_stages.py": {"Rollout"},
     "workloads/kinds/deployment.py": {"ReplicaSet"},
     "workloads/kinds/leader_worker_set.py": {"StatefulSet"},
     # Other projects' formats: typed models, their fields, and translators.

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from moorage.api.meta import Condition, Count, Labels, Model, Object, ObjectMeta, OwnerReference
-from moorage.api.pod import PodTemplate
+from moorage.api.pod import PodTemplate, Positive
 from moorage.api.selectors import LabelSelector, Selector, compile_selector
 from moorage.api.storage import ClaimTemplate
 
@@ -64,7 +64,7 @@ class Ordinals(Model, frozen=True):
 
 class StatefulSetPace(Model, frozen=True):
     partition: Count = 0
-    max_unavailable: int | str = 1
+    max_unavailable: int | str | None = None
 
 
 class StatefulSetStrategy(Model, frozen=True):
@@ -169,18 +169,51 @@ class CronJob(Object, frozen=True):
     spec: CronJobSpec = CronJobSpec()
 
 
-class Present(Model, frozen=True):
-    """Only whether it is there matters."""
+class CanaryScale(Model, frozen=True):
+    replicas: Count | None = None
+    weight: Count | None = None
+    match_traffic_weight: bool = False
+
+
+class CanaryPause(Model, frozen=True):
+    duration: int | str | None = None
+
+
+class ExperimentTemplate(Model, frozen=True):
+    spec_ref: str = ""
+    replicas: Count = 1
+
+
+class Experiment(Model, frozen=True):
+    templates: tuple[ExperimentTemplate, ...] = ()
+
+
+class CanaryStep(Model, frozen=True):
+    set_weight: Count | None = None
+    set_canary_scale: CanaryScale | None = None
+    pause: CanaryPause | None = None
+    experiment: Experiment | None = None
+
+
+class TrafficRouting(Model, frozen=True):
+    max_traffic_weight: Positive = 100
 
 
 class Canary(DeploymentPace, frozen=True):
-    traffic_routing: Present | None = None
+    steps: tuple[CanaryStep, ...] = ()
+    traffic_routing: TrafficRouting | None = None
     dynamic_stable_scale: bool = False
+    min_pods_per_replica_set: Count = 0
+
+
+class BlueGreen(Model, frozen=True):
+    preview_replica_count: Count | None = None
+    auto_promotion_enabled: bool = True
 
 
 class RolloutStrategy(Model, frozen=True):
     canary: Canary | None = None
-    blue_green: Present | None = None
+    blue_green: BlueGreen | None = None
 
 
 class WorkloadReference(Model, frozen=True):
@@ -199,6 +232,7 @@ class RolloutSpec(ReplicatedSpec, frozen=True):
 class RolloutStatus(Model, frozen=True):
     abort: bool = False
     current_pod_hash: str = ""
+    current_step_index: Count = 0
     stable_hash: str = msgspec.field(default="", name="stableRS")
 
 

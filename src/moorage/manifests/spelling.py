@@ -45,9 +45,15 @@ _UNREAD: dict[type, str] = {
     controllers.CronJobSpec: "failedJobsHistoryLimit startingDeadlineSeconds successfulJobsHistoryLimit timeZone",
     controllers.RolloutSpec: """analysis progressDeadlineAbort progressDeadlineSeconds restartAt revisionHistoryLimit
         rollbackWindow""",
-    controllers.Canary: """abortScaleDownDelaySeconds analysis antiAffinity canaryMetadata canaryService
-        minPodsPerReplicaSet pingPong replicaProgressThreshold scaleDownDelayRevisionLimit scaleDownDelaySeconds
-        stableMetadata stableService steps""",
+    controllers.Canary: """abortScaleDownDelaySeconds analysis antiAffinity canaryMetadata canaryService pingPong
+        replicaProgressThreshold scaleDownDelayRevisionLimit scaleDownDelaySeconds stableMetadata stableService""",
+    controllers.CanaryStep: "analysis plugin setHeaderRoute setMirrorRoute",
+    controllers.Experiment: "analyses analysisRunMetadata dryRun duration scaleDownDelaySeconds",
+    controllers.ExperimentTemplate: "metadata name selector service weight",
+    controllers.TrafficRouting: "alb ambassador apisix appMesh istio managedRoutes nginx plugins smi traefik",
+    controllers.BlueGreen: """abortScaleDownDelaySeconds activeMetadata activeService antiAffinity autoPromotionSeconds
+        maxUnavailable postPromotionAnalysis prePromotionAnalysis previewMetadata previewService
+        scaleDownDelayRevisionLimit scaleDownDelaySeconds""",
     autoscalers.AutoscalerSpec: "behavior metrics targetCPUUtilizationPercentage",
     autoscalers.KedaTarget: "envSourceContainerName",
     autoscalers.ScaledObjectSpec: "advanced cooldownPeriod fallback initialCooldownPeriod pollingInterval triggers",

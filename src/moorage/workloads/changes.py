@@ -46,13 +46,13 @@ class Update:
     make: Callable[[str], Iterable[Object]]
     """A slot's new pods, after the claims or the owner that they need."""
     pace: Pace
-    roller: "type[Roller]"
+    roller: "Callable[[WorkloadEdit, Update, Pods], Roller]"
     slot_of: Callable[[Pod], str] = lambda pod: pod.key
     held: str | None = None
     """Why the controller replaces nothing."""
     revision_label: str = ""
-    keeps_old: bool = False
-    """Whether the old pods stay until all the new ones are ready."""
+    make_old: Callable[[], Iterable[Object]] = tuple
+    """One more pod of the template that is being replaced, for a strategy that goes back and forth."""
 
 
 @dataclass(slots=True)
@@ -163,6 +163,15 @@ class Roller(ABC):
         self._slots.update(dict.fromkeys(keys, slot))
         self.awaited[slot] = None
         self._has_acted = self._has_created = True
+
+    def restore(self) -> list[str]:
+        """Returns the keys of the old pods that it has added, each of which is a slot."""
+        keys = self.pods.create(self.update.make_old())
+        for key in keys:
+            self.update.outdated.add(key)
+            self._slots[key], self.old[key], self.ailing[key] = key, [key], None
+            self._has_acted = self._has_created = True
+        return keys
 
     def withdraw(self, slot: str) -> None:
         self.pods.delete(self.new.pop(slot))

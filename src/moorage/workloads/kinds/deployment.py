@@ -25,6 +25,7 @@ from moorage.workloads.kinds.making import (
     stable_hash,
 )
 from moorage.workloads.kinds.replica_set import first_to_go, rank
+from moorage.workloads.kinds.revisions import template_behind
 
 _REVISION = "deployment.kubernetes.io/revision"
 
@@ -45,9 +46,9 @@ class DeploymentKind(WorkloadKind[Deployment]):
         limits = strategy.rolling_update
         return pace(limits.max_surge, limits.max_unavailable, replicas, "spec.strategy.rollingUpdate")
 
-    def keeps_old_until_ready(self, workload: Deployment) -> bool:
-        """Whether no old pod goes before every new one is ready."""
-        return False
+    def direct(self, workload: Deployment, update: Update, owner: ReplicaSet, inventory: Inventory) -> list[str]:
+        """Fit a rolling update towards `owner` to its strategy. Returns warnings."""
+        return []
 
     def reconcile(self, workload: Deployment, inventory: Inventory) -> Shortfall:
         spec = workload.spec
@@ -103,24 +104,44 @@ def _rolling(
         PodMaker(owner, owner.spec.template),
         inventory.pod_names(owner.metadata.namespace, owner.metadata.name),
     )
-    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], kind.pace(deployment), _Roller)
-    update.keeps_old, update.revision_label = kind.keeps_old_until_ready(deployment), label
+    update = Update({pod.key for pod in outdated}, lambda _: [maker.make(next(names))], kind.pace(deployment), Trader)
+    update.revision_label = label
     update.held = "it is paused" if spec.paused else None
     is_midway = len(_hashes(pods, label)) > 1
-    running = inventory.owner_of(outdated[0]) if spec.paused or not is_midway else None
+    old_pods = _more_like(outdated[0], deployment, inventory, label)
+    update.make_old = lambda: next(old_pods)
+    warnings = kind.direct(deployment, update, owner, inventory)
 
     def objects() -> Iterator[Object]:
         if current is None:
             yield owner
-        if isinstance(running, ReplicaSet):
-            for pod in PodMaker(running, running.spec.template).replicas(max(0, lacking), inventory):
-                update.outdated.add(pod.key)
-                yield pod
+        if spec.paused or not is_midway:
+            for _ in range(lacking):
+                made = next(old_pods)
+                update.outdated.add(made[-1].key)
+                yield from made
         else:
             yield from (maker.make(next(names)) for _ in range(lacking))
 
     surplus = _surplus(pods, outdated, -lacking - (update.pace.surge if is_midway and spec.replicas else 0))
-    return Shortfall(max(0, lacking), objects(), change=WorkloadEdit(deployment, pods, surplus, update))
+    return Shortfall(max(0, lacking), objects(), warnings, change=WorkloadEdit(deployment, pods, surplus, update))
+
+
+def _more_like(pod: Pod, deployment: Deployment, inventory: Inventory, label: str) -> Iterator[list[Object]]:
+    """Pods of its revision, one at a time. The first comes after its ReplicaSet, if the input lacks that."""
+    owner, first = inventory.owner_of(pod), list[Object]()
+    if not isinstance(owner, ReplicaSet):
+        earlier = inventory.history.earlier(deployment) if inventory.history else None
+        template = cast(Deployment, earlier or deployment).spec.template
+        if not (template.spec.containers and is_made_from(template, pod)):
+            template = template_behind(pod, deployment.spec.template)
+        as_it_was = replace(deployment, spec=replace(deployment.spec, template=template))
+        owner = _new_replica_set(as_it_was, pod, inventory, label)
+        first.append(owner)
+    maker = PodMaker(owner, owner.spec.template)
+    for name in inventory.pod_names(owner.metadata.namespace, owner.metadata.name):
+        yield [*first, maker.make(name)]
+        first.clear()
 
 
 def _surplus(pods: list[Pod], outdated: list[Pod], count: int) -> list[Pod]:
@@ -184,7 +205,7 @@ def _new_replica_set(
     )
 
 
-class _Roller(Roller):
+class Trader(Roller):
     """Trades old pods for new, between a floor of ready pods and a ceiling on all. An old pod's slot is its key."""
 
     def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
@@ -206,19 +227,33 @@ class _Roller(Roller):
 
     def act(self) -> None:
         surge, unavailable = self.update.pace
-        spare = len(self.old) + self.updated() - (self.replicas - unavailable)
-        if self.update.keeps_old and self.updated() < self.replicas:
-            spare = 0
-        doomed = list(self.ailing)[: max(0, spare)]
-        doomed += self._first_to_go(spare - len(self.ailing))
+        self.shed(len(self.old) + self.updated() - (self.replicas - unavailable))
+        self.grow(min(self.replicas + surge - len(self.old), self.replicas) - len(self.new))
+
+    def shed(self, count: int) -> None:
+        """Old pods, from those that are not ready on."""
+        doomed = list(self.ailing)[: max(0, count)]
+        doomed += self._first_to_go(count - len(self.ailing))
         for slot in doomed:
             self.retire(slot)
             self._unranked.discard(slot)
             if node := self._nodes.pop(slot, None):
                 self._old_on[node].discard(slot)
                 self._count(node, -1)
-        for _ in range(min(self.replicas + surge - len(self.old), self.replicas) - len(self.new)):
+
+    def grow(self, count: int) -> None:
+        for _ in range(count):
             self.launch(next(self._serials))
+
+    def restore(self) -> list[str]:
+        keys = super().restore()
+        self._unranked.update(keys)
+        return keys
+
+    def withdraw(self, slot: str) -> None:
+        if slot not in self.awaited:
+            self._count(self.pods.node_of(self.new[slot][0]), -1)
+        super().withdraw(slot)
 
     def became_ready(self, slot: str) -> None:
         self._count(self.pods.node_of(self.new[slot][0]), 1)

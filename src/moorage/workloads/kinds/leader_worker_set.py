@@ -1,13 +1,13 @@
 """LeaderWorkerSets: a leader and its workers for each replica."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 from msgspec.structs import replace
 
 from moorage.api.controllers import StatefulSet
-from moorage.api.gangs import lws
+from moorage.api.gangs import lws, volcano
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.meta import Labels, Object
 from moorage.api.pod import Pod, PodTemplate
@@ -29,9 +29,13 @@ from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import Shortfall, is_active, is_made_from, pod_made_from
 from moorage.workloads.kinds.reconciler import Reconciler, stand_in
-from moorage.workloads.kinds.stateful_set import with_claims
+from moorage.workloads.kinds.revisions import template_behind
+from moorage.workloads.kinds.stateful_set import ONE_AT_A_TIME, POD_INDEX, POD_NAME, replaces_several, with_claims
 
 _TEMPLATES = "spec.leaderWorkerTemplate"
+_OWN_LABELS = frozenset(
+    {lws.GROUP_INDEX, lws.WORKER_INDEX, lws.GROUP_KEY, lws.SUBGROUP_INDEX, lws.SUBGROUP_KEY, POD_NAME, POD_INDEX}
+)
 
 
 class _Reconciler(Reconciler[LeaderWorkerSet]):
@@ -46,7 +50,7 @@ class _Reconciler(Reconciler[LeaderWorkerSet]):
             return
         self.pods.delete([each.key for each in group])
         for each in group:
-            self.pods.add(self.successor(self._untied(each)))
+            self.pods.add(self.successor(_untied(self.workload, each)))
 
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
         return all(len(self._group(pod)) == 1 for pod in pods)
@@ -85,12 +89,13 @@ class _Reconciler(Reconciler[LeaderWorkerSet]):
             members.setdefault(_group_of(pod), []).append(pod.key)
         return members
 
-    def _untied(self, pod: Pod) -> Pod:
-        """From the domain that its leader had."""
-        label, selector = self.workload.metadata.annotations.get(lws.EXCLUSIVE), pod.spec.node_selector
-        if label not in selector or label in self.workload.template_of(1).spec.node_selector:
-            return pod
-        return replace(pod, spec=replace(pod.spec, node_selector={k: v for k, v in selector.items() if k != label}))
+
+def _untied(workload: LeaderWorkerSet, pod: Pod) -> Pod:
+    """From the domain that its leader had."""
+    label, selector = workload.metadata.annotations.get(lws.EXCLUSIVE), pod.spec.node_selector
+    if label not in selector or label in workload.template_of(1).spec.node_selector:
+        return pod
+    return replace(pod, spec=replace(pod.spec, node_selector={k: v for k, v in selector.items() if k != label}))
 
 
 class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
@@ -139,23 +144,36 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
         def make(group: str) -> Iterator[Object]:
             return (each for worker in range(size) for each in with_own_claims(lws.make_pod(workload, group, worker)))
 
+        outdated = {pod.key for pod in active if _group_of(pod) in old_groups}
+        partition = workload.spec.rollout_strategy.rolling_update_configuration.partition
+        kept = _below_partition(workload, active, outdated, inventory) if partition else None
+
         def objects() -> Iterator[Object]:
             for group in range(groups):
-                if str(group) in old_groups:
-                    continue  # It is replaced whole.
                 leader = present.get(f"{meta.name}-{group}")
-                made = workload.as_made(leader) if leader else workload
+                is_old = str(group) in old_groups
+                if is_old and group >= partition:
+                    continue  # It is replaced whole.
+                is_new = leader and not is_old and is_made_from(workload.template_of(0), leader)
+                revision = kept if kept and group < partition and not is_new else workload
+                made = revision.as_made(leader) if leader else revision
                 group_key = leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
-                for worker in range(min(size, self.size(made))):
+                for worker in range(min(self.size(revision), self.size(made))):
                     pod = lws.make_pod(made, str(group), worker, group_key)
                     other = inventory.find(Pod, meta.namespace, pod.metadata.name)
                     if other is None or other.is_finished:
+                        if outdated and revision is kept:
+                            outdated.add(pod.key)
                         yield from with_own_claims(pod)
                     elif pod.metadata.name not in present:
                         warnings.append(f"it cannot make {pod.metadata.name}: another pod has that name")
 
-        outdated = {pod.key for pod in active if _group_of(pod) in old_groups}
-        update = Update(outdated, make, _pace(workload), _Roller, _group_of) if outdated else None
+        update = None
+        if outdated:
+            is_gated = replaces_several(inventory)
+            update = Update(outdated, make, _pace(workload), partial(_Roller, is_gated=is_gated), _group_of)
+            if update.pace.unavailable > 1 and not is_gated:
+                warnings.append(ONE_AT_A_TIME)
         change = WorkloadEdit(workload, active, surplus, update) if surplus or update else None
         return Shortfall(groups * size - len(wanted), objects(), warnings=warnings, change=change)
 
@@ -182,6 +200,41 @@ def _old_groups(workload: LeaderWorkerSet, pods: list[Pod], inventory: Inventory
         if pod.metadata.annotations.get(lws.SIZE, size) != size
         or not is_made_from(workload.template_of(pod.metadata.labels.get(lws.WORKER_INDEX) != "0"), pod)
     }
+
+
+def _below_partition(
+    workload: LeaderWorkerSet, pods: list[Pod], outdated: set[str], inventory: Inventory
+) -> LeaderWorkerSet | None:
+    """The set as it was when its lowest group was made, unless that is how it is now."""
+    if not pods:
+        return None
+    pods = sorted(pods, key=lambda pod: int(_group_of(pod)))
+    leader, worker = (
+        next((pod for pod in pods if (pod.metadata.labels.get(lws.WORKER_INDEX) != "0") == is_worker), None)
+        for is_worker in (False, True)
+    )
+
+    def has_made_them(revision: LeaderWorkerSet) -> bool:
+        return (not leader or revision.as_made(leader) == revision) and all(
+            is_made_from(revision.template_of(index), pod) for index, pod in enumerate((leader, worker)) if pod
+        )
+
+    def template(index: int, pod: Pod | None) -> PodTemplate:
+        if pod is None:
+            return workload.template_of(index)
+        found = template_behind(_untied(workload, pod), workload.template_of(index), _OWN_LABELS)
+        annotations = {key: value for key, value in found.metadata.annotations.items() if key != volcano.GROUP_NAME}
+        return replace(found, metadata=replace(found.metadata, annotations=annotations))
+
+    if pods[0].key not in outdated and has_made_them(workload):
+        return None
+    earlier = inventory.history.earlier(workload) if inventory.history else None
+    if isinstance(earlier, LeaderWorkerSet) and has_made_them(earlier):
+        templates = earlier.spec.leader_worker_template
+    else:
+        sized = workload.as_made(leader or pods[0]).spec.leader_worker_template
+        templates = replace(sized, leader_template=template(0, leader), worker_template=template(1, worker))
+    return replace(workload, spec=replace(workload.spec, leader_worker_template=templates))
 
 
 def _pace(workload: LeaderWorkerSet) -> Pace:
@@ -222,8 +275,9 @@ def _check(workload: LeaderWorkerSet) -> list[str]:
 class _Roller(Roller):
     """Replaces whole groups, from the highest index down. Its surge is extra groups, which go again."""
 
-    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods) -> None:
+    def __init__(self, change: WorkloadEdit, update: Update, pods: Pods, *, is_gated: bool) -> None:
         super().__init__(change, update, pods)
+        self._is_gated = is_gated
         spec = cast(LeaderWorkerSet, change.workload).spec
         self.replicas, self.partition = spec.replicas, spec.rollout_strategy.rolling_update_configuration.partition
         self._due = sorted(filter(self.is_due, self.old), key=int)
@@ -251,6 +305,10 @@ class _Roller(Roller):
         lowest = top + 1 - unavailable - extra
         lowest += sum(int(slot) < lowest for slot in (*self.ailing, *self.awaited))
         while self._due and (int(self._due[-1]) >= lowest or self._due[-1] in self.ailing):
+            # Without the gate, its leaders' StatefulSet waits for every higher leader, though not for their workers.
+            higher = (f"{self.workload.key}-{each}" for each in self.awaited if int(each) > int(self._due[-1]))
+            if not self._is_gated and not all(map(self.pods.is_ready, higher)):
+                return
             slot = self._due.pop()
             self.retire(slot)
             self.launch(slot)

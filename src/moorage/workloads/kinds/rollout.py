@@ -1,6 +1,7 @@
 """Argo's Rollouts: Deployments with strategies of their own, whose template may be another workload's."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,10 +9,11 @@ from msgspec.structs import replace
 from moorage.api.controllers import ROLLOUT_HASH, Canary, Deployment, ReplicaSet, Rollout
 from moorage.api.meta import Object
 from moorage.api.pod import PodTemplate
-from moorage.workloads.changes import Pace, pace
+from moorage.workloads.changes import Pace, Pods, Update, WorkloadEdit, pace
 from moorage.workloads.errors import Unplannable
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.deployment import DeploymentKind
+from moorage.workloads.kinds.deployment import DeploymentKind, Trader
+from moorage.workloads.kinds.rollout_stages import Stage, manual_pause, stages
 
 _LENDERS = {each.kind: each for each in (Deployment, ReplicaSet)}
 
@@ -27,16 +29,17 @@ class RolloutKind(DeploymentKind):
     revision_label = ROLLOUT_HASH
 
     def pace(self, workload: Any) -> Pace:
-        if self.keeps_old_until_ready(workload):
+        strategy = workload.spec.strategy
+        canary = strategy.canary or Canary()
+        if canary.traffic_routing or (strategy.blue_green and not strategy.canary):
             return Pace(workload.spec.replicas, 0)
-        canary = workload.spec.strategy.canary or Canary()
         return pace(canary.max_surge, canary.max_unavailable, workload.spec.replicas, "spec.strategy.canary")
 
-    def keeps_old_until_ready(self, workload: Any) -> bool:
-        strategy = workload.spec.strategy
-        if canary := strategy.canary:
-            return canary.traffic_routing is not None and not canary.dynamic_stable_scale
-        return strategy.blue_green is not None
+    def direct(self, workload: Any, update: Update, owner: ReplicaSet, inventory: Inventory) -> list[str]:
+        first = _first_step(workload, owner, inventory)
+        update.roller = partial(_Roller, stages(workload.spec, update.pace.surge, first))
+        pause = None if first is None or update.held else manual_pause(workload.spec, first)
+        return [f"it waits {pause} until it is promoted; the plan shows what follows that"] if pause else []
 
     def lender(self, workload: Any) -> tuple[type[Object], str] | None:
         reference = workload.spec.workload_ref
@@ -61,6 +64,52 @@ class RolloutKind(DeploymentKind):
         ):
             return [resolved, replace(lender, spec=replace(lender.spec, replicas=0))]
         return [resolved]
+
+
+class _Roller(Trader):
+    def __init__(self, course: list[Stage], change: WorkloadEdit, update: Update, pods: Pods) -> None:
+        super().__init__(change, update, pods)
+        self._ahead = course[::-1]
+
+    def act(self) -> None:
+        while self._ahead:
+            stage = self._ahead[-1]
+            self._approach(stage)
+            is_waiting = self.awaited or (stage.awaits_old and self.ailing)
+            if is_waiting or (len(self.new), len(self.old)) != (stage.new, stage.old):
+                return
+            self._ahead.pop()
+
+    def _approach(self, stage: Stage) -> None:
+        excess_old, excess_new = len(self.old) - stage.old, len(self.new) - stage.new
+        ceiling = stage.new + stage.old
+        if stage.is_paced:
+            surge, unavailable = self.update.pace
+            ceiling, floor = self.replicas + surge, self.replicas - unavailable
+            # The side that shrinks counts in full, and the other only as far as it is ready.
+            if excess_new > 0:
+                excess_new = min(excess_new, len(self.new) + len(self.old) - len(self.ailing) - floor)
+            excess_old = min(excess_old, len(self.old) + self.updated() - floor)
+        self.shed(excess_old)
+        if excess_new > 0:
+            for slot in sorted(self.new, key=lambda slot: slot not in self.awaited)[:excess_new]:
+                self.withdraw(slot)
+        for _ in range(min(stage.old, ceiling - len(self.new)) - len(self.old)):
+            self.restore()
+        self.grow(min(stage.new, ceiling - len(self.old)) - len(self.new))
+
+
+def _first_step(rollout: Rollout, target: ReplicaSet, inventory: Inventory) -> int | None:
+    """None on the way back to the stable revision, which skips them all. Another template or other steps start anew."""
+    status, digest = rollout.status, target.spec.template.metadata.labels.get(ROLLOUT_HASH)
+    if digest == status.stable_hash:
+        return None
+    earlier = inventory.history.earlier(rollout) if inventory.history else None
+    before, after = (
+        each.spec.strategy.canary or Canary()
+        for each in (earlier if isinstance(earlier, Rollout) else rollout, rollout)
+    )
+    return status.current_step_index if digest == status.current_pod_hash and before.steps == after.steps else 0
 
 
 def _running_revision(rollout: Rollout, inventory: Inventory) -> ReplicaSet | None:

@@ -41,6 +41,12 @@ from moorage.workloads.kinds.making import (
 )
 from moorage.workloads.kinds.reconciler import Reconciler, stand_in
 
+POD_NAME, POD_INDEX = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
+ONE_AT_A_TIME = (
+    "it is updated one by one despite its maxUnavailable, "
+    "since no stored StatefulSet shows that the feature gate MaxUnavailableStatefulSet is on"
+)
+
 
 class _Reconciler(Reconciler[StatefulSet]):
     """In order, it makes a pod only while all below it are ready, and scales down only while every replica is."""
@@ -156,7 +162,7 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
         old_maker = _maker_below_partition(workload, [pod for pod in active if pod.key in outdated], inventory)
         surplus = [pod for ordinal, pod in members.items() if ordinal not in ordinals and is_active(pod)]
         if surplus or outdated:
-            update = _update(workload, outdated, maker) if outdated else None
+            update = _update(workload, outdated, maker, inventory, shortfall.warnings) if outdated else None
             shortfall.change = WorkloadEdit(workload, active, surplus, update)
 
         def objects() -> Iterator[Object]:
@@ -225,13 +231,27 @@ def _maker_below_partition(stateful_set: StatefulSet, outdated: list[Pod], inven
     )
 
 
-def _update(stateful_set: StatefulSet, outdated: set[str], maker: PodMaker) -> Update:
+def replaces_several(inventory: Inventory) -> bool:
+    """Whether the cluster has the gate for `maxUnavailable`. Its server then fills that field in, and else drops it."""
+    history = inventory.history
+    stored = (cast(StatefulSet, (history and history.earlier(each)) or each) for each in inventory.all(StatefulSet))
+    return any(
+        not each.is_new and each.spec.update_strategy.rolling_update.max_unavailable is not None for each in stored
+    )
+
+
+def _update(
+    stateful_set: StatefulSet, outdated: set[str], maker: PodMaker, inventory: Inventory, warnings: list[str]
+) -> Update:
     strategy = stateful_set.spec.update_strategy
     limit = strategy.rolling_update.max_unavailable
+    if limit not in (None, 1) and not replaces_several(inventory):
+        warnings.append(ONE_AT_A_TIME)
+        limit = None
     return Update(
         outdated,
         lambda ordinal: _replica(stateful_set, int(ordinal), maker),
-        pace(0, limit, stateful_set.spec.replicas, "spec.updateStrategy.rollingUpdate"),
+        pace(0, 1 if limit is None else limit, stateful_set.spec.replicas, "spec.updateStrategy.rollingUpdate"),
         _Roller,
         lambda pod: pod.metadata.name.rpartition("-")[2],
         ON_DELETE if strategy.type == "OnDelete" else None,
@@ -258,7 +278,7 @@ def _ordinal(pod: Pod, set_name: str) -> int | None:
 
 def _replica(stateful_set: StatefulSet, ordinal: int, maker: PodMaker) -> list[Object]:
     name, spec = f"{stateful_set.metadata.name}-{ordinal}", stateful_set.spec
-    labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
+    labels = {POD_NAME: name, POD_INDEX: str(ordinal)}
     pod = maker.make(name, own_labels=labels)
     return with_claims(pod, spec.volume_claim_templates, spec.selector.match_labels if spec.selector else {})
 
