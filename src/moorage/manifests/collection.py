@@ -41,6 +41,8 @@ class Manifests:
         # Whether some object was given again, and laid over the first.
         self.any_replaced: bool = base.any_replaced if base else False
         self.any_deleted: bool = base.any_deleted if base else False
+        # The type and key of each object that is to be deleted, whether or not the input had it.
+        self.deleted: set[tuple[type[Object], str]] = set(base.deleted) if base else set()
         # Parallel to `objects`: a record for each would cost a tenth of the reading time.
         self._locations: list[str] = list(base._locations) if base else []
         self._raws: list[bytes | None] = list(base._raws) if base else []

@@ -72,6 +72,9 @@ class Templates:
     def differ(self, revision: Object, workload: Object) -> bool:
         return self._differ(revision, self._manifests.raw(revision), self._lender(workload))
 
+    def is_deleted(self, kind: type[Object], key: str) -> bool:
+        return (kind, key) in self._manifests.deleted
+
     def update_revision(self, workload: Object) -> str:
         return text_at(self._manifests.raw(workload) or b"{}", "status", "updateRevision")
 

@@ -89,6 +89,7 @@ class _Collector:
             elif self._is_in_use(obj):
                 instead[id(obj)] = replace(obj, metadata=replace(obj.metadata, deletion_timestamp=_LONG_AGO))
         left = self._manifests.changed(instead, [each for ref, each in self._others.items() if ref in self._gone])
+        left.deleted |= {(type(each), each.key) for each in self._named.objects if _ref(each) in self._gone}
         causes = {cause for ref, cause in self._gone.items() if ref in self._objects}
         absent = (ref for ref in map(_ref, self._named.objects) if ref not in causes and ref not in self._objects)
         left.warnings += (f"{each} is to be deleted, and is not in the input" for each in absent)

@@ -1,16 +1,19 @@
 """Where every pod would land."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
+from moorage.api.findings import Finding
 from moorage.api.meta import Object
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.gangs.status import GangStatus, status_of
 from moorage.planning.deletion import Deletion, Paths, after_deleting
 from moorage.planning.doubts import doubts_of
 from moorage.planning.failures import failures_of
+from moorage.planning.held_back import CANNOT_RUN, failures_once_released
 from moorage.planning.inputs import Input
+from moorage.planning.next_pods import refused_next_pods
 from moorage.planning.results import Plan, PlannedGang, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
@@ -59,14 +62,23 @@ def plan(
 
 
 def answer(question: Question, add_nodes: Mapping[str, int | None] | None = None) -> Outcome:
-    objects = question.source._manifests.objects
-    if add_nodes:
+    def outcome_on(objects: Sequence[Object]) -> Outcome:
+        if not add_nodes:
+            return answer_on(question, objects)
         from moorage.planning.growth import with_added_nodes
 
-        outcome = with_added_nodes(partial(answer_on, question), objects, add_nodes)
-    else:
-        outcome = answer_on(question, objects)
-    failures = failures_of(outcome, lambda: answer_for_dump(question)[1].plan)
+        return with_added_nodes(partial(answer_on, question), objects, add_nodes)
+
+    def failures_in(outcome: Outcome) -> list[Finding]:
+        return list(failures_of(outcome, lambda: of_dump().plan))
+
+    of_dump = cache(lambda: answer_for_dump(question)[1])
+    outcome = outcome_on(question.source._manifests.objects)
+    failures = failures_in(outcome)
+    held_back = failures_once_released(outcome, lambda objects: failures_in(outcome_on(objects)))
+    for later in (held_back, refused_next_pods(outcome, of_dump)):
+        failing = {each.object for each in failures if each.code in CANNOT_RUN}
+        failures += (each for each in later if each.object not in failing)
     outcome.plan.findings = [*failures, *doubts_of(question.source, question.settings, outcome)]
     if question.deletion:
         outcome.plan.removed = list(dict.fromkeys([*question.deletion.removed, *outcome.plan.removed]))

@@ -15,7 +15,7 @@ from moorage.api.pod import Pod, PodSpec
 from moorage.api.policy import LimitRange, LimitRangeItem, Namespace, RuntimeClass
 from moorage.api.storage import PersistentVolumeClaim, StorageClass
 from moorage.workloads.admission import defaults, label_keys, limit_ranges
-from moorage.workloads.admission.classes import Priorities, with_runtime_class
+from moorage.workloads.admission.classes import Priorities, require_classes, with_runtime_class
 from moorage.workloads.admission.injection import Injection
 from moorage.workloads.admission.quotas import Charge, Quotas, stored_claim
 from moorage.workloads.admission.validation import validate
@@ -68,6 +68,7 @@ class Admission:
         namespace, spec = copy.metadata.namespace, copy.spec
         try:
             self._require_open(namespace)
+            require_classes(spec, self._inventory)
             if limits := self._limits.get(namespace):
                 spec = limit_ranges.with_defaults(spec, limits)
                 validate(spec)

@@ -9,6 +9,7 @@ from moorage.api.pod import PodSpec, PreemptionPolicy
 from moorage.api.policy import PriorityClass, RuntimeClass
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
+from moorage.workloads.missing_classes import gone_class
 
 _BUILT_IN = (
     PriorityClass(ObjectMeta(name="system-cluster-critical"), 2_000_000_000),
@@ -37,12 +38,26 @@ class Priorities:
         """The pod's class name, priority and preemption policy."""
         found = self._classes.get(spec.priority_class_name)
         if found is None:
-            raise NotAdmitted(f"no PriorityClass with name {spec.priority_class_name} was found")
+            raise _no_priority_class(spec)
         if spec.priority not in (None, found.value):
             raise _disagreement(f"integer value of priority ({spec.priority})", found.value)
         if spec.preemption_policy not in (None, found.preemption_policy):
             raise _disagreement(f"string value of PreemptionPolicy ({spec.preemption_policy})", found.preemption_policy)
         return found.metadata.name, found.value, found.preemption_policy
+
+
+def require_classes(stored: PodSpec, inventory: Inventory) -> None:
+    """Raises NotAdmitted if a class that a stored pod names is known to be gone."""
+    if kind := gone_class(stored, inventory):
+        raise _no_priority_class(stored) if kind is PriorityClass else _no_runtime_class(stored)
+
+
+def _no_priority_class(spec: PodSpec) -> NotAdmitted:
+    return NotAdmitted(f"no PriorityClass with name {spec.priority_class_name} was found")
+
+
+def _no_runtime_class(spec: PodSpec) -> NotAdmitted:
+    return NotAdmitted(f'pod rejected: RuntimeClass "{spec.runtime_class_name}" not found')
 
 
 def _disagreement(given: str, computed: object) -> NotAdmitted:
@@ -55,7 +70,7 @@ def _disagreement(given: str, computed: object) -> NotAdmitted:
 def with_runtime_class(spec: PodSpec, classes: Mapping[str, RuntimeClass]) -> PodSpec:
     found = classes.get(spec.runtime_class_name) if spec.runtime_class_name else RuntimeClass()
     if found is None:
-        raise NotAdmitted(f'pod rejected: RuntimeClass "{spec.runtime_class_name}" not found')
+        raise _no_runtime_class(spec)
     overhead, scheduling = found.overhead.pod_fixed, found.scheduling
     if spec.overhead and not overhead:
         raise NotAdmitted("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead")

@@ -25,6 +25,13 @@ class Runs(NamedTuple):
     """Of the spec. It holds a run's metadata and spec."""
 
 
+class Release(NamedTuple):
+    workload: Object
+    """As it would be if it held nothing back."""
+    when: str
+    """Follows "once"."""
+
+
 class WorkloadKind(ABC, Generic[W]):
     """One kind of workload. Whatever depends on the kind is asked here, so a new kind is one subclass, registered.
 
@@ -142,6 +149,14 @@ class WorkloadKind(ABC, Generic[W]):
         Raises FieldError as `reconcile` does, and Unplannable if the input lacks something that it refers to.
         """
         return ()
+
+    @property
+    def may_hold_back(self) -> bool:
+        return type(self).released is not WorkloadKind.released
+
+    def released(self, workload: W, inventory: Inventory, *, is_midway: bool) -> Release | None:
+        """None unless it keeps its template from being tried. `is_midway` if its roll-out stops short in the plan."""
+        return None
 
     def lender(self, workload: W) -> tuple[type[Object], str] | None:
         """The kind and name of the object whose template it uses, if that is another."""

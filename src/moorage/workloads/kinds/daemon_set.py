@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import DaemonSet
-from moorage.api.node import Node, Toleration
+from moorage.api.controllers import DaemonSet, DaemonSetStrategy
+from moorage.api.node import UNREACHABLE, Node, Toleration
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from moorage.workloads.changes import (
@@ -19,7 +19,7 @@ from moorage.workloads.changes import (
     pace,
 )
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.contract import Fields, Release, WorkloadKind
 from moorage.workloads.kinds.making import (
     REVISION_HASH,
     PodMaker,
@@ -77,13 +77,17 @@ class DaemonSetKind(WorkloadKind[DaemonSet]):
         claimed = inventory.claim(workload, Pod, checked_selector(workload.spec.selector, template))
         # The controller replaces a finished pod at once, but waits for a terminating one to go.
         pods = [pod for pod in claimed if not pod.is_finished]
-        served = {_target(pod.spec) for pod in pods}
+        outdated = _outdated(workload, pods, inventory)
+        # Where today's template differs, the pod that follows is part of the change, whatever the strategy.
+        leaving = [pod for pod in pods if pod.key in outdated and _is_leaving(pod, inventory)]
+        gone = {pod.key for pod in leaving}
+        served = {_target(pod.spec) for pod in pods if pod.key not in gone}
         spec = _with_tolerations(template.spec)
         nodes = [node for node in inventory.all(Node) if node.metadata.name not in served and _is_eligible(node, spec)]
 
         active = [pod for pod in pods if is_active(pod)]
-        outdated = _outdated(workload, active, inventory)
         sibling = pod_made_from(template, (pod for pod in pods if pod.key not in outdated))
+        outdated &= {pod.key for pod in active}
         inherited = sibling.metadata.labels if sibling else {}
         labels = {
             REVISION_HASH: inherited.get(REVISION_HASH) or stable_hash(template),
@@ -105,16 +109,30 @@ class DaemonSetKind(WorkloadKind[DaemonSet]):
             unwanted = {node.metadata.name for node in inventory.all(Node) if not _is_eligible(node, spared)}
             surplus = [pod for pod in active if pod.key in outdated and _target(pod.spec) in unwanted]
             update = Update(outdated, lambda node: [make(node)], speed, _Roller, lambda pod: _target(pod.spec), held)
-            shortfall.change = WorkloadEdit(workload, active, surplus, update)
+            shortfall.change = WorkloadEdit(workload, active, [*leaving, *surplus], update)
+        elif leaving:
+            shortfall.change = WorkloadEdit(workload, active, leaving)
         elif pods and sibling is None:
             shortfall.warnings.append(LEFT_MIDWAY)
         return shortfall
+
+    def released(self, workload: DaemonSet, inventory: Inventory, *, is_midway: bool) -> Release | None:
+        if not is_midway or workload.spec.update_strategy.type != "OnDelete":
+            return None
+        one_by_one = replace(workload.spec, update_strategy=DaemonSetStrategy())
+        return Release(replace(workload, spec=one_by_one), "its pods are deleted")
 
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         return int("observedGeneration" in status and status["numberReady"] >= status["desiredNumberScheduled"])
 
     def is_updated(self, count: int, status: Fields) -> bool:
         return bool(status.get("updatedNumberScheduled", 0) >= status.get("desiredNumberScheduled", 0))
+
+
+def _is_leaving(pod: Pod, inventory: Inventory) -> bool:
+    """A terminating pod goes only when its kubelet says that it has stopped."""
+    node = inventory.find(Node, "", pod.spec.node_name) if pod.metadata.deletion_timestamp else None
+    return not is_active(pod) and not (node and UNREACHABLE in node.spec.taints)
 
 
 def _outdated(daemon_set: DaemonSet, pods: list[Pod], inventory: Inventory) -> set[str]:

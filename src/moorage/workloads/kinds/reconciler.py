@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from moorage.api.meta import Object
-from moorage.api.pod import Pod, PodSpec, PodTemplate
-from moorage.api.policy import PriorityClass, RuntimeClass
+from moorage.api.pod import Pod, PodTemplate
 from moorage.workloads.changes import Pods, Wanted, WorkloadEdit
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.making import PodMaker, is_made_from
+from moorage.workloads.missing_classes import are_classes_left_out
 
 W = TypeVar("W", bound=Object)
 _KUEUE = "kueue.x-k8s.io/"
@@ -62,7 +62,7 @@ class Reconciler(Generic[W]):
         """`fresh`, with the labels and annotations that others gave `pod`, and past the gates that Kueue lifts."""
         old, new = pod.metadata, fresh.metadata
         if pod.key not in self.outdated:
-            if self._lacks_classes_of(pod.spec):
+            if are_classes_left_out(pod.spec, self.inventory):
                 return stand_in(pod, PodTemplate(new, fresh.spec))
             new = replace(new, labels=old.labels | new.labels, annotations=old.annotations | new.annotations)
         metadata = replace(new, name=old.name, owner_references=old.owner_references or new.owner_references)
@@ -70,12 +70,6 @@ class Reconciler(Generic[W]):
             kept = tuple(each for each in gates if not each.name.startswith(_KUEUE))
             return Wanted(Pod(metadata, replace(fresh.spec, scheduling_gates=kept)))
         return Wanted(Pod(metadata, fresh.spec))
-
-    def _lacks_classes_of(self, spec: PodSpec) -> bool:
-        """The running pod proves that they exist, so the input has left their kind out."""
-        priority, inventory = spec.priority_class_name, self.inventory
-        lacks_priority = bool(priority) and not priority.startswith("system-") and not inventory.all(PriorityClass)
-        return lacks_priority or (bool(spec.runtime_class_name) and not inventory.all(RuntimeClass))
 
     def renew(self, wanted: Wanted) -> None:
         """Add a successor. One that is made from today's template needs no roll-out."""
