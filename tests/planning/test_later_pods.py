@@ -109,6 +109,8 @@ def test_a_new_paused_deployment_is_judged_but_not_what_is_switched_off():
 
     assert (result.pods, found(result)) == ([], ["pending=default/Deployment/web"])
     assert found(plan(web(paused=True))) == []
+    rollout = web("Rollout", "64", paused=True) | {"apiVersion": "argoproj.io/v1alpha1"}
+    assert found(plan(rollout)) == ["pending=default/Rollout/web"]
     assert found(plan(web(cpu="64", replicas=0), cron_job("64", suspend=True), job)) == []
 
 

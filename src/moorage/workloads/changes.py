@@ -28,6 +28,9 @@ class History(Protocol):
     def differ(self, revision: Object, workload: Object) -> bool:
         """Whether their templates do."""
 
+    def is_deleted(self, kind: type[Object], key: str) -> bool:
+        """Whether the plan is asked to delete it."""
+
     def update_revision(self, workload: Object) -> str:
         """The revision that its status gives for its template, if any."""
 

@@ -14,7 +14,7 @@ from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, as_integer
 from moorage.workloads.changes import LEFT_MIDWAY, Pace, Pods, Roller, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.inventory import Inventory, controller_reference
-from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.kinds.contract import Release, WorkloadKind
 from moorage.workloads.kinds.making import (
     PodMaker,
     Shortfall,
@@ -49,6 +49,11 @@ class DeploymentKind(WorkloadKind[Deployment]):
     def direct(self, workload: Deployment, update: Update, owner: ReplicaSet, inventory: Inventory) -> list[str]:
         """Fit a rolling update towards `owner` to its strategy. Returns warnings."""
         return []
+
+    def released(self, workload: Deployment, inventory: Inventory, *, is_midway: bool) -> Release | None:
+        if not workload.spec.paused:
+            return None
+        return Release(replace(workload, spec=replace(workload.spec, paused=False)), "it is resumed")
 
     def reconcile(self, workload: Deployment, inventory: Inventory) -> Shortfall:
         spec = workload.spec

@@ -26,7 +26,7 @@ from moorage.workloads.changes import (
 )
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.kinds.contract import Release, WorkloadKind
 from moorage.workloads.kinds.making import Shortfall, is_active, is_made_from, pod_made_from
 from moorage.workloads.kinds.reconciler import Reconciler, stand_in
 from moorage.workloads.kinds.revisions import template_behind
@@ -122,6 +122,14 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
 
     def added_labels(self, name: str) -> list[Labels]:
         return [{lws.NAME: name, lws.WORKER_INDEX: index} for index in "01"]
+
+    def released(self, workload: LeaderWorkerSet, inventory: Inventory, *, is_midway: bool) -> Release | None:
+        strategy = workload.spec.rollout_strategy
+        limits = strategy.rolling_update_configuration
+        if not (is_midway and limits.partition):
+            return None
+        strategy = replace(strategy, rolling_update_configuration=replace(limits, partition=0))
+        return Release(replace(workload, spec=replace(workload.spec, rollout_strategy=strategy)), "its partition is 0")
 
     def reconcile(self, workload: LeaderWorkerSet, inventory: Inventory) -> Shortfall:
         meta, templates = workload.metadata, workload.spec.leader_worker_template

@@ -27,7 +27,7 @@ from moorage.workloads.changes import (
     pace,
 )
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, WorkloadKind
+from moorage.workloads.kinds.contract import Fields, Release, WorkloadKind
 from moorage.workloads.kinds.making import (
     REVISION_HASH,
     PodMaker,
@@ -143,6 +143,17 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
         ]
         own = {"spec.podManagementPolicy": workload.spec.pod_management_policy, "spec.volumeClaimTemplates": claims}
         return {**super().fixed_fields(workload), **own}
+
+    def released(self, workload: StatefulSet, inventory: Inventory, *, is_midway: bool) -> Release | None:
+        spec, strategy = workload.spec, workload.spec.update_strategy
+        if is_midway and strategy.type == "OnDelete":
+            # Whoever deletes them need not wait for the old pods to be ready.
+            spec = replace(spec, update_strategy=type(strategy)(), pod_management_policy="Parallel")
+            return Release(replace(workload, spec=spec), "its pods are deleted")
+        if is_midway and _partition(workload):
+            strategy = replace(strategy, rolling_update=replace(strategy.rolling_update, partition=0))
+            return Release(replace(workload, spec=replace(spec, update_strategy=strategy)), "its partition is 0")
+        return None
 
     def reconcile(self, workload: StatefulSet, inventory: Inventory) -> Shortfall:
         name, spec = workload.metadata.name, workload.spec
