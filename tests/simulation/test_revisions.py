@@ -43,12 +43,6 @@ def test_below_a_partition_a_group_has_the_old_template(source, replicas, missin
     assert not any(each.updated or each.stalled for each in result.rollouts)
 
 
-def test_and_the_old_size_while_a_group_above_has_the_new():
-    result = plan(*GPU_NODES, *groups(lws(2, 2)), limited(4, size=1, partition=3))
-
-    assert placed(result) == ["llm-2", "llm-2-1", "llm-3"]
-
-
 @pytest.mark.parametrize("left_out", [[], ["ReplicaSet"], ["ReplicaSet", "Deployment"]], ids=str)
 def test_a_deployment_scales_up_with_the_old_template_first(left_out):
     rule = repelling(matchLabelKeys=["pod-template-hash"])

@@ -166,7 +166,7 @@ class LeaderWorkerSetKind(WorkloadKind[LeaderWorkerSet]):
                 revision = kept if kept and group < partition and not is_new else workload
                 made = revision.as_made(leader) if leader else revision
                 group_key = leader.metadata.labels.get(lws.GROUP_KEY) if leader else None
-                for worker in range(min(self.size(revision), self.size(made))):
+                for worker in range(self.size(made) if revision is kept else min(size, self.size(made))):
                     pod = lws.make_pod(made, str(group), worker, group_key)
                     other = inventory.find(Pod, meta.namespace, pod.metadata.name)
                     if other is None or other.is_finished:
@@ -242,6 +242,9 @@ def _below_partition(
     else:
         sized = workload.as_made(leader or pods[0]).spec.leader_worker_template
         templates = replace(sized, leader_template=template(0, leader), worker_template=template(1, worker))
+    if workload.spec.leader_worker_template.size == 1:
+        # The controller then gives no new leader any workers, whatever its revision.
+        templates = replace(templates, size=1, sub_group_policy=None)
     return replace(workload, spec=replace(workload.spec, leader_worker_template=templates))
 
 
