@@ -80,6 +80,9 @@ class Judge:
         filters, scorers = [*self.filters, extra_filter], [*self.scorers, extra_scorer]
         return Judge(self._cluster, self.priority, filters, scorers, self.refusal, self._find_score_cache)
 
+    def with_filters(self, filters: Sequence[Filter]) -> "Judge":
+        return Judge(self._cluster, self.priority, filters, self.scorers, self.refusal, self._find_score_cache)
+
     def feasible(self) -> Rows:
         return slice(0, 0) if self.refusal else self._narrow(self._cached_totals(), None)
 

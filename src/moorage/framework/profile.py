@@ -1,7 +1,7 @@
 """A profile: the plugins that run at each extension point under one scheduler name."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from moorage.api.config.model import PluginRef
@@ -12,7 +12,7 @@ from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal, Rejection, Wait
 from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.framework.score_cache import ScoreCache, cache_key
-from moorage.state.cache import WaryCache
+from moorage.state.cache import BoundedCache, WaryCache
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
 from moorage.state.shapes import Shape
@@ -22,6 +22,7 @@ _Ask = Callable[[PodRecord], Filter | Scorer | Refusal | None]
 _Asker = tuple[int, str, _Ask]
 _Answer = tuple[int, str, Filter | Scorer | Refusal]
 """Both begin with the plugin's place in the profile's order, and its name."""
+_Supposition = tuple[str, Callable[[PodRecord], Filter | None]]
 _CACHED_CELLS = 1_000_000
 
 
@@ -67,6 +68,7 @@ class Profile:
         unfiltered = [each for each in at("preFilter", InternalPlugin.pre_filter) if each not in filters]
         hooks += [(each, partial(_pre_filter_alone, each)) for each in unfiltered]
         self._filtering = filters + unfiltered
+        self._filter_places = {each.name: place for place, each in enumerate(filters)}
         hooks += [(each, each.pre_score) for each in at("score", InternalPlugin.pre_score)]
         self._askers_of_rules, self._askers_of_pod = (
             [(place, each.name, ask) for place, (each, ask) in enumerate(hooks) if each.reads_only_rules == wanted]
@@ -79,6 +81,7 @@ class Profile:
         self.has_admitters = bool(self._reservers or self._permitters)
         self._cluster = cluster
         self._cacheable = cacheable
+        self._supposed: _Supposition | None = None
         self._begin_epoch()
 
     def gate(self, pod: PodRecord) -> Refusal | None:
@@ -92,13 +95,29 @@ class Profile:
             self._begin_epoch()
         shape = self._cluster.shapes.of(pod)
         if pod.allocates or not self._cacheable:
-            return self._new_judge(pod, shape)
-        return self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
+            return self._amended(self._new_judge(pod, shape), pod)
+        judge = self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
+        if self._supposed is None:
+            return judge
+        return self._amended_judges.get(shape) or self._amended_judges.keep(shape, self._amended(judge, pod))
+
+    @contextmanager
+    def supposing(self, plugin: str, filter_for: Callable[[PodRecord], Filter | None]) -> Iterator[None]:
+        """Meanwhile that plugin, if it filters, also applies this filter, which may read only the pod's shape.
+
+        Unlike a change to the nodes, this leaves every cache as it is.
+        """
+        self._supposed = (plugin, filter_for) if plugin in self._filter_places else None
+        try:
+            yield
+        finally:
+            self._supposed = None
+            self._amended_judges.clear()
 
     def room_key(self, pod: PodRecord) -> Hashable | None:
         """Pods with equal keys suit the same nodes. None if more than requests bound this one's room."""
         keys = tuple([each.room_key(pod) for each in self._filtering])
-        return None if pod.allocates or None in keys else (self.name, keys)
+        return None if pod.allocates or self._supposed or None in keys else (self.name, keys)
 
     def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption]:
         outcome = Preemption()
@@ -141,6 +160,7 @@ class Profile:
         self._epoch = self._cluster.epoch
         limit = min(2048, max(64, _CACHED_CELLS // (len(self._cluster.nodes) + 1)))
         self._judges: WaryCache[Shape, Judge] = WaryCache(limit)
+        self._amended_judges: BoundedCache[Shape, Judge] = BoundedCache(limit)
         self._by_rules: WaryCache[Hashable, list[_Answer]] = WaryCache(limit)
         self._score_caches: WaryCache[Hashable, ScoreCache] = WaryCache(limit)
 
@@ -157,6 +177,16 @@ class Profile:
             else:
                 refusal = refusal or (name, answer.reason)
         return Judge(self._cluster, pod.priority, filters, scorers, refusal, self._score_cache)
+
+    def _amended(self, judge: Judge, pod: PodRecord) -> Judge:
+        if self._supposed is None:
+            return judge
+        plugin, filter_for = self._supposed
+        if (extra := filter_for(pod)) is None:
+            return judge
+        extra.plugin, places = plugin, self._filter_places
+        filters = sorted([*judge.filters, extra], key=lambda each: places.get(each.plugin, len(places)))
+        return judge.with_filters(filters)
 
     def _ask(self, pod: PodRecord, askers: Sequence[_Asker]) -> list[_Answer]:
         answers: list[_Answer] = []

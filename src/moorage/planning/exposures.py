@@ -35,10 +35,10 @@ def _rows_of_replicas(world: InputWorld) -> dict[str, dict[str, list[int]]]:
     """By workload and replica. Work that ends is left out: it serves nobody, and is often packed by design."""
     found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     known: dict[tuple[str, OwnerReference], tuple[str, WorkloadKind[Any]] | None] = {}
-    for key, record in world.engine.pods.items():
-        pod = world.pods[key]
-        owner = pod.metadata.controller
-        if owner is None or record.row < 0 or record.stays_with_its_node or not world.is_ready(key):
+    # In the input's order. The engine's is that in which the losses gave the pods back.
+    for key, pod in world.pods.items():
+        owner, record = pod.metadata.controller, world.engine.pods.get(key)
+        if owner is None or record is None or record.row < 0 or record.stays_with_its_node or not world.is_ready(key):
             continue
         if (record.namespace, owner) not in known:
             about = owner_path(pod, world)
@@ -55,9 +55,8 @@ def _rows_of_replicas(world: InputWorld) -> dict[str, dict[str, list[int]]]:
 
 def _rows_of_budgets(world: InputWorld) -> dict[Account, list[int]]:
     budgets, pods = Budgets(world), world.engine.pods
-    accounts = (
-        dict.fromkeys(each for key in pods for each in budgets.covering(key)) if world.engine.cluster.budgets else {}
-    )
+    keys = filter(pods.__contains__, world.pods) if world.engine.cluster.budgets else ()
+    accounts = dict.fromkeys(each for key in keys for each in budgets.covering(key))
     return {each: [pods[key].row for key in each.healthy if pods[key].row >= 0] for each in accounts}
 
 

@@ -1,11 +1,13 @@
 """The loss of each node, rack or zone in turn.
 
-A loss is played on the engine as `plan --lose` plays it, and then taken back. Tainting a node voids the engine's
-caches, though, so first each loss gets a trial that sees whether the pods simply find other nodes, as most do.
+A loss is played on the engine as `plan --lose` plays it, and then taken back. To taint a node would void the engine's
+caches, at a cost that grows with the cluster, so the profiles only suppose the taints. Cheaper still is a trial that
+sees whether the pods simply find other nodes, as most do.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -22,11 +24,13 @@ from moorage.capacity.creator import Creator
 from moorage.engine.events import Deleted, Upserted
 from moorage.planning.plan import Question, setbacks
 from moorage.planning.world import Outcome
+from moorage.plugins.taint_toleration import TaintToleration, as_if_tainted
 from moorage.simulation.casualties import Casualties, tolerates_loss
 from moorage.simulation.claims import Claims
-from moorage.simulation.disruption import lose, unreachable
+from moorage.simulation.disruption import TAINTS_OF_LOSS, lose, unreachable
 from moorage.simulation.driver import Simulation
 from moorage.simulation.results import Casualty, PlannedPod
+from moorage.state.arrays import Mask
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.topology import Level
 from moorage.workloads.changes import Wanted
@@ -65,15 +69,20 @@ class _Domain(NamedTuple):
     rows: list[int]
 
 
-def resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> Resilience:
-    """Of the cluster as the plan leaves it. `by` names levels of the topology, or node labels. Raises InputError."""
+def resilience(
+    question: Question, outcome: Outcome, by: Sequence[str] = (), only: Container[tuple[str, str]] | None = None
+) -> Resilience:
+    """Of the cluster as the plan leaves it. Raises InputError.
+
+    `by` names levels of the topology, or node labels. `only` holds the level and domain of each loss to try.
+    """
     if not outcome.plan.summary.nodes:
         raise InputError("the input holds no Node to lose: add a dump, such as `kubectl get nodes,pods -A -o json`")
     outage, warnings = _Outage(question, outcome), [*outcome.plan.warnings, *setbacks(outcome.plan)]
     if pending := outcome.plan.summary.pending:
         warnings.append(f"{pending:,} pod(s) are pending before any loss, and are left out")
     levels = levels_to_lose(outcome, by)
-    by_level = [_domains(level) for level in levels]
+    by_level = [[each for each in _domains(level) if only is None or each[:2] in only] for level in levels]
     all_losses = iter(outage.losses(list(chain(*by_level))))
     tried, losses = [], list[Loss]()
     for level, domains in zip(levels, by_level, strict=True):
@@ -124,11 +133,12 @@ class _Outage:
         self._claim_users = Counter(use.key for pod in self._engine.pods.values() for use in pod.volume_claims)
         self._pods = dict(self._world.pods)
         self._order = {key: number for number, key in enumerate(self._pods)}
+        self._was_short_of_room = False
 
     def losses(self, domains: Sequence[_Domain]) -> list[Loss]:
-        """In the order given. All the trials come first, because each full play voids the caches that they share."""
+        """In the order given. Those that need real taints come last, since each voids the caches that others share."""
         found: dict[int, Loss] = {}
-        for way in (self._by_trial, self._played):
+        for way in (self._without_tainting, self._by_tainting):
             for number, domain in enumerate(domains):
                 if number not in found and (loss := way(domain)):
                     found[number] = loss
@@ -136,29 +146,55 @@ class _Outage:
                         self._progress(len(found), len(domains))
         return [found[number] for number in range(len(domains))]
 
-    def _by_trial(self, domain: _Domain) -> Loss | None:
+    def _without_tainting(self, domain: _Domain) -> Loss | None:
+        """None if anything but the taints' own filter would have read them."""
         names, pods = self._struck(domain)
-        if not self._simply_move(pods, domain.rows):
+        if self._has_user_plugins or any(_spreads_by_taints(self._pods[pod.key]) for pod in pods):
             return None
-        casualties = Casualties(self._world, names)
-        for pod in pods:
-            casualties.note(pod)
-        return Loss(domain.level, domain.title, len(names), len(pods), [], [], casualties.all())
+        lost = np.zeros(len(self._cluster.nodes), bool)
+        lost[domain.rows] = True
+        # After a loss that left too little room, the next one's trial would most likely be in vain.
+        if not self._was_short_of_room and self._simply_move(pods, ~lost):
+            casualties = Casualties(self._world, names)
+            for pod in pods:
+                casualties.note(pod)
+            return Loss(domain.level, domain.title, len(names), len(pods), [], [], casualties.all())
+        store = self._simulation.store
+        with self._supposing_taints(lost):
+            loss = self._played(domain, names, pods)
+            judged = (self._world.pods.get(key) for key in chain(store.decisions, store.evicted))
+            is_sound = not any(pod and _spreads_by_taints(pod) for pod in judged)
+            self._simulation.take_back(self._order)
+        self._simulation.settle()
+        self._was_short_of_room = bool(loss.stranded or loss.preempted)
+        return loss if is_sound else None
 
-    def _played(self, domain: _Domain) -> Loss:
+    @contextmanager
+    def _supposing_taints(self, lost: Mask) -> Iterator[None]:
+        filter_for = as_if_tainted(lost, TAINTS_OF_LOSS)
+        with ExitStack() as stack:
+            for profile in self._engine.profiles.values():
+                stack.enter_context(profile.supposing(TaintToleration.name, filter_for))
+            yield
+
+    def _by_tainting(self, domain: _Domain) -> Loss:
         names, pods = self._struck(domain)
-        simulation, store, casualties = self._simulation, self._simulation.store, Casualties(self._world, names)
         for name in names:
             self._engine.handle(Upserted(unreachable(self._nodes[name])))
+        loss = self._played(domain, names, pods)
+        self._simulation.take_back(self._order)
+        for name in names:
+            self._engine.handle(Upserted(self._nodes[name]))
+        self._simulation.settle()
+        return loss
+
+    def _played(self, domain: _Domain, names: set[str], pods: Sequence[PodRecord]) -> Loss:
+        simulation, store, casualties = self._simulation, self._simulation.store, Casualties(self._world, names)
         lose(names, pods, self._world, simulation, casualties)
         simulation.finish()
         stranded = [each for each in store.decisions.values() if each.node is None]
         preempted = sorted(store.evicted - {pod.key for pod in pods})
         harmed = [*casualties.all(), *simulation.controllers.harmed]
-        simulation.take_back(self._order)
-        for name in names:
-            self._engine.handle(Upserted(self._nodes[name]))
-        simulation.settle()
         return Loss(domain.level, domain.title, len(names), len(pods), stranded, preempted, harmed)
 
     def _struck(self, domain: _Domain) -> tuple[set[str], list[PodRecord]]:
@@ -168,15 +204,13 @@ class _Outage:
         pods = (pod for pod in there if not pod.stays_with_its_node)
         return names, sorted(pods, key=lambda pod: self._order[pod.key])
 
-    def _simply_move(self, pods: Sequence[PodRecord], rows: list[int]) -> bool:
+    def _simply_move(self, pods: Sequence[PodRecord], elsewhere: Mask) -> bool:
         """Whether each is made again at once, and finds a node at its first try. False too if a trial cannot tell."""
         cluster, sources = self._cluster, [self._pods[pod.key] for pod in pods]
-        if self._has_user_plugins or any(pod.gang or self._has_fickle_volumes(pod) for pod in pods):
+        if any(pod.gang or self._has_fickle_volumes(pod) for pod in pods):
             return False
-        if any(map(_minds_the_taint, sources)) or (wanted := self._simulation.controllers.successors(sources)) is None:
+        if any(map(tolerates_loss, sources)) or (wanted := self._simulation.controllers.successors(sources)) is None:
             return False
-        elsewhere = np.ones(len(cluster.nodes), bool)
-        elsewhere[rows] = False
         with cluster.trial():
             if (successors := self._exchanged(pods, wanted)) is None:
                 return False
@@ -223,5 +257,9 @@ class _Outage:
 
 
 def _minds_the_taint(pod: Pod) -> bool:
+    return tolerates_loss(pod) or _spreads_by_taints(pod)
+
+
+def _spreads_by_taints(pod: Pod) -> bool:
     rules = pod.spec.topology_spread_constraints
-    return tolerates_loss(pod) or any(each.node_taints_policy == "Honor" for each in rules)
+    return bool(rules) and any(each.node_taints_policy == "Honor" for each in rules)

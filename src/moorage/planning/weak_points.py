@@ -1,6 +1,6 @@
 """What `resilience --check` finds: the workloads that one loss would hurt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import asdict
 
@@ -10,7 +10,7 @@ from moorage.api.pod import Pod
 from moorage.planning.exposures import Exposure, exposures
 from moorage.planning.failures import by_owner, first_of, harms, preempted_for_good
 from moorage.planning.plan import Question, answer_for_dump
-from moorage.planning.resilience import Resilience, levels_to_lose, resilience
+from moorage.planning.resilience import Loss, Resilience, levels_to_lose, resilience
 from moorage.planning.world import Outcome
 
 
@@ -28,7 +28,8 @@ _Weaknesses = dict[tuple[Code, str], dict[str, str]]
 def checked_resilience(question: Question, outcome: Outcome, by: Sequence[str] = ()) -> CheckedResilience:
     result, found = _weaknesses(question, outcome, by)
     if found and outcome.plan.overlaid:
-        for key, losses in _weaknesses_of_dump(question, by).items():
+        hurting = {(each.level, each.domain) for each in result.losses if any(_of_loss(each, outcome))}
+        for key, losses in _weaknesses_of_dump(question, by, hurting).items():
             if key in found:
                 found[key] = {loss: text for loss, text in found[key].items() if loss not in losses}
     findings = [Finding(code, about, _in_short(losses)) for (code, about), losses in found.items() if losses]
@@ -36,8 +37,10 @@ def checked_resilience(question: Question, outcome: Outcome, by: Sequence[str] =
     return result
 
 
-def _weaknesses(question: Question, outcome: Outcome, by: Sequence[str]) -> tuple[CheckedResilience, _Weaknesses]:
-    losses = resilience(question, outcome, by)
+def _weaknesses(
+    question: Question, outcome: Outcome, by: Sequence[str], only: Container[tuple[str, str]] | None = None
+) -> tuple[CheckedResilience, _Weaknesses]:
+    losses = resilience(question, outcome, by, only)
     exposed = exposures(outcome.world, levels_to_lose(outcome, by))
     result = CheckedResilience(**asdict(losses), exposures=exposed, findings=[])
     found: _Weaknesses = {}
@@ -46,25 +49,28 @@ def _weaknesses(question: Question, outcome: Outcome, by: Sequence[str]) -> tupl
     return result, found
 
 
-def _weaknesses_of_dump(question: Question, by: Sequence[str]) -> _Weaknesses:
+def _weaknesses_of_dump(question: Question, by: Sequence[str], only: Container[tuple[str, str]]) -> _Weaknesses:
     if not any(type(each) is Pod and not each.is_new for each in question.source._manifests.objects):
         return {}
     try:
-        return _weaknesses(*answer_for_dump(question), by)[1]
+        return _weaknesses(*answer_for_dump(question), by, only)[1]
     except InputError:  # Only the manifests bring the nodes, or the label that `by` names.
         return {}
 
 
 def _of_losses(result: CheckedResilience, outcome: Outcome) -> Iterator[tuple[str, Finding]]:
     for loss in result.losses:
-        title = f"{loss.level} {loss.domain}"
-        for about, pods in by_owner(loss.stranded).items():
-            yield title, Finding(Code.STRANDED, about, f"{first_of(pods)} cannot run: {pods[0].message}")
-        yield from ((title, each) for each in harms(loss.harmed, outcome.world))
-        yield from ((title, each) for each in preempted_for_good(loss.preempted, "a displaced pod", outcome.world))
+        yield from ((f"{loss.level} {loss.domain}", each) for each in _of_loss(loss, outcome))
     for each in result.exposures:
         if code := _CODES.get(each.cause):
             yield f"{each.level} {each.domain}", Finding(code, each.object, each.message)
+
+
+def _of_loss(loss: Loss, outcome: Outcome) -> Iterator[Finding]:
+    for about, pods in by_owner(loss.stranded).items():
+        yield Finding(Code.STRANDED, about, f"{first_of(pods)} cannot run: {pods[0].message}")
+    yield from harms(loss.harmed, outcome.world)
+    yield from preempted_for_good(loss.preempted, "a displaced pod", outcome.world)
 
 
 def _in_short(losses: dict[str, str]) -> str:

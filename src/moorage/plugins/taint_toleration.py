@@ -1,6 +1,6 @@
 """Keeps pods off nodes whose taints they do not tolerate."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from moorage.plugins.relative_scorer import RelativeScorer
 from moorage.state.arrays import Mask, Numbers, read_only
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
+
+_REASON = "node(s) had untolerated taint(s)"
 
 
 def _untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...], *, soft: bool) -> list[Taint]:
@@ -37,6 +39,17 @@ def repelling_nodes(cluster: ClusterView, tolerations: tuple[Toleration, ...]) -
     return None if counts is None else counts > 0
 
 
+def as_if_tainted(nodes: Mask, taints: Sequence[Taint]) -> Callable[[PodRecord], Filter | None]:
+    """What these hard taints would add to a pod's filter, if those nodes had them."""
+    key, rejections = object(), [Rejection(nodes, _REASON)]
+
+    def filter_for(pod: PodRecord) -> Filter | None:
+        found = _untolerated(taints, pod.traits.tolerations, soft=False)
+        return FixedFilter(key, rejections, lambda _: [f"has the taint {each}" for each in found]) if found else None
+
+    return filter_for
+
+
 class TaintToleration(InternalPlugin):
     name = "TaintToleration"
     reads_only_rules = True
@@ -55,7 +68,7 @@ class TaintToleration(InternalPlugin):
                 f"has the taint {each}" for each in _untolerated(self.cluster.node(row).taints, tolerations, soft=False)
             ]
 
-        return FixedFilter(tolerations, [Rejection(repelling, "node(s) had untolerated taint(s)")], details)
+        return FixedFilter(tolerations, [Rejection(repelling, _REASON)], details)
 
     def pre_score(self, pod: PodRecord) -> Scorer:
         counts = _count_untolerated(self.cluster, pod.traits.tolerations, soft=True)

@@ -20,13 +20,15 @@ from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
 from moorage.workloads.new_nodes import COPY_OF
 
+TAINTS_OF_LOSS = (replace(UNREACHABLE, effect="NoSchedule"), UNREACHABLE)
+
 
 def cordoned(node: Node) -> Node:
     return replace(node, spec=replace(_with_taints(node, CORDON).spec, unschedulable=True))
 
 
 def unreachable(node: Node) -> Node:
-    return _with_taints(node, replace(UNREACHABLE, effect="NoSchedule"), UNREACHABLE)
+    return _with_taints(node, *TAINTS_OF_LOSS)
 
 
 def _with_taints(node: Node, *taints: Taint) -> Node:
