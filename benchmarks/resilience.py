@@ -1,31 +1,51 @@
-"""`moorage resilience` over every node, against planning the same pods once."""
+"""`moorage resilience` over every node, rack and zone, against planning the same pods once."""
 
 import argparse
 import json
+import resource
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.command import moorage_command
-from benchmarks.workloads import GENERATED, Object, generate
+from benchmarks.workloads import GENERATED, ZONE, Object, generate
 
+WORKLOADS = [*GENERATED, "full"]
 _OWNER = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "owner", "uid": "owner", "controller": True}]
+_RACK, _NODES_IN_RACK = "topology.kubernetes.io/rack", 20
+_SURVEYS = {"nodes": ["node"], "racks": ["rack"], "zones": ["zone"], "all three": ["node", "rack", "zone"]}
+
+
+def _children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _timed(path: Path, *arguments: str) -> tuple[float, Object]:
-    started = time.monotonic()
+    started = _children_seconds()
     done = subprocess.run(
         [*moorage_command(), *arguments, "-f", path, "-o", "json"], stdout=subprocess.PIPE, check=True
     )
-    return time.monotonic() - started, json.loads(done.stdout)
+    return _children_seconds() - started, json.loads(done.stdout)
 
 
-def measure(workload: str, node_count: int, pod_count: int, runs: int) -> tuple[float, float, int]:
-    """The median seconds of each command, and the nodes whose loss strands a pod."""
-    nodes, pods = generate(workload, node_count, pod_count)
-    pods = [pod | {"metadata": pod["metadata"] | {"ownerReferences": _OWNER}} for pod in pods]
+def _cluster(workload: str, node_count: int, pod_count: int) -> tuple[list[Object], list[Object]]:
+    """`full` is `basic` on nodes that allow just as many pods as there are, so that every loss strands some."""
+    nodes, pods = generate("basic" if workload == "full" else workload, node_count, pod_count)
+    by_zone: dict[str, int] = {}
+    for number, node in enumerate(nodes):
+        labels = node["metadata"]["labels"]
+        by_zone[labels[ZONE]] = place = by_zone.get(labels[ZONE], -1) + 1
+        labels[_RACK] = f"{labels[ZONE]}-rack-{place // _NODES_IN_RACK}"
+        if workload == "full":
+            node["status"]["allocatable"]["pods"] = str(pod_count // node_count + (number < pod_count % node_count))
+    return nodes, [pod | {"metadata": pod["metadata"] | {"ownerReferences": _OWNER}} for pod in pods]
+
+
+def measure(workload: str, node_count: int, pod_count: int, runs: int) -> None:
+    """Print the median CPU seconds of each command. They run in turns."""
+    nodes, pods = _cluster(workload, node_count, pod_count)
     with tempfile.TemporaryDirectory() as folder:
         pending, running = Path(folder, "pending.json"), Path(folder, "running.json")
         pending.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes + pods}))
@@ -36,28 +56,34 @@ def measure(workload: str, node_count: int, pod_count: int, runs: int) -> tuple[
             pod["metadata"]["uid"] = name = pod["metadata"]["name"]
             pod["spec"] = pod["spec"] | {"nodeName": hosts[name]}
         running.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes + pods}))
-        pairs = [(_timed(pending, "plan"), _timed(running, "resilience", "--by", "node")) for _ in range(runs)]
-    (level,) = pairs[0][1][1]["levels"]
-    if level["domains"] != node_count:
-        raise SystemExit(f"only {level['domains']} nodes were tried")
-    planning, trying = (statistics.median(seconds for seconds, _ in column) for column in zip(*pairs, strict=True))
-    return planning, trying, level["stranding"]
+        planning, trying, tried = [], {name: list[float]() for name in _SURVEYS}, {}
+        for _ in range(runs):
+            planning.append(_timed(pending, "plan")[0])
+            for name, levels in _SURVEYS.items():
+                seconds, result = _timed(running, "resilience", *(f"--by={each}" for each in levels))
+                trying[name].append(seconds)
+                tried[name] = result["levels"]
+    if (lost := tried["nodes"][0]["domains"]) != node_count:
+        raise SystemExit(f"only {lost} nodes were tried")
+    print(f"{workload}: plan {(plan := statistics.median(planning)):.1f} s")
+    for name, times in trying.items():
+        seconds = statistics.median(times)
+        losses, stranding = (sum(level[figure] for level in tried[name]) for figure in ("domains", "stranding"))
+        print(f"  {name}: {seconds:.1f} s, ratio {seconds / plan:.2f}; {stranding} of {losses} losses strand pods")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.resilience", description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=GENERATED, metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, metavar="WORKLOAD")
     for flag, default in (("--nodes", 5000), ("--pods", 50_000), ("--runs", 3)):
         parser.add_argument(flag, type=int, default=default, help=f"(default: {default})")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.workloads if name not in GENERATED]:
-        parser.error(f"unknown workload {unknown[0]!r}: choose from {', '.join(GENERATED)}")
+    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
+        parser.error(f"unknown workload {unknown[0]!r}: choose from {', '.join(WORKLOADS)}")
     if min(arguments.nodes, arguments.pods, arguments.runs) < 1:
         parser.error("--nodes, --pods and --runs must be at least 1")
     for workload in arguments.workloads:
-        planning, trying, stranding = measure(workload, arguments.nodes, arguments.pods, arguments.runs)
-        ratio = trying / planning
-        print(f"{workload}: plan {planning:.1f} s, resilience {trying:.1f} s, ratio {ratio:.2f}; {stranding} stranding")
+        measure(workload, arguments.nodes, arguments.pods, arguments.runs)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,32 @@ def test_any_label_can_be_a_level():
         tried(objects, "fed")
 
 
+def test_a_loss_that_strands_and_preempts_leaves_the_caches_alone():
+    source = moorage.load(objects=[node("a", "1"), node("b", "1"), web(0, priority=10), web(1, "b", priority=0)])
+    outcome = answer(question := Question(source, *load_settings(None, None, ())))
+    epoch = outcome.world.engine.cluster.epoch
+    assert len(resilience(question, outcome).losses) == 2
+    assert outcome.world.engine.cluster.epoch == epoch
+
+
+def test_room_for_each_pod_alone_is_not_room_for_all():
+    pods = [owned(running(f"p{cpu}", "a", cpu)) for cpu in ("3", "2", "500m")]
+    (loss,) = tried([node("a", "8"), node("b", "4"), *pods]).losses
+    assert (loss.domain, [each.name for each in loss.stranded]) == ("a", ["p2"])
+
+
+def test_room_on_a_node_that_does_not_suit_is_no_room():
+    pods = [owned(running("picky", "a", "1", nodeSelector={"disk": "ssd"})), owned(running("any", "a", "1"))]
+    (loss,) = tried([node("a", labels={"disk": "ssd"}), node("b", "64"), *pods]).losses
+    assert [each.name for each in loss.stranded] == ["picky"]
+
+
+def test_only_the_losses_that_are_asked_for_are_tried():
+    source = moorage.load(objects=[node("a", "1"), node("b", "1"), web(0), web(1, "b")])
+    question = Question(source, *load_settings(None, None, ()))
+    assert [each.domain for each in resilience(question, answer(question), only={("node", "b")}).losses] == ["b"]
+
+
 def random_cluster(rng):
     nodes = gangs.racks({"x/r1": 2, "x/r2": 1, "y/r1": 2}, gpus=1)
     names = [each["metadata"]["name"] for each in nodes]
@@ -64,11 +90,12 @@ def random_cluster(rng):
         {"affinity": repelled_by(term("1"))},
         {"topologySpreadConstraints": [spread("2", ZONE, nodeTaintsPolicy=rng.choice(["Honor", "Ignore"]))]},
         {"topologySpreadConstraints": [spread("3", HOSTNAME, 2)]},
+        {"tolerations": [{"operator": "Exists", "effect": rng.choice(["NoSchedule", "NoExecute"])}]},
     ]
     pods = []
     for name in names:
         for _ in range(rng.randint(1, 4)):
-            app = rng.randrange(4)
+            app = rng.randrange(5)
             rule = rules[app + 1] if rng.random() < 0.6 else rules[0]
             made = running(
                 f"p{len(pods)}",

@@ -2,7 +2,7 @@
 
 A loss is played on the engine as `plan --lose` plays it, and then taken back. To taint a node would void the engine's
 caches, at a cost that grows with the cluster, so the profiles only suppose the taints. Cheaper still is a trial that
-sees whether the pods simply find other nodes, as most do.
+sees whether the pods simply find other nodes, as most do, and where there is room to spare it need not even place them.
 """
 
 from collections import Counter
@@ -23,6 +23,7 @@ from moorage.api.suggestions import did_you_mean
 from moorage.capacity.creator import Creator
 from moorage.engine.events import Deleted, Upserted
 from moorage.planning.plan import Question, setbacks
+from moorage.planning.spare_room import surely_fit
 from moorage.planning.world import Outcome
 from moorage.plugins.taint_toleration import TaintToleration, as_if_tainted
 from moorage.simulation.casualties import Casualties, tolerates_loss
@@ -214,19 +215,22 @@ class _Outage:
         with cluster.trial():
             if (successors := self._exchanged(pods, wanted)) is None:
                 return False
-            for pod, source in sorted(successors.items(), key=lambda pair: -pair[0].priority):
-                profile = self._engine.profile_for(source.spec.scheduler_name)
-                if (row := profile.judge(pod).choose(pod, self._seed, elsewhere)) == NOWHERE:
-                    return False
-                profile.assume(pod, row)
+            profile_for = self._engine.profile_for
+            profiles = {pod: profile_for(source.spec.scheduler_name) for pod, source in successors.items()}
+            judged = ((pod, profile.judge(pod)) for pod, profile in profiles.items())
+            if not surely_fit(cluster, judged, elsewhere):
+                cluster.lift(pods)
+                for pod, profile in sorted(profiles.items(), key=lambda pair: -pair[0].priority):
+                    if (row := profile.judge(pod).choose(pod, self._seed, elsewhere)) == NOWHERE:
+                        return False
+                    profile.assume(pod, row)
         cluster.tidy()
         return True
 
     def _exchanged(self, pods: Sequence[PodRecord], wanted: Sequence[Wanted | None]) -> dict[PodRecord, Pod] | None:
-        """Within a trial, take the pods away and admit their successors. None unless all those need only a node."""
+        """Within a trial, admit the pods' successors in their stead. None unless all those need only a node."""
         cluster, admission, successors = self._cluster, self._world.prepared.admission, dict[PodRecord, Pod]()
         for pod in pods:
-            cluster.unplace(pod)
             admission.release(self._pods[pod.key])
             cluster.on_rollback(partial(admission.restore, self._pods[pod.key]))
         for pod, each in zip(pods, wanted, strict=True):

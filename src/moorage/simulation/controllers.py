@@ -18,6 +18,7 @@ class Controllers:
         self._world, self._store, self._inventory = world, store, world.prepared.inventory
         self._reconcilers: dict[int, Reconciler[Any]] = {}
         self._rollers: list[Roller] = []
+        self._foreseen: dict[str, tuple[Reconciler[Any] | None, Wanted | None]] = {}
         self._evicted: list[str] = []
         """Since the rollers' last step."""
         self._waiting: dict[Reconciler[Any], None] = {}
@@ -77,15 +78,23 @@ class Controllers:
         return list(map(_outcome, self._rollers))
 
     def successors(self, pods: Sequence[Pod]) -> list[Wanted | None] | None:
-        """What losing these together would make for each. None if their controllers would do more, or wait."""
-        reconcilers, own = list(map(self._of, pods)), dict[Reconciler[Any], list[Pod]]()
-        for pod, reconciler in zip(pods, reconcilers, strict=True):
+        """What losing these together would make for each. None if their controllers would do more, or wait.
+
+        Ask only before anything has changed: each pod's successor is worked out once.
+        """
+        foreseen = [self._foreseen.get(pod.key) or self._foresee(pod) for pod in pods]
+        own = dict[Reconciler[Any], list[Pod]]()
+        for pod, (reconciler, _) in zip(pods, foreseen, strict=True):
             if reconciler:
                 own.setdefault(reconciler, []).append(pod)
         if not all(reconciler.only_replaces(lost) for reconciler, lost in own.items()):
             return None
-        pairs = zip(pods, reconcilers, strict=True)
-        return [reconciler.successor(pod) if reconciler else self._stand_in(pod) for pod, reconciler in pairs]
+        return [wanted for _, wanted in foreseen]
+
+    def _foresee(self, pod: Pod) -> tuple[Reconciler[Any] | None, Wanted | None]:
+        reconciler = self._of(pod)
+        self._foreseen[pod.key] = found = reconciler, reconciler.successor(pod) if reconciler else self._stand_in(pod)
+        return found
 
     def _sync(self, reconciler: Reconciler[Any]) -> None:
         if key := reconciler.sync():
