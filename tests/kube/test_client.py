@@ -1,9 +1,12 @@
 import asyncio
+import gc
 import json
 
 import pytest
+import uvloop
 
 from moorage.kube.client import MOST_IN_FLIGHT, ApiError, Client, Unreachable
+from moorage.kube.connection import Connection
 from tests.kube.running import on_a_loop, until
 from tests.support.builders import document
 
@@ -121,3 +124,23 @@ async def test_the_refusal_of_a_secret_does_not_quote_it(connection, data):
         with pytest.raises(ApiError, match=r"\.data(\.pin)?: expected") as caught:
             await client.request("PATCH", path, body, content_type="application/apply-patch+yaml")
     assert "271828" not in str(caught.value)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_request_that_is_cancelled_while_it_connects_leaves_nothing_to_log(cluster, run):
+    direct, complaints = Connection.load(str(cluster.plane.kubeconfig)), []
+
+    async def cancel_at_every_moment():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+        for turns in range(200):
+            async with Client(direct) as client:
+                request = asyncio.create_task(client.request("GET", "/version"))
+                for _ in range(turns % 20):
+                    await asyncio.sleep(0 if turns < 160 else 0.001)
+                request.cancel()
+                await asyncio.wait([request])
+        await asyncio.sleep(0.05)
+        gc.collect()
+
+    run(cancel_at_every_moment())
+    assert complaints == []

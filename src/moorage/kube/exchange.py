@@ -78,9 +78,9 @@ class Socket(asyncio.BufferedProtocol):
     def is_closing(self) -> bool:
         return self._is_lost or self.transport.is_closing()
 
-    def begin_again(self, tunnel: asyncio.Transport) -> None:
-        """The parser still expects the body of the proxy's reply."""
-        self.transport, self._parser = tunnel, httptools.HttpResponseParser(self)
+    def begin_again(self, secured: asyncio.Transport) -> None:
+        """After a tunnel is opened, the parser still expects the body of the proxy's reply."""
+        self.transport, self._parser = secured, httptools.HttpResponseParser(self)
 
     def close(self) -> None:
         self._fail(ConnectionAbortedError())

@@ -8,6 +8,7 @@ import asyncio
 import re
 import socket
 import string
+from ssl import SSLContext
 from urllib.parse import quote
 
 import aiohappyeyeballs
@@ -87,21 +88,16 @@ class Pool:
         opened = Socket(self._buffer, self._forget)
         async with asyncio.timeout_at(deadline):
             raw = await (connect_through_socks(self._socks, hop) if self._socks else self._dial(hop))
-            if hop.scheme == "https":
-                hop_name = hop.raw_host if self._proxy else name
-                await self._loop.create_connection(lambda: opened, sock=raw, ssl=tls, server_hostname=hop_name)
-            else:
-                await self._loop.create_connection(lambda: opened, sock=raw)
-            if self._proxy and not self._is_relayed:
-                try:
+            await self._loop.create_connection(lambda: opened, sock=raw)
+            try:
+                if hop.scheme == "https":
+                    await self._secure(opened, tls, hop.raw_host if self._proxy else name)
+                if self._proxy and not self._is_relayed:
                     await self._ask_for_tunnel(opened, deadline)
-                    secured = await self._loop.start_tls(opened.transport, opened, tls, server_hostname=name)
-                except BaseException:
-                    opened.close()
-                    raise
-                if secured is None:
-                    raise ConnectionResetError
-                opened.begin_again(secured)
+                    await self._secure(opened, tls, name)
+            except BaseException:
+                opened.close()
+                raise
         if self._is_closed:
             opened.close()
             raise ConnectionAbortedError("the client is closed")
@@ -122,6 +118,13 @@ class Pool:
         except UnicodeError:
             raise socket.gaierror("not a valid host name") from None
         return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+
+    async def _secure(self, opened: Socket, tls: SSLContext, name: str | None) -> None:
+        """A step of its own: if uvloop is cancelled while it connects with TLS, it logs the handshake's failure."""
+        secured = await self._loop.start_tls(opened.transport, opened, tls, server_hostname=name)
+        if secured is None:
+            raise ConnectionResetError
+        opened.begin_again(secured)
 
     async def _ask_for_tunnel(self, to_proxy: Socket, deadline: float) -> None:
         target = f"{self._server.host_subcomponent}:{self._server.port}"

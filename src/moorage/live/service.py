@@ -65,12 +65,6 @@ def run_until_complete(main: Coroutine[Any, Any, int]) -> int:
     return uvloop.run(main)
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it a fatal error when a request is cancelled just as its TLS handshake ends."""
-    if not ("transport" in context and str(context.get("exception")).endswith("the handler is closed")):
-        loop.default_exception_handler(context)
-
-
 async def serve(
     controller: Driver,
     client: Client,
@@ -85,7 +79,6 @@ async def serve(
     Losing the Lease is 1, as it is upstream, unless the controller keeps nothing from one lead to the next.
     """
     loop = asyncio.get_running_loop()
-    loop.set_exception_handler(_report)
     async with AsyncExitStack() as stack:
         side = stack.enter_context(SideLoop())
         side_client = await stack.enter_async_context(side.entered(Client(client.connection)))
