@@ -151,6 +151,7 @@ class _Lead:
             events, self._events = self._events, []
             # A large decision takes seconds, during which the members must still be probed.
             actions, due = await asyncio.to_thread(self._decide, events)
+        self._metrics.show(self.controller)
         self._keep_links()
         for action in actions:
             if isinstance(action, Remark):
@@ -172,7 +173,6 @@ class _Lead:
                 self.controller.handle(event, at)
             actions = self.controller.step(started)
         self._metrics.stepped(self._clock() - started)
-        self._metrics.show(self.controller)
         return actions, self.controller.next_timer(started)
 
     def _keep_links(self) -> None:
