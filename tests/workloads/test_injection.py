@@ -9,7 +9,20 @@ from moorage.api.requests import pod_requests
 from moorage.planning.snapshot import snapshot
 from moorage.planning.world import configured_world
 from moorage.workloads.replicas import Replicas
-from tests.support.builders import GPU, deployment, document, namespace, node, taint, with_metadata, with_spec
+from tests.support.builders import (
+    GPU,
+    claim,
+    deployment,
+    document,
+    namespace,
+    node,
+    repelled_by,
+    spread,
+    taint,
+    term,
+    with_metadata,
+    with_spec,
+)
 from tests.workloads.documents import container, owned_by
 
 MESHED = namespace("default", {"istio-injection": "enabled"})
@@ -123,3 +136,41 @@ def test_pods_without_devices_do_not_show_that_their_taint_would_be_tolerated():
     result = plan(*nodes, *dumped(), deployment("web", 1, "1", resources={GPU: "1"}))
 
     assert [each.stalled for each in result.rollouts] == [True]
+
+
+def next_spec(*objects):
+    scaled = with_spec(WEB, replicas=2)
+    world = configured_world(moorage.load(objects=[node("n", "64"), *objects, scaled]))
+    return next(each.spec for each in world.pods.values() if each.is_new)
+
+
+@pytest.mark.parametrize("is_default", [False, True])
+def test_classes_and_the_scheduler_are_carried_over_but_not_a_former_default(is_default):
+    priority = document("scheduling.k8s.io/v1", "PriorityClass", "high", value=7)
+    runtime = document("node.k8s.io/v1", "RuntimeClass", "vm", handler="vm", overhead={"podFixed": {"cpu": "1"}})
+    classes = with_metadata(priority, uid="p") | {"globalDefault": is_default}, priority | {"globalDefault": False}
+
+    spec = next_spec(*classes, runtime, *dumped(priorityClassName="high", runtimeClassName="vm", schedulerName="other"))
+
+    assert (spec.priority, spec.overhead["cpu"], spec.scheduler_name) == (0 if is_default else 7, 1000, "other")
+
+
+def test_rules_among_pods_are_carried_over_unless_cut_to_one_pod():
+    objects = dumped(
+        topologySpreadConstraints=[spread("web")],
+        affinity=repelled_by(term("web"), term("web", labelSelector={"matchLabels": {"own": "1"}})),
+    )
+    objects[-1]["metadata"]["labels"] = objects[-1]["metadata"]["labels"] | {"own": "1"}
+
+    spec = next_spec(*objects)
+
+    assert len(spec.topology_spread_constraints) == 1
+    assert [each.label_selector.match_labels for each in spec.affinity.pod_anti_affinity.required] == [{"app": "web"}]
+
+
+def test_only_a_shared_claim_is_carried_over():
+    volumes = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in ("own", "shared")]
+
+    spec = next_spec(claim("own"), claim("shared", mode="ReadWriteMany"), *dumped(volumes=volumes))
+
+    assert [each.name for each in spec.volumes] == ["shared"]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from moorage.api.meta import Condition, Count, Labels, Model, Object, ObjectMeta, OwnerReference
+from moorage.api.meta import Condition, Count, Labels, Model, Object, ObjectMeta, OwnerReference, Timestamp
 from moorage.api.pod import PodTemplate, Positive
 from moorage.api.selectors import LabelSelector, Selector, compile_selector
 from moorage.api.storage import ClaimTemplate
@@ -142,6 +142,7 @@ class JobStatus(Model, frozen=True):
     failed: Count = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
+    start_time: Timestamp | None = None
 
 
 class Job(Object, frozen=True):

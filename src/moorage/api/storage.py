@@ -44,6 +44,7 @@ class ClaimTemplate(Model, frozen=True):
 
 class StorageStatus(Model, frozen=True):
     phase: str = ""
+    capacity: ResourceList = NO_RESOURCES
 
 
 class PersistentVolumeClaim(Object, frozen=True):
@@ -172,6 +173,7 @@ class StorageClass(Object, frozen=True):
     provisioner: str = ""
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+    allow_volume_expansion: bool = False
 
     @property
     def can_provision(self) -> bool:

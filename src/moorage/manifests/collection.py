@@ -23,6 +23,8 @@ class Other(NamedTuple):
     location: str
     is_stored: bool = False
     """A cluster has it as it is here, so any pods that it makes are in the dump."""
+    exists: bool = False
+    """It comes from a cluster, or is laid over one that does."""
 
 
 class Manifests:
@@ -47,6 +49,8 @@ class Manifests:
         self._locations: list[str] = list(base._locations) if base else []
         self._raws: list[bytes | None] = list(base._raws) if base else []
         self._earlier: dict[int, tuple[Object, bytes | None]] = dict(base._earlier) if base else {}
+        self.edited_pods: dict[str, Pod] = dict(base.edited_pods) if base else {}
+        """By key, as they were stored, the pods that a manifest is laid over."""
         self._laid_over: set[tuple[type[Object], str]] = set(base._laid_over) if base else set()
         self._positions: defaultdict[type[Object], dict[str, int]] = defaultdict(dict)
         if base:
@@ -74,12 +78,12 @@ class Manifests:
         """The object and its JSON before anything was laid over it; None if nothing was."""
         return self._earlier.get(self._positions[type(obj)].get(obj.key, -1)) if self._earlier else None
 
-    def updates(self) -> Iterator[tuple[Object, Object]]:
-        """Each stored object that a file changes in place, before and after. Pods are left out."""
-        for position, (stored, _) in self._earlier.items():
-            updated = self.objects[position]
-            if not (stored.is_new or stored.unreadable) and stored.metadata.uid == updated.metadata.uid:
-                yield stored, updated
+    def updates(self) -> Iterator[tuple[Object, bytes | None, Object]]:
+        """Each stored object that a file changes in place, its JSON, and what it becomes."""
+        for stored, raw in (*self._earlier.values(), *((pod, None) for pod in self.edited_pods.values())):
+            updated = self.find(type(stored), stored.key)
+            if updated and not (stored.is_new or stored.unreadable) and stored.metadata.uid == updated.metadata.uid:
+                yield stored, raw, updated
 
     @property
     def is_overlaid(self) -> bool:

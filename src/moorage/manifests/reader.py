@@ -32,6 +32,7 @@ from moorage.manifests.identity import (
     identify,
     idle_hook,
     is_foreign_to_gangs,
+    is_run_on_every_release,
     kind_from_path,
     makes_pods,
 )
@@ -272,6 +273,9 @@ class _Reader:
         except msgspec.ValidationError as error:
             merged = _salvaged(merged_json, type(obj), error)
         force_setattr(merged.metadata, "namespace", obj.metadata.namespace)
+        stored = self._manifests.find(type(obj), obj.key)
+        if type(stored) is Pod and obj.is_new and not is_run_on_every_release(given):
+            self._manifests.edited_pods.setdefault(obj.key, stored)
         self._manifests.replace(merged, merged_json, location, is_later_dump=is_later_dump(earlier, given))
 
     def _with_generated_name(self, json: Json, obj: Object) -> bytes:
@@ -302,6 +306,8 @@ class _Reader:
         namespace, name = other.namespace or self._namespace, other.name or text_at(json, "metadata", "generateName")
         if earlier is None and is_pod_maker:
             earlier = self._others.pop(_other_key(other._replace(namespace=namespace), len(self._others)), None)
+        if earlier and earlier.exists:
+            other = other._replace(exists=True)
         was_unplanned = earlier is not None and earlier in unplanned
         if is_pod_maker or was_unplanned:
             other = other._replace(is_stored=_is_as_stored(other, earlier))
@@ -357,8 +363,8 @@ def _is_as_stored(other: Other, earlier: Other | None) -> bool:
 
 
 def _other(json: bytes, location: str, api_version: str, kind: str) -> Other:
-    namespace, name = (text_at(json, "metadata", field) for field in ("namespace", "name"))
-    return Other(api_version, kind, namespace, name, json, location)
+    namespace, name, uid = (text_at(json, "metadata", field) for field in ("namespace", "name", "uid"))
+    return Other(api_version, kind, namespace, name, json, location, exists=bool(uid))
 
 
 def _other_key(other: Other, serial: int) -> tuple[str, str, str, str | int]:

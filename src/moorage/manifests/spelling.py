@@ -71,7 +71,7 @@ _UNREAD: dict[type, str] = {
     storage.ClaimSpec: "dataSource dataSourceRef",
     storage.ClaimResources: "limits",
     storage.PersistentVolumeSpec: "azureFile hostPath local mountOptions nfs persistentVolumeReclaimPolicy",
-    storage.StorageClass: "allowVolumeExpansion mountOptions parameters reclaimPolicy",
+    storage.StorageClass: "mountOptions parameters reclaimPolicy",
     storage.CsiNodeDriver: "nodeID topologyKeys",
     lws.LeaderWorkerSetSpec: "networkConfig",
     lws.LeaderWorkerTemplate: "persistentVolumeClaimRetentionPolicy restartPolicy",

@@ -1,5 +1,6 @@
 """Whether two pod templates are the same to a controller, in the fields that scheduling does not read too."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -52,6 +53,12 @@ _DEFAULTS: dict[str, Body] = {
     "rbd": {"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring", "readOnly": False},
     "azureDisk": {"cachingMode": "ReadWrite", "fsType": "ext4", "kind": "Shared", "readOnly": False},
 }
+
+
+def without_defaults(fields: Body, name: str, ignored: str, defaults: Mapping[str, Mapping[str, Any]]) -> object:
+    """In a form that is equal wherever a server would store the same. `name` is that of the field that holds them."""
+    known = _DEFAULTS | {key: {**_DEFAULTS.get(key, {}), **each} for key, each in defaults.items()}
+    return _plain(fields, name, ignored, known)
 
 
 class Templates:

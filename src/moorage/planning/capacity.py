@@ -13,7 +13,6 @@ from moorage.api.gangs.model import GangSpec
 from moorage.api.gangs.volcano import PodGroup
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.api.policy import ResourceQuota
 from moorage.capacity.counter import capacity
 from moorage.capacity.creator import Creator
 from moorage.framework.internal_plugin import PluginError
@@ -68,7 +67,10 @@ def headroom(outcome: Outcome, workload: Object, required: int = 0) -> Headroom:
     workload = outcome.world.prepared.inventory.find(type(workload), meta.namespace, meta.name) or workload
     warnings = [*outcome.plan.warnings, *setbacks(outcome.plan)]
     result = Headroom(workload.kind, meta.namespace, meta.name, 0, "", warnings=warnings)
-    if kind_of(workload).is_per_node:
+    refusals = (why for each, why in outcome.world.prepared.refused_objects if path_of(each) == path_of(workload))
+    if refusal := next(refusals, ""):
+        result.message = refusal
+    elif kind_of(workload).is_per_node:
         result.message = f"a {workload.kind} has one pod for each node, so only more nodes give it more"
     else:
         try:
@@ -110,10 +112,6 @@ def _count(world: InputWorld, workload: Object, required: int, result: Headroom)
             result.notes.append(
                 f"Nothing is preempted in this count. More may fit by evicting pods of lower priority ({lower:,})."
             )
-    for quota in world.prepared.inventory.all(ResourceQuota) if first.claims else ():
-        on_claims = [name for name in quota.spec.hard if name.endswith(("requests.storage", "persistentvolumeclaims"))]
-        if on_claims and quota.metadata.namespace == result.namespace:
-            result.notes.append(f"ResourceQuota {quota.key} also limits {', '.join(on_claims)}, which is not counted.")
 
 
 def _preemptible(world: InputWorld, context: Context, creator: Creator, replica: Replica) -> int:

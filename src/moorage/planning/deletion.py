@@ -23,6 +23,7 @@ from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.manifests import Manifests, Other, read_manifests
 from moorage.manifests.documents import text_at
+from moorage.planning.creations import credited_quotas
 from moorage.planning.data_loss import claims_deleted, data_lost
 from moorage.planning.doubts import reading_doubts
 from moorage.planning.inputs import Input
@@ -88,7 +89,11 @@ class _Collector:
                     instead[id(obj)] = stand_in(obj).pod
             elif self._is_in_use(obj):
                 instead[id(obj)] = replace(obj, metadata=replace(obj.metadata, deletion_timestamp=_LONG_AGO))
-        left = self._manifests.changed(instead, [each for ref, each in self._others.items() if ref in self._gone])
+        objects = [each for each in self._manifests.objects if id(each) in instead]
+        # A claim that is still in use goes on counting.
+        freed = [each for each in objects if instead[id(each)] is None or isinstance(each, Pod)]
+        others = [each for ref, each in self._others.items() if ref in self._gone]
+        left = self._manifests.changed({**credited_quotas(self._manifests, freed, others), **instead}, others)
         left.deleted |= {(type(each), each.key) for each in self._named.objects if _ref(each) in self._gone}
         causes = {cause for ref, cause in self._gone.items() if ref in self._objects}
         absent = (ref for ref in map(_ref, self._named.objects) if ref not in causes and ref not in self._objects)

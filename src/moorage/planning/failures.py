@@ -8,6 +8,7 @@ from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.planning.creations import missing_namespaces, over_quota
 from moorage.planning.data_loss import scaled_away
 from moorage.planning.immutable import refused_updates
 from moorage.planning.results import Plan, Summary
@@ -38,6 +39,11 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
         # The pods of one that a controller would have made are pending.
         if world.manifests.find(type(claim), claim.key):
             yield Finding(Code.REFUSED, path_of(claim), message)
+    for obj, message in world.prepared.refused_objects:
+        if not before or world.manifests.is_applied(obj):
+            yield Finding(Code.REFUSED, path_of(obj), message)
+    yield from over_quota(world.manifests, world.prepared.inventory, world.namespace)
+    yield from missing_namespaces(world.manifests, world.prepared.inventory)
     yield from refused_updates(world.manifests)
     if plan.removed:
         made_again = {f"{pod.namespace}/{pod.name}" for pod in plan.pods}

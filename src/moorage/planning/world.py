@@ -21,6 +21,7 @@ class InputWorld(World):
     ) -> None:
         """`objects` take the place of the input's own."""
         self.manifests = manifests = source._manifests
+        self.namespace = source._namespace
         given = manifests.objects if objects is None else objects
         super().__init__(prepare(given, manifests.origin, Templates(manifests)), settings, seed)
         uncalled = [

@@ -53,6 +53,8 @@ class Update:
     slot_of: Callable[[Pod], str] = lambda pod: pod.key
     held: str | None = None
     """Why the controller replaces nothing."""
+    is_refused: bool = False
+    """Whether it is held against the user's will."""
     revision_label: str = ""
     make_old: Callable[[], Iterable[Object]] = tuple
     """One more pod of the template that is being replaced, for a strategy that goes back and forth."""
@@ -187,7 +189,7 @@ class Roller(ABC):
     def hindrance(self) -> tuple[bool, str | None]:
         """Whether it has stalled, and why it has not replaced every pod."""
         if self.update.held:
-            return False, self.update.held
+            return self.update.is_refused, self.update.held
         if self.awaited or any(map(self.is_due, self.old)):
             return True, self._obstacle()
         return False, f"its partition of {self.partition} keeps the old template on the rest" if self.old else None

@@ -15,16 +15,17 @@ from msgspec.structs import replace
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.api.policy import NAMESPACE_NAME, Namespace, PodDisruptionBudget
+from moorage.api.policy import NAMESPACE_NAME, Namespace, PodDisruptionBudget, ResourceQuota
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
+from moorage.workloads.admission.object_counts import ObjectAdmission
 from moorage.workloads.changes import History, WorkloadEdit
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
-from moorage.workloads.kinds import KINDS
+from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.kinds.making import Shortfall, is_active
 from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
@@ -58,6 +59,8 @@ class Prepared:
     provisioned: Collection[str]
     # Workloads whose pods cannot be worked out, each with the reason.
     unplanned: list[tuple[Object, str]]
+    # What a quota on objects keeps out, or keeps from making its first revision, each with the reason.
+    refused_objects: list[tuple[Object, str]]
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -66,9 +69,15 @@ def _kind_and_key(obj: Object) -> str:
 
 def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: History | None = None) -> Prepared:
     """`objects` have their namespaces and no duplicates. `origin` names one of them in an InputError."""
-    expansion = Expansion(objects, Inventory(objects, history), origin)
+    inventory = Inventory(objects, history)
+    counts = ObjectAdmission(objects, inventory.all(ResourceQuota))
+    if (admitted := counts.admitted(objects)) is not objects:
+        inventory = Inventory(admitted, history)
+    expansion = Expansion(admitted, inventory, origin)
     expansion.run_all()
-    objects, inventory, origin = expansion.objects, expansion.inventory, expansion.origin
+    objects, inventory, origin = counts.admitted(expansion.objects), expansion.inventory, expansion.origin
+    if objects is not expansion.objects:
+        inventory = Inventory(objects, history)
     shortfalls = _shortfalls(inventory, origin)
     warnings = list(gang_notes(inventory))
     warnings += (f"{origin(each)}: not planned, because {why}" for each, why in expansion.unplanned)
@@ -93,7 +102,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
             if (shortfall := shortfalls.get(id(obj))) is not None:
                 if change := shortfall.change:
                     changes.append(change)
-                for made in shortfall.objects:
+                for made in _within_quota(obj, shortfall, counts, inventory):
                     creator.add_generated(made, prepared)
                     if change and type(made) is Pod:
                         change.pods.append(made)
@@ -111,6 +120,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         for claim, message in refused_claims
         if inventory.find(type(claim), claim.metadata.namespace, claim.metadata.name)
     )
+    warnings += (f"{origin(each)}: {message}" for each, message in counts.refused)
     settled = list(_settled(prepared, storage, inventory, origin))
     return Prepared(
         settled,
@@ -124,7 +134,32 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         refused_claims,
         storage.provisioned.keys(),
         expansion.unplanned,
+        counts.refused,
     )
+
+
+def _within_quota(
+    workload: Object, shortfall: Shortfall, counts: ObjectAdmission, inventory: Inventory
+) -> Iterator[Object]:
+    """What its controller makes, less a revision that is refused and that revision's pods."""
+    kind, refused = kind_of(workload), ""
+    for made in shortfall.objects:
+        meta = made.metadata
+        if type(made) is kind.revisions and (why := _refused_revision(made, kind.revision_label, counts, inventory)):
+            refused = meta.name
+            if update := shortfall.change and shortfall.change.update:
+                update.held, update.is_refused = update.held or why, not update.held
+            else:
+                counts.refused.append((workload, why))
+        elif not (refused and meta.controller and meta.controller.name == refused):
+            yield made
+
+
+def _refused_revision(revision: Object, label: str, counts: ObjectAdmission, inventory: Inventory) -> str:
+    """One that has pods exists already, even if the input leaves it out."""
+    meta = revision.metadata
+    is_limited = inventory.all(ResourceQuota) and not inventory.labelled(meta.namespace, label, meta.labels[label])
+    return counts.refusal(revision) if is_limited else ""
 
 
 @contextmanager

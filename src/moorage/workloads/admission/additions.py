@@ -1,14 +1,18 @@
 """What admission added to one pod, carried over to another that it has yet to see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from moorage.api.gangs import kueue
 from moorage.api.names import is_extended
 from moorage.api.node import HOSTNAME, Toleration
-from moorage.api.pod import Container, Pod, PodSpec, Resources
+from moorage.api.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, TopologySpreadConstraint
+from moorage.api.selectors import compile_selector
 from moorage.workloads.admission.defaults import filled, map_containers
+
+Rule = TypeVar("Rule", PodAffinityTerm, TopologySpreadConstraint)
 
 
 def with_containers(spec: PodSpec, model: PodSpec, names: set[str]) -> PodSpec:
@@ -89,6 +93,64 @@ def with_steering(spec: PodSpec, model: Pod, asked: PodSpec) -> PodSpec:
     if asked.affinity.node_affinity == affinity.node_affinity and not model.is_daemon:
         affinity = replace(affinity, node_affinity=model.spec.affinity.node_affinity)
     return replace(spec, node_selector=selected | spec.node_selector, affinity=affinity)
+
+
+def with_rules_among_pods(spec: PodSpec, pod: Pod, model: Pod, asked: PodSpec) -> PodSpec:
+    """With the spread constraints and pod affinities that the model got, unless they were cut to its own labels."""
+
+    def is_general(rule: PodAffinityTerm | TopologySpreadConstraint) -> bool:
+        selector = compile_selector(rule.label_selector)
+        return selector.matches(pod.metadata.labels) == selector.matches(model.metadata.labels)
+
+    def joined(own: PodAffinity, got: PodAffinity, stated: PodAffinity) -> PodAffinity:
+        known = [
+            _as_written(term)
+            for each in (own, stated)
+            for term in (*each.required, *(weighted.pod_affinity_term for weighted in each.preferred))
+        ]
+        required = (term for term in map(_as_written, got.required) if term not in known and is_general(term))
+        preferred = (
+            replace(each, pod_affinity_term=term)
+            for each in got.preferred
+            if (term := _as_written(each.pod_affinity_term)) not in known and is_general(term)
+        )
+        return PodAffinity((*own.required, *required), (*own.preferred, *preferred))
+
+    own, got, stated = spec.affinity, model.spec.affinity, asked.affinity
+    affinity = replace(
+        own,
+        pod_affinity=joined(own.pod_affinity, got.pod_affinity, stated.pod_affinity),
+        pod_anti_affinity=joined(own.pod_anti_affinity, got.pod_anti_affinity, stated.pod_anti_affinity),
+    )
+    keys = {each.topology_key for each in spec.topology_spread_constraints + asked.topology_spread_constraints}
+    spreads = (
+        each
+        for each in map(_as_written, model.spec.topology_spread_constraints)
+        if each.topology_key not in keys and is_general(each)
+    )
+    return replace(spec, affinity=affinity, topology_spread_constraints=(*spec.topology_spread_constraints, *spreads))
+
+
+def _as_written(rule: Rule) -> Rule:
+    """Before the server put the pod's values for `matchLabelKeys` into the selector."""
+    keys = (*rule.match_label_keys, *(rule.mismatch_label_keys if isinstance(rule, PodAffinityTerm) else ()))
+    if not keys or (selector := rule.label_selector) is None:
+        return rule
+    kept = tuple(each for each in selector.match_expressions if each.key not in keys)
+    return replace(rule, label_selector=replace(selector, match_expressions=kept))
+
+
+def with_claims(spec: PodSpec, model: PodSpec, asked: PodSpec, is_shared: Callable[[str], bool]) -> PodSpec:
+    """With the claims that the model got and that are for many pods. Any other may have been made for it alone."""
+    names = {each.name for each in spec.volumes + asked.volumes}
+    added = [
+        each
+        for each in model.volumes
+        if each.persistent_volume_claim
+        and each.name not in names
+        and is_shared(each.persistent_volume_claim.claim_name)
+    ]
+    return replace(spec, volumes=(*spec.volumes, *added)) if added else spec
 
 
 def shared_selector(pod: Pod) -> dict[str, str]:

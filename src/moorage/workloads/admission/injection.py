@@ -6,12 +6,15 @@ A well-known injector also follows its switches, and its sidecar may be taken fr
 
 from collections import defaultdict
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.api.meta import Object
-from moorage.api.pod import Pod, PodSpec, PodTemplate
-from moorage.api.policy import Namespace
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodSpec, PodTemplate
+from moorage.api.policy import Namespace, PriorityClass, RuntimeClass
+from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.admission import additions
 from moorage.workloads.admission.additions import container_names
 from moorage.workloads.admission.defaults import with_defaults
@@ -75,6 +78,10 @@ class Injection:
                 spec = additions.with_tolerations(spec, model, asked)
                 if additions.are_steered_alike(spec, asked) and not _is_in_group(pod):
                     spec = additions.with_steering(spec, precedent.pod, asked)
+            if not _is_in_group(pod):
+                spec = additions.with_rules_among_pods(spec, pod, precedent.pod, asked)
+            spec = self._with_names(spec, precedent.pod, asked)
+            spec = additions.with_claims(spec, model, asked, partial(self._is_shared, pod.metadata.namespace))
             extra = container_names(model) - container_names(asked) - _INJECTOR_OF.keys()
             spec = additions.with_containers(spec, model, extra)
         for injector in self._seen(pod).injected:
@@ -89,6 +96,29 @@ class Injection:
             for each in INJECTORS
             if self._is_due(each, pod, precedent) and self._donor(each, pod, precedent) is None
         )
+
+    def _with_names(self, spec: PodSpec, model: Pod, asked: PodSpec) -> PodSpec:
+        """With the classes and the scheduler that the model got, where neither template names one."""
+        got, find = model.spec, self._inventory.find
+        if got.priority_class_name and not (spec.priority_class_name or asked.priority_class_name):
+            found = find(PriorityClass, "", got.priority_class_name)
+            # The server itself gives out the default class, which a file may change.
+            stored = self._as_stored(found) if found else None
+            if isinstance(stored, PriorityClass) and not stored.global_default:
+                spec = replace(spec, priority_class_name=got.priority_class_name)
+        if got.runtime_class_name and not (spec.runtime_class_name or asked.runtime_class_name):
+            runtime = find(RuntimeClass, "", got.runtime_class_name)
+            if runtime and self._as_stored(runtime) == runtime and additions.are_steered_alike(spec, asked):
+                spec = replace(spec, runtime_class_name=got.runtime_class_name)
+        if spec.scheduler_name == asked.scheduler_name == DEFAULT_SCHEDULER != got.scheduler_name:
+            owner = self._inventory.owner_of(model)
+            if owner and not kind_of(owner).default_scheduler:
+                spec = replace(spec, scheduler_name=got.scheduler_name)
+        return spec
+
+    def _is_shared(self, namespace: str, name: str) -> bool:
+        claim = self._inventory.find(PersistentVolumeClaim, namespace, name)
+        return claim is not None and not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim.spec.access_modes)
 
     def _is_due(self, injector: Injector, pod: Pod, precedent: _Precedent | None) -> bool:
         if _has(injector, pod.spec) or (injector.spares_host_network and pod.spec.host_network):

@@ -16,7 +16,7 @@ from moorage.workloads.admission.limit_ranges import pod_limits
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
 
-_ONE = 1000
+ONE = 1000
 # A quota on one of these obliges every container to state it.
 _MANDATORY = ("cpu", "limits.cpu", "limits.memory", "memory", "requests.cpu", "requests.memory")
 
@@ -44,6 +44,9 @@ class Quotas:
                     self.count_claim(stored_claim(claim, inventory))
             self._count(pod for pod in inventory.all(Pod) if not pod.is_new)
 
+    def used(self, quota: ResourceQuota) -> Counter[str]:
+        return next(used for each, used in self._ledgers[quota.metadata.namespace] if each is quota)
+
     def charges(self, namespace: str, spec: PodSpec) -> tuple[Charge, ...]:
         """What each such pod costs. Raises NotAdmitted if the spec leaves out something that a quota limits."""
         if namespace not in self._ledgers:
@@ -55,12 +58,12 @@ class Quotas:
 
     def take(self, charges: Sequence[Charge], pod: Pod) -> None:
         """Pay every charge, or raise NotAdmitted and pay none."""
-        _pay([charge._replace(amounts=charge.due_from(pod)) for charge in charges] if pod.is_finished else charges)
+        pay([charge._replace(amounts=charge.due_from(pod)) for charge in charges] if pod.is_finished else charges)
 
     def take_claim(self, claim: PersistentVolumeClaim, before: PersistentVolumeClaim | None) -> None:
         """As `take`. A claim that was stored `before` pays for its growth."""
         usage = _claim_usage(claim) - (_claim_usage(before) if before else Counter())
-        _pay(self._claim_charges(claim, usage))
+        pay(self._claim_charges(claim, usage))
 
     def release_claim(self, claim: PersistentVolumeClaim) -> None:
         for charge in self._claim_charges(claim, _claim_usage(claim)):
@@ -114,7 +117,7 @@ def stored_claim(claim: PersistentVolumeClaim, inventory: Inventory) -> Persiste
     return earlier if isinstance(earlier, PersistentVolumeClaim) else claim
 
 
-def _pay(charges: Sequence[Charge]) -> None:
+def pay(charges: Sequence[Charge]) -> None:
     for quota, used, due in charges:
         hard = quota.spec.hard
         if over := sorted(name for name, amount in due.items() if used[name] + amount > hard[name]):
@@ -127,9 +130,9 @@ def _pay(charges: Sequence[Charge]) -> None:
 
 
 def _claim_usage(claim: PersistentVolumeClaim) -> Counter[str]:
-    usage = {claim.plural: _ONE, "requests.storage": claim.size}
+    usage = {claim.plural: ONE, "requests.storage": claim.size}
     by_class = {f"{claim.class_name}.storageclass.storage.k8s.io/{name}": amount for name, amount in usage.items()}
-    return Counter(usage | by_class | {f"count/{claim.plural}": _ONE})
+    return Counter(usage | by_class | {f"count/{claim.plural}": ONE})
 
 
 def _figures(names: Iterable[str], amounts: Mapping[str, int]) -> str:
@@ -137,7 +140,7 @@ def _figures(names: Iterable[str], amounts: Mapping[str, int]) -> str:
 
 
 def _usage(spec: PodSpec) -> dict[str, int]:
-    usage = {"pods": _ONE, "count/pods": _ONE}
+    usage = {"pods": ONE, "count/pods": ONE}
     for name, amount in pod_requests(spec).items():
         usage[f"requests.{name}"] = amount
         if not is_extended(name):

@@ -32,6 +32,16 @@ class Release(NamedTuple):
     """Follows "once"."""
 
 
+class Fixed(NamedTuple):
+    """The fields that no update may change, by their paths. A last part of `*` stands for every field there."""
+
+    paths: tuple[str, ...] = ()
+    but: tuple[str, ...] = ()
+    once_set: tuple[str, ...] = ()
+    defaults: Mapping[str, Fields] = {}
+    """What a server fills into them, pod templates apart, by the name of the field that holds it."""
+
+
 class WorkloadKind(ABC, Generic[W]):
     """One kind of workload. Whatever depends on the kind is asked here, so a new kind is one subclass, registered.
 
@@ -205,9 +215,8 @@ class WorkloadKind(ABC, Generic[W]):
 
     has_fixed_selector: ClassVar[bool] = False
 
-    def fixed_fields(self, workload: W) -> dict[str, object]:
-        """By path, what the server lets no update change, as far as the model reads it. None if it is not known."""
-        return {"spec.selector": _spec(workload).selector} if self.has_fixed_selector else {}
+    def fixed_fields(self, stored: W, updated: W) -> Fixed:
+        return Fixed(("spec.selector",) if self.has_fixed_selector else ())
 
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         """How many of its `count` replicas are, as its controller last said."""

@@ -16,7 +16,7 @@ from moorage.api.selectors import LabelSelector, Selector, as_integer
 from moorage.workloads.changes import Wanted, WorkloadEdit
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import ENDLESS, Fields, WorkloadKind
+from moorage.workloads.kinds.contract import ENDLESS, Fields, Fixed, WorkloadKind
 from moorage.workloads.kinds.making import PodMaker, Shortfall, checked_selector, holds, is_active, stable_hash
 from moorage.workloads.kinds.reconciler import Reconciler
 from moorage.workloads.kinds.replica_set import first_to_go
@@ -153,10 +153,20 @@ class JobKind(WorkloadKind[Job]):
             surplus += first_to_go([pod for pod in active if pod.key not in going], spreads=False)[:excess]
         return Shortfall(lacking, made, change=WorkloadEdit(workload, active, surplus) if surplus else None)
 
-    def fixed_fields(self, workload: Job) -> dict[str, object]:
-        pod = workload.spec.template.spec
-        containers = [(each.name, each.image, each.resources) for each in pod.containers + pod.init_containers]
-        return {"spec.template": containers or None, "spec.completionMode": workload.spec.completion_mode}
+    def fixed_fields(self, stored: Job, updated: Job) -> Fixed:
+        paths = ["selector", "completionMode", "podFailurePolicy", "backoffLimitPerIndex", "successPolicy", "managedBy"]
+        paths += ["template.spec.*", "template.spec.affinity.*"]
+        free = ["template.spec.affinity"]
+        if not (self.is_indexed(updated) and updated.spec.completions == updated.spec.parallelism):
+            paths.append("completions")
+        if stored.spec.suspend and stored.status.start_time is None:
+            # A queue may steer it until it first starts.
+            steering = ("nodeSelector", "tolerations", "schedulingGates", "affinity.nodeAffinity")
+            free += (f"template.spec.{each}" for each in steering)
+        else:
+            paths.append("template.metadata")
+        defaults = {"spec": {"completionMode": "NonIndexed"}, "onPodConditions": {"status": "True"}}
+        return Fixed(tuple(f"spec.{each}" for each in paths), tuple(f"spec.{each}" for each in free), defaults=defaults)
 
     def is_indexed(self, workload: Job) -> bool:
         return workload.spec.completion_mode == "Indexed"

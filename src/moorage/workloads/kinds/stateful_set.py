@@ -27,7 +27,7 @@ from moorage.workloads.changes import (
     pace,
 )
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds.contract import Fields, Release, WorkloadKind
+from moorage.workloads.kinds.contract import Fields, Fixed, Release, WorkloadKind
 from moorage.workloads.kinds.making import (
     REVISION_HASH,
     PodMaker,
@@ -125,7 +125,6 @@ class _Reconciler(Reconciler[StatefulSet]):
 
 class StatefulSetKind(WorkloadKind[StatefulSet]):
     model = StatefulSet
-    has_fixed_selector = True
     reconciler = _Reconciler
     short_names = ("sts",)
     rolls_out = True
@@ -136,13 +135,12 @@ class StatefulSetKind(WorkloadKind[StatefulSet]):
         is_deleted = map_at(dict(spec), "persistentVolumeClaimRetentionPolicy").get(when) == "Delete"
         return [f"{each.metadata.name}-" for each in workload.spec.volume_claim_templates if is_deleted]
 
-    def fixed_fields(self, workload: StatefulSet) -> dict[str, object]:
-        claims = [
-            (each.metadata.name, each.spec.storage_class_name, each.spec.access_modes, each.spec.resources)
-            for each in workload.spec.volume_claim_templates
-        ]
-        own = {"spec.podManagementPolicy": workload.spec.pod_management_policy, "spec.volumeClaimTemplates": claims}
-        return {**super().fixed_fields(workload), **own}
+    def fixed_fields(self, stored: StatefulSet, updated: StatefulSet) -> Fixed:
+        claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "status": {"phase": "Pending"}}
+        return Fixed(
+            ("spec.selector", "spec.serviceName", "spec.podManagementPolicy", "spec.volumeClaimTemplates"),
+            defaults={"spec": {"podManagementPolicy": "OrderedReady"}, "volumeClaimTemplates": claim},
+        )
 
     def released(self, workload: StatefulSet, inventory: Inventory, *, is_midway: bool) -> Release | None:
         spec, strategy = workload.spec, workload.spec.update_strategy
