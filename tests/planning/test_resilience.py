@@ -8,7 +8,18 @@ from moorage.planning.plan import Question, answer
 from moorage.planning.resilience import resilience
 from tests.simulation.test_drain import owned, web
 from tests.support import gang_builders as gangs
-from tests.support.builders import HOSTNAME, ZONE, deployment, node, repelled_by, running, spread, term
+from tests.support.builders import (
+    HOSTNAME,
+    ZONE,
+    deployment,
+    node,
+    repelled_by,
+    running,
+    spread,
+    term,
+    with_metadata,
+    workload,
+)
 from tests.support.seeds import seeds
 from tests.support.tutorials import ROOT, run_tutorial
 
@@ -72,6 +83,25 @@ def test_room_on_a_node_that_does_not_suit_is_no_room():
     pods = [owned(running("picky", "a", "1", nodeSelector={"disk": "ssd"})), owned(running("any", "a", "1"))]
     (loss,) = tried([node("a", labels={"disk": "ssd"}), node("b", "64"), *pods]).losses
     assert [each.name for each in loss.stranded] == ["picky"]
+
+
+def test_a_successor_that_is_gated_is_stranded_whatever_the_room():
+    owner = workload("ReplicaSet", "web", 1, "1", schedulingGates=[{"name": "example.com/hold"}])
+    reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "", "controller": True}
+    replica = with_metadata(running("web-0", "a", "1", labels={"app": "web"}), ownerReferences=[reference])
+    (loss,) = tried([node("a"), node("b"), owner, replica]).losses
+    assert [each.name for each in loss.stranded] == ["web-0"]
+
+
+def test_an_ordered_stateful_set_s_pod_comes_after_the_other_successors():
+    reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "", "controller": True}
+    replica = with_metadata(running("db-0", "a", "3", labels={"app": "db"}), ownerReferences=[reference])
+    nodes = [node("a"), node("b", "3"), node("c", "1")]
+    objects = [*nodes, workload("StatefulSet", "db", 1, "3"), replica, owned(running("small", "a", "1"))]
+    assert [each.name for each in moorage.plan(moorage.load(objects=objects), lose=["a"]).pods if not each.node] == [
+        "db-0"
+    ]
+    assert [each.name for loss in tried(objects).losses for each in loss.stranded] == ["db-0"]
 
 
 def test_only_the_losses_that_are_asked_for_are_tried():

@@ -233,14 +233,16 @@ class _Outage:
         for pod in pods:
             admission.release(self._pods[pod.key])
             cluster.on_rollback(partial(admission.restore, self._pods[pod.key]))
-        for pod, each in zip(pods, wanted, strict=True):
+        is_last = self._simulation.controllers.is_replaced_last
+        for pod, each in sorted(zip(pods, wanted, strict=True), key=lambda pair: is_last(pair[0].key)):
             if each is None:
                 continue
             admitted = admission.readmit(each.pod) if each.is_copy else admission.admit(each.pod)
             if isinstance(admitted, NotAdmitted):
                 return None
             cluster.on_rollback(partial(admission.release, admitted))
-            if admitted.spec.node_name or (admitted is not each.pod and _minds_the_taint(admitted)):
+            spec = admitted.spec
+            if spec.node_name or spec.scheduling_gates or (admitted is not each.pod and _minds_the_taint(admitted)):
                 return None
             successors |= {pod: admitted} if admitted is each.pod else Creator(cluster).track([admitted])
         return successors

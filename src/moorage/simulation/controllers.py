@@ -91,6 +91,11 @@ class Controllers:
             return None
         return [wanted for _, wanted in foreseen]
 
+    def is_replaced_last(self, key: str) -> bool:
+        """Of a pod that `successors` was asked about."""
+        reconciler, _ = self._foreseen[key]
+        return reconciler is not None and reconciler.replaces_last()
+
     def _foresee(self, pod: Pod) -> tuple[Reconciler[Any] | None, Wanted | None]:
         reconciler = self._of(pod)
         self._foreseen[pod.key] = found = reconciler, reconciler.successor(pod) if reconciler else self._stand_in(pod)

@@ -47,6 +47,10 @@ class Reconciler(Generic[W]):
         """Nothing more will change. Returns a warning about what it has left undone."""
         return None
 
+    def replaces_last(self) -> bool:
+        """Whether it makes a successor only in `sync`, and so after those that others make at once."""
+        return False
+
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
         """Whether losing these together would make the successor of each, and do nothing else."""
         return True

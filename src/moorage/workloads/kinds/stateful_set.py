@@ -105,6 +105,9 @@ class _Reconciler(Reconciler[StatefulSet]):
                 self.pods.defer(wanted, _why_deferred(awaited))
         return f"it does not scale down while {self.pods.why_unready(awaited)}" if self._condemned else None
 
+    def replaces_last(self) -> bool:
+        return self._is_ordered
+
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
         return not self._is_ordered or (len(pods) == 1 and (not self._behind or self._behind[0] > _number(pods[0])))
 
