@@ -4,10 +4,22 @@ import random
 from itertools import count
 
 from moorage.api.config.presets import preset_configuration
-from moorage.engine.actions import Bind, Preempt, Prepare
+from moorage.engine.actions import Bind, Consult, Preempt, Prepare, ReviewVictims
 from moorage.engine.engine import Engine
-from moorage.engine.events import AttemptFailed, Deleted, PreBound, PreemptionFailed, Upserted
+from moorage.engine.events import (
+    Advised,
+    AttemptFailed,
+    Deleted,
+    Foreseen,
+    PreBound,
+    PreemptionFailed,
+    Upserted,
+    VictimsReviewed,
+)
+from moorage.engine.extenders import Advice
 from moorage.plugins.registry import Settings
+from moorage.state import rowlog
+from moorage.state.cache import BoundedCache
 from moorage.state.pods import Hold
 from tests.support import builders as b
 
@@ -19,6 +31,8 @@ CLAIMS = ["c0", "c1", "c2"]
 VOLUMES = ["v0", "v1", "v2", "v3"]
 GPU = "example.com/gpu"
 HUGE = str(2**50 + 1)
+STORAGE = "storage.k8s.io/v1"
+PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
 
 
 def engine_of(documents, preset="default"):
@@ -26,6 +40,13 @@ def engine_of(documents, preset="default"):
     for each in documents:
         engine.handle(Upserted(b.typed(each)))
     return engine
+
+
+def shrink_caches(monkeypatch):
+    """So that a small cluster overflows them."""
+    build = BoundedCache.__init__
+    monkeypatch.setattr(BoundedCache, "__init__", lambda cache, limit: build(cache, 2))
+    monkeypatch.setattr(rowlog, "_KEPT", 2)
 
 
 def identity(document):
@@ -47,8 +68,42 @@ def random_node(rng, name):
         taints=sometimes(rng, 0.3, [b.taint("special", rng.choice(["NoSchedule", "PreferNoSchedule"]))]),
         unschedulable=rng.random() < 0.1,
     )
-    node["status"]["images"] = sometimes(rng, 0.3, [{"names": ["example.com/app:1"], "sizeBytes": 2**29}])
+    images = [{"names": [f"example.com/app:{tag}"], "sizeBytes": 2**29} for tag in (1, 2) if rng.random() < 0.3]
+    node["status"]["images"] = images or None
     return node
+
+
+def with_status(document, **fields):
+    return {**document, "status": {**document.get("status", {}), **fields}}
+
+
+def with_label(document, key, value):
+    labels = {**document["metadata"].get("labels", {}), key: value}
+    return b.with_metadata(document, labels={key: value for key, value in labels.items() if value})
+
+
+def altered_node(rng, node, other):
+    """With one thing taken from the other, as a node changes in life."""
+    labels = other["metadata"]["labels"]
+    key = rng.choice(sorted((labels.keys() | node["metadata"]["labels"].keys()) - {b.HOSTNAME}) or ["disk"])
+    resource = rng.choice(["cpu", "memory", "pods", GPU])
+    size = {**node["status"]["allocatable"], resource: other["status"]["allocatable"].get(resource)}
+    ways = {
+        "relabelled": with_label(node, key, labels.get(key)),
+        "tainted": b.with_spec(node, taints=other["spec"]["taints"]),
+        "cordoned": b.with_spec(node, unschedulable=not node["spec"]["unschedulable"] and rng.random() < 0.5),
+        "resized": with_status(node, allocatable={name: amount for name, amount in size.items() if amount}),
+        "pulled": with_status(node, images=other["status"]["images"]),
+        "reported": with_status(node, conditions=[{"type": "Ready", "status": "True"}]),
+    }
+    return rng.choice(list(ways.items()))
+
+
+def extenders_answer(action):
+    """Of an extender that allows everything."""
+    if isinstance(action, Consult):
+        return Advised(action.pod, Advice(action.nodes, {}, {}))
+    return VictimsReviewed(action.pod, list(action.candidates)) if isinstance(action, ReviewVictims) else None
 
 
 def random_term(rng):
@@ -88,6 +143,7 @@ def random_pod(rng, name, namespace="default", *, claims=True, **spec):
     cpu, memory = rng.choice([None, "300m", "1", "2"]), sometimes(rng, 0.02, HUGE) or rng.choice([None, "1Gi", "3Gi"])
     pod = b.pod(name, cpu, memory, namespace=namespace, labels={"app": rng.choice(APPS)}, **chosen | spec)
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": rng.choice(APPS), "controller": True}
+    owner |= rng.choice([{}, {}, {"kind": "StatefulSet"}, {"apiVersion": "v1", "kind": "ReplicationController"}])
     pod = b.with_metadata(pod, ownerReferences=sometimes(rng, 0.4, [owner]))
     if spec.get("nodeName"):
         pod["status"] = {"startTime": sometimes(rng, 0.9, f"2025-01-01T00:00:{rng.randrange(60):02}Z")}
@@ -100,19 +156,42 @@ def random_other(rng):
     selector = {"app": rng.choice(APPS)}
     mode = rng.choice(["ReadWriteOnce", "ReadWriteOnce", "ReadWriteOncePod"])
     reference = sometimes(rng, 0.3, {"namespace": "default", "name": claim})
+    reach = rng.choice([{b.HOSTNAME: node}, {b.ZONE: rng.choice("abc")}, {}])
+    room = {"storageClassName": "standard", "capacity": rng.choice(["500Mi", "9Gi", "9Gi"])}
+    room["nodeTopology"] = {"matchLabels": reach}
+    storage_class = b.storage_class(provisioner=rng.choice([b.DRIVER, b.DRIVER, "kubernetes.io/no-provisioner"]))
+    if rng.random() < 0.2:
+        storage_class["allowedTopologies"] = [{"matchLabelExpressions": [{"key": b.ZONE, "values": ["a", "b"]}]}]
+    on_host = {"matchExpressions": [{"key": b.HOSTNAME, "operator": "In", "values": [node]}]}
     return rng.choice(
         [
             b.namespace(namespace, {"team": rng.choice("xy")}),
             b.service(app, selector, namespace=namespace),
             b.document("apps/v1", "ReplicaSet", app, namespace, spec={"selector": {"matchLabels": selector}}),
+            b.document("apps/v1", "StatefulSet", app, namespace, spec={"selector": {"matchLabels": selector}}),
+            b.document("v1", "ReplicationController", app, namespace, spec={"selector": selector}),
             b.budget(app, rng.randrange(2)),
-            b.storage_class(provisioner=rng.choice([b.DRIVER, "kubernetes.io/no-provisioner"])),
+            b.budget(app, rng.randrange(3), namespace=namespace),
+            storage_class,
+            b.document(STORAGE, "CSIDriver", b.DRIVER, spec={"storageCapacity": rng.random() < 0.7}),
+            b.document(STORAGE, "CSIStorageCapacity", f"room-{rng.randrange(3)}", "default", **room),
+            b.claim(claim, rng.choice(["1Gi", "2Gi"])),
+            b.volume(volume, "2Gi", nodeAffinity={"required": {"nodeSelectorTerms": [on_host]}}),
+            b.with_metadata(b.volume(volume), labels={b.ZONE: rng.choice("abc")}),
             b.claim(claim, mode=mode),
             b.claim(claim, mode=mode, volume=volume),
             b.volume(volume, rng.choice(["1Gi", "2Gi"]), zone=rng.choice(ZONES), mode=mode),
             b.volume(volume, zone=rng.choice(ZONES), **{"claimRef": reference} if reference else {}),
             b.csi_node(node, rng.randrange(3)),
             b.attachment(volume, node),
+            rng.choice(
+                [
+                    b.document("scheduling.k8s.io/v1", "PriorityClass", "high", value=100),
+                    b.document("node.k8s.io/v1", "RuntimeClass", "sandbox", handler="runsc"),
+                    b.document("v1", "LimitRange", "limits", "default"),
+                    b.document("v1", "ResourceQuota", "quota", "default"),
+                ]
+            ),
         ]
     )
 
@@ -120,10 +199,11 @@ def random_other(rng):
 class Churn:
     """Plays the API server and the driver. Its clock stands still, so no timer ever hides a lost wake-up."""
 
-    def __init__(self, seed, engine=None):
+    def __init__(self, seed, configuration=None):
         self.rng = rng = random.Random(seed)
-        self.preset = rng.choice(["default", "default", "pack"])
-        self.engine = engine or engine_of([], self.preset)
+        self.settings = Settings(configuration or preset_configuration(rng.choice(["default", "default", "pack"])))
+        self.engine = Engine(self.settings, live=True)
+        self.drawn = set()
         self.cluster = self.engine.cluster
         self.objects = {}
         self.unconfirmed = {}
@@ -134,32 +214,23 @@ class Churn:
         for _ in range(rng.randrange(30)):
             self.put(random_other(rng))
 
+    def tell(self, event):
+        self.drawn |= {type(event), (type(event), type(getattr(event, "source", None)))}
+        self.engine.handle(event, self.now)
+
     def put(self, document):
         self.objects[identity(document)] = document
-        self.engine.handle(Upserted(b.typed(document)), self.now)
+        self.tell(Upserted(b.typed(document)))
 
     def delete(self, document):
         del self.objects[identity(document)]
-        self.engine.handle(Deleted(b.typed(document)))
+        self.tell(Deleted(b.typed(document)))
 
     def of_kind(self, kind):
         return [each for each in self.objects.values() if each["kind"] == kind]
 
-    def pending(self):
-        return [b.typed(each) for each in self.of_kind("Pod") if not self.record(each).node]
-
     def record(self, document):
         return self.engine.pods["/".join(identity(document)[1:])]
-
-    def fresh_engine(self):
-        """Another engine that is told only the present state, in a shuffled order."""
-        documents = [each for each in self.objects.values() if each["kind"] != "Pod"]
-        for each in self.of_kind("Pod"):
-            record = self.record(each)
-            status = {**each.get("status", {}), "nominatedNodeName": record.held_on}
-            documents.append({**b.with_spec(each, nodeName=record.node), "status": status})
-        self.rng.shuffle(documents)
-        return engine_of(documents, self.preset)
 
     def change(self):
         changes = {self._node: 3, self._new_pod: 6, self._alter_pod: 3, self._other: 4, self._remove: 4, self._trial: 1}
@@ -168,10 +239,13 @@ class Churn:
             self._answer(self.unconfirmed.pop(next(iter(self.unconfirmed))))
 
     def settle(self):
+        """Returns what each step asked for."""
+        steps = []
         for _ in range(1000):
             actions = self.engine.step(self.now)
             if actions is None:
-                return
+                return steps
+            steps.append(actions)
             self._perform(actions)
         raise AssertionError("the engine never goes idle")
 
@@ -205,9 +279,11 @@ class Churn:
                 self._bind(action.binding)
             elif isinstance(action, Prepare):
                 self._prepare(action.bind.binding)
-                self.engine.handle(PreBound(action.bind.binding.pod))
+                self.tell(PreBound(action.bind.binding.pod))
             elif isinstance(action, Preempt):
                 self._evict(action)
+            elif answer := extenders_answer(action):
+                self.tell(answer)
 
     def _document(self, record):
         return self.objects["Pod", record.namespace, record.name]
@@ -229,19 +305,19 @@ class Churn:
     def _answer(self, binding):
         pod = binding.pod
         if self.engine.pods.get(pod.key) is not pod or self.rng.random() < 0.2:
-            self.engine.handle(AttemptFailed(pod, "refused"))
+            self.tell(AttemptFailed(pod, "refused"))
         else:
             self.put(b.with_spec(self._document(pod), nodeName=binding.node))
 
     def _evict(self, action):
         if self.rng.random() < 0.1:
-            self.engine.handle(PreemptionFailed(action.pod, [each.key for each in action.victims]))
+            self.tell(PreemptionFailed(action.pod, [each.key for each in action.victims]))
             return
         for victim in action.victims:
             if self.rng.random() < 0.5:
                 self.delete(self._document(victim))
             else:
-                self._terminate(self._document(victim))
+                self._terminate(with_status(self._document(victim), conditions=[PREEMPTED]))
 
     def _terminate(self, pod):
         if pod["spec"].get("nodeName"):
@@ -249,8 +325,15 @@ class Churn:
         else:
             self.delete(pod)
 
+    def _random_node(self, name):
+        return random_node(self.rng, name)
+
     def _node(self):
-        self.put(random_node(self.rng, self.rng.choice(NODES)))
+        node = self._random_node(self.rng.choice(NODES))
+        if (before := self.objects.get(identity(node))) and self.rng.random() < 0.8:
+            way, node = altered_node(self.rng, before, node)
+            self.drawn |= {way} if node != before else set()
+        self.put(node)
 
     def _other(self):
         self.put(random_other(self.rng))
@@ -261,8 +344,12 @@ class Churn:
         pod = random_pod(rng, f"p{rng.randrange(14)}", rng.choice(NAMESPACES), nodeName=node)
         if not node and rng.random() < 0.15:
             pod["status"] = {"nominatedNodeName": rng.choice(NODES)}
+        if not node and rng.random() < 0.05:
+            pod = b.with_spec({**pod, "status": {}}, schedulingGates=[{"name": "later"}])
         for twin in range(rng.choice([1, 1, 3])):
             name = pod["metadata"]["name"] + "x" * twin
+            if not node and rng.random() < 0.05:
+                self.tell(Foreseen(f"{pod['metadata']['namespace']}/{name}"))
             self.put(b.with_metadata(pod, name=name, uid=str(next(self._uids))))
 
     def _alter_pod(self):
@@ -270,13 +357,38 @@ class Churn:
         if not pods:
             return
         pod = self.rng.choice(pods)
-        if self.rng.random() < 0.3:
-            self._terminate(pod)
+        ways = [self._terminate, self._terminate, self._relabel, self._relabel, self._relabel]
+        ways += [self._resize, self._start, self._fail] if pod["spec"].get("nodeName") else [self._ease] * 2
+        self.rng.choice(ways)(pod)
+
+    def _relabel(self, pod):
+        self.put(with_label(pod, "app", self.rng.choice(APPS)))
+
+    def _resize(self, pod):
+        container = pod["spec"]["containers"][0]
+        requests = {**container["resources"]["requests"], "cpu": self.rng.choice(["100m", "1", "2"])}
+        resized = {**container, "resources": {**container["resources"], "requests": requests}}
+        self.put(b.with_spec(pod, containers=[resized]))
+
+    def _start(self, pod):
+        self.put(with_status(pod, phase="Running", startTime=f"2025-01-01T00:00:{self.rng.randrange(60):02}Z"))
+
+    def _fail(self, pod):
+        self.put(with_status(pod, phase="Failed"))
+        del self.objects[identity(pod)]
+
+    def _ease(self, pod):
+        """All that the API server lets a pending pod's spec lose or gain."""
+        if pod["spec"].get("schedulingGates"):
+            self.put(b.with_spec(pod, schedulingGates=None))
         else:
-            self.put(b.with_metadata(pod, labels={"app": self.rng.choice(APPS)}))
+            self.put(b.with_spec(pod, tolerations=[{"key": "special", "operator": "Exists"}]))
 
     def _remove(self):
-        if candidates := self.rng.choice([self.of_kind("Pod"), self.of_kind("Node"), list(self.objects.values())]):
+        kinds = sorted({kind for kind, _, _ in self.objects})
+        if kinds and (
+            candidates := self.of_kind(self.rng.choice(["Pod", "Pod", "Node", *self.rng.choices(kinds, k=3)]))
+        ):
             self.delete(self.rng.choice(candidates))
 
     def _trial(self):

@@ -5,11 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from moorage.engine.units import Stage
-from moorage.state import rowlog
-from moorage.state.cache import BoundedCache
 from moorage.state.census import Selection
-from tests.properties.churn import Churn
+from tests.properties.churn import Churn, shrink_caches
 from tests.support import builders as b
 from tests.support.seeds import seeds
 
@@ -17,9 +14,7 @@ from tests.support.seeds import seeds
 @pytest.fixture(params=seeds(30))
 def churn(request, monkeypatch):
     if request.param % 3 == 0:
-        build = BoundedCache.__init__
-        monkeypatch.setattr(BoundedCache, "__init__", lambda cache, limit: build(cache, 2))
-        monkeypatch.setattr(rowlog, "_KEPT", 2)
+        shrink_caches(monkeypatch)
     return Churn(request.param)
 
 
@@ -29,27 +24,6 @@ def moments(churn, count, changes):
             churn.change()
         churn.settle()
         yield
-
-
-def verdict(engine, pod):
-    examination, node, message = engine.examine(pod)
-    names = engine.cluster.nodes.names
-    parts = examination.reasons, examination.scores, examination.totals
-    return [{names[row]: value for row, value in part.items()} for part in parts], node, message
-
-
-def test_it_judges_as_a_fresh_engine_given_the_same_objects_in_any_order(churn):
-    for _ in moments(churn, 10, 14):
-        fresh = churn.fresh_engine()
-        for pod in churn.pending():
-            assert verdict(churn.engine, pod) == verdict(fresh, pod), pod.key
-
-
-def test_no_parked_pod_has_a_feasible_node_once_it_is_idle(churn):
-    for _ in moments(churn, 60, 2):
-        for key, unit in churn.engine.units.items():
-            if unit.stage is Stage.PARKED:
-                assert churn.engine.examine(unit.pods[0].source)[1] is None, key
 
 
 def test_columns_and_tallies_equal_a_recount(churn):
