@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from moorage.api.config.model import PluginRef
 from moorage.framework.filters import Filter, FixedFilter, Scorer
@@ -38,7 +39,7 @@ def _pre_filter_alone(plugin: InternalPlugin, pod: PodRecord) -> Filter | Refusa
 
 
 class Profile:
-    """Its judges and their caches last for the cluster's epoch, and are shared by the pods of one shape."""
+    """Its judges last for the cluster's epoch, and are shared by the pods of one shape."""
 
     def __init__(
         self,
@@ -82,6 +83,11 @@ class Profile:
         self._cluster = cluster
         self._cacheable = cacheable
         self._supposed: _Supposition | None = None
+        self._epoch, self._load_epoch = cluster.epoch, cluster.load_epoch
+        self._judges: WaryCache[Shape, Judge] = WaryCache(0)
+        self._amended_judges: BoundedCache[Shape, Judge] = BoundedCache(0)
+        self._by_rules: WaryCache[Hashable, list[_Answer]] = WaryCache(0)
+        self._score_caches: WaryCache[Hashable, ScoreCache] = WaryCache(0)
         self._begin_epoch()
 
     def gate(self, pod: PodRecord) -> Refusal | None:
@@ -157,12 +163,15 @@ class Profile:
         return Wait(min(waits)) if waits else None
 
     def _begin_epoch(self) -> None:
-        self._epoch = self._cluster.epoch
-        limit = min(2048, max(64, _CACHED_CELLS // (len(self._cluster.nodes) + 1)))
-        self._judges: WaryCache[Shape, Judge] = WaryCache(limit)
-        self._amended_judges: BoundedCache[Shape, Judge] = BoundedCache(limit)
-        self._by_rules: WaryCache[Hashable, list[_Answer]] = WaryCache(limit)
-        self._score_caches: WaryCache[Hashable, ScoreCache] = WaryCache(limit)
+        cluster = self._cluster
+        caches: list[BoundedCache[Any, Any]] = [self._judges, self._amended_judges, self._by_rules]
+        if self._load_epoch != cluster.load_epoch or not self._score_caches:
+            caches.append(self._score_caches)
+        self._epoch, self._load_epoch = cluster.epoch, cluster.load_epoch
+        for cache in caches:
+            # A wary one still knows the keys that it has seen, and so keeps them at once.
+            cache.clear()
+            cache.limit = min(2048, max(64, _CACHED_CELLS // (len(cluster.nodes) + 1)))
 
     def _new_judge(self, pod: PodRecord, shape: Shape) -> Judge:
         rules = (shape.traits.rules, shape.siblings, shape.selected_by, shape.own_matches)

@@ -10,7 +10,7 @@ from moorage.framework.filters import MAX_SCORE, Filter, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
-from moorage.state.census import Carriers, Selection
+from moorage.state.census import Carriers, Selection, carries_any
 from moorage.state.changes import Cause
 from moorage.state.partition import Partition, Tally
 from moorage.state.pods import PodRecord
@@ -88,7 +88,7 @@ class _Company(Filter):
 
     def notices(self, other: PodRecord) -> bool:
         averse = any(self._cluster.selects(Selection((term.matcher,)), other) for term, _ in self._aversions)
-        return averse or not self._against.isdisjoint(other.crowds) or self.welcomes(other)
+        return averse or carries_any(other.crowds, self._against) or self.welcomes(other)
 
     def welcomes(self, other: PodRecord) -> bool:
         return bool(self._attractions) and self._cluster.selects(self._wanted, other)
@@ -115,7 +115,7 @@ class _Company(Filter):
         return self._wants_own_kind and not any(tally.pods for tally in self._attractions.values())
 
     def _repels_over(self, key: str, other: PodRecord) -> bool:
-        return any(each in other.crowds for each in self._against if each.term.topology_key == key)
+        return carries_any(other.crowds, [each for each in self._against if each.term.topology_key == key])
 
     def _neighbour(self, tally: Tally, row: int, is_meant: Callable[[PodRecord], bool]) -> PodRecord | None:
         ids = tally.partition.ids

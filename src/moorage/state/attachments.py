@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.storage import CSINode, DiskSources, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
+from moorage.api.storage import (
+    CSINode,
+    DiskSources,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.census import Census
 from moorage.state.marks import claim_mark
@@ -43,6 +50,7 @@ class Attachments:
 
     def forget_counts(self) -> None:
         self._stale: set[int] | None = None  # None stands for every row.
+        self._length = 0
         self._spare: dict[str, Numbers] = {}
         self._migrated: dict[str, Mask] = {}
         # What each row's count rests on: its CSI volumes, and the names of the PersistentVolumes that were looked up.
@@ -69,8 +77,8 @@ class Attachments:
                 self.doubt(self._census.rows_marked(claim_mark(source.key)))
             elif isinstance(source, PersistentVolume):
                 self.doubt(self._rows_using.get(source.key, ()))
-            elif source.kind == "StorageClass":
-                self.forget_counts()
+        if _provisioner(before) != _provisioner(after):
+            self.forget_counts()
 
     def volumes_of(self, pod: PodRecord) -> set[CsiVolume]:
         volumes = {volume for disk in pod.disks for volume in _in_tree(disk)}
@@ -81,11 +89,11 @@ class Attachments:
 
     def spare(self, driver: str) -> Numbers | None:
         """How many more volumes the driver can attach to each node; None if no node limits it."""
-        self._catch_up()
+        self.catch_up()
         return self._spare.get(driver)
 
     def needs_attaching(self, volume: CsiVolume) -> Mask:
-        self._catch_up()
+        self.catch_up()
         needed = np.ones(len(self._nodes), bool)
         if volume.in_tree:
             needed &= self._migrated.get(volume.in_tree, False)
@@ -117,9 +125,14 @@ class Attachments:
         attached = [each.spec.source.persistent_volume_name for each in self._attached_to.get(node, {}).values()]
         return [*attached, *(claim.spec.volume_name for claim in claims if claim)]
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         if self._stale is None:
             self._stale = {self._nodes.row_of[name] for name in self._storage.csi_nodes if name in self._nodes.row_of}
+        if self._length != len(self._nodes):
+            self._length = length = len(self._nodes)
+            # Any new row is stale, so it does not matter what it is filled with.
+            self._spare = {key: np.resize(column, length) for key, column in self._spare.items()}
+            self._migrated = {key: np.resize(column, length) for key, column in self._migrated.items()}
         while self._stale:
             self._recount(self._stale.pop())
 
@@ -128,6 +141,8 @@ class Attachments:
             self._rows_using[volume].remove(row)
             if not self._rows_using[volume]:
                 del self._rows_using[volume]
+        if row >= self._length:
+            return
         for spare in self._spare.values():
             spare[row] = np.inf
         for migrated in self._migrated.values():
@@ -153,6 +168,10 @@ class Attachments:
             if (limit := driver.allocatable.count) is not None:
                 taken = sum(each == driver.name for each, _ in attached)
                 _column(self._spare, driver.name, len(self._nodes), np.inf)[row] = limit - taken
+
+
+def _provisioner(source: StorageObject | None) -> str | None:
+    return source.provisioner if isinstance(source, StorageClass) else None
 
 
 def _column(columns: dict[str, Numbers], key: str, length: int, fill: float) -> Numbers:

@@ -2,17 +2,23 @@
 
 Pods that have something in common form a crowd, which knows how many of them are on each node. A tally adds up some
 crowds by domain. It is built from them when first asked for, and from then on each placement updates only the tallies
-of the pod's own crowds.
+of the pod's own crowds. Crowds outlive every change to the nodes, so NumPy alone makes a tally again after one.
+
+"Every tenant but mine" would put each pod in every other tenant's tally. So a selector with `NotIn` is counted as every
+tenant, which all share, less mine.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from moorage.api.policy import NAMESPACE_NAME
+from moorage.api.selectors import Selector
 from moorage.state.marks import Mark
-from moorage.state.partition import Partition, Tally
+from moorage.state.partition import Partition, RunningTally, SignedTally, Tally
 from moorage.state.selector_index import SelectorIndex
 from moorage.state.traits import PodMatcher, Term
+
+_MOST_EXCLUSIONS = 3
 
 
 class Crowd:
@@ -23,21 +29,21 @@ class Crowd:
         self.members = 0
         """Pending pods count here too: a crowd lasts while any known pod belongs to it."""
         self.rows: dict[int, int] = {}
-        self.tallies: list[tuple[Tally, int]] = []
+        self.tallies: dict[RunningTally, int] = {}
 
     def add(self, row: int, pods: int) -> None:
         if left := self.rows.get(row, 0) + pods:
             self.rows[row] = left
         else:
             del self.rows[row]
-        for tally, weight in self.tallies:
+        for tally, weight in self.tallies.items():
             tally.add(row, pods, weight)
 
 
 class LabelGroup(Crowd):
     """Pods that no selector can tell apart."""
 
-    __slots__ = ("labels", "namespace", "terminating", "terms")
+    __slots__ = ("labels", "namespace", "terminating", "terms", "within")
 
     def __init__(self, key: Hashable, namespace: str, labels: Mapping[str, str], terminating: bool) -> None:
         super().__init__(key)
@@ -46,16 +52,42 @@ class LabelGroup(Crowd):
         self.terminating = terminating
         self.terms: frozenset[Carriers] | None = None
         """The terms that select these pods; None when that must be worked out again."""
+        self.within: list[Crowd] = []
+        """The crowds of the selections that take it in. It is tallied through those."""
+
+    def add(self, row: int, pods: int) -> None:
+        if left := self.rows.get(row, 0) + pods:
+            self.rows[row] = left
+        else:
+            del self.rows[row]
+        for crowd in self.within:
+            crowd.add(row, pods)
 
 
 class Carriers(Crowd):
-    """Pods that carry the same affinity term."""
+    """Pods that carry the same affinity term, or the same part of one that has `NotIn`."""
 
-    __slots__ = ("term",)
+    __slots__ = ("is_part", "sign", "term")
 
-    def __init__(self, term: Term) -> None:
-        super().__init__(term)
-        self.term = term
+    def __init__(self, term: Term, sign: int, is_part: bool) -> None:
+        super().__init__((term, sign, is_part))
+        self.term, self.sign, self.is_part = term, sign, is_part
+
+
+def carries_any(crowds: Iterable[Crowd], among: Container[Carriers]) -> bool:
+    """Whether a pod of these crowds carries a whole term, of those whose parts select some other pod."""
+    return sum([each.sign for each in crowds if isinstance(each, Carriers) and each in among]) > 0
+
+
+def _signed_parts(matcher: PodMatcher) -> list[tuple[PodMatcher, int]]:
+    """Matchers without `NotIn`. The signs of those that select a pod add up to 1 if this one does, and else to 0."""
+    exclusions = [each for each in matcher.selector if each.operator == "NotIn"]
+    if not 0 < len(exclusions) <= _MOST_EXCLUSIONS:
+        return [(matcher, 1)]
+    parts = [(matcher.selector.difference(exclusions), 1)]
+    for each in exclusions:
+        parts += [(part | {each._replace(operator="In")}, -sign) for part, sign in parts]
+    return [(matcher._replace(selector=Selector(part)), sign) for part, sign in parts]
 
 
 class Selection(NamedTuple):
@@ -66,19 +98,22 @@ class Selection(NamedTuple):
 
 
 class Census:
-    """Every tally that it has handed out follows each placement, until the epoch ends."""
+    """Every tally that it has handed out follows each placement, until it is told to forget that one."""
 
     def __init__(self) -> None:
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
         self._label_groups: dict[Hashable, LabelGroup] = {}
         self._label_groups_by_label: dict[str, dict[str, set[LabelGroup]]] = {}
         self._label_groups_by_namespace: dict[str, set[LabelGroup]] = {}
-        self._carriers: dict[Term, Carriers] = {}
+        self._carriers: dict[Hashable, Carriers] = {}
         self._carrier_index: SelectorIndex[Carriers] = SelectorIndex()
         self._marked: dict[Hashable, Crowd] = {}
-        self._tallies: dict[Hashable, Tally] = {}
-        self._tally_index: SelectorIndex[tuple[Selection, Tally]] = SelectorIndex()
-        self._tallied: set[Crowd] = set()
+        self._selected: dict[Selection, Crowd] = {}
+        self._selection_index: SelectorIndex[Selection] = SelectorIndex()
+        self._within_some: set[LabelGroup] = set()
+        self._tallies: dict[Hashable, RunningTally] = {}
+        self._sources: dict[Partition, dict[Hashable, list[Crowd]]] = {}
+        """By the key of each tally, the crowds that it adds up."""
 
     # Membership
 
@@ -90,10 +125,17 @@ class Census:
         label_group.members += 1
         return label_group
 
-    def join_carriers(self, term: Term) -> Carriers:
-        carriers = self._carriers.get(term)
+    def join_carriers(self, term: Term) -> list[Carriers]:
+        parts = _signed_parts(term.matcher)
+        if len(parts) == 1:
+            return [self._join_carriers(term, 1, False)]
+        return [self._join_carriers(term._replace(matcher=part), sign, True) for part, sign in parts]
+
+    def _join_carriers(self, term: Term, sign: int, is_part: bool) -> Carriers:
+        carriers = self._carriers.get((term, sign, is_part))
         if carriers is None:
-            carriers = self._carriers[term] = Carriers(term)
+            carriers = Carriers(term, sign, is_part)
+            self._carriers[carriers.key] = carriers
             self._carrier_index.add(carriers, term.matcher.selector, term.matcher.only_namespace)
             self._doubt_terms(self._selected_by(term.matcher))
         carriers.members += 1
@@ -111,7 +153,7 @@ class Census:
         if isinstance(crowd, LabelGroup):
             self._drop_label_group(crowd)
         elif isinstance(crowd, Carriers):
-            del self._carriers[crowd.term]
+            del self._carriers[crowd.key]
             self._carrier_index.discard(crowd)
             self._doubt_terms(self._selected_by(crowd.term.matcher))
         elif not crowd.tallies:
@@ -120,7 +162,7 @@ class Census:
     # Matching
 
     def set_namespace_labels(self, namespace: str, labels: Mapping[str, str] | None) -> bool:
-        """Returns whether they changed, in which case no tally can be trusted."""
+        """Returns whether they changed."""
         before = self._labels_of(namespace)
         if labels is None:
             self._namespace_labels.pop(namespace, None)
@@ -128,7 +170,9 @@ class Census:
             self._namespace_labels[namespace] = {**labels, NAMESPACE_NAME: namespace}
         changed = before != self._labels_of(namespace)
         if changed:
-            self._doubt_terms(self._label_groups_by_namespace.get(namespace, ()))
+            for label_group in self._label_groups_by_namespace.get(namespace, ()):
+                label_group.terms = None
+                self._reselect(label_group)
         return changed
 
     def matches(self, matcher: PodMatcher, label_group: LabelGroup) -> bool:
@@ -152,45 +196,82 @@ class Census:
     # Tallies
 
     def count_selected(self, selection: Selection, partition: Partition) -> Tally:
-        tally = self._tallies.get((selection, partition))
-        if tally is None:
-            first = selection.matchers[0]
-            label_groups = [(each, 1) for each in self._candidates(first) if self.selects(selection, each)]
-            tally = self._new_tally((selection, partition), partition, label_groups)
-            self._tally_index.add((selection, tally), first.selector, first.only_namespace)
-        return tally
+        if tally := self._tallies.get((selection, partition)):
+            return tally
+        if len(selection.matchers) > 1 or len(parts := _signed_parts(selection.matchers[0])) == 1:
+            return self._count_whole(selection, partition)
+        signed = [(self._count_whole(selection._replace(matchers=(part,)), partition), sign) for part, sign in parts]
+        return SignedTally(partition, signed)
 
     def count_carriers(self, weighted: frozenset[tuple[Carriers, int]], partition: Partition) -> Tally:
-        return self._tallies.get((weighted, partition)) or self._new_tally((weighted, partition), partition, weighted)
+        """With any part of a term, `weighted` has all its parts that select the same pod."""
+        if tally := self._tallies.get((weighted, partition)):
+            return tally
+        parts = [each for each in weighted if each[0].is_part]
+        if not parts:
+            return self._tally(weighted, partition, weighted)
+        signed = [(self._tally(frozenset([each]), partition, [each]), each[0].sign) for each in parts]
+        if whole := weighted.difference(parts):
+            signed.append((self._tally(whole, partition, whole), 1))
+        return signed[0][0] if len(signed) == 1 else SignedTally(partition, signed)
 
     def count_marked(self, marks: frozenset[Mark], partition: Partition) -> Tally:
-        crowds = ((self._marked_crowd(mark), 1) for mark in marks)
-        return self._tallies.get((marks, partition)) or self._new_tally((marks, partition), partition, crowds)
+        return self._tally(marks, partition, ((self._marked_crowd(mark), 1) for mark in marks))
 
     @property
     def tally_count(self) -> int:
-        return len(self._tallies)
+        """Or that of the selections' crowds, which outlive their tallies, if it is greater."""
+        return max(len(self._tallies), len(self._selected))
 
-    def forget_tallies(self) -> None:
-        if not self._tallies:
-            return
-        for crowd in self._tallied:
-            crowd.tallies.clear()
-            if not crowd.members and self._marked.get(crowd.key) is crowd:
-                del self._marked[crowd.key]
-        self._tallied, self._tallies, self._tally_index = set(), {}, SelectorIndex()
+    def forget_tallies(self, but_over: Container[Partition] = ()) -> None:
+        for partition in [each for each in self._sources if each not in but_over]:
+            for key, crowds in self._sources.pop(partition).items():
+                tally = self._tallies.pop(key)
+                for crowd in crowds:
+                    del crowd.tallies[tally]
+                    if not crowd.members and not crowd.tallies and self._marked.get(crowd.key) is crowd:
+                        del self._marked[crowd.key]
 
-    def _new_tally(self, key: Hashable, partition: Partition, crowds: Iterable[tuple[Crowd, int]]) -> Tally:
-        tally = self._tallies[key] = Tally(partition)
-        for crowd, weight in crowds:
-            self._subscribe(tally, crowd, weight)
+    def forget_selections(self) -> None:
+        self.forget_tallies()
+        for label_group in self._within_some:
+            label_group.within.clear()
+        self._within_some, self._selected, self._selection_index = set(), {}, SelectorIndex()
+
+    def _count_whole(self, selection: Selection, partition: Partition) -> RunningTally:
+        if (crowd := self._selected.get(selection)) is None:
+            first, crowd = selection.matchers[0], self._selected.setdefault(selection, Crowd(selection))
+            self._selection_index.add(selection, first.selector, first.only_namespace)
+            for label_group in self._candidates(first):
+                if self.selects(selection, label_group):
+                    self._take_in(crowd, label_group)
+        return self._tally(selection, partition, [(crowd, 1)])
+
+    def _tally(self, counted: Hashable, partition: Partition, crowds: Iterable[tuple[Crowd, int]]) -> RunningTally:
+        key = counted, partition
+        if (tally := self._tallies.get(key)) is None:
+            tally = self._tallies[key] = RunningTally(partition)
+            sources = self._sources.setdefault(partition, {})[key] = []
+            for crowd, weight in crowds:
+                sources.append(crowd)
+                crowd.tallies[tally] = weight
+                tally.add_all(crowd.rows, weight)
         return tally
 
-    def _subscribe(self, tally: Tally, crowd: Crowd, weight: int) -> None:
-        crowd.tallies.append((tally, weight))
-        self._tallied.add(crowd)
-        for row, pods in crowd.rows.items():
-            tally.add(row, pods, weight)
+    def _take_in(self, crowd: Crowd, label_group: LabelGroup) -> None:
+        label_group.within.append(crowd)
+        self._within_some.add(label_group)
+        for row, pods in label_group.rows.items():
+            crowd.add(row, pods)
+
+    def _reselect(self, label_group: LabelGroup) -> None:
+        while label_group.within:
+            crowd = label_group.within.pop()
+            for row, pods in label_group.rows.items():
+                crowd.add(row, -pods)
+        for selection in self._selection_index.candidates(label_group.namespace, label_group.labels):
+            if self.selects(selection, label_group):
+                self._take_in(self._selected[selection], label_group)
 
     # Indexes
 
@@ -205,14 +286,13 @@ class Census:
         self._label_groups_by_namespace.setdefault(label_group.namespace, set()).add(label_group)
         for key, value in label_group.labels.items():
             self._label_groups_by_label.setdefault(key, {}).setdefault(value, set()).add(label_group)
-        for selection, tally in self._tally_index.candidates(label_group.namespace, label_group.labels):
-            if self.selects(selection, label_group):
-                self._subscribe(tally, label_group, 1)
+        if self._selected:
+            self._reselect(label_group)
         return label_group
 
     def _drop_label_group(self, label_group: LabelGroup) -> None:
         del self._label_groups[label_group.key]
-        self._tallied.discard(label_group)
+        self._within_some.discard(label_group)
         _unfile(self._label_groups_by_namespace, label_group.namespace, label_group)
         for key, value in label_group.labels.items():
             _unfile(self._label_groups_by_label[key], value, label_group)
@@ -224,7 +304,8 @@ class Census:
         options: list[list[set[LabelGroup]]] = []
         if (namespace := matcher.only_namespace) is not None:
             options.append([self._label_groups_by_namespace.get(namespace, set())])
-        for requirement in matcher.selector:
+        # Listing every value of a label is dear, and seldom offers less than a named value does.
+        for requirement in [each for each in matcher.selector if each.operator == "In"] or matcher.selector:
             by_value = self._label_groups_by_label.get(requirement.key, {})
             if requirement.operator == "In":
                 options.append([by_value[value] for value in requirement.values if value in by_value])

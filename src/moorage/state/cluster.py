@@ -58,7 +58,9 @@ class Cluster:
         """Those of them whose hold is a reservation."""
         self.withheld: dict[PodRecord, None] = {}
         self.epoch = 0
-        """Rises whenever rows, masks or tallies that were handed out become void."""
+        """Rises when something that was read of the nodes changes, so masks and tallies must be asked for again."""
+        self.load_epoch = 0
+        """Rises with it when that includes the verdicts on loads, as when a node comes, goes or changes its size."""
         self._traits = TraitsInterner()
         self._pods_on: dict[str, dict[PodRecord, None]] = {}
         self._undo: list[Undo] | None = None
@@ -91,9 +93,14 @@ class Cluster:
         return Change(Cause.SELECTORS) if changed else None
 
     def tidy(self) -> None:
-        """Free the tallies when there are too many; those still in use are soon rebuilt. Not within a cycle."""
-        if self.census.tally_count > 64 and self.census.tally_count * (len(self.nodes) + 500) > _TALLY_CELLS:
-            self._begin_epoch()
+        """Free the tallies or columns if there are too many; those in use are soon rebuilt. Not within a cycle."""
+        tallies = self.census.tally_count
+        if tallies > 64 and tallies * (len(self.nodes) + 500) > _TALLY_CELLS:
+            self.census.forget_selections()
+            self._begin_epoch(of_loads=True)
+        if self.nodes.is_cluttered:
+            self.nodes.forget_columns()
+            self._begin_epoch(of_loads=True)
 
     # Pods
 
@@ -236,18 +243,23 @@ class Cluster:
         before = None if row is None else self.nodes.records[row]
         if record == before:
             return False
-        self._begin_epoch()
-        row = self.nodes.put(record)
-        self.resources.set_allocatable(row, before.allocatable if before else {}, record.allocatable)
+        is_resized = before is None or before.allocatable != record.allocatable
+        if self.nodes.put(record):
+            self._begin_epoch(of_loads=is_resized)
+        row = self.nodes.row_of[record.name]
+        if is_resized:
+            self.resources.set_allocatable(row, before.allocatable if before else {}, record.allocatable)
         if before is None:
             self._move_pods(record.name, row)
-        return before is None or replace(before, images=record.images) != record
+            self.attachments.doubt([row])
+        elif replace(before, images=record.images) == record:
+            return False
+        return True
 
     def _remove_node(self, name: str) -> bool:
         row = self.nodes.row_of.get(name)
         if row is None:
             return False
-        self._begin_epoch()
         gone, last = self.nodes.records[row], self.nodes.records[-1]
         self._move_pods(name, NOWHERE)
         if last is not gone:
@@ -256,13 +268,20 @@ class Cluster:
         self.resources.set_allocatable(len(self.nodes) - 1, last.allocatable, {})
         self.nodes.remove(name)
         self.resources.forget_unused()
+        self.attachments.doubt([row, len(self.nodes)])
+        if not self.nodes:
+            self.nodes.forget_columns()
+            self.census.forget_selections()
+            self.attachments.forget_counts()
+        self._begin_epoch(of_loads=True)
         return True
 
-    def _begin_epoch(self) -> None:
+    def _begin_epoch(self, *, of_loads: bool = False) -> None:
+        """Columns, crowds and the state of volumes all outlive it, so what it voids is remade without a loop."""
         self.epoch += 1
-        self.census.forget_tallies()
-        self.storage.forget_columns()
-        self.attachments.forget_counts()
+        self.load_epoch += of_loads
+        self.nodes.forget_derived()
+        self.census.forget_tallies(but_over=self.nodes.partitions())
 
 
 class Trial:

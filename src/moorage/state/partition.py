@@ -1,41 +1,33 @@
 """Nodes divided into domains, such as zones, and counts kept for each domain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from moorage.api.selectors import Requirement
 from moorage.state.arrays import Indexes, Mask, Numbers, Rows, count_rows, read_only
+from moorage.state.numbering import Numbering, numbered
+
+_ADDED_SINGLY = 32
 
 
-class Partition:
+class Partition(Numbering[str]):
     """Domains are numbered from 0. A node in none has the number `size`, so tables by domain have one spare slot."""
 
-    def __init__(self, ids: Indexes, numbers: dict[str, int]) -> None:
-        self.ids = read_only(ids)
-        self.numbers = numbers
-        self.size = len(numbers)
-
     @classmethod
-    def of_values(cls, values: list[str | None]) -> "Partition":
-        distinct = dict.fromkeys(values)
-        distinct.pop(None, None)
-        numbers = {value: number for number, value in enumerate(distinct) if value is not None}
-        spare = len(numbers)
-        return cls(np.array([spare if value is None else numbers[value] for value in values], np.intp), numbers)
+    def of_values(cls, values: Sequence[str | None]) -> "Partition":
+        return cls(*numbered(values))
 
     def restricted_to(self, nodes: Mask) -> "Partition":
         """The same domains under the same numbers, with only these nodes in them."""
-        return self if nodes.all() else Partition(np.where(nodes, self.ids, self.size), self.numbers)
-
-    @cached_property
-    def values(self) -> list[str]:
-        return list(self.numbers)
+        return self if nodes.all() else Partition(np.where(nodes, self.ids, self.size), self.numbers, self.values)
 
     @cached_property
     def id_list(self) -> list[int]:
-        return list(self.ids.tolist())
+        ids: list[int] = self.ids.tolist()
+        return ids
 
     @cached_property
     def missing(self) -> Mask:
@@ -79,8 +71,24 @@ class Partition:
         return table[self.ids]
 
 
-class Tally:
+class Tally(Protocol):
     """A weighted count of some placed pods in each domain, kept up to date as they come and go."""
+
+    partition: Partition
+
+    @property
+    def counts(self) -> Numbers:
+        """Read it afresh after a placement."""
+
+    @property
+    def pods(self) -> int:
+        """How many pods are counted, whatever their weights. Pods on nodes outside every domain are not."""
+
+    def at_nodes(self, rows: Rows) -> Numbers: ...
+
+
+class RunningTally:
+    """Is told of each pod that it counts."""
 
     __slots__ = ("_cells", "_domain_of", "_spare", "counts", "partition", "pods")
 
@@ -89,7 +97,6 @@ class Tally:
         self.partition = partition
         self.counts: Numbers = read_only(counts)
         self.pods = 0
-        """How many pods are counted, whatever their weights. Pods on nodes outside every domain are not."""
         # A memoryview changes one cell in a third of the time that NumPy takes.
         self._cells = counts.data
         self._domain_of = partition.id_list
@@ -101,5 +108,47 @@ class Tally:
             self._cells[domain] += pods * weight
             self.pods += pods
 
+    def add_all(self, pods_by_row: Mapping[int, int], weight: int) -> None:
+        if len(pods_by_row) <= _ADDED_SINGLY:
+            for row, pods in pods_by_row.items():
+                self.add(row, pods, weight)
+            return
+        domains = self.partition.ids[np.fromiter(pods_by_row, np.intp, len(pods_by_row))]
+        added = np.bincount(domains, np.fromiter(pods_by_row.values(), np.intp, len(domains)), self._spare + 1)[:-1]
+        np.asarray(self._cells)[:-1] += added * weight
+        self.pods += int(added.sum())
+
     def at_nodes(self, rows: Rows) -> Numbers:
         return self.partition.at_nodes(self.counts, rows)
+
+
+class SignedTally:
+    """Some tallies less some others, worked out when it is read. So a part that many share is updated only once."""
+
+    __slots__ = ("_added", "_subtracted", "partition")
+
+    def __init__(self, partition: Partition, parts: Sequence[tuple[RunningTally, int]]) -> None:
+        self.partition = partition
+        self._added = [tally for tally, sign in parts if sign > 0]
+        self._subtracted = [tally for tally, sign in parts if sign < 0]
+
+    @property
+    def counts(self) -> Numbers:
+        return self._combined([each.counts for each in self._added], [each.counts for each in self._subtracted])
+
+    @property
+    def pods(self) -> int:
+        return sum([each.pods for each in self._added]) - sum([each.pods for each in self._subtracted])
+
+    def at_nodes(self, rows: Rows) -> Numbers:
+        added, subtracted = ([each.at_nodes(rows) for each in side] for side in (self._added, self._subtracted))
+        return self._combined(added, subtracted)
+
+    @staticmethod
+    def _combined(added: list[Numbers], subtracted: list[Numbers]) -> Numbers:
+        total = added[0]
+        for each in added[1:]:
+            total = total + each
+        for each in subtracted:
+            total = total - each
+        return total

@@ -136,7 +136,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
             "PreemptionByScheduler",
         )
     if traits.terms:
-        record.crowds += tuple([census.join_carriers(term) for term in traits.terms])
+        record.crowds += tuple([each for term in traits.terms for each in census.join_carriers(term)])
     if traits.ports or spec.volumes:
         record.volume_claims = _claims(meta, spec.volumes)
         record.disks = tuple([volume for volume in spec.volumes if volume.is_disk])

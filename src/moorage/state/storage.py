@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.selectors import compile_selector
 from moorage.api.storage import (
     SELECTED_NODE,
     CSIDriver,
@@ -18,8 +17,9 @@ from moorage.api.storage import (
     is_free,
     is_reserved_for,
 )
-from moorage.state.arrays import Numbers, read_only
+from moorage.state.arrays import Numbers
 from moorage.state.nodes import NodeTable
+from moorage.state.storage_capacity import ReportedCapacity
 from moorage.state.volume_pool import VolumePool
 
 StorageObject = (
@@ -54,11 +54,13 @@ class Storage:
         self.attachments: dict[str, VolumeAttachment] = {}
         self._nodes = nodes
         self._assumed: dict[str, VolumeChoice] = {}
+        self._chosen: set[str] = set()
         self._relying: dict[str, set[str]] = {}
         self._free: dict[str, dict[str, PersistentVolume]] = {}
         self._reserved: dict[str, dict[str, PersistentVolume]] = {}
         self._pools: dict[str, VolumePool] = {}
-        self._largest: dict[str, Numbers] = {}
+        self._reports: dict[str, dict[str, CSIStorageCapacity]] = {}
+        self._reported: dict[str, ReportedCapacity] = {}
 
     def put(self, source: StorageObject, *, present: bool = True) -> StorageObject | None:
         """Add, replace or remove an object. Returns the version that was there before."""
@@ -70,7 +72,7 @@ class Storage:
         if present:
             table[source.key] = source
         if isinstance(source, CSIStorageCapacity):
-            self._largest.clear()
+            self._report(before if isinstance(before, CSIStorageCapacity) else None, source if present else None)
         if isinstance(before, PersistentVolume):
             self._unfile(before)
         if isinstance(source, PersistentVolume) and present:
@@ -114,29 +116,34 @@ class Storage:
                 yield volume
 
     def pool(self, class_name: str) -> VolumePool | None:
-        if class_name not in self._pools and class_name in self._free:
+        if class_name not in self._free:
+            return None
+        if class_name not in self._pools or self._pools[class_name].is_cluttered:
             self._pools[class_name] = VolumePool(self._free[class_name].values(), self._nodes)
-            for choice in self._assumed.values():
-                self._set_open(choice.volume, False)
-        return self._pools.get(class_name)
+            for volume in self._chosen:
+                self._pools[class_name].set_open(volume, False)
+        return self._pools[class_name]
 
     def largest_provisionable(self, class_name: str) -> Numbers:
         """In bytes, the largest volume of the class that its driver reports room for on each node; -1 for none."""
-        if class_name not in self._largest:
-            largest = np.full(len(self._nodes), -1)
-            for each in self.capacities.values():
-                size = each.capacity if each.maximum_volume_size is None else each.maximum_volume_size
-                if each.storage_class_name == class_name and size is not None:
-                    reach = self._nodes.with_labels(compile_selector(each.node_topology))
-                    if size >= 2**63 * 1000:
-                        largest = largest.astype(object)
-                    np.maximum(largest, np.array(size // 1000, largest.dtype), out=largest, where=reach)
-            self._largest[class_name] = read_only(largest)
-        return self._largest[class_name]
+        if class_name not in self._reports:
+            return np.full(len(self._nodes), -1)
+        if class_name not in self._reported or self._reported[class_name].is_cluttered:
+            self._reported[class_name] = ReportedCapacity(self._reports[class_name].values(), self._nodes)
+        return self._reported[class_name].largest()
 
-    def forget_columns(self) -> None:
-        self._pools.clear()
-        self._largest.clear()
+    def _report(self, before: CSIStorageCapacity | None, after: CSIStorageCapacity | None) -> None:
+        if before:
+            del self._reports[before.storage_class_name][before.key]
+            if reported := self._reported.get(before.storage_class_name):
+                reported.discard(before)
+        if after:
+            self._reports.setdefault(after.storage_class_name, {})[after.key] = after
+            if reported := self._reported.get(after.storage_class_name):
+                reported.add(after)
+        if before and not self._reports[before.storage_class_name]:
+            del self._reports[before.storage_class_name]
+            self._reported.pop(before.storage_class_name, None)
 
     def _forget_choice(self, claim: str) -> VolumeChoice | None:
         self._relying.pop(claim, None)
@@ -145,22 +152,28 @@ class Storage:
         return choice
 
     def _set_open(self, volume: PersistentVolume | None, is_open: bool) -> None:
-        if volume is not None and (pool := self._pools.get(volume.class_name)):
-            pool.set_open(volume.key, is_open and volume.key in self._free.get(volume.class_name, ()))
+        if volume is not None:
+            self._chosen.discard(volume.key) if is_open else self._chosen.add(volume.key)
+            if pool := self._pools.get(self.volumes.get(volume.key, volume).class_name):
+                pool.set_open(volume.key, is_open)
 
     def _file(self, volume: PersistentVolume) -> None:
         if ref := volume.spec.claim_ref:
             self._reserved.setdefault(f"{ref.namespace}/{ref.name}", {})[volume.key] = volume
         elif is_free(volume):
             self._free.setdefault(volume.class_name, {})[volume.key] = volume
-            self._pools.pop(volume.class_name, None)
+            if pool := self._pools.get(volume.class_name):
+                pool.add(volume, is_open=volume.key not in self._chosen)
 
     def _unfile(self, volume: PersistentVolume) -> None:
         ref = volume.spec.claim_ref
         index, key = (self._reserved, f"{ref.namespace}/{ref.name}") if ref else (self._free, volume.class_name)
         if index.get(key, {}).pop(volume.key, None) and not index[key]:
             del index[key]
-        self._set_open(volume, False)
+        if volume.class_name not in self._free:
+            self._pools.pop(volume.class_name, None)
+        elif pool := self._pools.get(volume.class_name):
+            pool.discard(volume.key)
 
     def _table_of(self, source: StorageObject) -> dict[str, StorageObject]:
         tables = {

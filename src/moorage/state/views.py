@@ -117,6 +117,7 @@ class ClusterView:
         self.resource: Callable[[str], ResourceColumns] = cluster.resources.of
         self.by_label: Callable[[str], Partition] = cluster.nodes.by_label
         self.by_name: Callable[[], Partition] = cluster.nodes.by_name
+        self.image_sizes: Callable[[str], Mapping[str, int]] = cluster.nodes.image_sizes
         self.rows_with_image: Callable[[str], Indexes] = cluster.nodes.rows_with_image
         self.cordoned: Callable[[], Mask] = cluster.nodes.cordoned
         self.taint_sets: Callable[[], tuple[list[tuple[Taint, ...]], Indexes]] = cluster.nodes.taint_sets
@@ -146,10 +147,6 @@ class ClusterView:
     def matching(self, selector: NodeSelector | None, *, by_name: bool = True) -> Mask:
         table = self._cluster.nodes
         return table.derived((selector, by_name), lambda: read_only(table.matching(selector, by_name=by_name)))
-
-    def image_sizes(self, image: str) -> Mapping[str, int]:
-        """By the name of each node that has the image."""
-        return self._cluster.nodes.image_sizes.get(image) or {}
 
     def selects(self, selection: Selection, pod: PodRecord) -> bool:
         return self._cluster.census.selects(selection, pod.label_group)
