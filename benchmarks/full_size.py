@@ -95,15 +95,15 @@ def container(name: str, reference: str, requests: Object, port: Object) -> Obje
     }
 
 
-def pods_of(replica_set: Object, hosts: Sequence[str | None]) -> Iterator[Object]:
-    """One pod for each of `hosts`: running there, or pending for None."""
+def pods_of(replica_set: Object, hosts: Sequence[str | None], first: int = 0) -> Iterator[Object]:
+    """One pod for each of `hosts`: running there, or pending for None. Their numbers begin at `first`."""
     owner, template = replica_set["metadata"], replica_set["spec"]["template"]
     metadata = template["metadata"] | {"generateName": f"{owner['name']}-", "namespace": owner["namespace"]}
     metadata["ownerReferences"] = owned_by(replica_set)
     managed = [_managed("kube-controller-manager", "v1", {"metadata": metadata, "spec": template["spec"]})]
     running = _running(template["spec"], owner["name"])
     reported = [*managed, _managed("kubelet", "v1", {"status": running}) | {"subresource": "status"}]
-    for number, host in enumerate(hosts):
+    for number, host in enumerate(hosts, first):
         name = f"{owner['name']}-{number:05}"
         # Admission gives each pod a volume with a name of its own, so no two replicas have the same spec.
         spec = _admitted(template["spec"], f"kube-api-access-{digest(name, 5)}")

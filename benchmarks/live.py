@@ -23,6 +23,7 @@ CONTENDERS = ["kube-scheduler", "kube-scheduler-all", "ceiling", "moorage"]
 _PODS = "/api/v1/pods"
 _FIRST_BIND_SECONDS, _QUIET_BIND_SECONDS, _QUIET_CROWDED_SECONDS = 600, 8, 60
 _ALL_EVENTS_SECONDS, _QUIET_EVENT_SECONDS = 120, 4
+_WITH_STATUS = ("Node", "PersistentVolumeClaim", "PodDisruptionBudget")
 _SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "managedFields")
 
 
@@ -31,8 +32,8 @@ def measure(contender: str, moorage: list[str], workload: Workload) -> dict[str,
     with ControlPlane(progress=True) as plane:
         cluster = Cluster(plane)
         fill(cluster, workload)
-        binds: list[float] = []
-        threading.Thread(target=_watch_binds, args=(cluster, binds), daemon=True).start()
+        seen: dict[str, float] = {}
+        threading.Thread(target=watch_binds, args=(cluster, seen), daemon=True).start()
         time.sleep(2)  # The server is still digesting the objects.
 
         started, process = time.monotonic(), None
@@ -41,11 +42,11 @@ def measure(contender: str, moorage: list[str], workload: Workload) -> dict[str,
         else:
             process = start(plane, contender, moorage)
         quiet = _QUIET_CROWDED_SECONDS if workload.is_crowded else _QUIET_BIND_SECONDS
-        while len(binds) < len(pods) and time.monotonic() < _patience(started, binds, quiet):
+        while len(seen) < len(pods) and time.monotonic() < _patience(started, list(seen.values()), quiet):
             if process:
                 check_alive(plane, contender, process)
             time.sleep(0.05)
-        if len(binds) < 2:
+        if len(binds := list(seen.values())) < 2:
             raise SystemExit(f"{contender} bound {len(binds)} pods, too few for a rate")
 
         figures = {
@@ -55,7 +56,7 @@ def measure(contender: str, moorage: list[str], workload: Workload) -> dict[str,
             "pods_per_s": len(binds) / (binds[-1] - (started if workload.is_crowded else binds[0])),
         }
         if process:
-            figures["events"], finished = _settled_events(cluster)
+            figures["events"], finished = settled_events(cluster)
             figures["start_to_last_event_s"] = finished - started
             figures["cpu_ms_per_pod"] = 1000 * cpu_seconds(process.pid) / len(pods)
             figures["peak_mib"] = peak_mib(process.pid)
@@ -81,9 +82,9 @@ def fill(cluster: Cluster, workload: Workload) -> list[Object]:
 
 
 def create(cluster: Cluster, obj: Object) -> Object:
-    """A status costs a second request, so only nodes and running pods get theirs."""
+    """A status costs a second request, so only the objects whose status a scheduler reads get theirs."""
     body = obj | {"metadata": {key: value for key, value in obj["metadata"].items() if key not in _SERVERS_OWN}}
-    if obj["kind"] != "Node" and "nodeName" not in obj.get("spec", {}):
+    if obj["kind"] not in _WITH_STATUS and "nodeName" not in obj.get("spec", {}):
         body.pop("status", None)
     return cluster.create(body)
 
@@ -110,8 +111,8 @@ def _patience(started: float, binds: list[float], quiet: float) -> float:
     return binds[-1] + quiet if binds else started + _FIRST_BIND_SECONDS
 
 
-def _watch_binds(cluster: Cluster, binds: list[float]) -> None:
-    """Note when each bind is seen. The server ends a watch that falls behind in a burst, so this one resumes."""
+def watch_binds(cluster: Cluster, binds: dict[str, float]) -> None:
+    """Note when each pod is seen bound. The server ends a watch that falls behind, so this one resumes."""
     headers = cluster.headers() | {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
     version = cluster.call("GET", f"{_PODS}?limit=1")["metadata"]["resourceVersion"]
     with contextlib.suppress(OSError, http.client.HTTPException):  # The control plane was stopped.
@@ -121,7 +122,7 @@ def _watch_binds(cluster: Cluster, binds: list[float]) -> None:
             connection.request("GET", f"{_PODS}?{query}", headers=headers)
             for line in connection.getresponse():
                 if line.startswith(b'{"type":"ADDED"') and line.endswith(b"\n"):
-                    binds.append(time.monotonic())
+                    binds[line.split(b'"name":"', 1)[1].split(b'"', 1)[0].decode()] = time.monotonic()
                     last = line
             version = json.loads(last)["object"]["metadata"]["resourceVersion"] if last else version
 
@@ -144,7 +145,7 @@ async def _bind_blindly(cluster: Cluster, nodes: list[Object], pods: list[Object
     await asyncio.gather(*(bind_in_turn() for _ in range(64)))
 
 
-def _settled_events(cluster: Cluster) -> tuple[int, float]:
+def settled_events(cluster: Cluster) -> tuple[int, float]:
     """Wait until no more events arrive, so that writing them counts. Gives their number and when the last came."""
     events, last = -1, time.monotonic()
     deadline = last + _ALL_EVENTS_SECONDS
