@@ -27,23 +27,29 @@ class Counting(Plugin):
         Counting.calls += 1
 
 
+@pytest.fixture
+def short_steps(monkeypatch):
+    monkeypatch.setattr(victims, "_PODS_WEIGHED_PER_STEP", 50)
+
+
 def full_of_one_gang(size, **keywords):
     members = [g.member("g", rank, nodeName=f"r1-n{rank}", labels={"app": "g"}) for rank in range(size)]
     return Driver(*nodes(size), g.pod_group("g", size), b.budget("g", 0), *members, **keywords)
 
 
-def test_the_search_takes_many_steps_and_the_gang_is_moved_once():
-    driver, size, steps = full_of_one_gang(200, plugins=[Counting]), 200, []
+def test_the_search_takes_several_steps_and_the_gang_is_moved_once():
+    driver, size, steps = full_of_one_gang(500, plugins=[Counting]), 500, []
     driver.put(URGENT)
     Counting.calls = 0
     while (step := driver.engine.step(0)) is not None:
         steps.append(step)
     assert [len(each.victims) for step in steps for each in step if isinstance(each, Preempt)] == [size]
-    assert len(steps) > 20
-    assert Counting.calls < 5 * size
+    assert len(steps) > 5
+    assert Counting.calls < 2 * size
 
 
 @pytest.mark.parametrize("urgent", [[URGENT], g.gang("urgent", 2, priority=9)], ids=["pod", "gang"])
+@pytest.mark.usefixtures("short_steps")
 class TestEventsInTheMiddleOfASearch:
     @pytest.fixture
     def driver(self, urgent):
@@ -77,6 +83,7 @@ class TestEventsInTheMiddleOfASearch:
         assert not driver.engine.preempted
 
 
+@pytest.mark.usefixtures("short_steps")
 def test_a_victim_that_finished_during_the_search_is_not_deleted():
     driver = full_of_one_gang(100)
     small = g.member("g", 100, "0", nodeName="r1-n0", labels={"app": "g"})

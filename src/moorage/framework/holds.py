@@ -103,6 +103,8 @@ def rejected_for_holds(
     cluster: Cluster, filters: Sequence[Filter], priority: int, rows: Rows
 ) -> Iterator[tuple[Filter, Rejection, Indexes]]:
     """Each rejection on the second pass, with the rows that it strikes. Those of the first pass may be left out."""
+    if isinstance(rows, slice) and count_rows(rows) == 1 and cluster.nodes.names[rows.start] not in cluster.holds:
+        return
     if cluster.holds and any(each.reach is Reach.ROW or _is_wide(each) for each in filters):
         yield from _second_pass(cluster, filters, holders_by_row(cluster, priority, rows))
 

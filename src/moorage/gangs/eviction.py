@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced, finish
 from moorage.framework.preemption.policy import VictimPolicy
 from moorage.framework.preemption.reprieve import Harm, count_violations, harm_of, reprieve
@@ -197,13 +198,26 @@ class Evictor:
         for pod in self._part.pods:
             witnesses.setdefault(roles.role_of[pod], {})[pod.row] = pod
 
+        # A pod with volumes gets a new judge each time it asks, which only another such pod could outdate.
+        judges: dict[PodRecord, Judge] = {}
+
         def passes(pod: PodRecord) -> bool:
             row = pod.row
             with cluster.trial():
                 cluster.unplace(pod)
-                return self._placement.context.profile.judge(pod).passes(row)
+                if pod not in judges:
+                    judges[pod] = self._placement.context.profile.judge(pod)
+                return judges[pod].passes(row)
 
         def check(returned: PodRecord) -> bool:
+            if not returned.allocates:
+                return all_pass(returned)
+            judges.clear()
+            is_undisturbed = all_pass(returned)
+            judges.clear()
+            return is_undisturbed
+
+        def all_pass(returned: PodRecord) -> bool:
             for role, by_row in witnesses.items():
                 if any(each.notices(returned) for each in roles.judges[role].wide_filters):
                     if not all(map(passes, by_row.values())):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.state.arrays import Indexes, Mask, Numbers
+from moorage.state.budgets import Budgets
+from moorage.state.lineups import Lineups
 from moorage.state.pods import NOWHERE, PodRecord
 
 _REQUEST_COLUMNS, _PRIORITY_BANDS, _SUMMARIES = 16, 16, 8
@@ -16,6 +18,8 @@ class PodColumns(NamedTuple):
     priorities: Numbers
     started: Numbers
     requests: dict[str, Numbers]
+    slots: Indexes
+    """Where each is in the columns of the `Lineups`."""
 
 
 class Bands:
@@ -62,6 +66,7 @@ class PlacedPods:
         self._started = np.empty(0)
         self._requests: dict[str, Numbers] = {}
         self._bands: dict[Hashable, Bands] = {}
+        self._lineups: Lineups | None = None
 
     def note(self, pod: PodRecord, pods: int) -> None:
         """The pod arrives on its node, or with `pods` of -1 leaves it."""
@@ -78,7 +83,9 @@ class PlacedPods:
     def forget(self, pod: PodRecord) -> None:
         self._moved.discard(pod)
         if (slot := self._slot_of.pop(pod, None)) is not None:
-            self._outdate(self._rows[slot : slot + 1])
+            self._outdate_row(self._rows.item(slot))
+            if self._lineups and slot < len(self._lineups.pods):
+                self._lineups.pods[slot] = None
             self._rows[slot] = NOWHERE
             self._spare_slots.append(slot)
             if not self._slot_of:
@@ -98,7 +105,7 @@ class PlacedPods:
         # NOWHERE indexes the False that is appended.
         slots = np.flatnonzero((self._priorities < priority) & np.append(nodes, False)[self._rows])
         requests = {name: self._requests[name][slots] for name in resources}
-        return PodColumns(self._rows[slots], self._priorities[slots], self._started[slots], requests)
+        return PodColumns(self._rows[slots], self._priorities[slots], self._started[slots], requests, slots)
 
     def bands_below(self, priority: int, nodes: int, resources: Collection[str]) -> Bands:
         """There must be `any_below`. Only the nodes whose pods moved since the last time are summed again."""
@@ -114,15 +121,40 @@ class PlacedPods:
             bands.refresh(self.below(priority, bands.stale, resources))
         return bands
 
+    def lineups(self, nodes: int, budgets: Budgets) -> Lineups:
+        """The caller lines up those of the `stale` nodes that it will read."""
+        self._catch_up()
+        if self._lineups is None:
+            self._lineups = Lineups(self._slot_of)
+        self._lineups.follow(nodes, self._rows, budgets)
+        return self._lineups
+
+    def _stale_marks(self) -> list[Mask]:
+        marks = [bands.stale for bands in self._bands.values()]
+        return [*marks, self._lineups.stale] if self._lineups else marks
+
+    def _outdate_row(self, row: int) -> None:
+        for stale in self._stale_marks():
+            if 0 <= row < len(stale):
+                stale[row] = True
+
     def _outdate(self, rows: Indexes) -> None:
-        for bands in self._bands.values():
-            bands.stale[rows[(rows != NOWHERE) & (rows < len(bands.stale))]] = True
+        for stale in self._stale_marks():
+            stale[rows[(rows != NOWHERE) & (rows < len(stale))]] = True
 
     def _catch_up(self) -> None:
         if not self._moved:
             return
-        moved = list(self._moved)
+        # Most were moved only in a trial, and are back.
+        slot_of, row_at, started_at = self._slot_of.get, self._rows.item, self._started.item
+        moved = [
+            pod
+            for pod in self._moved
+            if (slot := slot_of(pod)) is None or row_at(slot) != pod.row or started_at(slot) != pod.started
+        ]
         self._moved.clear()
+        if not moved:
+            return
         new = [pod for pod in moved if pod not in self._slot_of]
         if len(new) > len(self._spare_slots):
             self._grow(len(new) + len(self._rows) // 4)

@@ -18,6 +18,11 @@ class VictimPolicy(ABC):
     @abstractmethod
     def allows(self, pod: PodRecord) -> bool: ...
 
+    @property
+    def allows_every_lone_pod(self) -> bool:
+        """Whether priority alone decides for a pod that is in no gang."""
+        return False
+
     def finds_any(self, cluster: Cluster) -> bool:
         """False only if it allows none of the placed pods."""
         return cluster.placed.any_below(self.below)
@@ -36,6 +41,10 @@ class ByPriority(VictimPolicy):
         if self.spares_daemons and pod.stays_with_its_node:
             return False
         return pod.priority < self.below and (pod.gang is None or pod.gang is not self.own_gang)
+
+    @property
+    def allows_every_lone_pod(self) -> bool:
+        return not self.spares_daemons
 
 
 def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPolicy:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from moorage.framework.preemption.policy import VictimPolicy
 from moorage.state.budgets import Budget
 from moorage.state.cluster import Cluster, Spots
+from moorage.state.lineups import importance
 from moorage.state.pods import Gang, PodRecord
 
 PRIORITY_OFFSET = 2**31
@@ -18,11 +19,6 @@ def harm_of(victims: Sequence[PodRecord], violations: int) -> Harm:
     top = max((victim.priority for victim in victims), default=-PRIORITY_OFFSET)
     earliest = min((victim.started for victim in victims if victim.priority == top), default=0)
     return violations, top, sum(victim.priority + PRIORITY_OFFSET for victim in victims), len(victims), -earliest
-
-
-def importance(pod: PodRecord) -> tuple[int, float, str]:
-    """Sorts the pods that are most worth keeping first."""
-    return -pod.priority, pod.started, pod.key
 
 
 def count_violations(cluster: Cluster, victims: Collection[PodRecord]) -> int:
@@ -111,9 +107,8 @@ def _beyond_budget(cluster: Cluster, pods: Collection[PodRecord]) -> set[PodReco
     spent: Counter[Budget] = Counter()
     guarded = set()
     for pod in sorted(pods, key=importance) if cluster.budgets else ():
-        for budget in cluster.budgets.guarding_from_preemption(pod):
-            if pod.key not in budget.spent_on:
-                spent[budget] += 1
-                if spent[budget] > budget.remaining:
-                    guarded.add(pod)
+        for budget in cluster.budgets.charged_for_preempting(pod):
+            spent[budget] += 1
+            if spent[budget] > budget.remaining:
+                guarded.add(pod)
     return guarded

@@ -3,12 +3,15 @@
 Columns discard the hopeless nodes and give each of the rest a bound: the least harm that preempting there could do.
 Nodes are then tried from the best bound on. A trial removes every lower-priority pod of one node and reprieves as many
 as it can. The search ends when no bound beats the best found, so it usually tries a few nodes and still finds the
-cluster's best, where upstream settles for the best of a random tenth. A gang is weighed once, and a node that would
-cost a gang which cannot beat the best is given up without moving that gang.
+cluster's best, where upstream settles for the best of a random tenth.
+
+The first bounds are rough and cheap. If a few trials do not settle it, the nodes that could still win get close ones.
+Between nodes of equal harm the rough order decides, so the answer does not depend on which bounds were used.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +19,23 @@ import numpy as np
 from moorage.framework.diagnosis import Diagnosis, count_sentence, shortage_reason
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
+from moorage.framework.preemption.bounds import BARRED, Bounds, GangScales, at_most
 from moorage.framework.preemption.policy import VictimPolicy
-from moorage.framework.preemption.reprieve import PRIORITY_OFFSET, Harm, count_violations, harm_of, reprieve
-from moorage.state.arrays import Mask, Numbers
+from moorage.framework.preemption.reprieve import Harm, harm_of, reprieve
+from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.cluster import Cluster
-from moorage.state.placed import Bands
 from moorage.state.pods import Gang, PodRecord
 
-_PICKED_SINGLY = 3
+_TRIED_ON_ROUGH_BOUNDS, _GROUPS_PICKED_SINGLY = 3, 4
 _PODS_WEIGHED_PER_STEP = 1000
+_NO_VICTIMS = "No preemption victims found for incoming pod"
+_Place = tuple[float, ...]
+"""A node's place in the rough order: its rough bound, and the hash of its name."""
+
+
+class _Rank(NamedTuple):
+    harm: Harm
+    place: _Place
 
 
 class Candidate(NamedTuple):
@@ -62,8 +73,10 @@ class VictimSearch:
         self.nominated = nominated
         self._cluster, self._judge, self._diagnosis = cluster, judge, diagnosis
         self.policy, self._wants_all, self._within = policy, wants_all, within
-        self._best: Harm | None = None
-        self._harm_of_gang: dict[Gang, Harm] = {}
+        self._scales = GangScales(cluster, policy)
+        self._found: list[tuple[_Rank, Candidate]] = []
+        self._best: _Rank | None = None
+        self._reasons: Counter[str] = Counter()
         self._possible = 0
         """On how many nodes the pod was seen to fit."""
         self._pods_weighed = 0
@@ -82,104 +95,135 @@ class VictimSearch:
             return Preemption(reason=self._diagnosis.why_not_preempt[self.policy])
         helpful = self._helpful()
         count = int(np.count_nonzero(helpful))
-        limit = max(least, count * percentage // 100)
-        reasons = Counter({"Preemption is not helpful for scheduling": len(helpful) - count})
-        found: list[tuple[Harm, Candidate]] = []
-        for row, bound in self._nodes_by_promise(helpful, reasons):
-            if (best := self._best) and self._possible >= (most if best[0] else limit):
-                break
-            if best and bound >= best and not self._wants_all:
-                break
-            if self._pods_weighed > _PODS_WEIGHED_PER_STEP:
-                self._pods_weighed = 0
-                yield
-            if candidate := self._try(row, reasons):
-                found.append((harm := candidate.harm, candidate))
-                self._best = min(best or harm, harm)
-        if not found:
-            reason = count_sentence(len(helpful), reasons)
+        self._limit, self._most = max(least, count * percentage // 100), most
+        self._reasons["Preemption is not helpful for scheduling"] = len(helpful) - count
+        if not self.policy.finds_any(self._cluster):
+            self._reasons[_NO_VICTIMS] = count
+        else:
+            bounds = Bounds(self._cluster, self._judge, self.policy, self._scales)
+            if len(rows := self._hopeful(helpful, bounds)):
+                yield from self._search(rows, bounds)
+        if not self._found:
+            reason = count_sentence(len(helpful), self._reasons)
             if is_plain:
                 self._diagnosis.why_not_preempt[self.policy] = reason
             return Preemption(reason=reason)
-        return Preemption([candidate for _, candidate in sorted(found, key=lambda pair: pair[0])])
+        return Preemption([candidate for _, candidate in sorted(self._found, key=lambda pair: pair[0])])
 
     def _helpful(self) -> Mask:
         helpful = self._diagnosis.resolvable & self._judge.could_ever_pass()
         return helpful if self._within is None else helpful & self._within
 
-    def _try(self, row: int, reasons: Counter[str]) -> Candidate | None:
+    def _hopeful(self, helpful: Mask, bounds: Bounds) -> Indexes:
+        """The nodes where the pods that may go could free enough."""
+        hopeful = helpful & bounds.bands.occupied.any(0)
+        self._reasons[_NO_VICTIMS] = int(np.count_nonzero(helpful & ~hopeful))
+        lacking = {name: hopeful & (short > bounds.bands.total[name][-1]) for name, short in bounds.short.items()}
+        for name, still in lacking.items():
+            self._reasons[shortage_reason(name)] += int(np.count_nonzero(still))
+            hopeful &= ~still
+        return np.flatnonzero(hopeful)
+
+    def _search(self, rows: Indexes, bounds: Bounds) -> Paced[None]:
+        rough, hashes = bounds.rough(rows), self._cluster.nodes.hashes()[rows]
+        names, holds = self._cluster.nodes.names, self._cluster.holds
+
+        def place_of(index: int) -> _Place:
+            return *rough[:, index].tolist(), hashes.item(index)
+
+        tried: list[int] = []
+        held: list[int] = []
+        left = None
+        for index in _in_order([*rough, hashes]):
+            place = place_of(index)
+            if self._is_over((place[:-1], place)):
+                break
+            if len(tried) == _TRIED_ON_ROUGH_BOUNDS and not self._wants_all:
+                left = np.delete(np.arange(len(rows)), tried)
+                break
+            if names[rows[index]] in holds and not self._wants_all:
+                # Its rough bound counts on room that is promised to others.
+                held.append(index)
+            else:
+                tried.append(index)
+                yield from self._visit(int(rows[index]), place)
+        if left is None:
+            if not held:
+                return
+            left = np.array(held, np.intp)
+
+        def could_win(floors: Numbers) -> Mask:
+            return at_most(floors, self._best.harm) if self._best else np.ones(floors.shape[1], bool)
+
+        left = left[could_win(rough[:, left])]
+        floors = bounds.with_holds(rows[left]) if holds else rough[:, left]
+        left, floors = left[kept := could_win(floors)], floors[:, kept]
+        if len(left) > _TRIED_ON_ROUGH_BOUNDS:
+            floors = yield from bounds.close(rows[left], floors)
+            left, floors = left[kept := could_win(floors)], floors[:, kept]
+        for at in _in_order([*floors, *rough[:, left], hashes[left]]):
+            floor, place = tuple(floors[:, at].tolist()), place_of(left[at])
+            if self._is_over((floor, place)):
+                break
+            yield from self._visit(int(rows[left[at]]), place, is_barred=floor[0] == BARRED)
+
+    def _is_over(self, best_left: tuple[Harm, _Place]) -> bool:
+        if (best := self._best) is None:
+            return False
+        if self._possible >= (self._most if best.harm[0] else self._limit):
+            return True
+        return best_left >= best and not self._wants_all
+
+    def _visit(self, row: int, place: _Place, *, is_barred: bool = False) -> Paced[None]:
+        if self._pods_weighed > _PODS_WEIGHED_PER_STEP:
+            self._pods_weighed = 0
+            yield
+        if candidate := self._try(row, place, is_barred):
+            self._found.append((rank := _Rank(candidate.harm, place), candidate))
+            self._best = min(self._best or rank, rank)
+
+    def _try(self, row: int, place: _Place, is_barred: bool) -> Candidate | None:
         cluster, judge = self._cluster, self._judge
         node = cluster.nodes.names[row]
         lower = [pod for pod in cluster.pods_on(node) if self.policy.allows(pod)]
-        gangs = {pod.gang for pod in lower if pod.gang}
-        self._pods_weighed += 1 + len(lower) + sum(len(gang.seats) for gang in gangs)
+        self._pods_weighed += 1 + len(lower)
+        outcome = None
         with cluster.trial():
             spots = cluster.lift(lower)
-            if rejection := judge.first_rejection(row):
-                reasons[rejection.reason] += 1
+            if not judge.passes(row) and (rejection := judge.first_rejection(row)):
+                self._reasons[rejection.reason] += 1
                 return None
-            outcome = reprieve(cluster, spots, lambda _: judge.passes(row), self.policy, self._is_too_dear)
+            if not is_barred:
+                self._pods_weighed += sum(len(gang.seats) for gang in {pod.gang for pod in lower if pod.gang})
+                outcome = reprieve(
+                    cluster, spots, lambda _: judge.passes(row), self.policy, partial(self._is_too_dear, place)
+                )
         if outcome is None:
             # The reasons are read only if nothing was found, and then no gang was too dear.
-            reasons["node(s) had only victims whose gang has more important members"] += 1
+            self._reasons["node(s) had only victims whose gang has more important members"] += 1
             return None
         self._possible += 1
         return Candidate(node, *outcome)
 
-    def _is_too_dear(self, gangs: dict[Gang, list[PodRecord]]) -> bool:
+    def _is_too_dear(self, place: _Place, gangs: dict[Gang, list[PodRecord]]) -> bool:
         if self._best is None or self._wants_all:
             return False
-        for gang in gangs.keys() - self._harm_of_gang.keys():
-            self._harm_of_gang[gang] = harm_of(gangs[gang], count_violations(self._cluster, gangs[gang]))
-        is_too_dear = all(self._harm_of_gang[gang] >= self._best for gang in gangs)
+        is_too_dear = all((self._scales.weigh(*each), place) >= self._best for each in gangs.items())
         self._possible += is_too_dear
         return is_too_dear
-
-    def _nodes_by_promise(self, helpful: Mask, reasons: Counter[str]) -> Iterator[tuple[int, Harm]]:
-        cluster, needs = self._cluster, self._judge.needs
-        no_victims = "No preemption victims found for incoming pod"
-        if not self.policy.finds_any(cluster):
-            reasons[no_victims] = int(np.count_nonzero(helpful))
-            return
-        bands = cluster.placed.bands_below(self.policy.below, len(helpful), needs)
-        hopeful = helpful & bands.occupied.any(0)
-        reasons[no_victims] = int(np.count_nonzero(helpful & ~hopeful))
-        short = {name: amount - cluster.resources.of(name).free[: len(helpful)] for name, amount in needs.items()}
-        for name, still in {name: hopeful & (short[name] > bands.total[name][-1]) for name in needs}.items():
-            reasons[shortage_reason(name)] += int(np.count_nonzero(still))
-            hopeful &= ~still
-        if hopeful.any():
-            rows = np.flatnonzero(hopeful)
-            bounds = [column[rows] for column in _least_harm(bands, short)]
-            for index in _in_order([*bounds, cluster.nodes.hashes()[rows]]):
-                yield int(rows[index]), (0, *(float(column[index]) for column in bounds))
 
 
 def _in_order(keys: list[Numbers]) -> Iterator[int]:
     """Indexes by the first key, then the second, and so on. Most searches end before a whole sort would pay."""
     left = np.arange(len(keys[0]))
-    for _ in range(min(_PICKED_SINGLY, len(left))):
+    for _ in range(_GROUPS_PICKED_SINGLY):
+        if not len(left):
+            return
         least = left
-        for key in keys:
-            values = key[least]
-            least = least[values == values.min()]
-        yield int(least[0])
-        left = left[left != least[0]]
+        for key in keys[:-1]:
+            if len(least) > 1:
+                values = key[least]
+                least = least[values == values.min()]
+        yield from map(int, least[keys[-1][least].argsort()])
+        left = np.delete(left, left.searchsorted(least))
     yield from left[np.lexsort([key[left] for key in reversed(keys)])].tolist()
-
-
-def _least_harm(bands: Bands, short: dict[str, Numbers]) -> list[Numbers]:
-    """For each node, a lower bound on the harm, less its first entry, from resources alone."""
-    lacking = {name: amounts for name, amounts in short.items() if (amounts > 0).any()}
-    # The top victim lies in the first band that has a pod here and, with those below it, frees enough.
-    enough = bands.occupied.copy()
-    for name, amounts in lacking.items():
-        enough &= bands.total[name] >= amounts
-    top = enough.argmax(0)
-    at_top = top, np.arange(len(top))
-    count = np.ones(len(top))
-    for name, amounts in lacking.items():
-        np.maximum(count, np.ceil(amounts / bands.largest[name][at_top]), out=count)
-    highest, lowest = bands.floors[top], bands.floors[bands.occupied.argmax(0)]
-    total = highest + PRIORITY_OFFSET + (count - 1) * (lowest + PRIORITY_OFFSET)
-    return [highest, total, count, -bands.latest_start[at_top]]
