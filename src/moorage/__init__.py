@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from moorage.planning.explain import explain
     from moorage.planning.inputs import Input, load
     from moorage.planning.plan import plan
+    from moorage.planning.replay import replay
     from moorage.planning.results import Explanation, Plan
     from moorage.state.views import Nodes, PodView
 
@@ -30,9 +31,18 @@ __all__ = [
     "explain",
     "load",
     "plan",
+    "replay",
 ]
 
-_HOMES = ("api.errors", "planning.results", "planning.inputs", "framework.plugin", "planning.plan", "planning.explain")
+_HOMES = (
+    "api.errors",
+    "planning.results",
+    "planning.inputs",
+    "framework.plugin",
+    "planning.plan",
+    "planning.explain",
+    "planning.replay",
+)
 
 
 def __dir__() -> list[str]:
