@@ -6,6 +6,11 @@ import sysconfig
 from pathlib import Path
 
 
+def installed_command() -> list[str]:
+    """The one installed beside this Python."""
+    return [str(Path(sysconfig.get_path("scripts"), "moorage"))]
+
+
 def moorage_command() -> list[str]:
-    """The one that MOORAGE names, else the one installed beside this Python."""
-    return shlex.split(os.environ.get("MOORAGE", "")) or [str(Path(sysconfig.get_path("scripts"), "moorage"))]
+    """The one that MOORAGE names, else the installed one."""
+    return shlex.split(os.environ.get("MOORAGE", "")) or installed_command()

@@ -1,0 +1,1 @@
+"""Inputs on which a scheduler's cost tends to grow faster than the input."""
