@@ -26,9 +26,15 @@ class Account:
         self._inventory = inventory
         self._given = None if is_status_stale(budget, inventory) else budget.status
         self._by_owner: dict[Hashable, dict[str, Pod]] = {}
+        self._status: BudgetStatus | None = None
 
     @property
     def status(self) -> BudgetStatus:
+        if self._status is None:
+            self._status = self._counted()
+        return self._status
+
+    def _counted(self) -> BudgetStatus:
         """Where the input lacks a controller, or the budget a figure, the given status says what is needed."""
         spec, given, healthy = self.budget.spec, self._given, len(self.healthy)
         groups = [(next(iter(pods.values())), len(pods)) for pods in self._by_owner.values()]
@@ -45,11 +51,13 @@ class Account:
         return pod.metadata.namespace == self.budget.metadata.namespace and self.selector.matches(pod.metadata.labels)
 
     def enter(self, pod: Pod, *, healthy: bool) -> None:
+        self._status = None
         self._by_owner.setdefault(self._owner(pod), {})[pod.key] = pod
         if healthy:
             self.healthy.add(pod.key)
 
     def leave(self, pod: Pod) -> None:
+        self._status = None
         del (pods := self._by_owner[owner := self._owner(pod)])[pod.key]
         if not pods:
             del self._by_owner[owner]
@@ -66,6 +74,7 @@ class Budgets:
         self._world = world
         self._entered: dict[str, tuple[Pod, list[Account]]] = {}
         self._unpublished: dict[Account, None] = {}
+        self._recounted: set[Account] = set()
         self.changed: set[str] | None = None
         """The keys of the pods to look at again. None until the first count."""
 
@@ -77,6 +86,12 @@ class Budgets:
     def status(self, account: Account) -> BudgetStatus:
         self._catch_up()
         return account.status
+
+    def recounted(self) -> set[Account]:
+        """Those whose pods have changed since this was last asked."""
+        self._catch_up()
+        accounts, self._recounted = self._recounted, set()
+        return accounts
 
     def publish(self) -> None:
         """To the scheduler, whose preemption spares the pods of a budget that has nothing left."""
@@ -91,7 +106,7 @@ class Budgets:
             return
         if self.changed is None:
             for pod in filter(is_healthy, world.prepared.inventory.all(Pod)):
-                for account in self._selecting(pod):
+                for account in self.selecting(pod):
                     account.healthy_in_dump += 1
             self.changed = {*world.pods, *world.unmade}
         while self.changed:
@@ -100,19 +115,23 @@ class Budgets:
                 pod, accounts = self._entered.pop(key)
                 for account in accounts:
                     account.leave(pod)
-                    self._unpublished[account] = None
+                    self._note(account)
             if world.has(key) or (key in world.pods and world.pods[key].is_finished):
                 self._enter(world.pod(key))
 
     def _enter(self, pod: Pod) -> None:
-        if accounts := sorted(self._selecting(pod), key=lambda each: each.key):
+        if accounts := sorted(self.selecting(pod), key=lambda each: each.key):
             self._entered[pod.key] = pod, accounts
             healthy = self._world.is_ready(pod.key) and (is_healthy(pod) or not pod.spec.node_name)
             for account in accounts:
                 account.enter(pod, healthy=healthy)
-                self._unpublished[account] = None
+                self._note(account)
 
-    def _selecting(self, pod: Pod) -> Iterator[Account]:
+    def _note(self, account: Account) -> None:
+        self._unpublished[account] = None
+        self._recounted.add(account)
+
+    def selecting(self, pod: Pod) -> Iterator[Account]:
         meta = pod.metadata
         return (each for each in self._index.candidates(meta.namespace, meta.labels) if each.selects(pod))
 

@@ -1,7 +1,7 @@
 """Draining nodes, which asks the disruption budgets, and losing them, which asks nobody."""
 
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -63,25 +63,39 @@ class Disrupter:
         for pod in self._to_drain:
             if pod.node:
                 lines.setdefault(_guard_of(pod, world, store), deque()).append(pod)
-        is_moving = bool(lines)
+        places = {guard: place for place, guard in enumerate(lines)}
+        guards_of = defaultdict[Account, list[_Guard]](list)
+        for guard in lines:
+            for account in guard.budgets:
+                guards_of[account].append(guard)
+        is_moving, due = bool(lines), set(lines)
         while is_moving:
             is_moving = False
-            for guard, pods in lines.items():
-                while pods and (not pods[0].node or guard.lets_one_go(store.budgets)):
-                    # One that has no node was preempted or deleted in the meantime.
-                    if (pod := pods.popleft()).node:
-                        self._casualties.note(pod)
-                        store.evict(pod.key)
-                        is_moving = True
+            for guard in sorted(due, key=places.__getitem__):
+                is_moving |= self._evict_allowed(lines[guard], guard, store)
             store.budgets.publish()
             simulation.settle()
-        blocked = [each for guard, pods in lines.items() for each in _blocked(pods, guard.budgets, world, store)]
+            # A budget gives the same answer until one of its pods changes.
+            due = {guard for account in store.budgets.recounted() for guard in guards_of[account]}
+        missing = _first_missing(world, store) if any(lines.values()) else {}
+        blocked = [each for guard, pods in lines.items() for each in _blocked(pods, guard.budgets, missing, world)]
         undrained = {each.node for each in blocked}
         for pod in self._to_drain:
             if not pod.node and pod.key in store.evicted:
                 self._casualties.note_successor(pod.key)
         harmed = [*self._casualties.all(), *simulation.controllers.harmed]
         return Disruption(sorted(self._drained - undrained), sorted(self._lost), blocked, harmed, sorted(undrained))
+
+    def _evict_allowed(self, pods: deque[PodRecord], guard: "_Guard", store: Store) -> bool:
+        """From the front of the line. Returns whether any went."""
+        has_moved = False
+        while pods and (not pods[0].node or guard.lets_one_go(store.budgets)):
+            # One that has no node was preempted or deleted in the meantime.
+            if (pod := pods.popleft()).node:
+                self._casualties.note(pod)
+                store.evict(pod.key)
+                has_moved = True
+        return has_moved
 
 
 def lose(
@@ -132,14 +146,25 @@ def _guard_of(pod: PodRecord, world: World, store: Store) -> _Guard:
     return _Guard(budgets, all(pod.key in each.healthy for each in budgets))
 
 
-def _blocked(pods: Collection[PodRecord], budgets: Sequence[Account], world: World, store: Store) -> Iterator[Casualty]:
+def _first_missing(world: World, store: Store) -> dict[Account, str]:
+    """For each budget, the key of the first of its pods that was evicted and is not ready again."""
+    missing: dict[Account, str] = {}
+    for key in sorted(store.evicted):
+        for account in store.budgets.selecting(world.pods[key]):
+            if key not in account.healthy:
+                missing.setdefault(account, key)
+    return missing
+
+
+def _blocked(
+    pods: Collection[PodRecord], budgets: Sequence[Account], missing: Mapping[Account, str], world: World
+) -> Iterator[Casualty]:
     if not pods:
         return
-    names, budget = " and ".join(each.key for each in budgets), budgets[0]
-    missing = (key for key in store.evicted if key not in budget.healthy and budget.selects(world.pods[key]))
+    names = " and ".join(each.key for each in budgets)
     if len(budgets) > 1:
         why = f"the budgets {names} all select it, and the eviction API refuses a pod that has more than one"
-    elif gone := min(missing, default=None):
+    elif gone := missing.get(budgets[0]):
         fate = "finds no node" if gone in world.engine.pods and not world.node_of(gone) else "is not replaced"
         why = f"the budget {names} allows no more disruptions, because {gone} {fate}"
     else:

@@ -250,16 +250,15 @@ class Store:
         """Once the scheduler is idle: provision volumes, attach those that have come free, and retry refusals."""
         world = self._world
         stuck = len(world.stuck)
-        if has_bound := bool(self._awaited_claims or stuck) and self._claims.is_any_chosen(self._claims_in_want()):
+        if has_bound := bool(world.chosen_volumes) and self._is_any_chosen_claim_in_want():
             self._claims.bind_chosen()
         for key in list(world.stuck):
             self._start(self._engine.pods[key])
         return self.retry_refused() or has_bound or len(world.stuck) < stuck
 
-    def _claims_in_want(self) -> set[str]:
-        return self._awaited_claims | {
-            use.key for key in self._world.stuck for use in self._engine.pods[key].volume_claims
-        }
+    def _is_any_chosen_claim_in_want(self) -> bool:
+        of_stuck = {use.key for key in self._world.stuck for use in self._engine.pods[key].volume_claims}
+        return any(keys and self._claims.is_any_chosen(keys) for keys in (self._awaited_claims, of_stuck))
 
     # Taking changes back
 

@@ -271,8 +271,9 @@ class Trader(Roller):
         """Ready pods, from the oldest revision on."""
         if wanted <= 0:
             return []
-        for key in self._unranked - self.ailing.keys():
-            self._unranked.remove(key)
+        # A new set, since one that has been emptied takes as long to go through as when it was full.
+        unranked, self._unranked = self._unranked, self._unranked & self.ailing.keys()
+        for key in unranked - self._unranked:
             node = self._nodes[key] = self.pods.node_of(key)
             self._old_on[node].add(key)
             self._count(node, 1)
