@@ -19,6 +19,9 @@ _STRING_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"
 _QUANTITY_MAPS = frozenset({"requests", "limits", "capacity", "allocatable", "overhead", "hard"})
 _AT = re.compile(r"(.*) - at (?:`key` in )?`\$\.?([^`]*)`", re.DOTALL)
 _DEEPEST = 100
+# A cluster has few sizes of container and of node, and a running pod states its own three times over.
+_shared_lists: dict[tuple[object, ...], ResourceList] = {}
+_MOST_SHARED_LISTS = 2048
 _TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
@@ -59,12 +62,25 @@ def _decode_quantities(type_: type, value: Any) -> object:
         return Quantity(parse_quantity(value))
     if not isinstance(value, dict):
         raise TypeError("Expected a map of quantities")
+    written = (type_, *value.items())
+    try:
+        known = _shared_lists.get(written)
+    except TypeError:  # A map or a list stands where a quantity belongs, as the parser will say.
+        known = None
+    if known is not None:
+        return known
     resources: ResourceList = type_()
+    is_text = True
     for name, quantity in value.items():
+        is_text &= type(quantity) is str
         try:
             resources[name] = parse_quantity(quantity, type_ is Bounds)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
+    if is_text:  # As a key, the number 1 would also stand for `true`.
+        if len(_shared_lists) >= _MOST_SHARED_LISTS:
+            _shared_lists.clear()
+        _shared_lists[written] = resources
     return resources
 
 

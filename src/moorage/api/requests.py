@@ -18,6 +18,8 @@ class Resize(NamedTuple):
 
 def container_total(spec: PodSpec, amounts_of: Callable[[Container], Amounts]) -> dict[str, int]:
     """The larger of the steady state and the peak while init containers run, for each resource."""
+    if len(spec.containers) == 1 and not spec.init_containers:
+        return {**amounts_of(spec.containers[0])}
     total: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container in spec.init_containers:
@@ -47,21 +49,25 @@ def pod_requests(
     """
 
     def amounts_of(container: Container) -> Amounts:
-        resources = container.resources
-        # A limit without a request is the request. The API server fills that in, but a hand-edited dump may not.
-        requests: Amounts = resources.limits | resources.requests if resources.limits else resources.requests
+        requests = _requests_of(container)
         if resized:
             requests = resized.containers.get(container.name, requests)
         return {**missing, **requests} if missing else requests
 
-    total = container_total(spec, amounts_of)
-    if pod_level:
+    total = container_total(spec, amounts_of if resized or missing else _requests_of)
+    if pod_level and (spec.resources.requests or resized):
         for name, amount in spec.resources.requests.items():
             if is_pod_level_resource(name):
                 total[name] = amount
         if resized:
             total.update(resized.pod_level)
-    return _add(total, spec.overhead)
+    return _add(total, spec.overhead) if spec.overhead else total
+
+
+def _requests_of(container: Container) -> Amounts:
+    """A limit without a request is the request. The API server fills that in, but a hand-edited dump may not."""
+    resources = container.resources
+    return resources.limits | resources.requests if resources.limits else resources.requests
 
 
 def resize_of(spec: PodSpec, status: PodStatus) -> Resize | None:

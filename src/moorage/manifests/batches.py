@@ -88,15 +88,15 @@ def _last_cut(text: bytes, opening: bytes) -> tuple[int, int] | None:
     while guesses and (cut := text.rfind(opening, 0, cut)) > 0:
         comma = text.rfind(b",", 0, cut)
         if comma > 0 and not text[comma + 1 : cut].strip(b" \t\r\n"):
-            if _are_whole(text[:comma]):
+            if _are_whole(memoryview(text)[:comma]):
                 return comma, cut
             guesses -= 1
     return None
 
 
-def _are_whole(items: bytes) -> bool:
+def _are_whole(items: bytes | memoryview) -> bool:
     try:
-        _scan(b"[%b]" % items)
+        _scan(b"".join((b"[", items, b"]")))
     except msgspec.DecodeError:
         return False
     return True

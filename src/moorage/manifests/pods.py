@@ -52,6 +52,12 @@ def parts_of(json: Json) -> Parts:
         return Parts()
 
 
+class _Spec(msgspec.Struct, gc=False):
+    decoded: PodSpec
+    mistakes: tuple[str, ...] | None = None
+    """None until a new pod has this spec."""
+
+
 class PodDecoder:
     """Replicas have the same spec, byte for byte. It is decoded and checked once, and they share it.
 
@@ -59,8 +65,7 @@ class PodDecoder:
     """
 
     def __init__(self) -> None:
-        self._specs: dict[bytes, PodSpec] = {}
-        self._spec_mistakes: dict[bytes, tuple[str, ...]] = {}
+        self._specs: dict[bytes, _Spec] = {}
         self._first_replicas: dict[str, Pod] = {}
         self._spec_check = SpellingCheck(Pod, only="spec")
         self._rest_check = SpellingCheck(Pod, leaving_out="spec")
@@ -68,26 +73,28 @@ class PodDecoder:
     def decode(self, json: Json, metadata: ObjectMeta, parts: Parts) -> tuple[Pod, tuple[str, ...]]:
         """The pod, and the mistakes in its spelling."""
         spec_json = bytes(parts.spec)
-        if len(self._specs) >= _MEMO_ENTRIES:
-            self._specs.clear()
-            self._spec_mistakes.clear()
         try:
-            spec = self._specs.get(spec_json)
-            if spec is None:
-                spec = decode(spec_json, PodSpec)
-                if not (spec.node_name and metadata.generate_name):
-                    self._specs[spec_json] = spec
-            pod = Pod(metadata, spec, _NO_STATUS if parts.status is _NOT_GIVEN else decode(parts.status, PodStatus))
+            spec = self._specs.get(spec_json) or self._new_spec(spec_json, metadata)
+            status = _NO_STATUS if parts.status is _NOT_GIVEN else decode(parts.status, PodStatus)
+            pod = Pod(metadata, spec.decoded, status)
         except msgspec.ValidationError:
             pod = decode(json, Pod)  # Allows a null spec or status, and names a wrong field from the top.
+            spec = _Spec(pod.spec)
         if metadata.uid:
             if metadata.generate_name:
                 self._share_with_replicas(pod)
             return pod, ()
-        in_spec = self._spec_mistakes.get(spec_json)
-        if in_spec is None:
-            in_spec = self._spec_mistakes[spec_json] = self._spec_check.mistakes(spec_json)
-        return pod, self._rest_check.mistakes(json) + in_spec
+        if spec.mistakes is None:
+            spec.mistakes = self._spec_check.mistakes(spec_json)
+        return pod, self._rest_check.mistakes(json) + spec.mistakes
+
+    def _new_spec(self, json: bytes, metadata: ObjectMeta) -> _Spec:
+        spec = _Spec(decode(json, PodSpec))
+        if not (spec.decoded.node_name and metadata.generate_name):
+            if len(self._specs) >= _MEMO_ENTRIES:
+                self._specs.clear()
+            self._specs[json] = spec
+        return spec
 
     def _share_with_replicas(self, pod: Pod) -> None:
         first = self._first_replicas.setdefault(pod.metadata.generate_name, pod)

@@ -107,6 +107,7 @@ class _Reader:
         self._manifests = Manifests(base)
         self._others = {_other_key(other, -n): other for n, other in enumerate(self._manifests.others, 1)}
         self._pods = PodDecoder()
+        self._identify = cache(identify)
         self._generated: Counter[str] = Counter()
         self._warned_at: dict[str, list[str]] = {}
         self._foreign_files: dict[str, None] = {}
@@ -214,20 +215,21 @@ class _Reader:
                 raise self._refuse(error, document, json, location, implied) from None
 
     def _read_object(self, json: Json, parts: Parts, location: str, api_version: str, kind: str) -> None:
-        type_, outdated = identify(api_version, kind)
+        type_, outdated = self._identify(api_version, kind)
         obj: Object
+        meta = parts.metadata
         if kind == "Bundle" and group_of(api_version) == "moorage.dev":
             self._read_bundle(json, location, api_version)
             return
-        if hook := idle_hook(json, parts.metadata):
+        if (meta is None or meta.annotations) and (hook := idle_hook(json, meta)):
             self._keep_hook(_other(bytes(json), location, api_version, kind), hook, is_known=type_ is not None)
             return
         if type_ is None:
             self._keep_other(bytes(json), location, api_version, kind)
             return
         try:
-            if type_ is Pod and parts.metadata is not None:
-                obj, mistakes = self._pods.decode(json, parts.metadata, parts)
+            if type_ is Pod and meta is not None:
+                obj, mistakes = self._pods.decode(json, meta, parts)
             else:
                 obj = decode(json, type_)
                 mistakes = _spelling_check(type_).mistakes(json) if obj.is_new else ()
@@ -242,6 +244,10 @@ class _Reader:
             force_setattr(obj.metadata, "namespace", self._namespace if obj.namespaced else "")
         if not self._manifests.add(obj, json, location):
             self._lay_over_earlier(obj, json, location)
+        if outdated or mistakes:
+            self._note_faults(obj, outdated, mistakes)
+
+    def _note_faults(self, obj: Object, outdated: str, mistakes: Sequence[str]) -> None:
         for warning in (outdated, *mistakes) if outdated else mistakes:
             if obj.is_new:
                 code = Code.UNSUPPORTED if warning is outdated else Code.MISSPELT

@@ -166,7 +166,7 @@ class Store:
             self._claims.note(binding)
             self._start(pod)
         else:
-            self.decide(self._world.pods[pod.key], binding.node, None)
+            self._record(pod.key, pod.source or self._world.pods[pod.key], binding.node, None)
 
     def reject(self, pod: PodRecord, message: str) -> None:
         if pod.volume_claims:
@@ -174,14 +174,17 @@ class Store:
         self.decide(self._world.pods[pod.key], None, message)
 
     def decide(self, pod: Pod, node: str | None, message: str | None) -> None:
-        meta, key = pod.metadata, pod.key
-        self.decisions.pop(key, None)
+        self._record(pod.key, pod, node, message)
+
+    def _record(self, key: str, pod: Pod, node: str | None, message: str | None) -> None:
+        meta, decisions = pod.metadata, self.decisions
+        if key in decisions:
+            del decisions[key]  # They are listed in the order of their last decisions.
         # The pods of one maker share their references, and are mostly decided one after another.
         if meta.owner_references is not self._last_owners:
             self._last_owners, self._last_workload = meta.owner_references, self._world.prepared.workload_of(pod)
-        workload = self._last_workload
-        victims = self.victims.get(key) or []
-        self.decisions[key] = PlannedPod(meta.namespace, meta.name, node, message, victims, workload, bool(meta.uid))
+        victims, was_pending = self.victims.get(key) or [], meta.uid != ""
+        decisions[key] = PlannedPod(meta.namespace, meta.name, node, message, victims, self._last_workload, was_pending)
 
     def _start(self, pod: PodRecord) -> None:
         source, stuck = self._world.pods[pod.key], self._world.stuck

@@ -20,10 +20,15 @@ def load_of_node(allocatable: Mapping[str, int]) -> int:
 
 
 def load_of_pod(charges: Iterable[tuple[str, int, int]], ports: Iterable[tuple[object, ...]]) -> int:
-    load = sum(
-        [
-            requested * _factor("requested", name) + padded * _factor("padded", name)
-            for name, requested, padded in charges
-        ]
-    )
-    return load + sum([_factor("port", *port) for port in ports])
+    load = 0
+    for name, requested, padded in charges:
+        per_requested, per_padded = _factors_of(name)
+        load += requested * per_requested + padded * per_padded
+    for port in ports:
+        load += _factor("port", *port)
+    return load
+
+
+@lru_cache(maxsize=1024)
+def _factors_of(resource: str) -> tuple[int, int]:
+    return _factor("requested", resource), _factor("padded", resource)

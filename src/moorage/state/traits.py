@@ -1,6 +1,7 @@
 """What a pod's spec means to the scheduler, worked out once for all the pods that share it."""
 
 from collections.abc import Hashable, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -100,39 +101,42 @@ class TraitsInterner:
         self._encode = msgspec.json.Encoder().encode  # Quantities in thousandths can outgrow MessagePack's integers.
 
     def of(self, pod: Pod) -> Traits:
-        traits = self._of_spec(pod)
-        if not (pod.metadata.annotations and pod.unreadable):
+        spec, meta = pod.spec, pod.metadata
+        resized = resize_of(spec, pod.status)
+        known = self._by_identity.get(id(spec))
+        if known is not None and known[1].namespace == meta.namespace and not resized:
+            traits = known[1]
+        else:
+            traits = self._of_content(pod, resized)
+        if not (meta.annotations and pod.unreadable):
             return traits
         key, why = (traits, pod.unreadable), f"Moorage cannot read this pod: {pod.unreadable}"
         return self._by_content.get(key) or self._by_content.keep(key, replace(traits, unsupported=why, rules=object()))
 
-    def _of_spec(self, pod: Pod) -> Traits:
-        spec, namespace = pod.spec, pod.metadata.namespace
-        resized = resize_of(spec, pod.status)
-        known = self._by_identity.get(id(spec))
-        if known is not None and known[1].namespace == namespace and not resized:
-            return known[1]
-        labels = pod.metadata.labels
-        keyed = {key: labels.get(key) for each in spec.topology_spread_constraints for key in each.match_label_keys}
+    def _of_content(self, pod: Pod, resized: Resize | None) -> Traits:
+        spec, labels, spread = pod.spec, pod.metadata.labels, pod.spec.topology_spread_constraints
+        keyed = tuple([(key, labels.get(key)) for each in spread for key in each.match_label_keys]) if spread else ()
         # The node and the volumes differ between replicas, and are kept with each pod.
-        content = self._encode(replace(spec, node_name="", volumes=()))
-        key = (namespace, content, repr((keyed, resized)) if keyed or resized else "")
-        traits = self._by_content.get(key) or self._by_content.keep(key, self._new(pod, keyed, resized))
+        rest = replace(spec, containers=(), init_containers=(), resources=_NO_RESOURCES, node_name="", volumes=())
+        rules = (pod.metadata.namespace, self._encode(rest), keyed)
+        key = (rules, self._encode((spec.containers, spec.init_containers, spec.resources)), resized and repr(resized))
+        traits = self._by_content.get(key) or self._by_content.keep(key, self._new(pod, rules, resized))
         if not keyed and not resized:
             self._by_identity.keep(id(spec), (spec, traits))
         return traits
 
-    def _new(self, pod: Pod, keyed: Mapping[str, str | None], resized: Resize | None) -> Traits:
+    def _new(self, pod: Pod, rules: Hashable, resized: Resize | None) -> Traits:
         spec = pod.spec
-        demand, ports = _demand(spec, resized), _host_ports(spec)
-        images = tuple([each.image for each in spec.init_containers + spec.containers])
-        rest = replace(spec, node_name="", volumes=(), containers=(), init_containers=(), resources=_NO_RESOURCES)
-        key = (pod.metadata.namespace, self._encode(rest), images, ports, *keyed.items())
+        containers = spec.init_containers + spec.containers
+        demand, images = _demand(spec, resized), tuple(map(_image_of, containers))
+        ports = _host_ports(spec) if any(map(_ports_of, containers)) else ()
+        key = (rules, images, ports)
         if alike := self._by_rules.get(key):
             return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports))
         return self._by_rules.keep(key, _traits(pod, demand, ports, images))
 
 
+_image_of, _ports_of = attrgetter("image"), attrgetter("ports")
 _NO_RESOURCES = Resources()
 _ANY_NODE = NodeChoice(Selector(), None)
 
@@ -165,12 +169,11 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
 
 def _demand(spec: PodSpec, resized: Resize | None) -> Demand:
     requests = pod_requests(spec, resized=resized)
-    units = {name: amount for name, amount in scheduling_units(requests).items() if amount}
+    units = scheduling_units(requests)
+    if 0 in units.values():
+        units = {name: amount for name, amount in units.items() if amount}
     units["pods"] = 1
-    containers = spec.containers + spec.init_containers
-    if not (resized or spec.resources.requests) and all(
-        _PADDING.keys() <= c.resources.requests.keys() for c in containers
-    ):
+    if not (resized or spec.resources.requests or _needs_padding(spec)):
         return Demand(units, [(name, amount, amount) for name, amount in units.items()], units)
     padding = (
         {name: _PADDING[name] for name in _PADDING if name not in requests} if spec.resources.requests else _PADDING
@@ -178,6 +181,14 @@ def _demand(spec: PodSpec, resized: Resize | None) -> Demand:
     padded = scheduling_units(pod_requests(spec, resized=resized, missing=padding)) | {"pods": 1}
     charges = [(name, units.get(name, 0), amount) for name, amount in padded.items() if amount]
     return Demand(units, charges, scheduling_units(pod_requests(spec, missing=_PADDING, pod_level=False)))
+
+
+def _needs_padding(spec: PodSpec) -> bool:
+    for container in spec.containers + spec.init_containers:
+        requests = container.resources.requests
+        if "cpu" not in requests or "memory" not in requests:
+            return True
+    return False
 
 
 def _terms(spec: PodSpec, namespace: str) -> tuple[Term, ...]:

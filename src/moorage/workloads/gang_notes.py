@@ -21,6 +21,7 @@ FOREIGN_MARKERS = (
     "yunikorn.apache.org/task-group-name",
 )
 """Labels and annotations by which other schedulers form gangs."""
+_LABELS = frozenset({*FOREIGN_MARKERS, kueue.QUEUE_NAME})
 
 
 def gang_notes(inventory: Inventory) -> Iterator[str]:
@@ -29,9 +30,11 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     types: list[type[Object]] = [volcano.PodGroup]
     types += (kind.model for kind in reversed(KINDS.values()) if kind.may_have_gangs and kind.model not in repeating)
     workloads = [each for kind in types for each in inventory.all(kind)]
-    pending = [pod for pod in inventory.all(Pod) if not pod.spec.node_name and not pod.is_finished]
-    pods = [pod for pod in pending if pod.metadata.annotations or kueue.QUEUE_NAME in pod.metadata.labels]
-    yield from _foreign_markers([*workloads, *pending])
+    marked = (
+        pod for pod in inventory.all(Pod) if pod.metadata.annotations or not _LABELS.isdisjoint(pod.metadata.labels)
+    )
+    pods = [pod for pod in marked if not pod.spec.node_name and not pod.is_finished]
+    yield from _foreign_markers([*workloads, *pods])
     if queued := next((each for each in (*workloads, *pods) if _queue(each)), None):
         yield f"{_title(queued)} names the queue {_queue(queued)}; queues and their quotas are not enforced"
     if ranked := next((each for each in inventory.all(volcano.PodGroup) if each.spec.priority_class_name), None):

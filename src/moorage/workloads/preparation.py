@@ -257,7 +257,9 @@ class _Creator:
 def _settled(objects: list[Object], storage: BoundClaims, inventory: Inventory, origin: Origin) -> Iterator[Object]:
     pods: LabelIndex[Pod] | None = None
     for obj in objects:
-        if type(obj) is PersistentVolume:
+        if type(obj) is Pod:
+            yield obj
+        elif type(obj) is PersistentVolume:
             yield storage.volumes[obj.key]
         elif type(obj) is PersistentVolumeClaim:
             if obj.key in storage.provisioned:

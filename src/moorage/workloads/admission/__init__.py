@@ -7,8 +7,8 @@ done once for the pods that share a spec.
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.pod import Pod, PodSpec
@@ -24,7 +24,7 @@ from moorage.workloads.inventory import Inventory
 from moorage.workloads.volumes import default_class, with_class
 
 
-class _Verdict(NamedTuple):
+class _Verdict(Struct, gc=False):
     given: PodSpec  # held so that its id is not reused
     admitted: PodSpec | NotAdmitted
     has_label_keys: bool = False
@@ -51,14 +51,14 @@ class Admission:
         verdict = self._verdicts.get(key)
         if verdict is None:
             verdict = self._verdicts[key] = self._judge(pod)
-        _, spec, has_label_keys, charges = verdict
+        spec = verdict.admitted
         if isinstance(spec, NotAdmitted):
             return spec
         try:
-            if has_label_keys:
+            if verdict.has_label_keys:
                 spec = self._label_keys.merge(spec, pod.metadata.labels)
-            if charges:
-                self._quotas.take(charges, pod)
+            if verdict.charges:
+                self._quotas.take(verdict.charges, pod)
         except NotAdmitted as refusal:
             return refusal.with_traceback(None)
         return Pod(pod.metadata, spec, pod.status)

@@ -9,7 +9,7 @@ from moorage.api.pod import DEFAULT_SCHEDULER, Container, PodSpec, Resources
 from moorage.api.quantity import ResourceList
 from moorage.api.requests import container_total, is_pod_level_resource
 
-_TOLERATIONS = (
+DEFAULT_TOLERATIONS = (
     Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute", toleration_seconds=300),
     Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute", toleration_seconds=300),
 )
@@ -38,9 +38,11 @@ def filled(given: ResourceList, fallback: dict[str, int]) -> ResourceList:
 
 def with_default_tolerations(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
     if not tolerations:
-        return _TOLERATIONS
+        return DEFAULT_TOLERATIONS
     keys = {each.key for each in tolerations if each.effect in ("", "NoExecute")}
-    return tolerations if "" in keys else tolerations + tuple(each for each in _TOLERATIONS if each.key not in keys)
+    return (
+        tolerations if "" in keys else tolerations + tuple(each for each in DEFAULT_TOLERATIONS if each.key not in keys)
+    )
 
 
 def _defaulted(container: Container, host_network: bool) -> Container:

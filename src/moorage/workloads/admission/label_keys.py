@@ -10,6 +10,7 @@ from moorage.api.selectors import LabelSelector, LabelSelectorRequirement, compi
 from moorage.workloads.errors import NotAdmitted
 
 Selecting = TypeVar("Selecting", PodAffinityTerm, TopologySpreadConstraint)
+_NO_AFFINITY = PodSpec().affinity
 
 
 def affinity_terms(spec: PodSpec) -> list[PodAffinityTerm]:
@@ -23,7 +24,7 @@ def affinity_terms(spec: PodSpec) -> list[PodAffinityTerm]:
 
 def named_by(spec: PodSpec) -> list[str]:
     keys: list[str] = []
-    for term in affinity_terms(spec):
+    for term in () if spec.affinity is _NO_AFFINITY else affinity_terms(spec):
         keys += term.match_label_keys + term.mismatch_label_keys
     for constraint in spec.topology_spread_constraints:
         keys += constraint.match_label_keys

@@ -7,6 +7,7 @@ from moorage.api.pod import PodSpec, Resources
 from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total, is_pod_level_resource
 from moorage.api.selectors import REQUIRED
+from moorage.workloads.admission.defaults import DEFAULT_TOLERATIONS
 from moorage.workloads.errors import NotAdmitted
 
 _STANDARD = frozenset({"cpu", "memory", "ephemeral-storage"})
@@ -20,15 +21,20 @@ def validate(spec: PodSpec) -> None:
 def _faults(spec: PodSpec) -> Iterator[str]:
     if not spec.containers:
         yield "spec.containers: Required value"
+    has_ports = False
     for field, containers in (("containers", spec.containers), ("initContainers", spec.init_containers)):
         for index, container in enumerate(containers):
             resources = container.resources
+            if container.ports:
+                has_ports = True
             if resources.limits or not _STANDARD.issuperset(resources.requests):
                 yield from _resource_faults(resources, f"spec.{field}[{index}].resources")
     if spec.resources.requests or spec.resources.limits:
         yield from _pod_level_faults(spec)
-    yield from _port_faults(spec)
-    yield from _toleration_faults(spec)
+    if has_ports:
+        yield from _port_faults(spec)
+    if spec.tolerations is not DEFAULT_TOLERATIONS:
+        yield from _toleration_faults(spec)
     required = spec.affinity.node_affinity.required
     if required is not None and not required.node_selector_terms:
         path = f"spec.affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms"
