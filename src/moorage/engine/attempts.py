@@ -211,7 +211,7 @@ class Attempts:
             self._queue.move(unit, Stage.BACKOFF, unit.retry_at)
         else:
             self._queue.move(unit, Stage.PARKED, now + PARKED_SECONDS)
-            self._cache.parking.park(unit, diagnosis)
+            self._cache.parking.park(unit, judge, diagnosis)
         return [Reject(pod, message, unit.profile), *actions]
 
     def preempt(

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from moorage.api.meta import Object
+from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.engine import gang_binds
 from moorage.engine.actions import Action, Preempt
@@ -69,7 +70,7 @@ class Engine:
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
         self._queue = SchedulingQueue(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
-        self._cache = PodCache(self.cluster, self._queue, self.profiles.get if live else self.profile_for)
+        self._cache = PodCache(self.cluster, self._queue, self.profiles.get if live else self.profile_for, live=live)
         self.pods: Mapping[str, PodRecord] = self._cache.pods
         """By key, every pod that has not finished."""
         self.units: Mapping[str, Unit] = self._cache.units
@@ -118,9 +119,14 @@ class Engine:
         restore_holds(self._cache, self.examine_gang)
 
     def _take_object(self, source: Object, *, present: bool) -> None:
-        gangs = self._cache.gangs
+        gangs, parking, nodes = self._cache.gangs, self._cache.parking, self.cluster.nodes
+        row = nodes.row_of.get(source.key) if isinstance(source, Node) else None
+        before = None if row is None else nodes.records[row]
         if change := self.cluster.apply(source, present=present):
-            self._cache.parking.note(change)
+            if change.node:
+                parking.note_node(change.node, before)
+            else:
+                parking.note(change)
             # A gang that only awaits its workers is in no queue, and the room held for them may be gone.
             for held in self.cluster.holds.get(change.node, ()):
                 gangs.touch(held.gang if held.is_expected else None)
@@ -177,8 +183,8 @@ class Engine:
             return actions
 
         # 5. Wake the parked units that a change could help.
-        if cache.parking.changes:
-            cache.wake_helped(now)
+        if cache.parking.has_news:
+            cache.parking.wake(now)
 
         # 6. Take the first unit, and try to place it, or else to make room for it.
         if (unit := self._queue.pop()) is None:

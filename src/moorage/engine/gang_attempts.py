@@ -11,6 +11,8 @@ from moorage.engine.actions import Abandon, Action, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
 from moorage.engine.extenders import interested
 from moorage.engine.gang_units import FIRST_OF_ALL
+from moorage.engine.parking.lots import Topic
+from moorage.engine.parking.wants import EVICTS_NOBODY
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import Binding, PluginError
@@ -20,6 +22,7 @@ from moorage.gangs.eviction import Evictor
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context
+from moorage.gangs.shortfall import Shortfall
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import Gang, Hold, PodRecord, Purpose
 from moorage.state.seats import NEVER, SEAL
@@ -254,6 +257,24 @@ class GangAttempts:
         gang.stuck_since = None
         return Abandon(gang.placed, message, unit.profile)
 
+    def _park(self, unit: Unit, gang: Gang, placement: GangPlacer | None, now: float) -> None:
+        parking, cluster = self._cache.parking, self._cluster
+        if placement is None or placement.demands.lack() or not placement.demands.pods:
+            parking.park_gang(unit, None, [Cause.TOPOLOGY] if placement else [Cause.TOPOLOGY, Cause.NODE])
+            return
+        top = max(pod.priority for pod in unit.pods)
+        nodes = {pod.nominated_node for pod in unit.pods}
+        awaits_victims = any(pod.node in nodes for pod in self._cache.preempted if pod.node)
+        may_reserve = now >= unit.queued_at + self._reserve_after and bool(placement.needed)
+        below = EVICTS_NOBODY
+        if may_reserve and not cluster.reserved_for and not awaits_victims:
+            below = top + 1
+        elif unit.profile.preempts and placement.needed and not awaits_victims:
+            below = top if any(pod.may_preempt for pod in unit.pods) else below
+        leads_alone = now >= unit.queued_at + self._leader_alone_after and any(pod.is_expected for pod in unit.pods)
+        shortfall = Shortfall(placement, below, awaits_victims=awaits_victims, needs_only_one=leads_alone)
+        parking.park_gang(unit, shortfall, [Topic.RESERVATION] if may_reserve else [])
+
     def _wait(self, unit: Unit, gang: Gang, reason: str, now: float, placement: GangPlacer | None) -> list[Action]:
         actions: list[Action] = []
         if self._is_doomed(gang, now):
@@ -268,8 +289,7 @@ class GangAttempts:
         timers = [now + PARKED_SECONDS, self._give_up_at(gang), *patience]
         self._queue.note_failure(unit, now)
         self._queue.move(unit, Stage.PARKED, min(timer for timer in timers if timer > now))
-        has_roles = placement is not None and bool(placement.demands.pods)
-        self._cache.parking.park_gang(unit, placement.roles.judges if placement and has_roles else [])
+        self._park(unit, gang, placement, now)
         report = (gang.message, [(pod, pod.held_on) for pod in unit.pods])
         if report != unit.reported:
             unit.reported = report

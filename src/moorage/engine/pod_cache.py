@@ -6,7 +6,7 @@ from itertools import count
 from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
 from moorage.engine.gang_units import GangUnits
-from moorage.engine.parking import Parking
+from moorage.engine.parking.parking import Parking
 from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import PluginError
@@ -19,10 +19,12 @@ from moorage.state.pods import Gang, Hold, PodRecord
 class PodCache:
     """Every known pod has a record. Each that is ours to place has a unit too, until it is seen bound."""
 
-    def __init__(self, cluster: Cluster, queue: SchedulingQueue, profile_for: Callable[[str], Profile | None]) -> None:
+    def __init__(
+        self, cluster: Cluster, queue: SchedulingQueue, profile_for: Callable[[str], Profile | None], *, live: bool
+    ) -> None:
         self.cluster = cluster
         self.queue = queue
-        self.parking = Parking(cluster)
+        self.parking = Parking(cluster, queue, live=live)
         self.pods: dict[str, PodRecord] = {}
         self.units: dict[str, Unit] = {}
         """By the key of each of its pods, until the pod is seen bound."""
@@ -163,14 +165,6 @@ class PodCache:
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.queue.move(unit, Stage.ACTIVE)
-
-    def wake_helped(self, now: float) -> None:
-        for unit in self.parking.helped():
-            # Victims have gone for a nominated pod: any delay would let others spoil what they made room for.
-            if unit.retry_at <= now or any(pod.hold for pod in unit.pods):
-                self.activate(unit)
-            else:
-                self.queue.wake(unit)
 
     def _dequeue(self, unit: Unit) -> None:
         self.parking.remove(unit)

@@ -94,6 +94,10 @@ class SchedulingQueue:
         self.move(unit, Stage.BACKOFF, unit.retry_at)
         self._woken.push(unit.order, unit)
 
+    def hasten(self, unit: Unit, until: float) -> None:
+        """Give it another timer. The first to expire counts."""
+        self._timers.push((until,), unit)
+
     def expired(self, now: float) -> Iterator[Unit]:
         while (entry := self._timers.first()) and entry[0] <= now:
             self._timers.pop()

@@ -1,8 +1,8 @@
 """What a plugin makes of one pod: a Filter or a Scorer, which holds all that it needs to judge nodes."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,22 @@ class Reach(IntEnum):
     """Anything, such as other nodes' pods, or which other nodes are feasible."""
 
 
+WITH_VOLUMES = object()
+"""Among the keys of crowds, it stands for every pod that has volumes."""
+
+
+class Interest(NamedTuple):
+    """All that could change a filter's verdicts, besides a node's coming or going and its plugin's `wakes_on`."""
+
+    pods: Sequence[PodMatcher] = ()
+    crowds: Collection[Hashable] = ()
+    """Keys. Every pod that the filter `notices` is in one of these, or is selected by one of `pods`."""
+    labels: Collection[str] | None = ()
+    """The labels of nodes that it reads. None if that is not known."""
+    taints: bool = False
+    """Whether one node's taints bear on another's verdict."""
+
+
 class Filter:
     plugin = ""
     reach = Reach.CLUSTER
@@ -36,6 +52,8 @@ class Filter:
     """Resources that must be free on the node, which lets preemption rule nodes out without a trial."""
     named_nodes: Mask | None = None
     """The only nodes that upstream would try. Its message words the others differently."""
+    judges_nodes_apart = False
+    """Although it reaches the cluster, no other node, nor any pod that leaves one, bears on a node's verdict."""
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
         raise NotImplementedError
@@ -64,6 +82,10 @@ class Filter:
         """One of these selects every pod that it `welcomes`. None if that is not known."""
         return None
 
+    def interest(self) -> Interest | None:
+        """What a pod that it rejected is filed under while it waits. None if that could be anything."""
+        return None
+
     def is_idle(self) -> bool:
         """Whether it rejects nothing at present. As upstream, it is then not asked about nominated pods either."""
         return False
@@ -85,10 +107,18 @@ class FixedFilter(Filter):
     Without a key they belong to one pod, and are kept out of the caches.
     """
 
-    def __init__(self, key: Hashable, rejections: Sequence[Rejection], details: Callable[[int], Iterable[str]]) -> None:
+    judges_nodes_apart = True
+
+    def __init__(
+        self,
+        key: Hashable,
+        rejections: Sequence[Rejection],
+        details: Callable[[int], Iterable[str]],
+        labels: Collection[str] | None = None,
+    ) -> None:
         self.key, self.reach = key, Reach.CLUSTER if key is None else Reach.NODE
         self.is_exact = True
-        self._rejections, self._details = rejections, details
+        self._rejections, self._details, self._labels = rejections, details, labels
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
         return [Rejection(each.nodes[rows], each.reason, resolvable=False) for each in self._rejections]
@@ -98,6 +128,12 @@ class FixedFilter(Filter):
 
     def notices(self, other: PodRecord) -> bool:
         return False
+
+    def awaited(self) -> Sequence[PodMatcher]:
+        return ()
+
+    def interest(self) -> Interest:
+        return Interest(labels=self._labels)
 
     def details(self, row: int) -> Iterable[str]:
         return self._details(row)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from moorage.api.config.arguments import NodeAffinityArgs
-from moorage.api.selectors import NodeSelector, Requirement
+from moorage.api.selectors import NodeSelector, Requirement, Selector
 from moorage.framework.filters import Filter, FixedFilter, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Refusal, Rejection
@@ -20,6 +20,11 @@ def chosen_nodes(cluster: ClusterView, choice: NodeChoice) -> Mask:
     return cluster.derived(
         choice, lambda: read_only(cluster.with_labels(choice.labels) & cluster.matching(choice.terms))
     )
+
+
+def labels_read(choice: NodeChoice) -> set[str]:
+    terms = choice.terms.node_selector_terms if choice.terms else ()
+    return {each.key for each in choice.labels} | {each.key for term in terms for each in term.match_expressions}
 
 
 def _named_nodes(selector: NodeSelector | None) -> frozenset[str] | None:
@@ -55,7 +60,8 @@ class NodeAffinity(InternalPlugin):
             Rejection(~cluster.matching(enforced), "node(s) didn't match scheduler-enforced node affinity"),
             Rejection(~chosen_nodes(cluster, choice), "node(s) didn't match Pod's node affinity/selector"),
         ]
-        result = FixedFilter((choice, enforced), rejections, lambda row: self._details(choice, row))
+        labels = labels_read(choice) | labels_read(NodeChoice(Selector(), enforced))
+        result = FixedFilter((choice, enforced), rejections, lambda row: self._details(choice, row), labels)
         if named is not None:
             result.named_nodes = cluster.by_name().accepted_by(Requirement("", "In", named))
         return result

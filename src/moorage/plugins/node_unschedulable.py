@@ -20,4 +20,6 @@ class NodeUnschedulable(InternalPlugin):
         cordoned = self.cluster.cordoned()
         if not self.cluster.derived(self.name, cordoned.any) or CORDON.tolerated_by(pod.traits.tolerations):
             return None
-        return FixedFilter((), [Rejection(cordoned, "node(s) were unschedulable")], lambda row: ["is cordoned"])
+        return FixedFilter(
+            (), [Rejection(cordoned, "node(s) were unschedulable")], lambda row: ["is cordoned"], labels=()
+        )

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from moorage.framework.filters import Filter
+from moorage.framework.filters import WITH_VOLUMES, Filter, Interest
 from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
@@ -15,6 +15,8 @@ from moorage.state.views import StorageView
 
 
 class _Attachable(Filter):
+    judges_nodes_apart = True
+
     def __init__(self, storage: StorageView, volumes: set[CsiVolume]) -> None:
         self._storage, self._volumes = storage, volumes
 
@@ -32,6 +34,9 @@ class _Attachable(Filter):
 
     def welcomes(self, other: PodRecord) -> bool:
         return not self._volumes.isdisjoint(self._storage.volumes_of(other))
+
+    def interest(self) -> Interest:
+        return Interest(crowds=[WITH_VOLUMES])
 
     def details(self, row: int) -> Iterator[str]:
         for driver, new, spare in self._by_driver(slice(row, row + 1)):

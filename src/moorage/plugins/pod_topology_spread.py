@@ -11,10 +11,10 @@ from moorage.api.config.arguments import PodTopologySpreadArgs
 from moorage.api.node import HOSTNAME, ZONE
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NOTHING
-from moorage.framework.filters import MAX_SCORE, Filter, Scorer
+from moorage.framework.filters import MAX_SCORE, Filter, Interest, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
-from moorage.plugins.node_affinity import chosen_nodes
+from moorage.plugins.node_affinity import chosen_nodes, labels_read
 from moorage.plugins.taint_toleration import repelling_nodes
 from moorage.state.arithmetic import ON_COLUMNS
 from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows, floor_divide
@@ -80,7 +80,7 @@ class _Limit(NamedTuple):
 
 class _WithinSkew(Filter):
     def __init__(self, cluster: ClusterView, shape: Shape, rules: Sequence[SpreadRule]) -> None:
-        self._cluster = cluster
+        self._cluster, self._choice = cluster, shape.traits.node_choice
         keys = tuple(rule.constraint.topology_key for rule in rules)
         self._limits = [
             _Limit(
@@ -114,6 +114,11 @@ class _WithinSkew(Filter):
 
     def awaited(self) -> Sequence[PodMatcher]:
         return [limit.rule.matcher for limit in self._limits]
+
+    def interest(self) -> Interest:
+        constraints = [limit.rule.constraint for limit in self._limits]
+        labels = labels_read(self._choice).union(each.topology_key for each in constraints)
+        return Interest(self.awaited(), (), labels, any(each.node_taints_policy == "Honor" for each in constraints))
 
     def details(self, row: int) -> Iterator[str]:
         for limit in self._limits:

@@ -68,7 +68,7 @@ class TaintToleration(InternalPlugin):
                 f"has the taint {each}" for each in _untolerated(self.cluster.node(row).taints, tolerations, soft=False)
             ]
 
-        return FixedFilter(tolerations, [Rejection(repelling, _REASON)], details)
+        return FixedFilter(tolerations, [Rejection(repelling, _REASON)], details, labels=())
 
     def pre_score(self, pod: PodRecord) -> Scorer:
         counts = _count_untolerated(self.cluster, pod.traits.tolerations, soft=True)

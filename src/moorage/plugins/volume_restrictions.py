@@ -1,16 +1,17 @@
 """Keeps pods from sharing a disk that cannot be shared."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from moorage.framework.filters import Filter
+from moorage.framework.filters import Filter, Interest
 from moorage.framework.internal_plugin import InternalPlugin
 from moorage.framework.plugin import Refusal, Rejection, Room
 from moorage.state.arrays import Rows, count_rows
 from moorage.state.changes import Cause
 from moorage.state.marks import Mark, claim_mark, disk_clashes
 from moorage.state.pods import PodRecord
+from moorage.state.traits import PodMatcher
 from moorage.state.views import ClusterView
 
 _CLAIM_IN_USE = (
@@ -43,6 +44,12 @@ class _Unshared(Filter):
 
     def welcomes(self, other: PodRecord) -> bool:
         return False
+
+    def awaited(self) -> Sequence[PodMatcher]:
+        return ()
+
+    def interest(self) -> Interest:
+        return Interest(crowds=self._marks)
 
     def details(self, row: int) -> Iterator[str]:
         if user := self._cluster.pod_marked(row, self._disks):

@@ -1,0 +1,1 @@
+"""Units that fit nowhere, filed by what they lack and where."""

@@ -1,0 +1,144 @@
+"""The room that is waited for, as columns, so that a node is weighed against all of it at once."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from moorage.state.arrays import Indexes, Mask, Numbers
+from moorage.state.cluster import Cluster
+
+Owner = TypeVar("Owner")
+EVICTS_NOBODY = -np.inf
+_CELLS_AT_ONCE = 1 << 18
+_ROUNDING = 1 - 1e-9
+
+
+class Wants(Generic[Owner]):
+    """A *want* is room for one pod: its requests, whom it may evict, and the nodes that are closed to it anyway.
+
+    Every answer errs towards hope, so the real filters have the last word.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.owners: dict[int, Owner] = {}
+        self._spare: list[int] = []
+        self._needs: dict[str, Numbers] = {}
+        """By resource. Where none of it is asked for, minus infinity, which even an overcommitted node has."""
+        self._below = np.empty(0)
+        self.since = np.empty(0)
+        """It has been weighed against everything up to this moment. Infinite for a slot that is not in use."""
+        self.missing = np.empty(0)
+        """How many more such pods must fit before that is of any use to the owner."""
+        self._closed = np.zeros((0, 0), np.uint8)
+        """[want, node], eight nodes to the byte."""
+        self._names: list[str] = []
+        """The node that each column of `_closed` stands for."""
+
+    @property
+    def highest_below(self) -> int:
+        """No want may evict a pod of this priority or above."""
+        return int(self._below.max(initial=-(2.0**62)))
+
+    def add(self, owner: Owner, needs: Mapping[str, int], below: float, closed: Mask, since: int) -> int:
+        """Returns its slot. Changes of nodes must have been followed."""
+        if not self.owners:
+            self.follow_nodes()
+        if not self._spare:
+            self._grow(max(16, len(self.since)))
+        slot = self._spare.pop()
+        for name, amount in needs.items():
+            if name not in self._needs:
+                self._needs[name] = np.full(len(self.since), -np.inf)
+            self._needs[name][slot] = amount * _ROUNDING
+        self.owners[slot], self._below[slot], self.since[slot], self.missing[slot] = owner, below, since, 0
+        packed = np.packbits(closed)
+        self._closed[slot, : len(packed)] = packed
+        return slot
+
+    def remove(self, slot: int) -> None:
+        del self.owners[slot]
+        self._spare.append(slot)
+        self.since[slot], self._below[slot] = np.inf, EVICTS_NOBODY
+        for column in self._needs.values():
+            column[slot] = -np.inf
+        if not self.owners:
+            self._needs.clear()
+
+    def follow_nodes(self) -> None:
+        """Nodes have come or gone, so some rows stand for other nodes now."""
+        names, known = self._cluster.nodes.names, self._names
+        if (lacking := -(-len(names) // 8) - self._closed.shape[1]) > 0:
+            self._closed = np.pad(self._closed, ((0, 0), (0, lacking + 16)))
+        if self.owners:
+            common = min(len(names), len(known))
+            moved = [] if names[:common] == known[:common] else [i for i in range(common) if names[i] != known[i]]
+            for row in (*moved, *range(common, len(names))):
+                self.reopen(row)
+        self._names = list(names)
+
+    def reopen(self, row: int, slots: Sequence[int] | slice = slice(None)) -> None:
+        if self.owners:
+            self._closed[slots, row >> 3] &= 0xFF ^ (0x80 >> (row & 7))
+
+    def close(self, slot: int, rows: Indexes) -> None:
+        np.bitwise_or.at(self._closed[slot], rows >> 3, (0x80 >> (rows & 7)).astype(np.uint8))
+
+    def met_on(
+        self, rows: Indexes, moments: Numbers, unbarred: Mapping[int, Collection[int]]
+    ) -> Iterator[tuple[Indexes, Indexes, Numbers]]:
+        """The wants that nodes which changed at these moments may meet: slots, rows, and how many pods fit there.
+
+        By row, `unbarred` has the slots for which the node counts as open, because evictions could open it.
+        """
+        step = max(1, _CELLS_AT_ONCE // len(self.since))
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            reach = self._within_reach(some)
+            met = self.since < moments[start : start + step, None]
+            for name, amounts in reach.items():
+                met &= amounts >= self._needs[name]
+            if not met.any():
+                continue
+            is_open = self._closed[:, some >> 3].T & (0x80 >> (some[:, None] & 7)).astype(np.uint8) == 0
+            for place, row in enumerate(some.tolist() if unbarred else ()):
+                is_open[place, list(unbarred.get(row, ()))] = True
+            places, slots = (met & is_open).nonzero()
+            if len(slots):
+                yield slots, some[places], self._copies(reach, places, slots)
+
+    def _copies(self, reach: Mapping[str, Numbers], places: Indexes, slots: Indexes) -> Numbers:
+        copies = np.full(len(slots), np.inf)
+        for name, amounts in reach.items() if self.missing[slots].any() else ():
+            needs, there = self._needs[name][slots], amounts[places, slots if amounts.shape[1] > 1 else 0]
+            asked = needs > 0
+            copies[asked] = np.minimum(copies[asked], np.floor(there[asked] / needs[asked]))
+        return copies
+
+    def _within_reach(self, rows: Indexes) -> dict[str, Numbers]:
+        """By resource, [node, want]: what is free, or would be without the pods that may be evicted."""
+        cluster, below = self._cluster, self._below
+        reach = {name: cluster.resources.of(name).free[rows][:, None] for name in self._needs}
+        if not reach or not cluster.placed.any_below(highest := self.highest_below):
+            return reach
+        table = np.array(list(reach.values())).repeat(len(below), 2)
+        for place, row in enumerate(rows.tolist()):
+            by_priority: dict[int, list[Mapping[str, int]]] = {}
+            for pod in cluster.pods_on(cluster.nodes.names[row]):
+                if pod.priority < highest:
+                    by_priority.setdefault(pod.priority, []).append(pod.traits.demand.requests)
+            for priority, requests in by_priority.items():
+                freed = np.array([sum([each.get(name, 0) for each in requests]) for name in reach], float)
+                if cluster.resources.has_widened:
+                    freed[:] = 2.0**1000  # Sums of such amounts are not exact.
+                table[:, place] += freed[:, None] * (below > priority)
+        return dict(zip(reach, table, strict=True))
+
+    def _grow(self, extra: int) -> None:
+        self._spare += reversed(range(len(self.since), len(self.since) + extra))
+        self._needs = {name: np.append(column, np.full(extra, -np.inf)) for name, column in self._needs.items()}
+        self._below = np.append(self._below, np.full(extra, EVICTS_NOBODY))
+        self.since = np.append(self.since, np.full(extra, np.inf))
+        self.missing = np.append(self.missing, np.zeros(extra))
+        self._closed = np.vstack([self._closed, np.zeros((extra, self._closed.shape[1]), np.uint8)])
