@@ -9,15 +9,18 @@ tenant, which all share, less mine.
 """
 
 from collections.abc import Collection, Container, Hashable, Iterable, Mapping
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from moorage.api.policy import NAMESPACE_NAME
 from moorage.api.selectors import Selector
 from moorage.state.marks import Mark
 from moorage.state.partition import Partition, RunningTally, SignedTally, Tally
-from moorage.state.selector_index import SelectorIndex
+from moorage.state.selector_index import Scope, SelectorIndex, scopes_of
 from moorage.state.traits import PodMatcher, Term
 
+Key = TypeVar("Key")
+Filed = TypeVar("Filed")
 _MOST_EXCLUSIONS = 3
 
 
@@ -102,6 +105,7 @@ class Census:
 
     def __init__(self) -> None:
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
+        self._namespaces_by_label: dict[tuple[str, str], set[str]] = {}
         self._label_groups: dict[Hashable, LabelGroup] = {}
         self._label_groups_by_label: dict[str, dict[str, set[LabelGroup]]] = {}
         self._label_groups_by_namespace: dict[str, set[LabelGroup]] = {}
@@ -136,7 +140,7 @@ class Census:
         if carriers is None:
             carriers = Carriers(term, sign, is_part)
             self._carriers[carriers.key] = carriers
-            self._carrier_index.add(carriers, term.matcher.selector, term.matcher.only_namespace)
+            self._carrier_index.add_matcher(carriers, term.matcher)
             self._doubt_terms(self._selected_by(term.matcher))
         carriers.members += 1
         return carriers
@@ -168,8 +172,12 @@ class Census:
             self._namespace_labels.pop(namespace, None)
         else:
             self._namespace_labels[namespace] = {**labels, NAMESPACE_NAME: namespace}
-        changed = before != self._labels_of(namespace)
-        if changed:
+        after = self._labels_of(namespace)
+        if changed := before != after:
+            for label in before.items() - after.items():
+                _unfile(self._namespaces_by_label, label, namespace)
+            for label in after.items() - before.items():
+                self._namespaces_by_label.setdefault(label, set()).add(namespace)
             for label_group in self._label_groups_by_namespace.get(namespace, ()):
                 label_group.terms = None
                 self._reselect(label_group)
@@ -185,7 +193,7 @@ class Census:
 
     def terms_selecting(self, label_group: LabelGroup) -> frozenset[Carriers]:
         if label_group.terms is None:
-            candidates = self._carrier_index.candidates(label_group.namespace, label_group.labels)
+            candidates = self._filed_for(label_group, self._carrier_index)
             label_group.terms = frozenset([each for each in candidates if self.matches(each.term.matcher, label_group)])
         return label_group.terms
 
@@ -241,7 +249,7 @@ class Census:
     def _count_whole(self, selection: Selection, partition: Partition) -> RunningTally:
         if (crowd := self._selected.get(selection)) is None:
             first, crowd = selection.matchers[0], self._selected.setdefault(selection, Crowd(selection))
-            self._selection_index.add(selection, first.selector, first.only_namespace)
+            self._selection_index.add_matcher(selection, first)
             for label_group in self._candidates(first):
                 if self.selects(selection, label_group):
                     self._take_in(crowd, label_group)
@@ -269,7 +277,7 @@ class Census:
             crowd = label_group.within.pop()
             for row, pods in label_group.rows.items():
                 crowd.add(row, -pods)
-        for selection in self._selection_index.candidates(label_group.namespace, label_group.labels):
+        for selection in self._filed_for(label_group, self._selection_index):
             if self.selects(selection, label_group):
                 self._take_in(self._selected[selection], label_group)
 
@@ -277,6 +285,14 @@ class Census:
 
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
         return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}
+
+    def _filed_for(self, label_group: LabelGroup, index: SelectorIndex[Filed]) -> Iterable[Filed]:
+        return index.candidates(label_group.namespace, label_group.labels, self._labels_of(label_group.namespace))
+
+    def _namespaces_in(self, scope: Scope) -> Iterable[str]:
+        if isinstance(scope, tuple):
+            return [scope[1]] if scope[0] == NAMESPACE_NAME else self._namespaces_by_label.get(scope, ())
+        return self._label_groups_by_namespace if scope is None else [scope]
 
     def _marked_crowd(self, mark: Mark) -> Crowd:
         return self._marked.get(mark) or self._marked.setdefault(mark, Crowd(mark))
@@ -302,8 +318,6 @@ class Census:
     def _candidates(self, matcher: PodMatcher) -> Iterable[LabelGroup]:
         """A superset of the label groups that the matcher selects: the shortest list that some index offers."""
         options: list[list[set[LabelGroup]]] = []
-        if (namespace := matcher.only_namespace) is not None:
-            options.append([self._label_groups_by_namespace.get(namespace, set())])
         # Listing every value of a label is dear, and seldom offers less than a named value does.
         for requirement in [each for each in matcher.selector if each.operator == "In"] or matcher.selector:
             by_value = self._label_groups_by_label.get(requirement.key, {})
@@ -311,9 +325,13 @@ class Census:
                 options.append([by_value[value] for value in requirement.values if value in by_value])
             elif requirement.operator == "Exists":
                 options.append(list(by_value.values()))
-        if not options:
-            return self._label_groups.values()
-        return set().union(*min(options, key=lambda sets: sum(map(len, sets))))
+        most = min(map(_size, options), default=len(self._label_groups))
+        for scopes in (each for each in scopes_of(matcher) if None not in each):
+            # Many namespaces may share a label, and are then not worth listing.
+            names = list(islice((name for scope in scopes for name in self._namespaces_in(scope)), most + 1))
+            if len(names) <= most:
+                options.append([self._label_groups_by_namespace.get(name, set()) for name in names])
+        return set().union(*min(options, key=_size)) if options else self._label_groups.values()
 
     def _selected_by(self, matcher: PodMatcher) -> Iterable[LabelGroup]:
         return (each for each in self._candidates(matcher) if each.terms is not None and self.matches(matcher, each))
@@ -324,7 +342,11 @@ class Census:
             label_group.terms = None
 
 
-def _unfile(index: dict[str, set[LabelGroup]], key: str, label_group: LabelGroup) -> None:
-    index[key].remove(label_group)
+def _size(sets: list[set[LabelGroup]]) -> int:
+    return sum(map(len, sets))
+
+
+def _unfile(index: dict[Key, set[Filed]], key: Key, filed: Filed) -> None:
+    index[key].remove(filed)
     if not index[key]:
         del index[key]
