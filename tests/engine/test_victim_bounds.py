@@ -53,6 +53,7 @@ def urgent(rng, name):
             *[{}] * 5,
             {"host_port": 80},
             {"affinity": b.repelled_by(b.term(rng.choice(APPS)))},
+            {"affinity": b.repelled_by(b.term(rng.choice(APPS), b.ZONE)), "host_port": rng.choice([None, 80])},
             {"affinity": b.attracted_to(b.term(rng.choice(APPS)))},
             {"topologySpreadConstraints": [b.spread("a", max_skew=2)]},
         ]
@@ -125,3 +126,14 @@ def test_few_nodes_are_tried_when_all_are_equally_dear(occupants, lost, calls):
     Counting.calls = 0
     assert [len(each.victims) for each in driver.run() if isinstance(each, Preempt)] == [lost]
     assert Counting.calls < calls
+
+
+def test_nodes_are_not_tried_for_a_pod_that_is_kept_out_by_one_which_may_not_go(monkeypatch):
+    monkeypatch.setattr(victims, "_PODS_WEIGHED_PER_STEP", 20)
+    nodes = [b.node(f"n{i}", zone="a") for i in range(100)]
+    pods = [b.running(f"p{i}", f"n{i}", "4") for i in range(100)]
+    rival = b.running("rival", "n0", priority=9, labels={"app": "rival"})
+    repelled = b.pod("urgent", "1", priority=9, affinity=b.repelled_by(b.term("rival", b.ZONE)))
+    driver = Driver(*nodes, *pods, rival, repelled)
+    (rejection,) = driver.engine.step(0)
+    assert rejection.message.endswith("0/100 nodes are available: 100 node(s) didn't match pod anti-affinity rules.")

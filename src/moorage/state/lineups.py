@@ -33,6 +33,8 @@ class Lineups:
         self.pods = np.empty(0, object)
         self.positions = np.empty(0, np.int16)
         self.in_gang: Mask = np.empty(0, bool)
+        self.likenesses = np.empty(0, np.int64)
+        """Equal for pods that no filter which reaches the cluster tells apart."""
         self._slot_of = slot_of
         self._budget_numbers = np.empty(0, np.int32)
         self._turns = np.empty(0, np.int16)
@@ -51,7 +53,7 @@ class Lineups:
             self.stale = np.pad(self.stale, (0, added), constant_values=True)
             self.is_simple = np.pad(self.is_simple, (0, added))
         if added := len(rows) - len(self.pods):
-            for column in ("pods", "positions", "in_gang", "_budget_numbers", "_turns", "_name_hashes"):
+            for column in ("pods", "positions", "in_gang", "likenesses", "_budget_numbers", "_turns", "_name_hashes"):
                 setattr(self, column, np.pad(getattr(self, column), (0, added)))
         changes, names = budgets.take_changes(), set[str]()
         if changes is None or not all(self._selects_as_before(*each) for each in changes.items()):
@@ -89,6 +91,7 @@ class Lineups:
         self.positions[slots], self._budget_numbers[slots], self._turns[slots] = np.reshape(cells, (-1, 3)).T
         self.pods[slots] = np.fromiter(lined, object, len(lined))
         self.in_gang[slots] = [pod.gang is not None for pod in lined]
+        self.likenesses[slots] = [hash((id(pod.traits), pod.crowds)) for pod in lined]
         self._name_hashes[slots] = [hash(pod.name) for pod in lined]
 
     def _selects_as_before(self, key: str, budget: Budget | None) -> bool:

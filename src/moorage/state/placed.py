@@ -103,9 +103,10 @@ class PlacedPods:
             self._requests[name][list(self._slot_of.values())] = [_request(pod, name) for pod in self._slot_of]
         self._catch_up()
         # NOWHERE indexes the False that is appended.
-        slots = np.flatnonzero((self._priorities < priority) & np.append(nodes, False)[self._rows])
-        requests = {name: self._requests[name][slots] for name in resources}
-        return PodColumns(self._rows[slots], self._priorities[slots], self._started[slots], requests, slots)
+        slots = np.flatnonzero((self._priorities < priority) & np.append(nodes, False).take(self._rows))
+        requests = {name: self._requests[name].take(slots) for name in resources}
+        rows, priorities, started = (each.take(slots) for each in (self._rows, self._priorities, self._started))
+        return PodColumns(rows, priorities, started, requests, slots)
 
     def bands_below(self, priority: int, nodes: int, resources: Collection[str]) -> Bands:
         """There must be `any_below`. Only the nodes whose pods moved since the last time are summed again."""

@@ -4,7 +4,8 @@ Rough bounds come from sums that are kept by band of priority. Close ones read e
 budgets and gangs. They only choose which nodes are tried: victims always come from a trial.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -67,22 +68,44 @@ class Bounds:
         """As `rough`, but room that is held for others must be freed too."""
         return self._by_bands(rows, self._short_with_holds(rows)[0])
 
+    def beyond_help(self, rows: Indexes, reasons: Counter[str]) -> Paced[Mask]:
+        """The nodes that a filter rejects for pods which are elsewhere, or may not go. Each counts under its reason."""
+        hopeless = np.zeros(len(rows), bool)
+        filters = [each for each in self._judge.filters if not each.needs and each.reach is not Reach.NODE]
+        verdicts = [(each, list(each.reject(rows))) for each in filters]
+        in_question = hopeless.copy()
+        for each, rejections in verdicts:
+            for rejection in rejections if each.reach is Reach.CLUSTER else ():
+                in_question |= rejection.nodes
+        if not self._policy.allows_every_lone_pod or not in_question.any():
+            return hopeless
+        lineups = yield from self._lined_up(rows[in_question])
+        pods = self._pods_on(rows, (), in_question)
+        # Where a member is spared, the reason may be a lack of resources.
+        members = np.flatnonzero(lineups.in_gang[pods.slots])
+        is_allowed = np.fromiter(map(self._policy.allows, lineups.pods[pods.slots[members]]), bool)
+        in_question[pods.rows[members[~is_allowed]]] = False
+        likenesses, likeness_of = np.unique(lineups.likenesses[pods.slots], return_inverse=True)
+        sample_slots = np.empty(len(likenesses), np.intp)
+        sample_slots[likeness_of] = pods.slots
+        samples = lineups.pods[sample_slots].tolist()
+        for each, rejections in verdicts:
+            is_wide = each.reach is Reach.CLUSTER
+            if is_wide and in_question.any():
+                in_question[pods.rows[np.fromiter(map(each.notices, samples), bool)[likeness_of]]] = False
+            for rejection in rejections:
+                if is_wide:
+                    hopeless |= (hit := in_question & rejection.nodes)
+                    reasons[rejection.reason] += int(np.count_nonzero(hit))
+                in_question &= ~rejection.nodes
+        return hopeless
+
     def close(self, rows: Indexes, known: Numbers) -> Paced[Numbers]:
         """No lower than those `known`. Where only resources and budgets decide, they are what a trial will find."""
-        cluster = self._cluster
-        lineups = cluster.placed.lineups(len(cluster.nodes), cluster.budgets)
-        stale = rows[lineups.stale[rows]].tolist()
-        for start in range(0, len(stale), _NODES_LINED_UP_PER_STEP):
-            if start:
-                yield
-            some = stale[start : start + _NODES_LINED_UP_PER_STEP]
-            lineups.line_up({row: cluster.pods_on(cluster.nodes.names[row]) for row in some}, cluster.budgets)
+        lineups = yield from self._lined_up(rows)
         short, is_held = self._short_with_holds(rows)
         short = {name: amounts for name, amounts in short.items() if (amounts > 0).any()}
-        index_of = np.full(len(cluster.nodes), -1)
-        index_of[rows] = np.arange(len(rows))
-        pods = cluster.placed.below(self._policy.below, index_of >= 0, short)
-        pods = pods._replace(rows=index_of.take(pods.rows))
+        pods = self._pods_on(rows, short)
         guarded, members = lineups.guarded(pods.slots), np.flatnonzero(lineups.in_gang[pods.slots])
 
         is_plain = lineups.is_simple[rows] & self._turns_on_resources(rows, is_held)
@@ -97,6 +120,24 @@ class Bounds:
             turns = turns + ~guarded * (turns.max() + np.int16(1))
             bounds = np.where(is_plain, _harms(pods, _victims(pods, turns, short), guarded, len(rows)), bounds)
         return bounds
+
+    def _lined_up(self, rows: Indexes) -> Paced[Lineups]:
+        cluster = self._cluster
+        lineups = cluster.placed.lineups(len(cluster.nodes), cluster.budgets)
+        stale = rows[lineups.stale[rows]].tolist()
+        for start in range(0, len(stale), _NODES_LINED_UP_PER_STEP):
+            if start:
+                yield
+            some = stale[start : start + _NODES_LINED_UP_PER_STEP]
+            lineups.line_up({row: cluster.pods_on(cluster.nodes.names[row]) for row in some}, cluster.budgets)
+        return lineups
+
+    def _pods_on(self, rows: Indexes, resources: Collection[str], chosen: Mask | slice = slice(None)) -> PodColumns:
+        """Those of lower priority. In place of its row, each has the index of that in `rows`."""
+        index_of = np.full(len(self._cluster.nodes), -1)
+        index_of[rows[chosen]] = np.arange(len(rows))[chosen]
+        pods = self._cluster.placed.below(self._policy.below, index_of >= 0, resources)
+        return pods._replace(rows=index_of.take(pods.rows))
 
     def _short_with_holds(self, rows: Indexes) -> tuple[Amounts, Mask]:
         short, is_held = {name: amounts[rows] for name, amounts in self.short.items()}, np.zeros(len(rows), bool)

@@ -156,6 +156,8 @@ class VictimSearch:
             return at_most(floors, self._best.harm) if self._best else np.ones(floors.shape[1], bool)
 
         left = left[could_win(rough[:, left])]
+        if len(left) > _TRIED_ON_ROUGH_BOUNDS:
+            left = left[~(yield from bounds.beyond_help(rows[left], self._reasons))]
         floors = bounds.with_holds(rows[left]) if holds else rough[:, left]
         left, floors = left[kept := could_win(floors)], floors[:, kept]
         if len(left) > _TRIED_ON_ROUGH_BOUNDS:
