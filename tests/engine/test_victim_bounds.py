@@ -93,7 +93,6 @@ def test_trying_every_node_finds_the_same_victims(seed, monkeypatch):
     monkeypatch.setattr(victims, "_TRIED_ON_ROUGH_BOUNDS", seed % 3)
     quick = story(seed)
     monkeypatch.setattr(victims, "_TRIED_ON_ROUGH_BOUNDS", 1000)
-    monkeypatch.setattr(victims, "at_most", lambda bounds, _: bounds[0] == 0)
     monkeypatch.setattr(victims.VictimSearch, "_is_over", lambda *_: False)
 
     assert story(seed) == quick

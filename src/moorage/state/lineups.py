@@ -43,9 +43,10 @@ class Lineups:
         self._known: dict[str, _Known] = {}
         self._remaining = np.zeros(1, np.int64)
 
-    def guarded(self, slots: Indexes) -> Mask:
+    def guarded(self, slots: Indexes | slice) -> Mask:
         """Which would break a budget if all the node's victims went. Only some of them, unless the node `is_simple`."""
-        return self._turns[slots] > self._remaining.take(self._budget_numbers[slots])
+        # A slot on a stale node may have the number of a budget that is gone.
+        return self._turns[slots] > self._remaining.take(self._budget_numbers[slots], mode="clip")
 
     def follow(self, nodes: int, rows: Indexes, budgets: Budgets) -> None:
         """`rows` has each slot's node."""

@@ -94,8 +94,8 @@ class PlacedPods:
     def any_below(self, priority: int) -> bool:
         return min(self.count_by_priority, default=priority) < priority
 
-    def below(self, priority: int, nodes: Mask, resources: Collection[str]) -> PodColumns:
-        """The pods of lower priority on these nodes."""
+    def below(self, priority: int, nodes: Mask, resources: Collection[str], but: Mask | None = None) -> PodColumns:
+        """The pods of lower priority on these nodes, `but` for some slots."""
         if len(self._requests) > _REQUEST_COLUMNS:
             self._requests.clear()
         for name in set(resources) - self._requests.keys():
@@ -103,10 +103,11 @@ class PlacedPods:
             self._requests[name][list(self._slot_of.values())] = [_request(pod, name) for pod in self._slot_of]
         self._catch_up()
         # NOWHERE indexes the False that is appended.
-        slots = np.flatnonzero((self._priorities < priority) & np.append(nodes, False).take(self._rows))
+        chosen = (self._priorities < priority) & np.append(nodes, False).take(self._rows)
+        slots = np.flatnonzero(chosen if but is None else chosen & ~but)
         requests = {name: self._requests[name].take(slots) for name in resources}
-        rows, priorities, started = (each.take(slots) for each in (self._rows, self._priorities, self._started))
-        return PodColumns(rows, priorities, started, requests, slots)
+        priorities, started = self._priorities.take(slots), self._started.take(slots)
+        return PodColumns(self._rows.take(slots), priorities, started, requests, slots)
 
     def bands_below(self, priority: int, nodes: int, resources: Collection[str]) -> Bands:
         """There must be `any_below`. Only the nodes whose pods moved since the last time are summed again."""

@@ -68,6 +68,17 @@ class Bounds:
         """As `rough`, but room that is held for others must be freed too."""
         return self._by_bands(rows, self._short_with_holds(rows)[0])
 
+    def with_budgets(self, rows: Indexes, known: Numbers) -> Paced[Numbers]:
+        """Those `known`, with one violation wherever the pods that no budget guards would not free enough."""
+        lineups = yield from self._lined_up(rows)
+        short = _lacking({name: amounts[rows] for name, amounts in self.short.items()})
+        everywhere = np.ones(len(self._cluster.nodes), bool)
+        pods = self._cluster.placed.below(self._policy.below, everywhere, short, but=lineups.guarded(slice(None)))
+        bounds = known.copy()
+        for name, amounts in short.items():
+            bounds[0, np.bincount(pods.rows, pods.requests[name], len(everywhere))[rows] < amounts] = 1
+        return bounds
+
     def beyond_help(self, rows: Indexes, reasons: Counter[str]) -> Paced[Mask]:
         """The nodes that a filter rejects for pods which are elsewhere, or may not go. Each counts under its reason."""
         hopeless = np.zeros(len(rows), bool)
@@ -104,7 +115,7 @@ class Bounds:
         """No lower than those `known`. Where only resources and budgets decide, they are what a trial will find."""
         lineups = yield from self._lined_up(rows)
         short, is_held = self._short_with_holds(rows)
-        short = {name: amounts for name, amounts in short.items() if (amounts > 0).any()}
+        short = _lacking(short)
         pods = self._pods_on(rows, short)
         guarded, members = lineups.guarded(pods.slots), np.flatnonzero(lineups.in_gang[pods.slots])
 
@@ -152,7 +163,7 @@ class Bounds:
 
     def _by_bands(self, rows: Indexes, short: Amounts) -> Numbers:
         bands = self.bands
-        lacking = {name: amounts for name, amounts in short.items() if amounts.max(initial=0) > 0}
+        lacking = _lacking(short)
         # The top victim lies in the first band that has a pod here and, with those below it, frees enough.
         enough = occupied = bands.occupied.take(rows, 1)
         for name, amounts in lacking.items():
@@ -216,6 +227,10 @@ class Bounds:
         np.minimum.at(least, party_rows[at_stake], rank[party_gangs[at_stake]])
         harms = np.array([*(harm for harm, _ in weighed), [-np.inf] * len(bounds)]).T[:, least]
         return np.where(at_most(bounds, harms), harms, bounds)
+
+
+def _lacking(short: Amounts) -> Amounts:
+    return {name: amounts for name, amounts in short.items() if amounts.max(initial=0) > 0}
 
 
 def _spare(gang: Gang, placed: Sequence[PodRecord]) -> int:

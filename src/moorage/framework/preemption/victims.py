@@ -10,7 +10,7 @@ Between nodes of equal harm the rough order decides, so the answer does not depe
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -133,41 +133,59 @@ class VictimSearch:
 
         tried: list[int] = []
         held: list[int] = []
-        left = None
-        for index in _in_order([*rough, hashes]):
+        for index in _in_order([*rough[1:], hashes]):
             place = place_of(index)
             if self._is_over((place[:-1], place)):
                 break
             if len(tried) == _TRIED_ON_ROUGH_BOUNDS and not self._wants_all:
-                left = np.delete(np.arange(len(rows)), tried)
-                break
-            if names[rows[index]] in holds and not self._wants_all:
+                could_win = self._could_win(rough)
+                could_win[tried] = False
+                left = np.flatnonzero(could_win)
+                kept, floors = yield from self._closely_bounded(rows[left], rough[:, left], bounds)
+                left = left[kept]
+                order = _in_order([*floors, *rough[1:, left], hashes[left]])
+                yield from self._visit_all(
+                    (tuple(floors[:, at].tolist()), place_of(left[at]), rows.item(left[at])) for at in order
+                )
+                return
+            if names[row := rows.item(index)] in holds and not self._wants_all:
                 # Its rough bound counts on room that is promised to others.
                 held.append(index)
             else:
                 tried.append(index)
-                yield from self._visit(int(rows[index]), place)
-        if left is None:
-            if not held:
-                return
-            left = np.array(held, np.intp)
+                yield from self._visit(row, place)
+        if held:
+            harms = map(tuple, bounds.with_holds(rows[held]).T.tolist())
+            yield from self._visit_all(sorted(zip(harms, map(place_of, held), rows[held].tolist(), strict=True)))
 
-        def could_win(floors: Numbers) -> Mask:
-            return at_most(floors, self._best.harm) if self._best else np.ones(floors.shape[1], bool)
+    def _closely_bounded(self, rows: Indexes, floors: Numbers, bounds: Bounds) -> Paced[tuple[Indexes, Numbers]]:
+        """Which of these nodes could still win, and their bounds. Each step costs more, and has fewer nodes."""
+        kept = np.arange(len(rows))
 
-        left = left[could_win(rough[:, left])]
-        if len(left) > _TRIED_ON_ROUGH_BOUNDS:
-            left = left[~(yield from bounds.beyond_help(rows[left], self._reasons))]
-        floors = bounds.with_holds(rows[left]) if holds else rough[:, left]
-        left, floors = left[kept := could_win(floors)], floors[:, kept]
-        if len(left) > _TRIED_ON_ROUGH_BOUNDS:
-            floors = yield from bounds.close(rows[left], floors)
-            left, floors = left[kept := could_win(floors)], floors[:, kept]
-        for at in _in_order([*floors, *rough[:, left], hashes[left]]):
-            floor, place = tuple(floors[:, at].tolist()), place_of(left[at])
+        def narrowed(floors: Numbers, to: Mask | None = None) -> Numbers:
+            nonlocal kept
+            kept = kept[to := self._could_win(floors) if to is None else to]
+            return floors.compress(to, 1)
+
+        if self._cluster.holds:
+            floors = narrowed(bounds.with_holds(rows))
+        if self._best and self._best.harm[0]:
+            floors = narrowed((yield from bounds.with_budgets(rows[kept], floors)))
+        if len(kept) > _TRIED_ON_ROUGH_BOUNDS:
+            floors = narrowed(floors, ~(yield from bounds.beyond_help(rows[kept], self._reasons)))
+        if len(kept) > _TRIED_ON_ROUGH_BOUNDS:
+            floors = narrowed((yield from bounds.close(rows[kept], floors)))
+        return kept, floors
+
+    def _could_win(self, floors: Numbers) -> Mask:
+        return at_most(floors, self._best.harm) if self._best else np.ones(floors.shape[1], bool)
+
+    def _visit_all(self, nodes: Iterable[tuple[Harm, _Place, int]]) -> Paced[None]:
+        """They come with their bounds, and from the best on."""
+        for floor, place, row in nodes:
             if self._is_over((floor, place)):
                 break
-            yield from self._visit(int(rows[left[at]]), place, is_barred=floor[0] == BARRED)
+            yield from self._visit(row, place, is_barred=floor[0] == BARRED)
 
     def _is_over(self, best_left: tuple[Harm, _Place]) -> bool:
         if (best := self._best) is None:
