@@ -1,15 +1,16 @@
 """Volcano's HyperNodes, checked and turned into one partition of the nodes for each tier."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.api.node import Node
-from moorage.api.patterns import compile_pattern
+from moorage.api.patterns import compile_patterns
 from moorage.api.selectors import compile_selector
 from moorage.api.topology import HyperNode, HyperNodeSpec, MemberSelector
+from moorage.state.arrays import Indexes
 from moorage.state.nodes import NodeTable
 from moorage.state.partition import Partition
 
@@ -18,6 +19,34 @@ class _Entry(NamedTuple):
     created: float
     is_new: bool
     spec: HyperNodeSpec
+    patterns: list[str]
+
+
+class _Matches:
+    """The names of the nodes that each pattern matches. No pattern is tried on a name twice."""
+
+    def __init__(self) -> None:
+        self.of: dict[str, set[str]] = {}
+        self._names: set[str] = set()
+
+    def follow(self, names: Set[str], patterns: set[str]) -> None:
+        self.of = {pattern: matched for pattern, matched in self.of.items() if pattern in patterns}
+        if self._names != names:
+            gone, come = self._names - names, names - self._names
+            self._names = set(names)
+            for matched in self.of.values() if gone else ():
+                matched -= matched & gone
+            self._try(sorted(self.of), come)
+        new = sorted(patterns - self.of.keys())
+        self.of |= {pattern: set() for pattern in new}
+        self._try(new, names)
+
+    def _try(self, patterns: list[str], names: Set[str]) -> None:
+        if patterns and names:
+            matching = compile_patterns(tuple(patterns))
+            for name in names:
+                for place in matching(name):
+                    self.of[patterns[place]].add(name)
 
 
 class HyperNodeTree:
@@ -26,8 +55,7 @@ class HyperNodeTree:
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
         self._entries: dict[str, _Entry] = {}
-        # Trying every pattern on every node is slow, so each node's name is tried once.
-        self._by_pattern: dict[str, frozenset[str]] = {}
+        self._matches = _Matches()
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -36,10 +64,13 @@ class HyperNodeTree:
         before = self._entries.pop(source.key, None)
         if present:
             created = source.metadata.creation_timestamp
-            self._entries[source.key] = _Entry(created.timestamp() if created else inf, source.is_new, source.spec)
+            selectors = (each.selector for each in source.spec.members if each.type == "Node")
+            patterns = [each.regex_match.pattern for each in selectors if each.regex_match]
+            age = created.timestamp() if created else inf
+            self._entries[source.key] = _Entry(age, source.is_new, source.spec, patterns)
         if before == self._entries.get(source.key):
             return False
-        self._by_pattern = {}
+        self._rows_by_hypernode.pop(source.key, None)
         return True
 
     def is_new(self, name: str) -> bool:
@@ -51,14 +82,15 @@ class HyperNodeTree:
         For each HyperNode that has a member left out, `conflicts` gets the first reason.
         """
         specs = self._oldest_first()
-        parent_of, leaves = _parents(specs, conflicts), self.leaves(conflicts)
+        parent_of, leaves = _parents(specs, conflicts), self._leaves(specs, conflicts)
         by_tier: dict[int, dict[str, str]] = {spec.tier: {} for spec in specs.values()}
         for name in specs:
             for each in _lineage(name, parent_of):
                 by_tier[specs[each].tier][name] = each
         for tier, domain_of in sorted(by_tier.items()):
             names = sorted(spec.tier_name for spec in specs.values() if spec.tier == tier and spec.tier_name)
-            domains = Partition.of_values([domain_of.get(leaf) if leaf else None for leaf in leaves])
+            of_leaves = Partition.of_values([*map(domain_of.get, leaves.values), None])
+            domains = Partition(of_leaves.ids[leaves.ids], of_leaves.numbers, of_leaves.values)
             yield max(tier, 1), names[0] if names else "", domains
 
     def _oldest_first(self) -> dict[str, HyperNodeSpec]:
@@ -66,25 +98,36 @@ class HyperNodeTree:
         order = sorted((entry.created, entry.is_new, name) for name, entry in self._entries.items())
         return {name: self._entries[name].spec for *_, name in order}
 
-    def leaves(self, conflicts: dict[str, str]) -> list[str | None]:
+    def _leaves(self, specs: dict[str, HyperNodeSpec], conflicts: dict[str, str]) -> Partition:
         """The HyperNode that each node is a member of."""
-        names, specs = self._nodes.names, self._oldest_first()
-        members = [
-            (name, each.selector) for name, spec in specs.items() for each in spec.members if each.type == "Node"
-        ]
-        patterns = [
-            (name, compile_pattern(selector.regex_match.pattern)) for name, selector in members if selector.regex_match
-        ]
-        if patterns:
-            known = self._by_pattern
-            self._by_pattern = {
-                node: known[node] if node in known else frozenset(name for name, matches in patterns if matches(node))
-                for node in names
-            }
-        pairs = [(name, row) for name, selector in members for row in self._rows(selector)]
-        pairs += [(name, row) for row, node in enumerate(names) for name in sorted(self._by_pattern.get(node, ()))]
-        age = {name: place for place, name in enumerate(specs)}
-        return _one_parent_each(sorted(pairs, key=lambda pair: age[pair[0]]), names, conflicts)
+        known, names = self._rows_by_hypernode, list(specs)
+        if len(known) < len(specs):
+            known |= self._find_members({name: spec for name, spec in specs.items() if name not in known})
+        members = [known[name] for name in names]
+        rows = np.concatenate([np.empty(0, np.intp), *members])
+        claimants = np.arange(len(names)).repeat(list(map(len, members)))
+        owners = np.full(len(self._nodes), len(names))
+        np.minimum.at(owners, rows, claimants)
+        lost = owners[rows] != claimants
+        for row, name in zip(rows[lost].tolist(), (names[each] for each in claimants[lost]), strict=True):
+            both = f"the HyperNodes {names[owners[row]]} and {name}"
+            conflicts.setdefault(name, f"Node {self._nodes.names[row]} has two parents: {both}")
+        return _as_they_appear(owners, names)
+
+    @property
+    def _rows_by_hypernode(self) -> dict[str, Indexes]:
+        """The nodes that each claims. An edit leaves the others' alone."""
+        return self._nodes.column(self, dict[str, Indexes])
+
+    def _find_members(self, specs: dict[str, HyperNodeSpec]) -> dict[str, Indexes]:
+        row_of = self._nodes.row_of
+        self._matches.follow(row_of.keys(), {each for entry in self._entries.values() for each in entry.patterns})
+        found = {}
+        for name, spec in specs.items():
+            rows = [row for each in spec.members if each.type == "Node" for row in self._rows(each.selector)]
+            matched = {row_of[node] for each in self._entries[name].patterns for node in self._matches.of[each]}
+            found[name] = np.array(rows + sorted(matched), np.intp)
+        return found
 
     def _rows(self, selector: MemberSelector) -> list[int]:
         if selector.exact_match:
@@ -100,7 +143,7 @@ def has_member(hypernode: HyperNode, node: Node) -> bool:
     table.put(table.describe(node))
     tree = HyperNodeTree(table)
     tree.put(hypernode, present=True)
-    return tree.leaves({}) == [hypernode.key]
+    return any(domains.is_complete for _, _, domains in tree.tiers({}))
 
 
 def _parents(specs: dict[str, HyperNodeSpec], conflicts: dict[str, str]) -> dict[str, str]:
@@ -132,11 +175,11 @@ def _lineage(name: str, parent_of: dict[str, str]) -> list[str]:
     return list(line)
 
 
-def _one_parent_each(pairs: list[tuple[str, int]], names: list[str], conflicts: dict[str, str]) -> list[str | None]:
-    leaves: list[str | None] = [None] * len(names)
-    for name, row in pairs:
-        if leaves[row] is None:
-            leaves[row] = name
-        elif leaves[row] != name:
-            conflicts.setdefault(name, f"Node {names[row]} has two parents: the HyperNodes {leaves[row]} and {name}")
-    return leaves
+def _as_they_appear(owners: Indexes, names: list[str]) -> Partition:
+    """`owners` has for each node a place in `names`, or else their number."""
+    first_rows = np.full(len(names) + 1, len(owners))
+    np.minimum.at(first_rows, owners, np.arange(len(owners)))
+    order = first_rows[:-1].argsort()[: np.count_nonzero(first_rows[:-1] < len(owners))]
+    numbers = np.full(len(names) + 1, len(order))
+    numbers[order] = np.arange(len(order))
+    return Partition(numbers[owners], {names[each]: number for number, each in enumerate(order.tolist())})
