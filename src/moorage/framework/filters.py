@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from moorage.framework.conditions import Condition, Favourites
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arithmetic import ON_COLUMNS, Arithmetic, Values
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
@@ -13,6 +14,8 @@ from moorage.state.pods import PodRecord
 from moorage.state.traits import PodMatcher
 
 MAX_SCORE = 100
+REJECTED = -np.inf
+"""The total of a node that a filter rejects."""
 
 
 class Reach(IntEnum):
@@ -60,6 +63,10 @@ class Filter:
 
     def passes(self, row: int) -> bool:
         return not any(each.nodes[0] for each in self.reject(slice(row, row + 1)))
+
+    def conditions(self) -> Sequence[Condition] | None:
+        """From a filter that reaches the cluster: a node passes just if it meets these. None if it cannot be put so."""
+        return None
 
     def room(self, rows: Rows) -> Room:
         if self.reach is Reach.CLUSTER:
@@ -152,6 +159,17 @@ class Scorer:
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         """In place of `score`, from a scorer whose reach is the row."""
         raise NotImplementedError
+
+    def ceiling(self) -> Numbers | None:
+        """From a scorer whose reach is the row, if it has a cheaper way than `score`.
+
+        A new float32 array of whole numbers for all nodes, none below the node's score and nearly all equal to it.
+        """
+        return None
+
+    def favourites(self) -> Favourites | None:
+        """From a scorer that reaches the cluster; None if it cannot tell."""
+        return None
 
 
 class FixedScorer(Scorer):

@@ -6,17 +6,19 @@ from typing import TypeVar
 import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.filters import Filter, Scorer
+from moorage.framework.filters import REJECTED, Filter, Scorer
 from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds, withheld_as_held
 from moorage.framework.plugin import Rejection, Room
-from moorage.framework.score_cache import REJECTED, ScoreCache, fixed_scores, suitable_nodes, weighted_score
-from moorage.framework.ties import break_tie, draw_for, winner_at_a_glance
-from moorage.state.arrays import Mask, Numbers, Rows, count_rows
+from moorage.framework.score_cache import ScoreCache, fixed_scores, suitable_nodes, weighted_score
+from moorage.framework.shortlist import shortlist_of
+from moorage.framework.ties import best_row, break_tie, draw_for
+from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord
 
 Part = TypeVar("Part", Filter, Scorer)
 FindScoreCache = Callable[[Sequence[Filter], Sequence[Scorer], int | None], ScoreCache]
+_CEILINGS_TRIED = 4
 
 
 def _by_reach(parts: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
@@ -51,6 +53,7 @@ class Judge:
         node_filters, self._row_filters, self.wide_filters = _by_reach(filters)
         self._node_scorers, self._row_scorers, self._wide_scorers = _by_reach(scorers)
         self._local_filters = node_filters + self._row_filters
+        self._names_nodes = bool(node_filters) and any(each.named_nodes is not None for each in node_filters)
         self._fixed: Numbers | float | None = None
         self._find_score_cache = find_score_cache
         self._score_caches: dict[int | None, ScoreCache] = {}
@@ -60,21 +63,21 @@ class Judge:
         """The row of the best node, or NOWHERE."""
         if self.refusal or not self.everywhere.stop:
             return NOWHERE
-        totals, rows = self._cached_totals(), None
-        if self.wide_filters or self._wide_scorers or within is not None:
-            feasible = self._narrow(totals, within)
-            if count_rows(feasible) < 2:
-                return int(self._cluster.nodes.by_name().ids[feasible][0]) if count_rows(feasible) else NOWHERE
-            totals = self._add_wide_scores(totals, feasible)
-            rows = None if isinstance(feasible, slice) else feasible
-        best = totals.item(totals.argmax())
-        if best == REJECTED:
-            return NOWHERE
         nodes, draw = self._cluster.nodes, draw_for(seed, pod.key)
-        if rows is None and (winner := winner_at_a_glance(nodes, totals, best, draw)) is not None:
-            return winner
-        tied = (totals == best).nonzero()[0]
-        return break_tie(nodes, tied if rows is None else rows[tied], draw)
+        if within is None:
+            cache = self._score_cache()
+            if not (self.wide_filters or self._wide_scorers or cache.is_new):
+                return best_row(nodes, self._with_fixed(cache.totals()), draw)
+            if (row := self._proved_winner(cache, draw)) != NOWHERE:
+                return row
+        cached = self._cached_totals()
+        feasible = self._narrow(cached, within)
+        if count_rows(feasible) < 2:
+            return int(as_indexes(feasible)[0]) if count_rows(feasible) else NOWHERE
+        totals = self._add_wide_scores(cached, feasible)
+        if isinstance(feasible, slice):
+            return best_row(nodes, totals, draw)
+        return break_tie(nodes, feasible[totals == totals.item(totals.argmax())], draw)
 
     def extended(self, extra_filter: Filter, extra_scorer: Scorer) -> "Judge":
         filters, scorers = [*self.filters, extra_filter], [*self.scorers, extra_scorer]
@@ -102,7 +105,7 @@ class Judge:
         """As `passes`, from the cached vector where that decides. It is the quicker between placements that stay."""
         if self.refusal or self.wide_filters or self._cluster.holds:
             return self.passes(row)
-        by_load, fixed = self._parts()
+        by_load, fixed = self._score_cache().totals(), self._fixed_scores()
         return bool(by_load[row] != REJECTED and (isinstance(fixed, float) or fixed[row] != REJECTED))
 
     def first_rejection(self, row: int) -> Rejection | None:
@@ -173,20 +176,44 @@ class Judge:
             self._diagnosis = cluster.log.cursor(), Diagnosis(self.everywhere.stop, rejections, self.refusal)
         return self._diagnosis[1]
 
+    def _proved_winner(self, cache: ScoreCache, draw: int) -> int:
+        """The best row, where it can be told without judging every node in full; otherwise NOWHERE."""
+        # A pod that names its node, as a DaemonSet's does, is not worth the tallies.
+        if self._names_nodes or (shortlist := shortlist_of(self.wide_filters, self._wide_scorers)) is None:
+            return NOWHERE
+        nodes, holds = self._cluster.nodes, self._cluster.holds
+        if cache.is_new and (ceilings := cache.ceilings()) is not None:
+            for _ in range(_CEILINGS_TRIED):
+                row = shortlist.winner(nodes, self._with_fixed(ceilings), draw)
+                if row == NOWHERE or cache.confirms(ceilings, row):
+                    break
+            else:
+                return NOWHERE
+        else:
+            row = shortlist.winner(nodes, self._with_fixed(cache.totals()), draw)
+        # Holds only rule nodes out, so they matter only on the winner.
+        return NOWHERE if holds and nodes.names[row] in holds else row
+
     def _cached_totals(self) -> Numbers:
+        return self._with_fixed(self._score_cache().totals())
+
+    def _with_fixed(self, by_load: Numbers) -> Numbers:
         """A score that every node gets alike is left out."""
-        by_load, fixed = self._parts()
+        fixed = self._fixed_scores() if self._fixed is None else self._fixed
         return by_load if isinstance(fixed, float) else by_load + fixed
 
-    def _parts(self) -> tuple[Numbers, Numbers | float]:
+    def _fixed_scores(self) -> Numbers | float:
         if self._fixed is None:
             self._fixed = fixed_scores(self._cluster, self._local_filters, self._node_scorers)
+        return self._fixed
+
+    def _score_cache(self) -> ScoreCache:
         held_against = self.priority if self._cluster.holds else None
         cache = self._score_caches.get(held_against)
         if cache is None:
             cache = self._find_score_cache(self._row_filters, self._row_scorers, held_against)
             self._score_caches[held_against] = cache
-        return cache.totals(), self._fixed
+        return cache
 
     def _narrow(self, cached: Numbers, within: Mask | None) -> Rows:
         passing = cached >= 0.0

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from moorage.framework.filters import Filter, Reach, Scorer
+from moorage.framework.filters import REJECTED, Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
 from moorage.state.arithmetic import ON_ONE_ROW
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
 from moorage.state.cluster import Cluster
 
-REJECTED = -np.inf
 _NODE = Reach.NODE
 _FEW_ROWS = 64
 _JUDGED_SINGLY = 6
 _LOADS_REMEMBERED = 4096
+_MOST_WEIGHT = 10_000
+"""Up to this, sums of weighted scores are exact in float32."""
 
 
 def weighted_score(scorer: Scorer, rows: Rows) -> Numbers:
@@ -29,10 +30,14 @@ def _verdicts(filters: Sequence[Filter], scorers: Sequence[Scorer], rows: Rows) 
     totals = weighted_score(scorers[0], rows) if scorers else np.zeros(count_rows(rows))
     for scorer in scorers[1:]:
         totals += weighted_score(scorer, rows)
+    _strike(totals, filters, rows)
+    return totals
+
+
+def _strike(totals: Numbers, filters: Sequence[Filter], rows: Rows) -> None:
     for each in filters:
         for rejection in each.reject(rows):
             totals[rejection.nodes] = REJECTED
-    return totals
 
 
 class ScoreCache:
@@ -44,6 +49,7 @@ class ScoreCache:
         self._cluster, self._filters, self._scorers, self._held_against = cluster, filters, scorers, held_against
         self._by_load: dict[int, float] = {}
         self._cursor = -1
+        self.is_new = True
 
     def totals(self) -> Numbers:
         """The caller must not change the result."""
@@ -51,6 +57,7 @@ class ScoreCache:
         changed = log.since(self._cursor)
         if changed is None or 4 * len(changed) > len(self._totals):
             self._totals: Numbers = self._judged(slice(0, len(self._cluster.nodes.records)))
+            self.is_new = False
             self._cells: Any = self._totals.data  # A memoryview changes one cell fastest.
         elif self._held_against is not None or len(changed) > _FEW_ROWS:
             rows = np.array(changed, np.intp)
@@ -59,6 +66,33 @@ class ScoreCache:
             self._recall(changed)
         self._cursor = log.cursor()
         return self._totals
+
+    def ceilings(self) -> Numbers | None:
+        """A cheap bound on each total, for requests that may never come again; None if there is none.
+
+        The filters are left out until `confirms` finds that they matter.
+        """
+        self.is_new = False
+        totals = None
+        for scorer in () if self._cluster.resources.has_widened else self._scorers:
+            if scorer.weight > _MOST_WEIGHT or (scores := scorer.ceiling()) is None:
+                return None
+            if scorer.weight != 1:
+                scores *= scorer.weight
+            if totals is not None:
+                scores += totals
+            totals = scores
+        return totals
+
+    def confirms(self, ceilings: Numbers, row: int) -> bool:
+        """Whether the node reaches its ceiling, holds aside. If not, the ceilings are lowered by what that shows."""
+        total = self._judged_singly(row)
+        if total == ceilings.item(row):
+            return True
+        ceilings[row] = total
+        if total == REJECTED:
+            _strike(ceilings, self._filters, slice(0, len(ceilings)))
+        return False
 
     def _recall(self, rows: list[int]) -> None:
         """On a few rows NumPy's time is all overhead. So a load is looked up, or if it is new, judged on its own."""

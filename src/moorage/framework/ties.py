@@ -8,8 +8,10 @@ from bisect import bisect_left
 
 import numpy as np
 
+from moorage.framework.filters import REJECTED
 from moorage.state.arrays import Indexes, Numbers
 from moorage.state.nodes import NodeTable, name_hash
+from moorage.state.pods import NOWHERE
 
 _REACH = 2**64 // 64
 _GLANCED_AT = 128
@@ -36,15 +38,24 @@ def break_tie(nodes: NodeTable, tied: Indexes, draw: int) -> int:
     return tied.item(shuffled_hashes(nodes, tied, draw).argmax())
 
 
-def winner_at_a_glance(nodes: NodeTable, totals: Numbers, best: float, draw: int) -> int | None:
-    """What `break_tie` would choose among the rows with the best total, if the next few hashes show it.
+def best_row(nodes: NodeTable, totals: Numbers, draw: int) -> int:
+    """What `break_tie` would choose among the rows with the best total; NOWHERE if all are rejected.
 
-    In a pool of like nodes a thousand may tie, and listing them costs more than scoring did.
+    In a pool of like nodes a thousand may tie, and listing them costs more than scoring did. So the next few hashes
+    are looked at first.
     """
+    best = totals.item(totals.argmax())
+    if best == REJECTED:
+        return NOWHERE
     rows, hashes = nodes.in_hash_order()
     start = bisect_left(hashes, draw)
-    if start == len(hashes):
-        return None
-    ahead = totals[rows[start : start + _GLANCED_AT]]
-    first = int(ahead.argmax())
-    return rows.item(start + first) if ahead.item(first) == best and hashes[start + first] - draw < _REACH else None
+    end = start + _GLANCED_AT
+    if end >= len(hashes):  # The reach may wrap round.
+        return break_tie(nodes, (totals == best).nonzero()[0], draw)
+    ahead = totals[rows[start:end]]
+    if ahead.item(first := int(ahead.argmax())) == best and hashes[start + first] - draw < _REACH:
+        return rows.item(start + first)
+    tied: Indexes = (totals == best).nonzero()[0]
+    if len(tied) == 1 or hashes[end] - draw < _REACH:
+        return break_tie(nodes, tied, draw)
+    return tied.item(shuffled_hashes(nodes, tied, draw).argmax())

@@ -3,12 +3,15 @@
 from functools import reduce
 from operator import add
 
+import numpy as np
+
 from moorage.api.config.arguments import BalancedAllocationArgs
 from moorage.framework.filters import MAX_SCORE, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
-from moorage.state.arrays import Rows
+from moorage.state.arrays import Numbers, Rows
+from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
 
 
@@ -33,6 +36,21 @@ class _Balance(Scorer):
         )
         scores *= MAX_SCORE / 2
         return math.floor(scores)
+
+    def ceiling(self) -> Numbers | None:
+        if not self._is_plain_pair:
+            return None
+        one, other = self._resources
+        if not (one.has_percentages and other.has_percentages):
+            return None
+        nodes = len(one.divisor)
+        scores = one.columns.percentages.requested(one.amount, nodes)
+        scores -= other.columns.percentages.requested(other.amount, nodes)
+        np.abs(scores, scores)
+        scores *= -0.5
+        scores += MAX_SCORE + SLACK
+        np.floor(scores, scores)
+        return scores
 
     def _spread(self, fractions: list[Values], rows: Rows | int, math: Arithmetic) -> Values:
         """Over the resources that each node has: the gap between two, twice the standard deviation of more."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from operator import eq, gt
 
 import numpy as np
 
 from moorage.api.config.arguments import InterPodAffinityArgs
+from moorage.framework.conditions import Condition, Favourites
 from moorage.framework.filters import MAX_SCORE, Filter, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
@@ -20,6 +22,7 @@ from moorage.state.views import ClusterView
 _UNATTRACTED = "node(s) didn't match pod affinity rules"
 _REPELS = "node(s) didn't match pod anti-affinity rules"
 _REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
+_FEW_DOMAINS = 64
 
 
 def _count_term(cluster: ClusterView, term: Term) -> Tally:
@@ -53,6 +56,7 @@ class _Company(Filter):
         ]
         self._against = against
         self._repulsions = _count_carriers(cluster, ((carriers, 1) for carriers in against))
+        self._avoided = [*(tally for _, tally in self._aversions), *self._repulsions.values()]
 
     def is_idle(self) -> bool:
         return not (self._attractions or self._aversions or any(tally.pods for tally in self._repulsions.values()))
@@ -68,6 +72,14 @@ class _Company(Filter):
             if tally.pods:
                 yield Rejection(tally.at_nodes(rows) > 0, _REPELLED)
 
+    def conditions(self) -> list[Condition] | None:
+        if self._is_first_of_its_kind():
+            return None
+        conditions = [Condition(each.partition, each.counts, eq, 0) for each in self._avoided if each.pods]
+        for tally in self._attractions.values():
+            conditions.append(Condition(tally.partition, tally.counts, gt, 0))
+        return conditions
+
     def room(self, rows: Rows) -> Room:
         copies = np.minimum(self.unlimited_where_passing(rows), self.room_with_help(rows).copies)
         one_per_node = all(
@@ -82,7 +94,7 @@ class _Company(Filter):
             copies[~tally.partition.missing[rows]] = 1
         for tally in self._attractions.values():
             copies[tally.partition.missing[rows]] = 0
-        for tally in (*(tally for _, tally in self._aversions), *self._repulsions.values()):
+        for tally in self._avoided:
             copies[tally.at_nodes(rows) > 0] = 0
         return Room(copies, exact=False)
 
@@ -129,13 +141,7 @@ class _Attraction(Scorer):
         self._tallies = tallies
 
     def score(self, rows: Rows) -> Numbers:
-        tables: dict[Partition, Numbers] = {}
-        for tally, weight in self._tallies:
-            if tally.pods:
-                table = tally.counts * float(weight)
-                if tally.partition in tables:
-                    table += tables[tally.partition]
-                tables[tally.partition] = table
+        tables = self._tables()
         if not tables:
             return np.zeros(count_rows(rows))
         partition, table = tables.popitem()
@@ -146,6 +152,43 @@ class _Attraction(Scorer):
         for partition, table in tables.items():
             raw += partition.at_nodes(table, rows)
         return _scaled(raw, raw)
+
+    def favourites(self) -> Favourites:
+        """The nodes that are in the best domain by every topology key."""
+        conditions, tables = [], []
+        for partition, table in self._tables().items():
+            tables.append(of_nodes := table[:-1] if partition.is_complete else table)
+            conditions.append(Condition(partition, table, eq, of_nodes.item(of_nodes.argmax())))
+        return Favourites(conditions, partial(_lead, tables))
+
+    def _tables(self) -> dict[Partition, Numbers]:
+        """New arrays of the raw scores by domain."""
+        tables: dict[Partition, Numbers] = {}
+        for tally, weight in self._tallies:
+            if not tally.pods:
+                continue
+            if (table := tables.get(tally.partition)) is None:
+                tables[tally.partition] = tally.counts * float(weight)
+            else:
+                table += tally.counts if weight == 1 else tally.counts * float(weight)
+        return tables
+
+
+def _lead(tables: list[Numbers]) -> float:
+    """The least step down from a best domain, as a share of the widest range that raw scores could have."""
+    step, span = np.inf, 0.0
+    for table in tables:
+        if len(levels := _levels(table)) > 1:
+            step, span = min(step, levels[-1] - levels[-2]), span + levels[-1] - levels[0]
+    return max(1, MAX_SCORE * step // span) if span else np.inf
+
+
+def _levels(table: Numbers) -> list[float]:
+    """Its distinct values, in order. By host nearly all are 0."""
+    if len(table) <= _FEW_DOMAINS:
+        return sorted(set(table.tolist()))
+    others = table[table != 0].tolist()
+    return sorted({*others, 0.0} if len(others) < len(table) else set(others))
 
 
 def _scaled(raw: Numbers, feasible: Numbers) -> Numbers:

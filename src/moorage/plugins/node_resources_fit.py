@@ -14,7 +14,8 @@ from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
-from moorage.state.arrays import Numbers, Rows, count_rows
+from moorage.state.arrays import Numbers, Rows, count_rows, floor_divide
+from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
 
@@ -96,6 +97,24 @@ class _Allocation(Scorer):
             total = scores
             weights += resource.weight * (1 if resource.offered is None else math.read(resource.offered, rows))
         return math.floor_divide(total, weights + (weights == 0))
+
+    def ceiling(self) -> Numbers | None:
+        total: Values = None
+        weights = 0
+        for resource in self._resources:
+            if not resource.has_percentages:
+                return None
+            scores = resource.columns.percentages.left(resource.amount, len(resource.divisor))
+            if self._used:
+                np.subtract(100 + 2 * SLACK, scores, scores)
+            np.floor(scores, scores)
+            if resource.weight != 1:
+                scores *= resource.weight
+            if total is not None:
+                scores += total
+            total = scores
+            weights += resource.weight
+        return floor_divide(total, float(weights or 1))
 
 
 class _CapacityRatio(Scorer):

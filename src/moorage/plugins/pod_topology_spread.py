@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from moorage.api.config.arguments import PodTopologySpreadArgs
 from moorage.api.node import HOSTNAME, ZONE
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NOTHING
+from moorage.framework.conditions import Condition, Favourites
 from moorage.framework.filters import MAX_SCORE, Filter, Interest, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
@@ -75,7 +77,11 @@ class _Limit(NamedTuple):
         if len(populated) < (self.rule.constraint.min_domains or 1):
             return 0
         counts = self.tally.counts[:-1] if len(populated) == self.domains.size else self.tally.counts[populated]
-        return float(counts[counts.argmin()])
+        return float(counts.item(counts.argmin()))
+
+    def most(self) -> float:
+        """How many pods a domain may have, and still take this one."""
+        return self.least() + self.rule.constraint.max_skew - self.own
 
 
 class _WithinSkew(Filter):
@@ -96,8 +102,15 @@ class _WithinSkew(Filter):
         for limit in self._limits:
             if not limit.domains.is_complete:
                 yield Rejection(limit.domains.missing[rows], f"{_SKEWED} (missing required label)", resolvable=False)
-            full = limit.tally.counts > limit.least() + limit.rule.constraint.max_skew - limit.own
-            yield Rejection(limit.domains.at_nodes(full, rows), _SKEWED)
+            yield Rejection(limit.domains.at_nodes(limit.tally.counts > limit.most(), rows), _SKEWED)
+
+    def conditions(self) -> list[Condition] | None:
+        conditions = []
+        for limit in self._limits:
+            if not limit.domains.is_complete:
+                return None
+            conditions.append(Condition(limit.domains, limit.tally.counts, le, limit.most()))
+        return conditions
 
     def room(self, rows: Rows) -> Room:
         if not any(limit.own for limit in self._limits):
@@ -169,6 +182,31 @@ class _Evenness(Scorer):
         if labelled.any():
             scores[labelled] = self._score_labelled(as_indexes(rows)[labelled])
         return scores
+
+    def favourites(self) -> Favourites | None:
+        """The nodes whose every domain is the emptiest. One pod more weighs at least log 3, which no rounding hides."""
+        if self._ignored is not None:
+            return None
+        conditions = []
+        for constraint, domains, tally in self._counts:
+            if not domains.is_complete:
+                if domains.size:
+                    return None
+            elif constraint.topology_key == HOSTNAME:
+                # Nearly always some host has none, and finding the least would cost a pass.
+                conditions.append(Condition(tally.partition, tally.counts, le, 0))
+            elif tally.pods:
+                counts = tally.counts[:-1]
+                conditions.append(Condition(domains, tally.counts, le, counts.item(counts.argmin())))
+        return Favourites(conditions, self._lead)
+
+    def _lead(self) -> float:
+        """Any other node's raw score is at least 1 more, as a share of the highest that there could be."""
+        highest = 1.0
+        for constraint, _, tally in self._counts:
+            counts = tally.counts
+            highest += counts.item(counts.argmax()) * math.log(len(counts) + 2) + constraint.max_skew - 1
+        return max(1, MAX_SCORE // highest)
 
     def _score_labelled(self, rows: Rows) -> Numbers:
         raw = self._crowding(*self._counts[0], rows)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from moorage.api.config.arguments import ResourceSpec
-from moorage.state.arrays import Mask, Numbers, read_only
+from moorage.state.arrays import EXACT_IN_FLOAT, Mask, Numbers, read_only
 from moorage.state.resources import ResourceColumns
 from moorage.state.views import ClusterView
 
@@ -23,6 +23,11 @@ class ScoredResource(msgspec.Struct, gc=False):
     """The nodes that have any; None if all do. The others leave it out, weight and all."""
     divisor: Numbers
     """Allocatable, with 1 in place of 0."""
+
+    @property
+    def has_percentages(self) -> bool:
+        """Whether the columns' `percentages` can stand in for them."""
+        return self.offered is None and self.amount < EXACT_IN_FLOAT
 
 
 class ScoredResources:

@@ -7,6 +7,7 @@ import numpy as np
 
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, read_only
 from moorage.state.loads import load_of_node
+from moorage.state.percentages import Percentages
 from moorage.state.traits import Traits
 
 _MOST_COPIES = 2.0**31
@@ -47,6 +48,8 @@ class ResourceColumns:
         self._table, exact = table, self._exact
         self.zeros = read_only(np.zeros_like(table[0]))
         self.allocatable, self.requested, self.free, self.padded_free = read_only(table)
+        self.percentages = Percentages(self.allocatable, self.requested, self.padded_free)
+        self._outdate = self.percentages.stale.add
         self.is_wide = exact is not None
         self.exact_free = self.free if exact is None else read_only(exact[2])
         self.operand: type[float] = float if exact is None else int
@@ -88,11 +91,13 @@ class ResourceColumns:
         self._allocatable[row] = amount
         self._free[row] += added
         self._padded_free[row] += added
+        self._outdate(row)
 
     def charge(self, row: int, requested: int, padded: int) -> None:
         self._requested[row] += requested
         self._free[row] -= requested
         self._padded_free[row] -= padded
+        self._outdate(row)
 
 
 class ResourceTable:
