@@ -56,3 +56,33 @@ def test_an_anti_affinity_reaches_the_namespaces_that_it_names_or_selects(seed):
             expected.add(node)
     pod = b.pod("new", namespace="a", labels={"app": "new"}, affinity=b.repelled_by(b.term("old", **own)))
     assert feasible(objects, pod) == expected
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_a_pod_goes_where_it_tolerates_every_hard_taint(seed):
+    rng, effects = random.Random(seed), ["NoSchedule", "NoExecute", "PreferNoSchedule"]
+    tolerations = [
+        {"key": rng.choice("kl"), "effect": rng.choice(["", *effects])}
+        | rng.choice([{"operator": "Exists"}, {"value": "x"}, {"operator": "Equal", "value": "y"}, {"value": ""}])
+        for _ in range(rng.randint(1, 4))
+    ]
+    tolerations += [{"operator": "Exists", "effect": "NoExecute"}] * (seed % 4 == 0)
+
+    def is_tolerated(taint):
+        return any(
+            all(each.get(field, taint[field]) == taint[field] for field in ("key", "value"))
+            and each["effect"] in ("", taint["effect"])
+            for each in tolerations
+        )
+
+    taints = {
+        f"n{number}": [
+            b.taint(key, rng.choice(effects)) | {"value": rng.choice(["x", "y", ""])}
+            for key in rng.sample("kl", rng.randint(0, 2))
+        ]
+        for number in range(20)
+    }
+    nodes = [b.node(name, taints=own) for name, own in taints.items()]
+    assert feasible(nodes, b.pod("new", namespace="a", tolerations=tolerations)) == {
+        name for name, own in taints.items() if all(each["effect"] == effects[2] or is_tolerated(each) for each in own)
+    }

@@ -22,13 +22,42 @@ def _untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...], *
     ]
 
 
+class _TaintIndex:
+    """The nodes' hard or soft taints, filed so that a toleration is tried only on those that it names."""
+
+    def __init__(self, cluster: ClusterView, *, soft: bool) -> None:
+        sets, self._set_of_node = cluster.taint_sets()
+        self._totals = np.zeros(len(sets))
+        self._sets_with: dict[Taint, list[int]] = {}
+        self._named: dict[tuple[str, ...], list[Taint]] = {}
+        for number, taints in enumerate(sets):
+            for taint in _untolerated(taints, (), soft=soft):
+                self._totals[number] += 1
+                self._sets_with.setdefault(taint, []).append(number)
+        for taint in self._sets_with:
+            for name in ((), (taint.key,), (taint.key, taint.value)):
+                self._named.setdefault(name, []).append(taint)
+
+    def untolerated(self, tolerations: tuple[Toleration, ...]) -> Numbers | None:
+        tolerated = {taint for each in tolerations for taint in self._candidates(each) if each.tolerates(taint)}
+        if len(tolerated) == len(self._sets_with):
+            return None
+        counts = self._totals.copy()
+        np.subtract.at(counts, [number for taint in tolerated for number in self._sets_with[taint]], 1)
+        return read_only(counts[self._set_of_node])
+
+    def _candidates(self, toleration: Toleration) -> Sequence[Taint]:
+        key = toleration.key
+        name = () if not key else (key, toleration.value) if toleration.operator in ("", "Equal") else (key,)
+        return self._named.get(name, ())
+
+
 def _count_untolerated(cluster: ClusterView, tolerations: tuple[Toleration, ...], *, soft: bool) -> Numbers | None:
     """For each node; None if no node has any."""
 
     def count() -> Numbers | None:
-        sets, ids = cluster.taint_sets()
-        counts = np.array([len(_untolerated(taints, tolerations, soft=soft)) for taints in sets], np.float64)
-        return read_only(counts[ids]) if counts.any() else None
+        index = cluster.derived((_TaintIndex, soft), lambda: _TaintIndex(cluster, soft=soft))
+        return index.untolerated(tolerations)
 
     return cluster.derived(("untolerated", tolerations, soft), count)
 
