@@ -2,7 +2,8 @@
 
 Gangs. kube-scheduler has none, and sees their members as plain pods with a label. No member fits even alone, so both
 schedulers leave them all waiting, and neither binds a pod that the other does not. Trying again what waits is part of
-the work, and is most of kube-scheduler's: whenever any pod ends, it retries all those that lacked resources.
+the work: whenever any pod ends, kube-scheduler retries all those that lacked resources, each after its back-off. What
+waits has a lower priority than what arrives, so no arrival queues behind those retries.
 
 CPU is the user and system time of the scheduler's process. `start_up_cpu_s` runs from its start until it has marked
 every waiting pod as unschedulable and has written no event for four seconds. `steady_cpu_s` runs from there through the
