@@ -27,7 +27,7 @@ from moorage.framework.preemption.victims import VictimSearch
 from moorage.gangs.counting import by_domain
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
-from moorage.state.arrays import Mask, Numbers
+from moorage.state.arrays import Mask, Numbers, floor_divide
 from moorage.state.cluster import Spots
 from moorage.state.pods import NOWHERE, PodRecord
 
@@ -117,6 +117,8 @@ class Evictor:
         priorities = np.unique(self._pods.priorities)[::-1]
         for ceiling in priorities[:: -(-len(priorities) // _PRIORITY_STEPS)][::-1]:
             rooms = self._rooms_without(self._pods.priorities <= ceiling)
+            if (rooms.clip(0).sum(1) < self._counts).any():
+                continue  # Not even the whole cluster would do, which is how most gangs that wait stand.
             covered = np.zeros(len(seen), bool)
             for level in reversed(part.levels):
                 ids, size = level.domains.ids, level.domains.size
@@ -139,7 +141,7 @@ class Evictor:
         rooms = []
         for role in self._by_role:
             needs = self._roles.needs[role]
-            copies = (free[needs > 0] // needs[needs > 0, None]).min(0, initial=self._counts.sum())
+            copies = floor_divide(free[needs > 0], needs[needs > 0, None]).min(0, initial=self._counts.sum())
             rooms.append(copies * self._roles.judges[role].could_ever_pass())
         return np.array(rooms)
 
