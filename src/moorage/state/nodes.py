@@ -254,12 +254,16 @@ class NodeTable:
                 self._rows_by_image.pop(name, None)
             elif (rows := self._rows_by_image.get(name)) is not None:
                 self._rows_by_image[name] = rows[rows != row]
-        changed = [name for name, size in new.items() if old.get(name) != size]
-        for name in changed:
-            self._image_sizes.setdefault(name, {})[node] = new[name]
-            if name in self._rows_by_image and name not in old:
-                self._rows_by_image[name] = np.append(self._rows_by_image[name], row)
-        return not self._images_read.isdisjoint([*changed, *(old.keys() - new.keys())])
+        changed = {name: size for name, size in new.items() if old.get(name) != size} if old else new
+        sizes = self._image_sizes
+        for name, size in changed.items():
+            try:
+                sizes[name][node] = size
+            except KeyError:
+                sizes[name] = {node: size}
+        for name in (changed.keys() & self._rows_by_image.keys()) - old.keys():
+            self._rows_by_image[name] = np.append(self._rows_by_image[name], row)
+        return not (self._images_read.isdisjoint(changed) and self._images_read.isdisjoint(old.keys() - new.keys()))
 
 
 def _sizes_by_name(images: tuple[ContainerImage, ...]) -> dict[str, int]:

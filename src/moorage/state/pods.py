@@ -137,9 +137,13 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         )
     if traits.terms:
         record.crowds += tuple([each for term in traits.terms for each in census.join_carriers(term)])
-    if traits.ports or spec.volumes:
-        record.volume_claims = _claims(meta, spec.volumes)
-        record.disks = tuple([volume for volume in spec.volumes if volume.is_disk])
+    # Nearly every pod has volumes, if only for its token, and few of those bear on where it may run.
+    volumes = spec.volumes and [
+        each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral or each.is_disk
+    ]
+    if traits.ports or volumes:
+        record.volume_claims = _claims(meta, volumes)
+        record.disks = tuple([volume for volume in volumes if volume.is_disk])
         record.allocates = record.has_volumes
         marks = {mark for port in traits.ports for mark in port_marks(port)}
         marks.update(mark for volume in record.disks for mark in disk_marks(volume))
@@ -148,7 +152,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
     return record
 
 
-def _claims(meta: ObjectMeta, volumes: tuple[Volume, ...]) -> tuple[ClaimUse, ...]:
+def _claims(meta: ObjectMeta, volumes: Iterable[Volume]) -> tuple[ClaimUse, ...]:
     uses = []
     for volume in volumes:
         if volume.persistent_volume_claim:

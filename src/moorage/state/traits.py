@@ -121,7 +121,7 @@ class TraitsInterner:
         rules = (pod.metadata.namespace, self._encode(rest), keyed)
         key = (rules, self._encode((spec.containers, spec.init_containers, spec.resources)), resized and repr(resized))
         traits = self._by_content.get(key) or self._by_content.keep(key, self._new(pod, rules, resized))
-        if not keyed and not resized:
+        if not (keyed or resized or spec.node_name):  # A running pod's spec is its own.
             self._by_identity.keep(id(spec), (spec, traits))
         return traits
 
