@@ -82,7 +82,7 @@ def resize_of(spec: PodSpec, status: PodStatus) -> Resize | None:
 
 def _resized_pod_level(spec: PodSpec, status: PodStatus, infeasible: bool) -> Amounts:
     wanted = spec.resources.requests
-    if not any(map(is_pod_level_resource, wanted)):
+    if not (wanted and any(map(is_pod_level_resource, wanted))):
         return {}
     reported = _raise_to(dict(status.allocated_resources), status.resources.requests if status.resources else {})
     # The kubelet's figures for the whole pod include its overhead.
@@ -97,12 +97,14 @@ def _resized_containers(spec: PodSpec, status: PodStatus, infeasible: bool) -> d
     resized: dict[str, Amounts] = {}
     for container in (*spec.containers, *(each for each in spec.init_containers if each.is_sidecar)):
         actual = reported.get(container.name)
-        if actual is not None and actual.resources is not None:
-            held = _raise_to(dict(actual.resources.requests), actual.allocated_resources)
-            if not infeasible:
-                _raise_to(held, container.resources.requests)
-            if held != container.resources.requests:
-                resized[container.name] = held
+        wanted = container.resources.requests
+        if actual is None or actual.resources is None or wanted == actual.resources.requests == actual.allocated_resources:
+            continue
+        held = _raise_to(dict(actual.resources.requests), actual.allocated_resources)
+        if not infeasible:
+            _raise_to(held, wanted)
+        if held != wanted:
+            resized[container.name] = held
     return resized
 
 

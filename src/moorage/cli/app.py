@@ -5,6 +5,7 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -58,7 +59,8 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     name = "kubectl moorage" if Path(sys.argv[0]).stem == "kubectl-moorage" else "moorage"
     try:
-        arguments = make_parser(name).parse_args(sys.argv[1:] or ["--help"])
+        words = sys.argv[1:] or ["--help"]
+        arguments = make_parser(name, words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)
         if not arguments.keeps_running:
             _skip_garbage_collection()
         status = arguments.run(arguments)
@@ -72,7 +74,7 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def make_parser(name: str) -> argparse.ArgumentParser:
+def make_parser(name: str, offered: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=name,
         description="A Kubernetes scheduler: where each pod would land, or exactly why it cannot.",
@@ -81,7 +83,7 @@ def make_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
     parser.set_defaults(make_parser=make_parser, keeps_running=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for word in COMMANDS:
+    for word in offered:
         command = import_module(f"moorage.cli.commands.{word}")
         subparser = commands.add_parser(word, help=command.SUMMARY, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)

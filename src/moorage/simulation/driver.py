@@ -55,7 +55,7 @@ class Simulation:
                 store.drop(pod.key)
             self.settle()
         for key, unit in engine.units.items():
-            if unit.stage is Stage.GATED:
+            if unit.gate and unit.stage is Stage.GATED:
                 store.decide(world.pods[key], None, unit.gate)
         warnings = self.controllers.conclude()
         for unmade in world.unmade.values():
@@ -73,9 +73,9 @@ class Simulation:
         while (actions := engine.step(0)) is not None:
             for action in actions:
                 if type(action) is Bind:
-                    store.bind(action.binding)
-                    if action.binding.pod.key in controllers.awaited:
-                        controllers.wake(action.binding.pod.key)
+                    store.bind(binding := action.binding)
+                    if controllers.awaited and binding.pod.key in controllers.awaited:
+                        controllers.wake(binding.pod.key)
                 elif type(action) is Reject:
                     store.reject(action.pod, action.message)
                 elif type(action) is Preempt:

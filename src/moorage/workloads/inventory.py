@@ -31,7 +31,9 @@ class LabelIndex(Generic[T]):
                 self._by_label[namespace, key, None].append(each)
 
     def select(self, namespace: str, selector: Selector) -> list[T]:
-        choices = [[self._by_namespace[namespace]]]
+        if not (everything := self._by_namespace[namespace]):
+            return []
+        choices = [[everything]]
         for key, operator, values in sorted(selector, key=str):
             if operator == "In":
                 choices.append([self._by_label[namespace, key, value] for value in sorted(values)])

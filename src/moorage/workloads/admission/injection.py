@@ -63,12 +63,14 @@ class Injection:
 
     def marks(self, pod: Pod) -> Hashable:
         """What besides its spec and its owner decides what it gets."""
-        if not (injected := self._seen(pod).injected):
+        if pod.metadata.namespace not in self._stored or not (injected := self._seen(pod).injected):
             return None
         return tuple((each.switch(pod.metadata), *each.size(pod.metadata).items()) for each in injected)
 
     def added_to(self, spec: PodSpec, pod: Pod, *, has_limit_ranges: bool) -> PodSpec:
         """`spec` is the pod's, with its defaults. What the input's own policies add is left to them."""
+        if pod.metadata.namespace not in self._stored:
+            return spec
         precedent = self._precedent(pod)
         if precedent and precedent.asked:
             model, asked = precedent.pod.spec, with_defaults(precedent.asked.spec)
