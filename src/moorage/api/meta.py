@@ -83,8 +83,14 @@ class Object(Model, frozen=True):
 
 
 def find_condition(conditions: tuple[Condition, ...], type_: str) -> Condition | None:
-    return next((condition for condition in conditions if condition.type == type_), None)
+    for condition in conditions:
+        if condition.type == type_:
+            return condition
+    return None
 
 
 def is_true(conditions: tuple[Condition, ...], type_: str) -> bool:
-    return any(condition.type == type_ and condition.status == "True" for condition in conditions)
+    for condition in conditions:  # noqa: SIM110 - this is asked of every pod, and `any` takes four times as long
+        if condition.type == type_ and condition.status == "True":
+            return True
+    return False

@@ -1,7 +1,8 @@
 """The disruption controller: each budget's status, from the pods as the simulation has them now."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ class Account:
 
     def __init__(self, budget: PodDisruptionBudget, inventory: Inventory) -> None:
         self.budget, self.key, self.selector = budget, budget.key, compile_selector(budget.spec.selector)
+        self.namespace = budget.metadata.namespace
         self.healthy: set[str] = set()
         self.healthy_in_dump = 0
         self._inventory = inventory
@@ -47,24 +49,19 @@ class Account:
             given, disruptions_allowed=max(0, spare + gained), current_healthy=given.current_healthy + gained
         )
 
-    def selects(self, pod: Pod) -> bool:
-        return pod.metadata.namespace == self.budget.metadata.namespace and self.selector.matches(pod.metadata.labels)
-
-    def enter(self, pod: Pod, *, healthy: bool) -> None:
+    def enter(self, key: str, pod: Pod, owner: Hashable, *, healthy: bool) -> None:
+        """Pods with an equal `owner` count alike towards the scale."""
         self._status = None
-        self._by_owner.setdefault(self._owner(pod), {})[pod.key] = pod
+        self._by_owner.setdefault(owner, {})[key] = pod
         if healthy:
-            self.healthy.add(pod.key)
+            self.healthy.add(key)
 
-    def leave(self, pod: Pod) -> None:
+    def leave(self, key: str, owner: Hashable) -> None:
         self._status = None
-        del (pods := self._by_owner[owner := self._owner(pod)])[pod.key]
+        del (pods := self._by_owner[owner])[key]
         if not pods:
             del self._by_owner[owner]
-        self.healthy.discard(pod.key)
-
-    def _owner(self, pod: Pod) -> Hashable:
-        return pod.metadata.controller or id(self._inventory.owner_of(pod)), is_active(pod)
+        self.healthy.discard(key)
 
 
 class Budgets:
@@ -72,7 +69,8 @@ class Budgets:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._entered: dict[str, tuple[Pod, list[Account]]] = {}
+        self._entered: dict[str, tuple[Hashable, list[Account]]] = {}
+        self._by_labels: dict[Hashable, list[Account]] = {}
         self._unpublished: dict[Account, None] = {}
         self._recounted: set[Account] = set()
         self.changed: set[str] | None = None
@@ -102,7 +100,7 @@ class Budgets:
 
     def _catch_up(self) -> None:
         world = self._world
-        if not world.engine.cluster.budgets:
+        if (self.changed is not None and not self.changed) or not world.engine.cluster.budgets:
             return
         if self.changed is None:
             for pod in filter(is_healthy, world.prepared.inventory.all(Pod)):
@@ -112,33 +110,39 @@ class Budgets:
         while self.changed:
             key = self.changed.pop()
             if key in self._entered:
-                pod, accounts = self._entered.pop(key)
+                owner, accounts = self._entered.pop(key)
                 for account in accounts:
-                    account.leave(pod)
+                    account.leave(key, owner)
                     self._note(account)
             if world.has(key) or (key in world.pods and world.pods[key].is_finished):
-                self._enter(world.pod(key))
+                self._enter(key, world.pod(key))
 
-    def _enter(self, pod: Pod) -> None:
-        if accounts := sorted(self.selecting(pod), key=lambda each: each.key):
-            self._entered[pod.key] = pod, accounts
-            healthy = self._world.is_ready(pod.key) and (is_healthy(pod) or not pod.spec.node_name)
+    def _enter(self, key: str, pod: Pod) -> None:
+        if accounts := self.selecting(pod):
+            world, is_alive = self._world, is_active(pod)
+            owner = pod.metadata.controller or id(world.prepared.inventory.owner_of(pod)), is_alive
+            self._entered[key] = owner, accounts
+            healthy = world.is_ready(key) and (is_alive or not pod.spec.node_name)
             for account in accounts:
-                account.enter(pod, healthy=healthy)
+                account.enter(key, pod, owner, healthy=healthy)
                 self._note(account)
 
     def _note(self, account: Account) -> None:
         self._unpublished[account] = None
         self._recounted.add(account)
 
-    def selecting(self, pod: Pod) -> Iterator[Account]:
-        meta = pod.metadata
-        return (each for each in self._index.candidates(meta.namespace, meta.labels) if each.selects(pod))
+    def selecting(self, pod: Pod) -> list[Account]:
+        """By name."""
+        namespace, labels = pod.metadata.namespace, pod.metadata.labels
+        if (key := (namespace, *labels.items())) not in self._by_labels:
+            near = (each for each in self._index.candidates(namespace, labels) if each.namespace == namespace)
+            self._by_labels[key] = sorted((each for each in near if each.selector.matches(labels)), key=attrgetter("key"))
+        return self._by_labels[key]
 
     @cached_property
     def _index(self) -> SelectorIndex[Account]:
         index, inventory = SelectorIndex[Account](), self._world.prepared.inventory
         for budget in inventory.all(PodDisruptionBudget):
             account = Account(budget, inventory)
-            index.add(account, account.selector, budget.metadata.namespace)
+            index.add(account, account.selector, account.namespace)
         return index

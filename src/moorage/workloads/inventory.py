@@ -130,7 +130,9 @@ class Inventory:
         return owner if owner.is_new or reference.uid in ("", owner.metadata.uid) else None
 
     def _find_referenced(self, reference: OwnerReference, namespace: str) -> Object | None:
-        kind = self._kinds.get((reference.api_version, reference.kind)) or self._kind_named(reference)
+        if (named := (reference.api_version, reference.kind)) not in self._kinds:
+            self._kinds[named] = self._kind_named(reference)
+        kind = self._kinds[named]
         return self.find(kind, namespace, reference.name) if kind else None
 
     @cached_property
@@ -138,7 +140,7 @@ class Inventory:
         return LabelIndex(self.all(Pod))
 
     @cached_property
-    def _kinds(self) -> dict[tuple[str, str], type[Object]]:
+    def _kinds(self) -> dict[tuple[str, str], type[Object] | None]:
         return {(kind.api_version, kind.kind): kind for kind in self._by_kind}
 
     def _kind_named(self, reference: OwnerReference) -> type[Object] | None:
