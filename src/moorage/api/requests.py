@@ -98,7 +98,11 @@ def _resized_containers(spec: PodSpec, status: PodStatus, infeasible: bool) -> d
     for container in (*spec.containers, *(each for each in spec.init_containers if each.is_sidecar)):
         actual = reported.get(container.name)
         wanted = container.resources.requests
-        if actual is None or actual.resources is None or wanted == actual.resources.requests == actual.allocated_resources:
+        if (
+            actual is None
+            or actual.resources is None
+            or wanted == actual.resources.requests == actual.allocated_resources
+        ):
             continue
         held = _raise_to(dict(actual.resources.requests), actual.allocated_resources)
         if not infeasible:

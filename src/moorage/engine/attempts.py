@@ -37,8 +37,8 @@ class Attempts:
         self._reviewers = [each for each in extenders if each.preempt_verb]
 
     def run(self, unit: Unit, now: float) -> Outcome:
-        unit.attempts += unit.advice is None and unit.approved is None
-        nominated = ""
+        is_fresh, nominated = unit.advice is None and unit.approved is None, ""
+        unit.attempts += is_fresh
         if hold := unit.pods[0].hold:
             nominated = hold.node
             self._cluster.release(unit.pods[0])
@@ -47,7 +47,7 @@ class Attempts:
         except PluginError as error:
             outcome = self.fail(unit, str(error), now)
         if isinstance(outcome, list):
-            return self._conclude(unit, nominated, outcome, now)
+            return outcome if is_fresh and not nominated else self._conclude(unit, nominated, outcome, now)
         return self._conclude_after(outcome, unit, nominated, now)
 
     def _conclude_after(

@@ -99,12 +99,14 @@ class Engine:
         """In a plan no time passes, so `now` stays 0."""
         if self._paused:
             self._undelivered, self._paused = finish(self._paused), None
-        if isinstance(event, (Upserted, Deleted)):
-            source, present = event.source, isinstance(event, Upserted)
-            if not isinstance(source, Pod):
-                self._take_object(source, present=present)
-            elif present:
+        if isinstance(event, Upserted):
+            if isinstance(source := event.source, Pod):
                 self._cache.put(source, now)
+            else:
+                self._take_object(source, present=True)
+        elif isinstance(event, Deleted):
+            if not isinstance(source := event.source, Pod):
+                self._take_object(source, present=False)
             elif (pod := self.pods.get(source.key)) and pod.uid == source.metadata.uid:
                 self._cache.drop(pod)
         elif isinstance(event, Foreseen):
@@ -179,7 +181,7 @@ class Engine:
             return actions
 
         # 4. Activate the units whose time has come.
-        if self._queue.next_timer <= now and (actions := self._expire_timers(now)) is not None:
+        if self._queue.quiet_until <= now and (actions := self._expire_timers(now)) is not None:
             return actions
 
         # 5. Wake the parked units that a change could help.

@@ -3,13 +3,15 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from itertools import chain
+from itertools import chain, count
+from math import inf
 from typing import Any
 
 from moorage.engine.units import Stage, Unit
 
 _PATIENCE_SECONDS = 1.0
 _FAVOURED_UNITS = 256
+_ACTIVE, _BUSY = Stage.ACTIVE, Stage.BUSY  # Python 3.11 is slow to look up an enum's members.
 _Entry = tuple[Any, ...]
 """The key's numbers, then the ticket and the unit. Flat tuples compare in half the time of nested ones."""
 
@@ -31,7 +33,7 @@ class _Line:
 
     def __iter__(self) -> Iterator[_Entry]:
         """The current entries, in no order."""
-        return filter(_is_current, chain(self._in_order, self._heap))
+        return iter([entry for entry in chain(self._in_order, self._heap) if entry[-2] == entry[-1].ticket])
 
     def push(self, key: tuple[float, ...], unit: Unit) -> None:
         entry, in_order = (*key, unit.ticket, unit), self._in_order
@@ -71,7 +73,9 @@ class SchedulingQueue:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
         self.moves: defaultdict[tuple[Stage, Stage], int] = defaultdict(int)
         """How often a unit went from one stage to another."""
-        self._tickets = 0
+        self.quiet_until = inf
+        """No timer expires before this. Unlike `next_timer` it may be too early, and costs nothing to read."""
+        self._tickets = count(1)
         self._active = _Line()
         self._woken = _Line()
         """In back-off after a rejection. They may go early, when nothing is active."""
@@ -81,14 +85,13 @@ class SchedulingQueue:
 
     def move(self, unit: Unit, stage: Stage, until: float | None = None) -> None:
         """`expired` returns the unit at `until`, if it has not moved again."""
-        self._tickets += 1
-        if stage is not Stage.BUSY:
+        if stage is not _BUSY:
             self.moves[unit.stage, stage] += 1
-        unit.stage, unit.ticket = stage, self._tickets
-        if stage is Stage.ACTIVE:
+        unit.stage, unit.ticket = stage, next(self._tickets)
+        if stage is _ACTIVE:
             self._active.push(unit.order, unit)
         elif until is not None:
-            self._timers.push((until,), unit)
+            self._set_timer(unit, until)
 
     def wake(self, unit: Unit) -> None:
         self.move(unit, Stage.BACKOFF, unit.retry_at)
@@ -96,24 +99,25 @@ class SchedulingQueue:
 
     def hasten(self, unit: Unit, until: float) -> None:
         """Give it another timer. The first to expire counts."""
-        self._timers.push((until,), unit)
+        self._set_timer(unit, until)
 
     def expired(self, now: float) -> Iterator[Unit]:
         while (entry := self._timers.first()) and entry[0] <= now:
             self._timers.pop()
             yield entry[-1]
+        self.quiet_until = self.next_timer
 
     @property
     def next_timer(self) -> float:
         entry = self._timers.first()
-        return float(entry[0]) if entry else float("inf")
+        return float(entry[0]) if entry else inf
 
     def pop(self) -> Unit | None:
         unit = (self._favoured and self._next_favoured()) or self._active.pop() or self._woken.pop()
         if unit is None:
             self._failing_since = None
         else:
-            self.move(unit, Stage.BUSY)
+            self.move(unit, _BUSY)
         return unit
 
     def note_success(self) -> None:
@@ -128,6 +132,10 @@ class SchedulingQueue:
             self._failing_since = now
             behind = (entry for entry in self._active if entry[0] > unit.order[0])
             self._favoured = deque(sorted(behind)[:_FAVOURED_UNITS])
+
+    def _set_timer(self, unit: Unit, until: float) -> None:
+        self.quiet_until = min(self.quiet_until, until)
+        self._timers.push((until,), unit)
 
     def _next_favoured(self) -> Unit | None:
         while self._favoured:

@@ -11,8 +11,9 @@ from moorage.api.policy import BudgetStatus, PodDisruptionBudget
 from moorage.api.selectors import compile_selector
 from moorage.engine.events import Upserted
 from moorage.simulation.world import World
+from moorage.state.cache import BoundedCache
 from moorage.state.selector_index import SelectorIndex
-from moorage.workloads.budgets import is_healthy, is_status_stale, scale_of, status_for
+from moorage.workloads.budgets import Scale, is_healthy, is_status_stale, scale_of, status_for
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.making import is_active
 
@@ -29,6 +30,8 @@ class Account:
         self._given = None if is_status_stale(budget, inventory) else budget.status
         self._by_owner: dict[Hashable, dict[str, Pod]] = {}
         self._status: BudgetStatus | None = None
+        # As pods go and are replaced, the same counts come round again.
+        self._scales: BoundedCache[Hashable, Scale] = BoundedCache(4)
 
     @property
     def status(self) -> BudgetStatus:
@@ -39,10 +42,13 @@ class Account:
     def _counted(self) -> BudgetStatus:
         """Where the input lacks a controller, or the budget a figure, the given status says what is needed."""
         spec, given, healthy = self.budget.spec, self._given, len(self.healthy)
-        groups = [(next(iter(pods.values())), len(pods)) for pods in self._by_owner.values()]
-        scale = scale_of(groups, self._inventory)
+        counts = tuple(map(len, self._by_owner.values()))
+        if (key := (*self._by_owner, counts)) not in self._scales:
+            examples = (next(iter(pods.values())) for pods in self._by_owner.values())
+            self._scales.keep(key, scale_of(zip(examples, counts, strict=True), self._inventory))
+        scale = self._scales[key]
         if given is None or (scale.is_known and (spec.min_available, spec.max_unavailable) != (None, None)):
-            return status_for(spec, sum(count for _, count in groups), scale.pods, healthy)
+            return status_for(spec, sum(counts), scale.pods, healthy)
         spare = given.disruptions_allowed or min(0, given.current_healthy - given.desired_healthy)
         gained = healthy - self.healthy_in_dump
         return replace(
@@ -136,7 +142,9 @@ class Budgets:
         namespace, labels = pod.metadata.namespace, pod.metadata.labels
         if (key := (namespace, *labels.items())) not in self._by_labels:
             near = (each for each in self._index.candidates(namespace, labels) if each.namespace == namespace)
-            self._by_labels[key] = sorted((each for each in near if each.selector.matches(labels)), key=attrgetter("key"))
+            self._by_labels[key] = sorted(
+                (each for each in near if each.selector.matches(labels)), key=attrgetter("key")
+            )
         return self._by_labels[key]
 
     @cached_property

@@ -222,7 +222,7 @@ class Trader(Roller):
         self._nodes: dict[str, str] = {}
         self._unranked = set(self.old)
         # A pod's rank changes with its node's crowd. It is then pushed again, and the stale entry is skipped.
-        self._queue: list[tuple[float, tuple[int, int, float, str], str]] = []
+        self._queue: list[tuple[float, int, int, float, str, str]] = []
         self._changed_nodes: set[str] = set()
         self._born: dict[str | None, float] = defaultdict(lambda: float("inf"))
         for meta in (pods[key].metadata for key in self.old):
@@ -281,11 +281,11 @@ class Trader(Roller):
             for key in self._old_on[node]:
                 pod = self.pods[key]
                 born = self._born[pod.metadata.labels.get(self.update.revision_label)]
-                heappush(self._queue, (born, rank(pod, self._crowd[node]), key))
+                heappush(self._queue, (born, *rank(pod, self._crowd[node]), key))
         self._changed_nodes.clear()
         chosen: dict[str, None] = {}
         while self._queue and len(chosen) < wanted:
-            _, (_, minus_crowd, _, _), key = heappop(self._queue)
+            _, _, minus_crowd, _, _, key = heappop(self._queue)
             if key in self.old and key not in self.ailing and self._crowd[self._nodes[key]] == -minus_crowd:
                 chosen[key] = None
         return list(chosen)
