@@ -203,8 +203,7 @@ def dump_json(scale: int) -> Command:
 
 
 def _in_own_namespace(name: str, **spec: Any) -> list[Object]:
-    namespace = o.with_metadata(o.manifest("v1", "Namespace", name), labels={"tenant": name})
-    return [namespace, o.workload("Deployment", "web", 5, namespace=name, **spec)]
+    return [o.namespace(name), o.workload("Deployment", "web", 5, namespace=name, **spec)]
 
 
 @_listed
@@ -236,8 +235,7 @@ def services(scale: int) -> Command:
     """300 Deployments of 3 in one namespace, each with a Service."""
     objects = o.nodes(200 * scale)
     for name in (f"d{number}" for number in range(300 * scale)):
-        spec = {"selector": {"app": name}, "ports": [{"port": 80}]}
-        objects += [o.manifest("v1", "Service", name, "default", spec=spec), o.workload("Deployment", name, 3)]
+        objects += [o.service(name), o.workload("Deployment", name, 3)]
     return Command(objects)
 
 

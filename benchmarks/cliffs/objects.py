@@ -19,6 +19,14 @@ def with_metadata(original: Object, **fields: Any) -> Object:
     return {**original, "metadata": original["metadata"] | fields}
 
 
+def namespace(name: str) -> Object:
+    return with_metadata(manifest("v1", "Namespace", name), labels={"tenant": name})
+
+
+def service(app: str) -> Object:
+    return manifest("v1", "Service", app, "default", spec={"selector": {"app": app}, "ports": [{"port": 80}]})
+
+
 def selecting(app: str) -> Object:
     return {"matchLabels": {"app": app}}
 

@@ -110,3 +110,60 @@ def huge_group(scale: int) -> Stream:
     groups = o.leader_worker_set("huge", 10_000 * scale, startupPolicy="LeaderReady")
     leader = o.with_metadata(o.pod("huge-0", "huge"), labels=labels)
     return Stream([o.node(0), groups], [events("ADDED", leader), []], 0)
+
+
+# What else changes all day. In each batch one object does, and a pod comes that has every usual rule.
+
+
+def _in_a_settled_cluster(scale: int, verb: str, change: Callable[[int], Object]) -> Stream:
+    """It has 100 applications, each with a Service, a budget and an anti-affinity."""
+    hosts = 200 * scale
+    objects = [*o.nodes(hosts), *o.occupants_budgets(hosts, 5, allowed=1)]
+    for pod in o.occupants(hosts, 5, "500m"):
+        pod["spec"]["affinity"] = o.apart(o.selecting(pod["metadata"]["labels"]["app"]))
+        objects.append(pod)
+    objects += (o.service(f"a-{slot}-{block}") for slot in range(5) for block in range(hosts // 10))
+
+    def newcomer(number: int) -> Object:
+        app = f"a-{number % 5}-0"
+        return o.pod(f"w{number}", app, affinity=o.apart(o.selecting(app)))
+
+    batches = [events(verb, change(number)) + events("ADDED", newcomer(number)) for number in range(_ARRIVALS)]
+    return Stream(objects, batches, _ARRIVALS)
+
+
+@_listed
+def services(scale: int) -> Stream:
+    """A Service is created, and a pod comes."""
+    return _in_a_settled_cluster(scale, "ADDED", lambda number: o.service(f"new-{number}"))
+
+
+@_listed
+def namespaces(scale: int) -> Stream:
+    """A namespace is created, and a pod comes."""
+    return _in_a_settled_cluster(scale, "ADDED", lambda number: o.namespace(f"t{number}"))
+
+
+@_listed
+def budgets(scale: int) -> Stream:
+    """A budget is used up, and a pod comes."""
+    return _in_a_settled_cluster(scale, "MODIFIED", lambda number: o.budget(f"a-{number % 5}-{number // 5}", 10, 0))
+
+
+@_listed
+def nodes_join(scale: int) -> Stream:
+    """A node joins, and a pod comes."""
+    return _in_a_settled_cluster(scale, "ADDED", lambda number: o.node(200 * scale + number))
+
+
+@_listed
+def nodes_leave(scale: int) -> Stream:
+    """A node is deleted, and a pod comes."""
+    return _in_a_settled_cluster(scale, "DELETED", lambda number: o.node(100 + number))
+
+
+@_listed
+def taints(scale: int) -> Stream:
+    """A node is tainted, and a pod comes."""
+    tainted = {"spec": {"taints": [{"key": "example.com/draining", "effect": "NoSchedule"}]}}
+    return _in_a_settled_cluster(scale, "MODIFIED", lambda host: o.node(host) | tainted)
