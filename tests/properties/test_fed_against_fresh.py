@@ -12,7 +12,7 @@ import pytest
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS
 from moorage.engine.actions import Bind, Preempt, Prepare, Withhold
 from moorage.engine.engine import Engine
-from moorage.engine.events import Deleted, Event, Succeeded, Upserted
+from moorage.engine.events import Deleted, Event, Foreseen, Succeeded, Upserted
 from moorage.engine.units import Stage
 from tests.engine import gangs as g
 from tests.properties.churn import PREEMPTED, extenders_answer, random_pod, shrink_caches, with_status
@@ -68,8 +68,10 @@ class Story(GangChurn):
 
 
 def fresh_engine(story, rng):
-    """The objects come in any order. What only the fed engine knows, its assumed pods and its holds, is copied."""
+    """Objects come in any order. What only the fed one knows, its queue's order, assumed pods and holds, is copied."""
     fed, fresh = story.engine, Engine(story.settings, live=True)
+    for key in sorted(fed.units, key=lambda key: fed.units[key].order[-1]):
+        fresh.handle(Foreseen(key))
     events = [(Succeeded(b.typed(each), present=True), 0) for each in story.succeeded.values()]
     for each in story.objects.values():
         unit = None
