@@ -266,3 +266,25 @@ def test_tls_runs_through_a_tunnel(run, scripted, authority, tls, scheme):
             async with scripted([whole()], [whole(b"next")], cluster=cluster, tls=tls) as (client, seen):
                 assert [await client.request("GET", "/") for _ in range(2)] == [b"hello", b"next"]
                 assert len(seen.sockets) == 1
+
+
+def test_the_guard_is_asked_as_the_request_leaves_not_as_it_is_made(run, scripted):
+    def refuse():
+        raise PermissionLost
+
+    class PermissionLost(Exception):
+        pass
+
+    async def test():
+        async with scripted([whole()], [whole()]) as (client, seen):
+            allowed = True
+            client.guard = lambda: allowed or refuse()
+            await client.request("POST", "/first")
+            writing = asyncio.create_task(client.request("POST", "/second"))
+            await asyncio.sleep(0)
+            allowed = False
+            with pytest.raises(PermissionLost):
+                await writing
+            assert len(seen.requests) == 1
+
+    run(test)

@@ -7,10 +7,11 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
 
+from moorage.kube.batching import Batching
 from moorage.kube.connection import Connection, Credentials
 from moorage.kube.exchange import Reply, Socket
 from moorage.kube.pool import Pool
@@ -66,7 +67,7 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-class _Request(NamedTuple):
+class _Request(msgspec.Struct, frozen=True, gc=False):
     method: str
     path: str
     body: bytes | None
@@ -79,8 +80,15 @@ class _Request(NamedTuple):
 class Client:
     """An async context manager. A request that fails raises ApiError or Unreachable."""
 
-    def __init__(self, connection: Connection, *, qps: float | None = None, burst: int | None = None) -> None:
-        self.connection = connection
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        qps: float | None = None,
+        burst: int | None = None,
+        batching: Batching | None = None,
+    ) -> None:
+        self.connection, self._batching = connection, batching
         self.guard: Callable[[], None] | None = None
         """Called just before each write is sent, when all waiting is over. It stops the write by raising."""
         self._limit = _RateLimit(qps, burst or 1) if qps and qps > 0 else None
@@ -147,13 +155,16 @@ class Client:
 
     async def _succeed(self, request: _Request) -> tuple[Socket, Reply]:
         """A streamed reply may have only begun, and its socket is the caller's to give back."""
-        retries = _RETRIES
+        retries, batching = _RETRIES, None if request.urgent else self._batching
         while True:
             credentials = self.connection.credentials
             if not request.urgent:
                 if self._limit:
                     await self._limit.wait()
                 await self._slots.acquire()
+            if batching:
+                batching.note_request()
+            started = time.monotonic()
             try:
                 source, reply = await self._send(request)
             except OSError as failure:
@@ -161,10 +172,12 @@ class Client:
             finally:
                 if not request.urgent:
                     self._slots.release()
+                if batching:
+                    batching.note_end(time.monotonic() - started)
             if reply.status < 300:
                 return source, reply
             error = ApiError.from_reply(reply.take(), reply.status, reply.reason.decode(errors="replace"))
-            pause = reply.headers.get(b"retry-after", b"").strip()
+            pause = (reply.header(b"retry-after") or b"").strip()
             if retries and error.is_transient and pause.isdigit():
                 await asyncio.sleep(min(float(pause), _LONGEST_RETRY_AFTER_SECONDS))
             elif not (retries and error.status == HTTPStatus.UNAUTHORIZED and await self._replace(credentials)):
@@ -172,7 +185,7 @@ class Client:
             retries -= 1
 
     async def _send(self, request: _Request) -> tuple[Socket, Reply]:
-        method, path, body, content_type, seconds, urgent, is_streamed = request
+        method, path, body, content_type, seconds, urgent, is_streamed = msgspec.structs.astuple(request)
         pool, credentials = self._pool, self.connection.credentials
         if time.time() > credentials.stale_at:
             self.connection.renew(credentials)
@@ -182,9 +195,7 @@ class Client:
         while True:
             is_handed_on = False
             try:
-                if self.guard and not urgent and method != "GET":
-                    self.guard()
-                reply = source.send(message, deadline, is_streamed=is_streamed)
+                reply = source.send(message, deadline, None if urgent or method == "GET" else self.guard, is_streamed)
                 while not (reply.is_complete or reply.error or is_handed_on):
                     await source.progress()
                     is_handed_on = is_streamed and 0 < reply.status < 300
@@ -204,10 +215,10 @@ class Client:
             await asyncio.wrap_future(renewal)
         return self.connection.credentials != refused
 
-    def _unreachable(self, error: OSError, seconds: float) -> Unreachable:
+    def _unreachable(self, error: Exception, seconds: float) -> Unreachable:
         if isinstance(error, TimeoutError):
             cause = f"timed out after {seconds:g} s"
-        elif error.errno and not isinstance(error, ssl.SSLError | socket.gaierror):
+        elif isinstance(error, OSError) and error.errno and not isinstance(error, ssl.SSLError | socket.gaierror):
             cause = os.strerror(error.errno).lower()
         else:
             cause = str(error) or "connection reset"

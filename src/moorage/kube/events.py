@@ -104,7 +104,8 @@ class EventRecorder:
 
     async def _keep_writing(self) -> None:
         while True:
-            key = await self._take()
+            is_free_to_go = self._queue and not (self._turn.locked() or self._is_busy())
+            key = self._queue.popleft() if is_free_to_go else await self._take()
             series = self._unwritten[key]
             count = series.count
             await self._write_patiently(key, series)

@@ -3,10 +3,10 @@
 import asyncio
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import cast
 
 import httptools
+import msgspec
 
 _MOST_UNREAD_BYTES = 1 << 18
 _LONGEST_HEAD_BYTES = 1 << 20
@@ -17,16 +17,20 @@ class BadReply(OSError):
     """What came is not what HTTP allows, or a proxy refuses to pass the request on."""
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct, eq=False):
     status: int = 0
     reason: bytes = b""
-    headers: dict[bytes, bytes] = field(default_factory=dict)
-    """The names are in lower case."""
-    pieces: list[bytes] = field(default_factory=list)
+    headers: dict[bytes, bytes] = {}
+    """The names are as they were sent."""
+    pieces: list[bytes] = []
     """What has come of the body and is not taken yet."""
     is_complete: bool = False
-    error: OSError | None = None
+    error: Exception | None = None
+    """An OSError, unless the request's guard has raised it."""
+
+    def header(self, name: bytes) -> bytes | None:
+        """`name` is in lower case."""
+        return next((value for each, value in self.headers.items() if each.lower() == name), None)
 
     def take(self) -> bytes:
         body = b"".join(self.pieces)
@@ -40,6 +44,10 @@ class Socket(asyncio.BufferedProtocol):
     def __init__(self, buffer: memoryview, on_lost: Callable[["Socket"], object]) -> None:
         """`buffer` is emptied as soon as it is filled, so sockets can share it."""
         self._buffer, self._on_lost, self._loop = buffer, on_lost, asyncio.get_running_loop()
+        self._reason = bytearray()
+        self._headers: dict[bytes, bytes] = {}
+        # Every reply has half a dozen headers, and hardly any is read. This way no Python runs for them.
+        self.on_status, self.on_header = self._reason.extend, self._headers.__setitem__
         self._parser = httptools.HttpResponseParser(self)
         self._reply = Reply(is_complete=True)
         self._waiter: asyncio.Future[None] | None = None
@@ -50,19 +58,31 @@ class Socket(asyncio.BufferedProtocol):
         self._unread_bytes = 0
         self.is_reusable = False
 
-    def send(self, request: bytes, deadline: float, *, is_streamed: bool = False) -> Reply:
-        """The reply fills as it arrives. `deadline` is by the loop's clock."""
+    def send(
+        self, request: bytes, deadline: float, guard: Callable[[], None] | None = None, is_streamed: bool = False
+    ) -> Reply:
+        """The reply fills as it arrives. `deadline` is by the loop's clock. `guard` stops the request by raising."""
         self._reply, self._is_streamed, self._unread_bytes = Reply(), is_streamed, 0
         self._is_bodiless = request.startswith((b"HEAD ", b"CONNECT "))
         self.is_reusable = False
-        if self.is_closing:
-            self._fail(ConnectionResetError())
-        else:
-            self._deadline = deadline
-            if self._timer is None or deadline < self._timer_due:
-                self._set_timer()
-            self.transport.write(request)
+        self._deadline = deadline
+        # A write wakes the server, which may take over this processor and its caches. So the requests that are made in
+        # one pass of the loop leave together in the next.
+        self._loop.call_soon(self._write, request, guard)
         return self._reply
+
+    def _write(self, request: bytes, guard: Callable[[], None] | None) -> None:
+        if self._is_lost or self.transport.is_closing():
+            self._fail(ConnectionResetError())
+            return
+        if self._timer is None or self._deadline < self._timer_due:
+            self._set_timer()
+        try:
+            if guard:
+                guard()
+            self.transport.write(request)
+        except Exception as error:
+            self._fail(error)
 
     def progress(self) -> asyncio.Future[None]:
         """Done when the reply is complete or has failed, or when more of a streamed one has come."""
@@ -90,7 +110,7 @@ class Socket(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         reply, self._is_lost = self._reply, True
-        ends_here = b"content-length" not in reply.headers and b"transfer-encoding" not in reply.headers
+        ends_here = reply.header(b"content-length") is None and reply.header(b"transfer-encoding") is None
         if reply.status and ends_here and not (error or reply.error or reply.is_complete):
             self._finish(is_reusable=False)
         self._fail(error if isinstance(error, OSError) else ConnectionResetError("the server closed the connection"))
@@ -121,23 +141,20 @@ class Socket(asyncio.BufferedProtocol):
     def on_message_begin(self) -> None:
         if self._reply.is_complete:
             raise BadReply("nothing was asked")
-
-    def on_status(self, reason: bytes) -> None:
-        self._reply.reason += reason
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._reply.headers[name.lower()] = value
+        self._reason.clear()
+        self._headers.clear()
 
     def on_headers_complete(self) -> None:
         reply, status = self._reply, self._parser.get_status_code()
         if status < 200:  # The real reply follows.
-            reply.reason, reply.headers = b"", {}
             return
-        reply.status, self._inflater = status, None
+        reply.status, reply.reason, reply.headers = status, bytes(self._reason), self._headers.copy()
+        self._inflater = None
         if self._is_bodiless:
             self._finish(is_reusable=False)
-        elif reply.headers.get(b"content-encoding", b"").lower() == b"gzip":
-            self._inflater = zlib.decompressobj(_GZIP)
+        elif b"content-encoding" in b" ".join(reply.headers).lower():
+            is_zipped = (reply.header(b"content-encoding") or b"").lower() == b"gzip"
+            self._inflater = zlib.decompressobj(_GZIP) if is_zipped else None
 
     def on_body(self, data: bytes) -> None:
         if self._inflater is None:
@@ -158,7 +175,8 @@ class Socket(asyncio.BufferedProtocol):
             self._fail(BadReply("the compressed reply is cut short"))
             return
         self._reply.is_complete, self.is_reusable = True, is_reusable
-        self._resume()
+        if self._is_paused:
+            self._resume()
         self._wake()
 
     def _set_timer(self) -> None:
@@ -175,7 +193,7 @@ class Socket(asyncio.BufferedProtocol):
         else:
             self._fail(TimeoutError())
 
-    def _fail(self, error: OSError) -> None:
+    def _fail(self, error: Exception) -> None:
         if not (self._reply.is_complete or self._reply.error):
             self._reply.error = error
         self.is_reusable = False

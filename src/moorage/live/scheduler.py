@@ -17,6 +17,7 @@ from moorage.api.pod import DEFAULT_SCHEDULER, Pod
 from moorage.engine.actions import Action, Preempt, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Succeeded, Upserted
+from moorage.kube.batching import Batching
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
 from moorage.kube.informer import Informer
@@ -215,7 +216,7 @@ def run_scheduler(connection: Connection, settings: Settings, seed: int, address
     lease, limits = scheduler_lease(settings.configuration), settings.configuration.client_connection
 
     async def main() -> int:
-        async with Client(connection, qps=limits.qps, burst=limits.burst) as client:
+        async with Client(connection, qps=limits.qps, burst=limits.burst, batching=Batching()) as client:
             log.info("connecting", extra={"server": connection.server, "seed": seed})
             scheduler = Scheduler(client, settings, seed)
             return await serve(scheduler, client, Pulse(STUCK_SECONDS), address, lease.elector if lease else None)

@@ -58,6 +58,7 @@ class Driver(Served, Protocol):
 def run_until_complete(main: Coroutine[Any, Any, int]) -> int:
     # The requests in flight outnumber the default of 700, so each collection would scan them all and free nothing.
     gc.set_threshold(50_000)
+    gc.enable()
     try:
         import uvloop
     except ImportError:

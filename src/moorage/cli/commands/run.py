@@ -26,8 +26,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    import gc
     import logging
 
+    gc.disable()  # What is imported stays, so looking for cycles in it would only cost time.
     from msgspec.structs import replace
 
     from moorage.api.config.redaction import placeholders
