@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from itertools import count
 
+from msgspec.structs import replace
+
 from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
+from moorage.api.requests import resize_of
 from moorage.engine.gang_units import GangUnits
 from moorage.engine.parking.parking import Parking
 from moorage.engine.scheduling_queue import SchedulingQueue
@@ -14,6 +17,7 @@ from moorage.framework.profile import Profile
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, Hold, PodRecord
+from moorage.state.seats import NEVER
 
 
 class PodCache:
@@ -174,13 +178,21 @@ class PodCache:
 
     def _put_bound(self, source: Pod, old: PodRecord | None) -> None:
         cluster, node = self.cluster, source.spec.node_name
+        if old is not None and old.node == node and old.source and _is_only_bound(old.source, source):
+            cluster.settle(old)
+            self._confirm(old, NEVER)
+            return
         pod = cluster.track(source)
         if old is not None:
             pod.being_preempted |= old.being_preempted
             if old.node == node:
                 cluster.settle(old)
             if old.node == node and _weighs_the_same(old, pod):
-                self._confirm(old, pod)
+                old.owner, old.stays_with_its_node = pod.owner, pod.stays_with_its_node
+                if pod.being_preempted:
+                    self.mark_preempted(old)
+                self._confirm(old, pod.started)
+                cluster.forget(pod)
                 return
             if old.node == node and (unit := self.units.pop(old.key, None)):
                 self._dequeue(unit)
@@ -192,16 +204,12 @@ class PodCache:
         cluster.place(pod, node)
         self.parking.note_arrival(pod)
 
-    def _confirm(self, known: PodRecord, seen: PodRecord) -> None:
+    def _confirm(self, known: PodRecord, started: float) -> None:
         """The pod is where it was thought to be, so no count changes and nothing is woken."""
         if unit := self.units.pop(known.key, None):
             self._dequeue(unit)
-        known.source, known.owner = None, seen.owner
-        if seen.being_preempted:
-            self.mark_preempted(known)
-        known.stays_with_its_node = seen.stays_with_its_node
-        self.cluster.set_started(known, seen.started)
-        self.cluster.forget(seen)
+        known.source = None
+        self.cluster.set_started(known, started)
 
     def _add_pending(self, source: Pod, hold: Hold | None, now: float, like: Unit | None = None) -> None:
         pod = self.cluster.track(source)
@@ -253,6 +261,16 @@ def _nomination(pod: Pod, now: float) -> Hold | None:
 
 def _scheduling_inputs(pod: Pod) -> Sequence[object]:
     return pod.spec, pod.metadata.labels, pod.metadata.annotations, pod.metadata.owner_references
+
+
+def _is_only_bound(pending: Pod, bound: Pod) -> bool:
+    """Whether it is the plain echo of a bind, which says nothing that the pending pod's record lacks."""
+    return (
+        replace(pending.metadata, resource_version=bound.metadata.resource_version) == bound.metadata
+        and replace(pending.spec, node_name=bound.spec.node_name) == bound.spec
+        and bound.status.start_time is None
+        and resize_of(pending.spec, pending.status) == resize_of(bound.spec, bound.status)
+    )
 
 
 def _weighs_the_same(one: PodRecord, other: PodRecord) -> bool:
