@@ -14,6 +14,7 @@ import uvloop
 
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
+from moorage.kube.exchange import Socket
 from moorage.sandbox.certificates import Authority
 from tests.kube.running import until
 
@@ -288,3 +289,21 @@ def test_the_guard_is_asked_as_the_request_leaves_not_as_it_is_made(run, scripte
             assert len(seen.requests) == 1
 
     run(test)
+
+
+def test_a_socket_that_is_lost_before_the_handshake_fails_at_once_and_quietly(run, scripted, monkeypatch, caplog):
+    made = Socket.connection_made
+
+    def made_and_lost(self, transport):
+        made(self, transport)
+        transport.abort()
+
+    monkeypatch.setattr(Socket, "connection_made", made_and_lost)
+
+    async def test():
+        async with scripted(cluster=lambda port: {"server": f"https://127.0.0.1:{port}"}) as (client, _):
+            with pytest.raises(Unreachable, match="connection reset"):
+                await client.request("GET", "/", seconds=5)
+
+    run(test)
+    assert not caplog.records

@@ -121,6 +121,8 @@ class Pool:
 
     async def _secure(self, opened: Socket, tls: SSLContext, name: str | None) -> None:
         """A step of its own: if uvloop is cancelled while it connects with TLS, it logs the handshake's failure."""
+        if opened.is_closing:  # uvloop would log a traceback, and wait for a handshake that never began.
+            raise ConnectionResetError
         secured = await self._loop.start_tls(opened.transport, opened, tls, server_hostname=name)
         if secured is None:
             raise ConnectionResetError
