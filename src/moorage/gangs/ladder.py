@@ -37,14 +37,12 @@ def _sharing(cluster: Cluster, level: Level, label: str) -> Level:
     if level is cluster.topology.levels[-1]:
         return own
 
-    def cut() -> Partition:
-        outside = (level.domains.missing | own.domains.missing).tolist()
-        pairs = zip(own.domains.id_list, level.domains.id_list, outside, strict=True)
-        names = [
-            None if out else f"{level.domains.values[domain]}{UNTITLED}{own.domains.values[value]}"
-            for value, domain, out in pairs
-        ]
-        return Partition.of_values(names)
+    def name(pair: Sequence[int]) -> str | None:
+        domain, value = pair
+        if domain == level.domains.size or value == own.domains.size:
+            return None
+        return f"{level.domains.values[domain]}{UNTITLED}{own.domains.values[value]}"
 
-    domains = cluster.nodes.column(("shared", level.domains, label), cut)
+    key = "shared", level.domains, label
+    domains = cluster.nodes.column(key, lambda: Partition.crossing([level.domains, own.domains], name))
     return level._replace(domains=domains, label=label if own.domains.missing.all() else level.label)

@@ -1,6 +1,6 @@
 """Nodes divided into domains, such as zones, and counts kept for each domain."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -19,6 +19,17 @@ class Partition(Numbering[str]):
     @classmethod
     def of_values(cls, values: Sequence[str | None]) -> "Partition":
         return cls(*numbered(values))
+
+    @classmethod
+    def crossing(cls, parts: Sequence["Partition"], name: Callable[[Sequence[int]], str | None]) -> "Partition":
+        """Nodes that share a domain in each of the parts are named once, from the numbers of those domains."""
+        cells = np.zeros(len(parts[0].ids), np.intp)
+        for part in parts:
+            _, first_rows, cells = np.unique(cells * (part.size + 1) + part.ids, return_index=True, return_inverse=True)
+        order = first_rows.argsort()
+        paths = zip(*[part.ids[first_rows[order]].tolist() for part in parts], strict=True)
+        ids, numbers, values = numbered(list(map(name, paths)))
+        return cls(ids[order.argsort()][cells], numbers, values)
 
     def restricted_to(self, nodes: Mask) -> "Partition":
         """The same domains under the same numbers, with only these nodes in them."""

@@ -110,10 +110,12 @@ class Topology:
     def _by_path(self, labels: Sequence[str], tier: int) -> Level:
         """A domain is its whole path: rack-1 in two zones is two racks."""
         own, parts = labels[-1], [self._nodes.by_label(label) for label in labels]
-        paths = list(zip(*(part.id_list for part in parts), strict=True))
         values = [[*part.values, ""] for part in parts]
-        names = {path: "/".join(map(getitem, values, path)) for path in set(paths) if path[-1] != parts[-1].size}
-        return Level(tier, own, _noun(own), Partition.of_values(list(map(names.get, paths))), own)
+
+        def name(path: Sequence[int]) -> str | None:
+            return None if path[-1] == parts[-1].size else "/".join(map(getitem, values, path))
+
+        return Level(tier, own, _noun(own), Partition.crossing(parts, name), own)
 
 
 def _noun(label: str) -> str:
