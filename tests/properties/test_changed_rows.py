@@ -178,6 +178,8 @@ def test_scores_reasons_and_volumes_are_those_of_a_fresh_engine(seed, monkeypatc
     for changes in [60, *story.rng.choices([1, 1, 2, 8], k=25)]:
         for _ in range(changes):
             story.change()
+        if seed % 3 == 0:
+            story.engine.cluster.index_storage()
         fresh = new_engine(story.rng.sample(list(story.objects.values()), len(story.objects)))
         for each in story.rng.sample(story.asked, 6):
             assert verdict(story.engine, each) == verdict(fresh, each)

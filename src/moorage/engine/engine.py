@@ -190,6 +190,8 @@ class Engine:
 
         # 6. Take the first unit, and try to place it, or else to make room for it.
         if (unit := self._queue.pop()) is None:
+            if self._live:
+                self.cluster.index_storage()
             return None
         self.cluster.tidy()
         try:

@@ -57,6 +57,11 @@ class Attachments:
         self._in_use: dict[int, set[CsiVolume | str]] = {}
         self._rows_using: dict[CsiVolume | str, set[int]] = {}
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether only the nodes that changed are left to count."""
+        return self._stale is not None
+
     def doubt(self, rows: Iterable[int]) -> None:
         if self._stale is not None:
             self._stale.update(rows)

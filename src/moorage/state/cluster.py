@@ -61,6 +61,7 @@ class Cluster:
         """Rises when something that was read of the nodes changes, so masks and tallies must be asked for again."""
         self.load_epoch = 0
         """Rises with it when that includes the verdicts on loads, as when a node comes, goes or changes its size."""
+        self._has_new_storage = False
         self._traits = TraitsInterner()
         self._pods_on: dict[str, dict[PodRecord, None]] = {}
         self._undo: list[Undo] | None = None
@@ -74,7 +75,7 @@ class Cluster:
             changed = self._put_node(source) if present else self._remove_node(source.key)
             return Change(Cause.NODE, source.key) if changed else None
         if isinstance(source, StorageObject):
-            before = self.storage.put(source, present=present)
+            before, self._has_new_storage = self.storage.put(source, present=present), True
             self.attachments.follow(before, source if present else None)
             if not isinstance(source, PersistentVolumeClaim):
                 return Change(Cause.STORAGE)
@@ -101,6 +102,14 @@ class Cluster:
         if self.nodes.is_cluttered:
             self.nodes.forget_columns()
             self._begin_epoch(of_loads=True)
+
+    def index_storage(self) -> None:
+        """For a scheduler with time to spare: make the one pass over all volumes that a pod would else wait for."""
+        if self._has_new_storage:
+            self._has_new_storage = False
+            self.storage.index_classes()
+            if self.storage.csi_nodes and self.storage.claims and not self.attachments.is_counted:
+                self.attachments.catch_up()
 
     # Pods
 

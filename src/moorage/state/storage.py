@@ -132,6 +132,15 @@ class Storage:
             self._reported[class_name] = ReportedCapacity(self._reports[class_name].values(), self._nodes)
         return self._reported[class_name].largest()
 
+    def index_classes(self) -> None:
+        """Build now what the first claim of each class would have to wait for."""
+        for name, storage_class in self.classes.items():
+            if storage_class.volume_binding_mode == "WaitForFirstConsumer":
+                if name not in self._pools and (pool := self.pool(name)):
+                    pool.catch_up()
+                if name in self._reports and name not in self._reported:
+                    self.largest_provisionable(name)
+
     def _report(self, before: CSIStorageCapacity | None, after: CSIStorageCapacity | None) -> None:
         if before:
             del self._reports[before.storage_class_name][before.key]
