@@ -8,7 +8,7 @@ import numpy as np
 
 from moorage.api.config.arguments import InterPodAffinityArgs
 from moorage.framework.conditions import Condition, Favourites
-from moorage.framework.filters import MAX_SCORE, Filter, Scorer
+from moorage.framework.filters import MAX_SCORE, Filter, Interest, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arrays import Numbers, Rows, count_rows
@@ -107,6 +107,14 @@ class _Company(Filter):
 
     def awaited(self) -> Sequence[PodMatcher]:
         return self._wanted.matchers
+
+    def interest(self) -> Interest:
+        averse = [term for term, _ in self._aversions]
+        return Interest(
+            [*self._wanted.matchers, *(term.matcher for term in averse)],
+            [carriers.key for carriers in self._against],
+            {*self._attractions, *self._repulsions, *(term.topology_key for term in averse)},
+        )
 
     def details(self, row: int) -> Iterator[str]:
         for key, tally in self._attractions.items():
