@@ -52,6 +52,8 @@ class InternalPlugin:
     reads_only_rules: ClassVar[bool] = False
     """Whether its PreFilter and PreScore read neither the pod's requests nor its volumes, so pods that differ only in
     those can share their answers."""
+    judges_only_allocations: ClassVar[bool] = False
+    """Whether its PreFilter and PreScore have nothing to say of a pod that allocates nothing."""
 
     patience_seconds: float = 0
     """How long a binding may wait for `is_prepared`."""

@@ -90,7 +90,7 @@ class Judge:
         return slice(0, 0) if self.refusal else self._narrow(self._cached_totals(), None)
 
     def totals(self, feasible: Rows) -> Numbers:
-        totals = self._add_wide_scores(self._cached_totals(), feasible)
+        totals = self._add_wide_scores(self._cached_totals(), feasible).astype(np.float64)
         return totals + self._fixed if isinstance(self._fixed, float) else totals
 
     def passes(self, row: int) -> bool:

@@ -75,6 +75,9 @@ class Profile:
             [(place, each.name, ask) for place, (each, ask) in enumerate(hooks) if each.reads_only_rules == wanted]
             for wanted in (True, False)
         )
+        self._askers_of_requests = [
+            each for each in self._askers_of_pod if not hooks[each[0]][0].judges_only_allocations
+        ]
         self._weights = {ref.name: ref.weight for ref in points["score"]}
         self._allocators = at("reserve", InternalPlugin.allocate)
         self._reservers = at("reserve", InternalPlugin.reserve)
@@ -178,7 +181,8 @@ class Profile:
         if (shared := self._by_rules.get(rules)) is None:
             shared = self._by_rules.keep(rules, self._ask(pod, self._askers_of_rules))
         filters, scorers, refusal = [], [], None
-        for _, name, answer in sorted(shared + self._ask(pod, self._askers_of_pod)):
+        own = self._ask(pod, self._askers_of_pod if pod.allocates else self._askers_of_requests)
+        for _, name, answer in sorted(shared + own):
             if isinstance(answer, Filter):
                 filters.append(answer)
             elif isinstance(answer, Scorer):

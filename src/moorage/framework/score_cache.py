@@ -34,6 +34,11 @@ def _verdicts(filters: Sequence[Filter], scorers: Sequence[Scorer], rows: Rows) 
     return totals
 
 
+def _compact(totals: Numbers, scorers: Sequence[Scorer]) -> Numbers:
+    """Every pod makes a pass or two over a cached vector, so it is kept in half the bytes where that loses nothing."""
+    return totals.astype(np.float32) if sum([each.weight for each in scorers]) <= _MOST_WEIGHT else totals
+
+
 def _strike(totals: Numbers, filters: Sequence[Filter], rows: Rows) -> None:
     for each in filters:
         for rejection in each.reject(rows):
@@ -56,7 +61,7 @@ class ScoreCache:
         log = self._cluster.log
         changed = log.since(self._cursor)
         if changed is None or 4 * len(changed) > len(self._totals):
-            self._totals: Numbers = self._judged(slice(0, len(self._cluster.nodes.records)))
+            self._totals: Numbers = _compact(self._judged(slice(0, len(self._cluster.nodes.records))), self._scorers)
             self.is_new = False
             self._cells: Any = self._totals.data  # A memoryview changes one cell fastest.
         elif self._held_against is not None or len(changed) > _FEW_ROWS:
@@ -138,7 +143,8 @@ def fixed_scores(cluster: Cluster, filters: Sequence[Filter], scorers: Sequence[
 
     def work_out() -> Numbers | float:
         totals = _verdicts(filters, scorers, slice(0, len(cluster.nodes)))
-        return float(totals[0]) if len(totals) and totals[0] != REJECTED and (totals == totals[0]).all() else totals
+        is_uniform = len(totals) and totals[0] != REJECTED and (totals == totals[0]).all()
+        return float(totals[0]) if is_uniform else _compact(totals, scorers)
 
     return cluster.nodes.derived(("fixed scores", cache_key(filters, scorers)), work_out)
 

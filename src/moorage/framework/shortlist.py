@@ -80,7 +80,7 @@ def _penalties(nodes: NodeTable, partition: Partition, condition: Condition) -> 
     try:
         return known[key]
     except KeyError:
-        penalties = np.where(is_open, 0.0, REJECTED).take(partition.ids)
+        penalties = np.where(is_open, 0.0, REJECTED).astype(np.float32).take(partition.ids)
         return known.keep(key, penalties if penalties.any() else None)
 
 

@@ -54,6 +54,7 @@ class _Attachable(Filter):
 
 class NodeVolumeLimits(InternalPlugin):
     name = "NodeVolumeLimits"
+    judges_only_allocations = True
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
     def room_key(self, pod: PodRecord) -> Hashable | None:

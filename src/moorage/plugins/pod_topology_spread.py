@@ -29,6 +29,8 @@ from moorage.state.traits import PodMatcher, SpreadRule
 from moorage.state.views import ClusterView
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
+_FEW_DOMAINS = 16
+"""Over so few, NumPy's time is all overhead."""
 _SYSTEM_DEFAULTS = (
     TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
     TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
@@ -65,6 +67,11 @@ def _counted_domains(cluster: ClusterView, shape: Shape, rule: SpreadRule, neede
     return cluster.derived(("spread", constraint.topology_key, needed_keys, choice, tolerations), restrict)
 
 
+def _least(counts: Numbers) -> float:
+    least: float = min(counts.tolist()) if len(counts) <= _FEW_DOMAINS else counts.item(counts.argmin())
+    return least
+
+
 class _Limit(NamedTuple):
     rule: SpreadRule
     domains: Partition
@@ -76,8 +83,7 @@ class _Limit(NamedTuple):
         populated = self.tally.partition.populated
         if len(populated) < (self.rule.constraint.min_domains or 1):
             return 0
-        counts = self.tally.counts[:-1] if len(populated) == self.domains.size else self.tally.counts[populated]
-        return float(counts.item(counts.argmin()))
+        return _least(self.tally.counts[:-1] if len(populated) == self.domains.size else self.tally.counts[populated])
 
     def most(self) -> float:
         """How many pods a domain may have, and still take this one."""
@@ -196,8 +202,7 @@ class _Evenness(Scorer):
                 # Nearly always some host has none, and finding the least would cost a pass.
                 conditions.append(Condition(tally.partition, tally.counts, le, 0))
             elif tally.pods:
-                counts = tally.counts[:-1]
-                conditions.append(Condition(domains, tally.counts, le, counts.item(counts.argmin())))
+                conditions.append(Condition(domains, tally.counts, le, _least(tally.counts[:-1])))
         return Favourites(conditions, self._lead)
 
     def _lead(self) -> float:

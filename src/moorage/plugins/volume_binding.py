@@ -119,6 +119,7 @@ class _HasVolumes(FixedFilter):
 
 class VolumeBinding(InternalPlugin):
     name = "VolumeBinding"
+    judges_only_allocations = True
     prepares_only_allocations = True
     wakes_on = Cause.CLAIM | Cause.STORAGE
 

@@ -62,6 +62,7 @@ class _Unshared(Filter):
 
 class VolumeRestrictions(InternalPlugin):
     name = "VolumeRestrictions"
+    judges_only_allocations = True
     wakes_on = Cause.CLAIM
 
     def room_key(self, pod: PodRecord) -> Hashable | None:

@@ -25,6 +25,7 @@ _LABELS = {
 
 class VolumeZone(InternalPlugin):
     name = "VolumeZone"
+    judges_only_allocations = True
     wakes_on = Cause.CLAIM | Cause.STORAGE
 
     def room_key(self, pod: PodRecord) -> Hashable | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, read_only
 from moorage.state.loads import load_of_node
-from moorage.state.percentages import Percentages
+from moorage.state.percentages import MENDED_SINGLY, Percentages
 from moorage.state.traits import Traits
 
 _MOST_COPIES = 2.0**31
@@ -49,7 +49,7 @@ class ResourceColumns:
         self.zeros = read_only(np.zeros_like(table[0]))
         self.allocatable, self.requested, self.free, self.padded_free = read_only(table)
         self.percentages = Percentages(self.allocatable, self.requested, self.padded_free)
-        self._outdate = self.percentages.stale.add
+        self._stale = self.percentages.stale
         self.is_wide = exact is not None
         self.exact_free = self.free if exact is None else read_only(exact[2])
         self.operand: type[float] = float if exact is None else int
@@ -91,13 +91,14 @@ class ResourceColumns:
         self._allocatable[row] = amount
         self._free[row] += added
         self._padded_free[row] += added
-        self._outdate(row)
+        self.percentages.forget()
 
     def charge(self, row: int, requested: int, padded: int) -> None:
         self._requested[row] += requested
         self._free[row] -= requested
         self._padded_free[row] -= padded
-        self._outdate(row)
+        if len(self._stale) <= MENDED_SINGLY:
+            self._stale.append(row)
 
 
 class ResourceTable:
