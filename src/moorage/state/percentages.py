@@ -25,7 +25,7 @@ class Percentages:
 
     def __init__(self, allocatable: Numbers, requested: Numbers, padded_free: Numbers) -> None:
         self.stale: list[int] = []
-        """The rows whose pods have changed. After more than `MENDED_SINGLY` all are redone, so no more need be noted."""
+        """The rows whose pods have changed. Beyond `MENDED_SINGLY` all are redone, so no more need be noted."""
         self._exact = allocatable, requested, padded_free
         self._nodes = -1
 
