@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, suits
+from moorage.api.storage import ClaimResources, PersistentVolume, PersistentVolumeClaim, suits
 from moorage.state.arrays import Indexes, Mask
 from moorage.state.cache import BoundedCache
 from moorage.state.nodes import NodeTable
@@ -63,6 +64,7 @@ class VolumePool:
         pair_sites, pair_rows = self.catch_up()
         best = np.full(len(self._nodes), self.none)
         candidates = self._open & self._suitable_for(claim)
+        candidates[: bisect_left(self._ranks, (claim.size, ""))] = False
         # Earlier claims took at most len(taken) volumes of a site, so its first few are all that can matter.
         for rounds_left in range(len(taken), -1, -1):
             numbers = candidates.nonzero()[0]
@@ -99,7 +101,9 @@ class VolumePool:
             self._suitable[key] = claim, np.insert(suitable, places, [suits(volume, claim) for volume in volumes])
 
     def _suitable_for(self, claim: PersistentVolumeClaim) -> Mask:
-        key = msgspec.json.encode(claim.spec)
-        if key not in self._suitable:
+        """But for its size, in which claims differ most, and which the volumes' order settles."""
+        spec = replace(claim.spec, resources=ClaimResources())
+        if (key := msgspec.json.encode(spec)) not in self._suitable:
+            claim = replace(claim, spec=spec)
             self._suitable.keep(key, (claim, np.array([suits(volume, claim) for volume in self.volumes], bool)))
         return self._suitable[key][1]
