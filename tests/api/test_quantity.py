@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from moorage.api.decoding import decode
+from moorage.api.pod import Resources
 from moorage.api.quantity import LARGEST, format_quantity, parse_quantity
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -73,3 +75,10 @@ def test_anything_is_a_quantity_or_a_value_error(written):
         assert str(written).strip() in str(error)
     else:
         assert 0 <= milli <= LARGEST
+
+
+@pytest.mark.parametrize("wrong", ["true", "[1]", '{"a": 1}'])
+def test_a_list_of_resources_is_refused_though_one_like_it_was_read(wrong):
+    assert decode(b'{"requests": {"cpu": 1}}', Resources).requests == {"cpu": 1000}
+    with pytest.raises(ValueError, match="cpu: expected a quantity"):
+        decode(b'{"requests": {"cpu": %b}}' % wrong.encode(), Resources)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import islice
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from moorage.api.meta import Object
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts
 
 _MEMBERS_REQUEUED_PER_STEP = 2000
+_ATTEMPTS_BETWEEN_TIDYINGS = 8
 
 
 class Statistics(NamedTuple):
@@ -81,6 +82,7 @@ class Engine:
         self._attempts = Attempts(self._cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live
         self._live = live
+        self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
         self._undelivered: list[Action] | None = None
@@ -193,7 +195,8 @@ class Engine:
             if self._live:
                 self.cluster.index_storage()
             return None
-        self.cluster.tidy()
+        if not next(self._attempts_since_tidying):
+            self.cluster.tidy()
         try:
             outcome: Outcome = self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
         except Exception as fault:

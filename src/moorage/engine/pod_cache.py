@@ -44,14 +44,14 @@ class PodCache:
         self._foreseen[key] = next(self._arrivals)
 
     def put(self, pod: Pod, now: float) -> None:
-        meta = pod.metadata
+        meta, phase = pod.metadata, pod.status.phase
         old = self.pods.get(f"{meta.namespace}/{meta.name}")
         if old is not None and old.uid != meta.uid:
             self.drop(old)
             old = None
-        if pod.status.phase == "Succeeded":
+        if phase == "Succeeded":
             self.put_succeeded(pod, present=True)
-        elif pod.is_finished or (meta.deletion_timestamp and not pod.spec.node_name):
+        elif phase == "Failed" or (meta.deletion_timestamp and not pod.spec.node_name):
             if old is not None:
                 self.drop(old)
         elif self.cluster.gangs.has_succeeded(pod):
@@ -220,12 +220,15 @@ class PodCache:
         profile = self._profile_for(source.spec.scheduler_name)
         if profile is None:
             return
-        unit = self.units[pod.key] = Unit([pod], profile, queued_at=like.queued_at if like else now)
-        arrival = like.order[-1] if like else self._foreseen.pop(pod.key, next(self._arrivals))
+        unit = self.units[pod.key] = Unit([pod], profile)
+        if like:
+            unit.queued_at, arrival = like.queued_at, like.order[-1]
+        else:
+            unit.queued_at, arrival = now, self._foreseen.pop(pod.key, next(self._arrivals))
         try:
             unit.order = (*profile.queue_sort(pod), arrival)
-            refusal = profile.gate(pod)
-            unit.gate = refusal.reason if refusal else ""
+            if refusal := profile.gate(pod):
+                unit.gate = refusal.reason
         except PluginError as error:
             unit.order, unit.gate = (arrival,), str(error)
         if pod.gang and not unit.gate:

@@ -3,8 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -40,8 +41,7 @@ class Pace(NamedTuple):
     unavailable: int
 
 
-@dataclass(slots=True)
-class Update:
+class Update(Struct):
     """A roll-out that is due. A *slot* is a pod's ordinal, its node's name or its group's index."""
 
     outdated: set[str]
@@ -60,12 +60,11 @@ class Update:
     """One more pod of the template that is being replaced, for a strategy that goes back and forth."""
 
 
-@dataclass(slots=True)
-class WorkloadEdit:
+class WorkloadEdit(Struct):
     workload: Object
     pods: list[Pod]
     """Those that it has, and once they are made, those that it lacked."""
-    surplus: list[Pod] = field(default_factory=list)
+    surplus: list[Pod] = []
     update: Update | None = None
     revised: Sequence[Object] = ()
     """New versions of other objects that the controller keeps."""

@@ -7,9 +7,9 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.errors import InputError
@@ -37,8 +37,7 @@ class Refused(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     # In input order. What a workload makes follows the workload, and a claim comes before the pod it was made for.
     objects: list[Object]
     # Pods that admission would refuse. They are not in `objects`.

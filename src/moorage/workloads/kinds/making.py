@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -18,15 +17,14 @@ from moorage.workloads.inventory import Inventory, controller_reference
 REVISION_HASH = "controller-revision-hash"
 
 
-@dataclass(slots=True)
-class Shortfall:
+class Shortfall(msgspec.Struct):
     """What a workload lacks. `objects` is lazy, so that `pods` can be refused before any is made."""
 
     pods: int = 0
     objects: Iterable[Object] = ()
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     # By key, why its controller does not make some of those pods yet. Each is here by the time that `objects` gives it.
-    deferred: dict[str, str] = field(default_factory=dict)
+    deferred: dict[str, str] = {}
     change: WorkloadEdit | None = None
 
 
