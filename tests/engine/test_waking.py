@@ -2,6 +2,8 @@
 
 import pytest
 
+from moorage.engine.units import Stage
+from tests.engine import gangs as g
 from tests.engine.driver import Driver
 from tests.support import builders as b
 from tests.support.builders import attracted_to, node, pod, repelled_by, term
@@ -71,6 +73,14 @@ HELPS = {
     ),
     "room on a node that was tainted when it was tried": ([TAINTED, FULL, SMALL], [put(N), gone(FULL)]),
     "room on a node that came later": ([FULL, SMALL], [put(N), gone(FULL)]),
+    "a taint and then a label": (
+        [TAINTED, pod("p", nodeSelector={"a": "b"})],
+        [put(N), put(node("n", labels={"a": "b"}))],
+    ),
+    "a node that took over the row of one that was closed to it": (
+        [CORDONED, N, FULL, SMALL],
+        [gone(CORDONED), gone(FULL)],
+    ),
     "a node and then its claim": ([b.storage_class(), CLAIMANT], [put(N), put(b.claim("data"))]),
     "its claim and then a node": ([b.storage_class(), CLAIMANT], [put(b.claim("data")), put(N)]),
 }
@@ -84,6 +94,14 @@ IS_USELESS = {
     "a pod that arrives": ([N, FULL, SMALL], put(WEB)),
     "a pod that it is not drawn to": ([N, pod("p", affinity=attracted_to(term("web")))], put(DB)),
     "a pod that it does not avoid": ([N, WEB, DB, pod("p", affinity=repelled_by(term("web")))], gone(DB)),
+    "a label that it does not read": (
+        [N, WEB, pod("p", affinity=repelled_by(term("web")))],
+        put(node("n", labels={"a": "b"})),
+    ),
+    "an ending that leaves too little to evict": (
+        [N, pod("big", "3", nodeName="n", priority=9), WEB, DB, pod("p", "2", priority=5)],
+        gone(DB),
+    ),
     "a volume, when it lacks CPU": ([N, FULL, SMALL], put(b.volume("v"))),
     "another's claim": ([N, CLAIMANT], put(b.claim("theirs"))),
     "its own status": ([N, FULL, SMALL], put({**SMALL, "status": {"conditions": [{"type": "PodScheduled"}]}})),
@@ -106,3 +124,53 @@ def test_not_woken_by(objects, change):
     assert driver.outcomes() == ["p rejected"]
     change(driver)
     assert driver.outcomes() == []
+
+
+def attempts(driver):
+    return sum(count for (before, _), count in driver.engine.statistics().moves.items() if before is Stage.PARKED)
+
+
+@pytest.mark.parametrize("freed", [1, 5])
+def test_room_for_a_few_wakes_only_about_as_many_and_the_foremost_get_it(freed):
+    waiting = [pod(f"p{number}", f"{3000 + number % 7}m", priority=-number) for number in range(40)]
+    driver = Driver(*g.nodes(8), *g.occupants(8), *waiting)
+    driver.run()
+    driver.delete(*g.occupants(freed))
+    assert list(g.bindings(driver.run(20))) == [f"p{number}" for number in range(freed)]
+    assert attempts(driver) < 2 * freed
+
+
+def test_those_that_were_passed_over_get_the_room_if_the_foremost_goes_away():
+    driver = Driver(N, FULL, first := pod("first", "4"), pod("second", "4"))
+    driver.run()
+    driver.delete(FULL)
+    driver.put(pod("tiny", "0", priority=1))
+    assert list(g.bindings(driver.engine.step(20))) == ["tiny"]
+    driver.delete(first)
+    assert driver.outcomes(20) == ["second on n"]
+
+
+def two_full_racks(priority=0):
+    occupants = [b.running(f"{rack}-{n}", f"{rack}-n{n}", "4", priority=9) for rack in ("r1", "r2") for n in range(3)]
+    members = g.gang("job", 3, topology=g.within(1), priority=priority)
+    driver = Driver(*g.nodes(3), *g.nodes(3, "r2"), *occupants, pod("low", "0", nodeName="r1-n0"), *members)
+    assert not g.bindings(driver.run(2))
+    return driver, occupants
+
+
+@pytest.mark.parametrize("priority", [0, 5], ids=["with no victims", "with victims that would not do"])
+def test_a_gang_is_tried_again_only_when_a_domain_could_hold_it(priority):
+    driver, occupants = two_full_racks(priority)
+    for each in (*occupants[:2], *occupants[3:5]):
+        driver.delete(each)
+        driver.run(5)
+    assert attempts(driver) == 0
+    driver.delete(occupants[5])
+    assert {each.node for each in g.bindings(driver.run(5)).values()} == {"r2-n0", "r2-n1", "r2-n2"}
+
+
+def test_a_gang_that_still_does_not_fit_is_soon_told_the_new_figures():
+    driver, occupants = two_full_racks()
+    driver.delete(*occupants[:2])
+    assert driver.run(5) == []
+    assert driver.run(35)[0].message.count("has 2") == 1

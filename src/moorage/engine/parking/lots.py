@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from moorage.api.config.arguments import GangArgs
-from moorage.engine.parking.wants import EVICTS_NOBODY
+from moorage.engine.parking.wants import BY_TAINTS, EVICTS_NOBODY, OTHERWISE
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Filter, Reach
@@ -55,6 +55,17 @@ def _rejected(filters: Iterable[Filter], rows: Rows) -> Mask:
     return rejected
 
 
+def _closed(filters: Iterable[Filter], rows: Rows) -> Mask:
+    """[cause, node]"""
+    closed = np.zeros((2, count_rows(rows)), bool)
+    for each in filters:
+        # Of the node object, a filter that reads no label can read only the taints and the cordon.
+        interest = each.interest() if each.reach is Reach.NODE else None
+        cause = BY_TAINTS if interest and interest.labels is not None and not interest.labels else OTHERWISE
+        closed[cause] |= _rejected([each], rows)
+    return closed
+
+
 class Lot:
     """One with no wants is helped only by its topics."""
 
@@ -80,8 +91,8 @@ class Lot:
         """By these nodes, which may meet its wants, or without any by a change that one of its filters heard of."""
         return True
 
-    def still_closed(self, rows: Indexes) -> Indexes:
-        return rows[:0]
+    def still_closed(self, rows: Indexes) -> Mask:
+        return _closed((), rows)
 
     def heeds(self, topic: Hashable) -> bool:
         return True
@@ -119,7 +130,7 @@ class PodLot(Lot):
         judge, self._first_judge = self._first_judge, None
         if judge and not self._is_refused:
             below = policy_for([self._pod]).below if self.may_preempt else EVICTS_NOBODY
-            yield Want(judge.needs, below, _rejected(self.filters, judge.everywhere))
+            yield Want(judge.needs, below, _closed(self.filters, judge.everywhere))
 
     def is_helped(self, rows: Indexes | None) -> bool:
         """Or whether its message would have to name a gang's held room."""
@@ -138,9 +149,9 @@ class PodLot(Lot):
                 return True
         return self.may_preempt and self._may_find_victims(judge, watched, rows)
 
-    def still_closed(self, rows: Indexes) -> Indexes:
+    def still_closed(self, rows: Indexes) -> Mask:
         watched = self._watched(self.profile.judge(self._pod))
-        return rows[_rejected((each for each in watched if each.plugin in self._closers), rows)]
+        return _closed((each for each in watched if each.plugin in self._closers), rows)
 
     @property
     def _pod(self) -> PodRecord:
@@ -217,7 +228,7 @@ class CrampedGangLot(GangLot):
             if not judge.refusal and (shortfall.is_pooled or not missing.any() or role == missing.argmax()):
                 fixed = (each for each in judge.filters if each.reach is Reach.NODE)
                 own = 0 if shortfall.is_pooled and len(missing) > 1 else missing[role]
-                yield Want(judge.needs, shortfall.below, _rejected(fixed, judge.everywhere), own)
+                yield Want(judge.needs, shortfall.below, _closed(fixed, judge.everywhere), own)
 
     def is_helped(self, rows: Indexes | None) -> bool:
         self._missing = self._shortfall.count()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from moorage.engine.parking.lots import CrampedGangLot, GangLot, Lot, PodLot, Topic
-from moorage.engine.parking.wants import Wants
+from moorage.engine.parking.wants import BY_TAINTS, OTHERWISE, Wants
 from moorage.engine.parking.watchers import Watchers
 from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
@@ -229,9 +229,8 @@ class Parking:
         if row is not None and after:
             self._openings[name] = self._moment
             if not before or before.unschedulable > after.unschedulable or set(before.taints) - set(after.taints):
-                self._wants.reopen(row)
-            else:
-                self._reopen(row, self._on_the_spot.of([*topics, Cause.NODE]))
+                self._wants.reopen(row, BY_TAINTS if before else slice(None))
+            self._reopen(row, self._on_the_spot.of([*topics, Cause.NODE]))
         return [*topics, Cause.NODE, (Topic.HELD_NODE, name)]
 
     def _take_arrival(self, pod: PodRecord) -> None:
@@ -265,7 +264,7 @@ class Parking:
 
     def _reopen(self, row: int, lots: Sequence[Lot]) -> None:
         if lots:
-            self._wants.reopen(row, [slot for lot in lots for slot in lot.slots])
+            self._wants.reopen(row, OTHERWISE, [slot for lot in lots for slot in lot.slots])
 
     def _outdate(self, lot: Lot, now: float) -> None:
         """The gang may not fit yet, but its message must follow."""
@@ -345,7 +344,7 @@ class Parking:
                 self._unfile_wants(lot)
                 self._file_wants(lot)
             elif rows is not None:
-                self._wants.close(lot.slots[0], lot.still_closed(rows))
+                self._wants.close(lot.slots[0], rows, lot.still_closed(rows))
         except Exception:
             return True  # The attempt will meet it too, and report it on the pod.
         self._wants.since[lot.slots] = self._moment

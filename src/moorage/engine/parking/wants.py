@@ -4,14 +4,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.cluster import Cluster
 
 Owner = TypeVar("Owner")
 EVICTS_NOBODY = -np.inf
+BY_TAINTS, OTHERWISE = 0, 1
+"""Why a node is closed. A cordon counts as a taint."""
 _CELLS_AT_ONCE = 1 << 18
+_BITS = np.array([0x80 >> place for place in range(8)], np.uint8)
 _ROUNDING = 1 - 1e-9
+
+
+def _bits(rows: Indexes) -> NDArray[np.uint8]:
+    return _BITS[rows & 7]
 
 
 class Wants(Generic[Owner]):
@@ -31,8 +39,8 @@ class Wants(Generic[Owner]):
         """It has been weighed against everything up to this moment. Infinite for a slot that is not in use."""
         self.missing = np.empty(0)
         """How many more such pods must fit before that is of any use to the owner."""
-        self._closed = np.zeros((0, 0), np.uint8)
-        """[want, node], eight nodes to the byte."""
+        self._closed = np.zeros((0, 2, 0), np.uint8)
+        """[want, cause, node], eight nodes to the byte. So a node that is uncordoned stays closed for its labels."""
         self._names: list[str] = []
         """The node that each column of `_closed` stands for."""
 
@@ -42,7 +50,7 @@ class Wants(Generic[Owner]):
         return int(self._below.max(initial=-(2.0**62)))
 
     def add(self, owner: Owner, needs: Mapping[str, int], below: float, closed: Mask, since: int) -> int:
-        """Returns its slot. Changes of nodes must have been followed."""
+        """`closed` is [cause, node]. Returns the slot. Changes of nodes must have been followed."""
         if not self.owners:
             self.follow_nodes()
         if not self._spare:
@@ -53,8 +61,8 @@ class Wants(Generic[Owner]):
                 self._needs[name] = np.full(len(self.since), -np.inf)
             self._needs[name][slot] = amount * _ROUNDING
         self.owners[slot], self._below[slot], self.since[slot], self.missing[slot] = owner, below, since, 0
-        packed = np.packbits(closed)
-        self._closed[slot, : len(packed)] = packed
+        packed = np.packbits(closed, 1)
+        self._closed[slot, :, : packed.shape[1]] = packed
         return slot
 
     def remove(self, slot: int) -> None:
@@ -69,21 +77,22 @@ class Wants(Generic[Owner]):
     def follow_nodes(self) -> None:
         """Nodes have come or gone, so some rows stand for other nodes now."""
         names, known = self._cluster.nodes.names, self._names
-        if (lacking := -(-len(names) // 8) - self._closed.shape[1]) > 0:
-            self._closed = np.pad(self._closed, ((0, 0), (0, lacking + 16)))
+        if (lacking := -(-len(names) // 8) - self._closed.shape[2]) > 0:
+            self._closed = np.pad(self._closed, ((0, 0), (0, 0), (0, lacking + 16)))
         if self.owners:
             common = min(len(names), len(known))
             moved = [] if names[:common] == known[:common] else [i for i in range(common) if names[i] != known[i]]
             for row in (*moved, *range(common, len(names))):
-                self.reopen(row)
+                self.reopen(row, slice(None))
         self._names = list(names)
 
-    def reopen(self, row: int, slots: Sequence[int] | slice = slice(None)) -> None:
+    def reopen(self, row: int, cause: int | slice, slots: Sequence[int] | slice = slice(None)) -> None:
         if self.owners:
-            self._closed[slots, row >> 3] &= 0xFF ^ (0x80 >> (row & 7))
+            self._closed[slots, cause, row >> 3] &= 0xFF ^ (0x80 >> (row & 7))
 
-    def close(self, slot: int, rows: Indexes) -> None:
-        np.bitwise_or.at(self._closed[slot], rows >> 3, (0x80 >> (rows & 7)).astype(np.uint8))
+    def close(self, slot: int, rows: Indexes, closed: Mask) -> None:
+        causes, places = closed.nonzero()
+        np.bitwise_or.at(self._closed[slot], (causes, rows[places] >> 3), _bits(rows[places]))
 
     def met_on(
         self, rows: Indexes, moments: Numbers, unbarred: Mapping[int, Collection[int]]
@@ -101,7 +110,8 @@ class Wants(Generic[Owner]):
                 met &= amounts >= self._needs[name]
             if not met.any():
                 continue
-            is_open = self._closed[:, some >> 3].T & (0x80 >> (some[:, None] & 7)).astype(np.uint8) == 0
+            closed = self._closed[:, :, some >> 3]
+            is_open = ((closed[:, BY_TAINTS] | closed[:, OTHERWISE]) & _bits(some)).T == 0
             for place, row in enumerate(some.tolist() if unbarred else ()):
                 is_open[place, list(unbarred.get(row, ()))] = True
             places, slots = (met & is_open).nonzero()
@@ -141,4 +151,4 @@ class Wants(Generic[Owner]):
         self._below = np.append(self._below, np.full(extra, EVICTS_NOBODY))
         self.since = np.append(self.since, np.full(extra, np.inf))
         self.missing = np.append(self.missing, np.zeros(extra))
-        self._closed = np.vstack([self._closed, np.zeros((extra, self._closed.shape[1]), np.uint8)])
+        self._closed = np.vstack([self._closed, np.zeros((extra, *self._closed.shape[1:]), np.uint8)])
