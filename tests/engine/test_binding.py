@@ -29,6 +29,30 @@ def test_a_confirmed_pod_is_counted_once(assumed):
     assert assumed.outcomes() == ["b on n"]
 
 
+STARTED = {"status": {"startTime": "2025-01-01T00:00:00Z"}}
+ALLOTTED = {"containerStatuses": [{"name": A["spec"]["containers"][0]["name"], "allocatedResources": {"cpu": "5"}}]}
+ALLOTTED["containerStatuses"][0]["resources"] = {"requests": {"cpu": "5"}}
+ECHOES = {
+    "nothing": A,
+    "a label": with_metadata(A, labels={"zone": "a"}),
+    "an owner": with_metadata(A, ownerReferences=[{"kind": "DaemonSet", "name": "agent", "controller": True}]),
+    "a deletion": with_metadata(A, deletionTimestamp="2025-01-01T00:00:00Z"),
+    "a request": with_spec(A, containers=pod("a", "1")["spec"]["containers"]),
+    "a start": A | STARTED,
+    "a resize": A | {"status": ALLOTTED},
+}
+
+
+@pytest.mark.parametrize("echo", ECHOES.values(), ids=list(ECHOES))
+def test_whatever_else_comes_with_the_news_of_a_bind_counts(assumed, echo):
+    def seen(driver):
+        a = driver.record("a")
+        return a.node, a.source, a.label_group.labels, a.is_terminating, a.owner, a.traits.demand, a.started
+
+    assumed.put(bound := with_spec(echo, nodeName="n"))
+    assert seen(assumed) == seen(Driver(node("n"), bound))
+
+
 def test_a_failed_bind_frees_the_room(assumed):
     assumed.engine.handle(AttemptFailed(assumed.record("a"), "refused"))
     assert assumed.outcomes() == ["a failed", "b on n"]
