@@ -143,6 +143,12 @@ def test_a_failed_preemption_is_repeated_after_back_off(preempting):
     assert preempting.outcomes(at=1) == ["p rejected", "p evicts [victim] from n"]
 
 
+def test_a_victim_that_is_leaving_all_the_same_is_not_evicted_again(preempting):
+    preempting.put(with_metadata(VICTIM, deletionTimestamp="2025-01-01T00:00:00Z"))
+    preempting.engine.handle(PreemptionFailed(preempting.record("p"), ["default/victim"]))
+    assert preempting.outcomes(at=1) == ["p rejected"]
+
+
 HOLDER = {**pod("holder", "4", priority=10, schedulerName="other"), "status": {"nominatedNodeName": "n"}}
 
 

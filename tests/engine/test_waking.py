@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.engine.actions import Preempt
 from moorage.engine.units import Stage
 from tests.engine import gangs as g
 from tests.engine.driver import Driver
@@ -174,3 +175,61 @@ def test_a_gang_that_still_does_not_fit_is_soon_told_the_new_figures():
     driver.delete(*occupants[:2])
     assert driver.run(5) == []
     assert driver.run(35)[0].message.count("has 2") == 1
+
+
+LOW, NEIGHBOUR = pod("low", "4", nodeName="n"), pod("web", "4", labels={"app": "web"}, nodeName="m", priority=9)
+FULL_ZONE = [node("n", zone="a"), node("m", zone="a"), LOW]
+MIXED_GANG = [g.member("job", 0, nodeName="n"), g.member("job", 1, "0", nodeName="m", priority=9)]
+SMALL_NODE = node("m", "500m", zone="a")
+
+# The objects, among them `p`, which lacks room first of all, and the change that lets it preempt on `n`.
+FOILS = {
+    "a pod that it avoids": (
+        [
+            *FULL_ZONE,
+            pod("high", "4", nodeName="m", priority=9),
+            AVOIDED := b.with_spec(NEIGHBOUR, **b.pod_spec("0")),
+            pod("p", "1", priority=5, affinity=repelled_by(term("web", b.ZONE))),
+        ],
+        gone(AVOIDED),
+    ),
+    "no pod that it is drawn to": (
+        [*FULL_ZONE, pod("p", "4", priority=5, affinity=attracted_to(term("web", b.ZONE))), SMALL_NODE],
+        put(NEIGHBOUR),
+    ),
+    "a volume's zone": (
+        [
+            node("n", zone="a"),
+            LOW,
+            b.storage_class(),
+            b.with_metadata(b.volume("v"), labels={b.ZONE: "b"}),
+            b.claim("data", volume="v"),
+            pod("p", "1", priority=5, claims=["data"]),
+        ],
+        put(b.volume("v")),
+    ),
+    "a gang's minimum": (
+        [N, SMALL_NODE, g.pod_group("job", 2), *MIXED_GANG, pod("p", "1", priority=5)],
+        put(g.pod_group("job", 1)),
+    ),
+    "a gang's more important member": (
+        [N, SMALL_NODE, g.pod_group("job", 2), *MIXED_GANG, pod("p", "1", priority=5)],
+        gone(MIXED_GANG[1]),
+    ),
+    "a gang without a spare member": (
+        [N, SMALL_NODE, g.pod_group("job", 2), *MIXED_GANG, pod("p", "1", priority=5)],
+        put(g.member("job", 2, "0", nodeName="m", priority=9)),
+    ),
+    "a gang's minimum, for a gang": (
+        [N, SMALL_NODE, g.pod_group("job", 2), *MIXED_GANG, *g.gang("p", 1, priority=5)],
+        put(g.pod_group("job", 1)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "change"), FOILS.values(), ids=FOILS)
+def test_a_failed_search_for_victims_is_made_again_when_what_foiled_it_changes(objects, change):
+    driver = Driver(*objects)
+    assert [each.split()[1] for each in driver.outcomes(2)] == ["rejected"]
+    change(driver)
+    assert [each.node for each in driver.run(20) if isinstance(each, Preempt)] == ["n"]

@@ -82,6 +82,8 @@ def fresh_engine(story, rng):
         events.append((Upserted(b.typed(each)), unit.queued_at if unit else 0))
     for event, now in rng.sample(events, len(events)):
         fresh.handle(event, now)
+    for key, gang in gangs_of(fed).items():
+        gangs_of(fresh)[key].follower = gang.follower  # Workers to come are taken to be like the last that came.
     fresh._cache.requeue_gangs(story.now)
     twins = {pod.key: pod for pod in chain(fresh.pods.values(), *(each.seats for each in gangs_of(fresh).values()))}
     for pods in fed.cluster.holds.values():

@@ -146,6 +146,7 @@ class Attempts:
         # Only a leader that goes alone has no seal, and nobody to wait for.
         goes_together = self._live and all(each.annotations for each in unit.bindings)
         self._cache.split(unit, gang)
+        self._cache.parking.note_gang(gang)
         actions = gang_binds.stage(self._cache, gang, binds) if goes_together else list[Action](binds)
         return [*actions, GangPlaced(status, unit.queued_at)] if is_news else actions
 

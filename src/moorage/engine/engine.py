@@ -142,7 +142,9 @@ class Engine:
         cache = self._cache
         if isinstance(answer, PreemptionFailed):
             for survivor in filter(None, map(self.pods.get, answer.survivors)):
-                cache.spare(survivor)
+                # An earlier eviction may have reached it.
+                if not survivor.is_terminating:
+                    cache.spare(survivor)
         if (unit := cache.unit_of(answer.pod)) is None:
             return  # The pod has been bound, changed or deleted since.
         match answer:
@@ -236,6 +238,7 @@ class Engine:
     def _requeue_gangs(self, now: float) -> list[Action]:
         cache, actions, members = self._cache, list[Action](), 0
         for gang in list(islice(cache.gangs.changed, _MEMBERS_REQUEUED_PER_STEP)):
+            cache.parking.note_gang(gang)
             try:
                 cache.requeue(gang, now)
             except Exception as fault:

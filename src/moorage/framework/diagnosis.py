@@ -38,6 +38,10 @@ class Diagnosis:
         self.is_refusal = refusal is not None and nodes > 0
         self.why_not_preempt: dict[Hashable, str] = {}
         """By victim policy, a failed search, remembered for the next pod of this shape."""
+        self.obstacles: set[str] = set()
+        """The plugins that may have foiled a search for victims, although others were the first to reject."""
+        self.gangs_in_the_way: set[Gang] = set()
+        """Those whose pods would have made room, and cannot go without members that may not be evicted."""
         if not nodes:
             self.message = "no nodes available to schedule pods"
         elif refusal:

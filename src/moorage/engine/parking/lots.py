@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Topic(Enum):
-    """Besides these, a topic may be a `Cause`, a crowd's key, or one of the first three paired with a name."""
+    """A topic may also be a `Cause`, a `Gang`, a crowd's key, or one of the first three paired with a name."""
 
     CLAIM = auto()
     HELD_NODE = auto()
@@ -35,7 +35,7 @@ class Topic(Enum):
     NODE_COUNT = auto()
     ANY_POD = auto()
     GANG_MEMBER = auto()
-    """One has left, so the rest of its gang may have become victims."""
+    """The members or the minimum of a gang that runs have changed, so its pods may have become victims."""
     RESERVATION = auto()
     """No gang has it any longer."""
 
@@ -112,14 +112,16 @@ class Lot:
 
 
 class PodLot(Lot):
-    """Pods of one shape that the same plugins rejected."""
+    """Pods of one shape that the same plugins rejected, and that the same things kept from preempting."""
 
     def __init__(self, cluster: Cluster, key: Hashable, unit: Unit, judge: Judge, diagnosis: Diagnosis) -> None:
         super().__init__(cluster, key, unit, diagnosis.plugins)
         pod = unit.pods[0]
         self._shape, self._is_refused, self.blamed = cluster.shapes.of(pod), diagnosis.is_refusal, diagnosis.gangs
         self.may_preempt = pod.may_preempt
-        self._listen(self._causes(self.plugins), unit.pods, self.topics)
+        self._foes = diagnosis.plugins | diagnosis.obstacles
+        self._listen(self._causes(self._foes), unit.pods, self.topics)
+        self.topics += diagnosis.gangs_in_the_way
         if not len(cluster.nodes):
             self.topics.append(Topic.NODE_COUNT)
         self.filters = self._watched(judge)
@@ -164,8 +166,8 @@ class PodLot(Lot):
         return [
             each
             for each in judge.filters
-            if (each.reach is Reach.NODE and (each.plugin in self.plugins or not self._causes([each.plugin])))
-            or (each.reach is Reach.CLUSTER and each.plugin in self.plugins and is_same)
+            if (each.reach is Reach.NODE and (each.plugin in self._foes or not self._causes([each.plugin])))
+            or (each.reach is Reach.CLUSTER and each.plugin in self._foes and is_same)
         ]
 
     def _may_find_victims(self, judge: Judge, watched: Sequence[Filter], rows: Indexes) -> bool:

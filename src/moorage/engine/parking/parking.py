@@ -75,7 +75,8 @@ class Parking:
         key: Hashable = unit
         if not (pod.allocates or pod.held_on):
             blamed = frozenset(diagnosis.plugins | diagnosis.gangs)
-            key = (unit.profile, self._cluster.shapes.of(pod), pod.may_preempt, blamed)
+            obstacles = frozenset(diagnosis.obstacles | diagnosis.gangs_in_the_way)
+            key = (unit.profile, self._cluster.shapes.of(pod), pod.may_preempt, blamed, obstacles)
         known = self._lots.get(key)
         if known and known not in self._called:
             known.units[unit], self._lot_of[unit] = None, known
@@ -158,6 +159,12 @@ class Parking:
             if change.pod and change.pod.gang and change.pod.source is None:
                 self._topics.add(Topic.GANG_MEMBER)
 
+    def note_gang(self, gang: Gang) -> None:
+        """Its members or its description have changed, and with them which of its pods may be evicted."""
+        if self._lots and any(pod.node for pod in gang.seats):
+            self.has_news = True
+            self._topics.update((gang, Topic.GANG_MEMBER))
+
     def note_node(self, name: str, before: NodeRecord | None) -> None:
         if self._lots:
             self.has_news = True
@@ -174,7 +181,7 @@ class Parking:
 
     def wake(self, now: float) -> None:
         """Queue the foremost of the units that could be helped."""
-        if self._changes or self._nodes_before:
+        if self._changes or self._nodes_before or self._topics:
             self._burst = 1
             self._take_in(now)
         elif self._last_woken and self._last_woken[0].ticket == self._last_woken[1]:

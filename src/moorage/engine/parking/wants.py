@@ -19,7 +19,7 @@ _ROUNDING = 1 - 1e-9
 
 
 def _bits(rows: Indexes) -> NDArray[np.uint8]:
-    return _BITS[rows & 7]
+    return _BITS.take(rows & 7)
 
 
 class Wants(Generic[Owner]):

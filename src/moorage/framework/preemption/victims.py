@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis, count_sentence, shortage_reason
+from moorage.framework.filters import Reach
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.preemption.bounds import BARRED, Bounds, GangScales, at_most
@@ -77,6 +78,7 @@ class VictimSearch:
         self._found: list[tuple[_Rank, Candidate]] = []
         self._best: _Rank | None = None
         self._reasons: Counter[str] = Counter()
+        self._gangs_in_the_way: set[Gang] = set()
         self._possible = 0
         """On how many nodes the pod was seen to fit."""
         self._pods_weighed = 0
@@ -103,12 +105,25 @@ class VictimSearch:
             bounds = Bounds(self._cluster, self._judge, self.policy, self._scales)
             if len(rows := self._hopeful(helpful, bounds)):
                 yield from self._search(rows, bounds)
+            if is_plain and not self._found:
+                unsuitable = np.flatnonzero(self._diagnosis.resolvable & ~helpful)
+                self._diagnosis.obstacles.update(self._obstacles(unsuitable, rows))
+                self._diagnosis.gangs_in_the_way |= self._gangs_in_the_way
         if not self._found:
             reason = count_sentence(len(helpful), self._reasons)
-            if is_plain:
+            # A diagnosis lasts until a node or its load changes, and a gang's minimum can change without that.
+            if is_plain and not self._gangs_in_the_way:
                 self._diagnosis.why_not_preempt[self.policy] = reason
             return Preemption(reason=reason)
         return Preemption([candidate for _, candidate in sorted(self._found, key=lambda pair: pair[0])])
+
+    def _obstacles(self, unsuitable: Indexes, tried: Indexes) -> Iterator[str]:
+        """A filter that passes a node as it is can refuse it once emptied only if it looks beyond the node."""
+        for each in self._judge.filters:
+            rows = unsuitable if each.reach is Reach.NODE else tried
+            looks_beyond = each.reach is Reach.CLUSTER and not each.judges_nodes_apart
+            if len(rows) and (looks_beyond or any(rejection.nodes.any() for rejection in each.reject(rows))):
+                yield each.plugin
 
     def _helpful(self) -> Mask:
         helpful = self._diagnosis.resolvable & self._judge.could_ever_pass()
@@ -221,6 +236,7 @@ class VictimSearch:
         if outcome is None:
             # The reasons are read only if nothing was found, and then no gang was too dear.
             self._reasons["node(s) had only victims whose gang has more important members"] += 1
+            self._gangs_in_the_way.update(pod.gang for pod in lower if pod.gang)
             return None
         self._possible += 1
         return Candidate(node, *outcome)
