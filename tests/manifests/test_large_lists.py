@@ -7,6 +7,7 @@ import pytest
 
 from moorage.api.errors import InputError
 from moorage.manifests import manifests_from, read_manifests
+from moorage.manifests.batches import documents_in
 
 OWNERS = [{"apiVersion": "v1", "kind": "Other", "name": name} for name in "ab"]
 
@@ -36,6 +37,13 @@ TEXTS = {
 def test_each_pod_is_as_if_it_were_read_alone(tmp_path, layout):
     (path := tmp_path / "dump.json").write_text(TEXTS[layout](), encoding="utf-8")
     assert read_manifests([path]).objects == [manifests_from([pod], source="").objects[0] for pod in PODS]
+
+
+def test_an_item_may_be_longer_than_a_batch(tmp_path):
+    pods = [running(number, padding) for number, padding in enumerate([3_000_000, 10, 700_000, 10, 10, 1_000_000])]
+    (path := tmp_path / "dump.json").write_text(listed(pods), encoding="utf-8")
+    assert len(list(documents_in(str(path)))) > 1
+    assert read_manifests([path]).objects == manifests_from(pods, source="").objects
 
 
 @pytest.mark.parametrize(("mistake", "cause"), [('"nodeName": 5', "Pod p240: spec.nodeName"), ("?", "invalid JSON")])

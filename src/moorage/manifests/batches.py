@@ -17,7 +17,9 @@ from moorage.manifests.cluster_info import without_logs
 from moorage.manifests.documents import JsonDocument, split_documents
 from moorage.manifests.files import STDIN, read_text, source_name
 
-_BATCH_BYTES, _LONGEST_BATCH_BYTES, _EDGE_BYTES = 2**20, 2**24, 4096
+_SMALLEST_FILE_BYTES = 2**22
+# A batch is read several times over, so it should stay in the processor's cache.
+_BATCH_BYTES, _LONGEST_BATCH_BYTES, _EDGE_BYTES = 2**17, 2**24, 4096
 _GUESSES = 4
 _FIRST_ITEM = re.compile(rb'"items"\s*:\s*\[\s*(\{\s*"\w+")')
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
@@ -43,7 +45,7 @@ def documents_in(path: str) -> Iterator[JsonDocument]:
 def _batches_of(path: str) -> Iterator[JsonDocument] | None:
     try:
         size = Path(path).stat().st_size
-        if not 4 * _BATCH_BYTES < size <= limits.MAX_FILE_BYTES:
+        if not _SMALLEST_FILE_BYTES < size <= limits.MAX_FILE_BYTES:
             return None
         with Path(path).open("rb") as file:
             frame = _frame_of(file)
@@ -70,17 +72,19 @@ def _frame_of(file: BinaryIO) -> _Frame | None:
 
 def _spans(file: BinaryIO, frame: _Frame) -> list[tuple[int, int]] | None:
     """For each batch, the length of its items, and that with what separates them from the next batch."""
-    file.seek(len(frame.head))
-    spans, pending = [], b""
-    while chunk := file.read(_BATCH_BYTES):
-        pending += chunk
-        if span := _last_cut(pending, frame.opening):
+    spans: list[tuple[int, int]] = []
+    start, size = len(frame.head), _BATCH_BYTES
+    while True:
+        file.seek(start)
+        text = file.read(size)
+        if len(text) < size:
+            last = text.removesuffix(frame.tail)
+            return [*spans, (len(last), len(last))] if _are_whole(last) else None
+        if span := _last_cut(text, frame.opening):
             spans.append(span)
-            pending = pending[span[1] :]
-        elif len(pending) > _LONGEST_BATCH_BYTES:
+            start, size = start + span[1], _BATCH_BYTES
+        elif (size := 2 * size) > _LONGEST_BATCH_BYTES:
             return None
-    last = pending.removesuffix(frame.tail)
-    return [*spans, (len(last), len(last))] if _are_whole(last) else None
 
 
 def _last_cut(text: bytes, opening: bytes) -> tuple[int, int] | None:
@@ -103,6 +107,8 @@ def _are_whole(items: bytes | memoryview) -> bool:
 
 
 def _read(path: str, frame: _Frame, spans: list[tuple[int, int]]) -> Iterator[JsonDocument]:
+    import numpy as np  # It counts line ends several times as fast as `bytes.count`.
+
     line = 1
     with Path(path).open("rb") as file:
         file.seek(len(frame.head))
@@ -110,4 +116,4 @@ def _read(path: str, frame: _Frame, spans: list[tuple[int, int]]) -> Iterator[Js
             text = file.read(with_separator)
             json = b"".join((frame.head, memoryview(text)[:length], frame.tail))
             yield JsonDocument(json if json.isascii() else json.decode(errors="replace").encode(), path, line)
-            line += text.count(b"\n")
+            line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
