@@ -1,8 +1,6 @@
 """Parses the command line, runs the command and turns its end into an exit status."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +10,7 @@ from typing import Any, NoReturn
 
 from moorage.api.errors import InputError
 from moorage.cli import output
+from moorage.cli.memory import skip_garbage_collection
 from moorage.cli.output import ExitStatus
 
 COMMANDS = (
@@ -62,7 +61,7 @@ def main() -> NoReturn:
         words = sys.argv[1:] or ["--help"]
         arguments = make_parser(name, words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)
         if not arguments.keeps_running:
-            _skip_garbage_collection()
+            skip_garbage_collection()
         status = arguments.run(arguments)
     except InputError as error:
         output.error(str(error))
@@ -89,10 +88,3 @@ def make_parser(name: str, offered: Sequence[str] = COMMANDS) -> argparse.Argume
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
-
-
-def _skip_garbage_collection() -> None:
-    """Nearly all that a command allocates for one answer lives until its end, so looking for cycles only costs time."""
-    gc.disable()
-    # The interpreter collects as it exits even so, but passes over frozen objects.
-    atexit.register(gc.freeze)

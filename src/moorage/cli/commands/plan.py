@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from moorage.cli import flags, output
 from moorage.cli.check import Check, add_check
+from moorage.cli.memory import leave_to_the_system
 from moorage.cli.progress import progress
 
 SUMMARY = "show where each pod would land, and what stays pending"
@@ -25,6 +26,7 @@ def run(arguments: Namespace) -> int:
     with progress("Planning", reads_stdin="-" in arguments.filename) as advance:
         question = flags.question(arguments, advance)
         outcome = answer(question, flags.added_nodes(arguments))
+    leave_to_the_system(question, outcome)
     result = outcome.plan
     if arguments.output == "html":
         from moorage.report.page.pictures import plan_picture
