@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from moorage.api.errors import InputError
-from moorage.api.quantity import Bounds, Quantity, ResourceList, parse_quantity
+from moorage.api.quantity import Bounds, Quantity, ResourceList, parse_quantity, parse_text
 from moorage.api.suggestions import did_you_mean
 
 T = TypeVar("T")
@@ -70,11 +70,13 @@ def _decode_quantities(type_: type, value: Any) -> object:
     if known is not None:
         return known
     resources: ResourceList = type_()
-    is_text = True
+    is_text, may_be_negative = True, type_ is Bounds
     for name, quantity in value.items():
-        is_text &= type(quantity) is str
         try:
-            resources[name] = parse_quantity(quantity, type_ is Bounds)
+            if type(quantity) is str:
+                resources[name] = parse_text(quantity, may_be_negative)
+            else:
+                resources[name], is_text = parse_quantity(quantity, may_be_negative), False
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     if is_text:  # As a key, the number 1 would also stand for `true`.

@@ -19,7 +19,8 @@ _SIGNIFICANT_DIGITS = 120
 
 
 @lru_cache(maxsize=4096)
-def _parse_text(text: str, may_be_negative: bool) -> int:
+def parse_text(text: str, may_be_negative: bool) -> int:
+    """As `parse_quantity`."""
     match = _SYNTAX.fullmatch(text)
     if not match:
         raise _malformed(text)
@@ -58,11 +59,11 @@ def _malformed(text: str) -> ValueError:
 def parse_quantity(value: object, may_be_negative: bool = False) -> int:
     """Return thousandths of a unit, rounded up as the API server rounds. Raises ValueError."""
     if isinstance(value, str):
-        return _parse_text(value, may_be_negative)
+        return parse_text(value, may_be_negative)
     if value is None:
         return 0
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return _parse_text(repr(value), may_be_negative)
+        return parse_text(repr(value), may_be_negative)
     raise ValueError(f"expected a quantity, got {type(value).__name__}")
 
 

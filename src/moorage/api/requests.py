@@ -1,6 +1,7 @@
 """What a pod asks of a node: its containers, sidecars, init peak, pod-level figures and overhead together."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from moorage.api.meta import find_condition
@@ -47,14 +48,9 @@ def pod_requests(
 
     `resized` replaces the requests that it names, and `missing` stands in for the keys that a container lacks.
     """
-
-    def amounts_of(container: Container) -> Amounts:
-        requests = _requests_of(container)
-        if resized:
-            requests = resized.containers.get(container.name, requests)
-        return {**missing, **requests} if missing else requests
-
-    total = container_total(spec, amounts_of if resized or missing else _requests_of)
+    total = container_total(
+        spec, partial(_amended_requests_of, resized, missing) if resized or missing else _requests_of
+    )
     if pod_level and (spec.resources.requests or resized):
         for name, amount in spec.resources.requests.items():
             if is_pod_level_resource(name):
@@ -62,6 +58,13 @@ def pod_requests(
         if resized:
             total.update(resized.pod_level)
     return _add(total, spec.overhead) if spec.overhead else total
+
+
+def _amended_requests_of(resized: Resize | None, missing: Amounts | None, container: Container) -> Amounts:
+    requests = _requests_of(container)
+    if resized:
+        requests = resized.containers.get(container.name, requests)
+    return {**missing, **requests} if missing else requests
 
 
 def _requests_of(container: Container) -> Amounts:
@@ -74,10 +77,24 @@ def resize_of(spec: PodSpec, status: PodStatus) -> Resize | None:
     """Each request is the most of what is wanted, allotted and in force. A wish that is infeasible does not count."""
     if not (status.container_statuses or status.init_container_statuses or spec.resources.requests):
         return None
+    if not spec.resources.requests and _holds_what_it_asks(spec, status):
+        return None
     pending = find_condition(status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
     resize = Resize(_resized_containers(spec, status, infeasible), _resized_pod_level(spec, status, infeasible))
     return resize if any(resize) else None
+
+
+def _holds_what_it_asks(spec: PodSpec, status: PodStatus) -> bool:
+    """A quick proof that serves for nearly every running pod."""
+    for reported in status.container_statuses + status.init_container_statuses:
+        if reported.resources is not None:
+            for container in spec.containers + spec.init_containers:
+                if container.name == reported.name and not (
+                    container.resources.requests == reported.resources.requests == reported.allocated_resources
+                ):
+                    return False
+    return True
 
 
 def _resized_pod_level(spec: PodSpec, status: PodStatus, infeasible: bool) -> Amounts:

@@ -22,8 +22,10 @@ def load_of_node(allocatable: Mapping[str, int]) -> int:
 def load_of_pod(charges: Iterable[tuple[str, int, int]], ports: Iterable[tuple[object, ...]]) -> int:
     load = 0
     for name, requested, padded in charges:
-        per_requested, per_padded = _factors_of(name)
-        load += requested * per_requested + padded * per_padded
+        per_both, per_padded = _factors_of(name)
+        load += requested * per_both
+        if padded != requested:
+            load += (padded - requested) * per_padded
     for port in ports:
         load += _factor("port", *port)
     return load
@@ -31,4 +33,5 @@ def load_of_pod(charges: Iterable[tuple[str, int, int]], ports: Iterable[tuple[o
 
 @lru_cache(maxsize=1024)
 def _factors_of(resource: str) -> tuple[int, int]:
-    return _factor("requested", resource), _factor("padded", resource)
+    per_padded = _factor("padded", resource)
+    return _factor("requested", resource) + per_padded, per_padded

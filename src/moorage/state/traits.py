@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.node import Toleration
-from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, Resources, TopologySpreadConstraint
+from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from moorage.api.quantity import scheduling_units
 from moorage.api.requests import Resize, pod_requests, resize_of
 from moorage.api.selectors import NOTHING, NodeSelector, PreferredSchedulingTerm, Selector, compile_selector
@@ -18,6 +18,7 @@ from moorage.state.loads import load_of_pod
 ANY_ADDRESS = "0.0.0.0"
 # What scoring assumes of a container that states no request, in thousandths.
 _PADDING = {"cpu": 100, "memory": 200 * 2**20 * 1000}
+_ONE_POD = ("pods", 1, 1)
 
 
 class Demand(msgspec.Struct, frozen=True, gc=False):
@@ -95,10 +96,13 @@ class Traits(msgspec.Struct, frozen=True, eq=False, gc=False):
 class TraitsInterner:
     def __init__(self) -> None:
         # Replicas often share one spec object, which saves encoding it. Holding the spec keeps its id unique.
-        self._by_identity: BoundedCache[int, tuple[PodSpec, Traits]] = BoundedCache(1024)
+        self._by_identity: dict[int, tuple[PodSpec, Traits]] = {}
         self._by_content: BoundedCache[Hashable, Traits] = BoundedCache(8192)
         self._by_rules: BoundedCache[Hashable, Traits] = BoundedCache(1024)
         self._encode = msgspec.json.Encoder().encode  # Quantities in thousandths can outgrow MessagePack's integers.
+        # Pods come in runs that differ at most in their containers, and comparing is quicker than encoding.
+        self._last_rest: object = None
+        self._last_rest_json = b""
 
     def of(self, pod: Pod) -> Traits:
         spec, meta = pod.spec, pod.metadata
@@ -116,28 +120,40 @@ class TraitsInterner:
     def _of_content(self, pod: Pod, resized: Resize | None) -> Traits:
         spec, labels, spread = pod.spec, pod.metadata.labels, pod.spec.topology_spread_constraints
         keyed = tuple([(key, labels.get(key)) for each in spread for key in each.match_label_keys]) if spread else ()
-        # The node and the volumes differ between replicas, and are kept with each pod.
-        rest = replace(spec, containers=(), init_containers=(), resources=_NO_RESOURCES, node_name="", volumes=())
-        rules = (pod.metadata.namespace, self._encode(rest), keyed)
-        key = (rules, self._encode((spec.containers, spec.init_containers, spec.resources)), resized and repr(resized))
+        if (rest := _rest_of(spec)) != self._last_rest:
+            self._last_rest, self._last_rest_json = rest, self._encode(rest)
+        rules = (pod.metadata.namespace, self._last_rest_json, keyed)
+        key = (rules, self._encode(_sized_parts_of(spec)), resized and repr(resized))
         traits = self._by_content.get(key) or self._by_content.keep(key, self._new(pod, rules, resized))
         if not (keyed or resized or spec.node_name):  # A running pod's spec is its own.
-            self._by_identity.keep(id(spec), (spec, traits))
+            if len(self._by_identity) >= _MOST_SPECS:
+                self._by_identity.clear()
+            self._by_identity[id(spec)] = spec, traits
         return traits
 
     def _new(self, pod: Pod, rules: Hashable, resized: Resize | None) -> Traits:
         spec = pod.spec
-        containers = spec.init_containers + spec.containers
-        demand, images = _demand(spec, resized), tuple(map(_image_of, containers))
-        ports = _host_ports(spec) if any(map(_ports_of, containers)) else ()
-        key = (rules, images, ports)
+        names, has_ports, needs_padding = [], False, False
+        for container in spec.init_containers + spec.containers:
+            names.append(container.image)
+            requests = container.resources.requests
+            if "cpu" not in requests or "memory" not in requests:
+                needs_padding = True
+            if container.ports:
+                has_ports = True
+        demand, ports = _demand(spec, resized, needs_padding), _host_ports(spec) if has_ports else ()
+        key = (rules, images := tuple(names), ports)
         if alike := self._by_rules.get(key):
             return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports))
         return self._by_rules.keep(key, _traits(pod, demand, ports, images))
 
 
-_image_of, _ports_of = attrgetter("image"), attrgetter("ports")
-_NO_RESOURCES = Resources()
+_MOST_SPECS = 2048
+_SIZED_PARTS = ("containers", "init_containers", "resources")
+# These differ between replicas, and are kept with each pod.
+_OWN_PARTS = ("node_name", "volumes")
+_sized_parts_of = attrgetter(*_SIZED_PARTS)
+_rest_of = attrgetter(*[name for name in PodSpec.__struct_fields__ if name not in _SIZED_PARTS + _OWN_PARTS])
 _ANY_NODE = NodeChoice(Selector(), None)
 
 
@@ -167,28 +183,23 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
     )
 
 
-def _demand(spec: PodSpec, resized: Resize | None) -> Demand:
+def _demand(spec: PodSpec, resized: Resize | None, needs_padding: bool) -> Demand:
     requests = pod_requests(spec, resized=resized)
-    units = scheduling_units(requests)
-    if 0 in units.values():
-        units = {name: amount for name, amount in units.items() if amount}
+    units, charges = {}, []
+    for name, amount in scheduling_units(requests).items():
+        if amount and name != "pods":
+            units[name] = amount
+            charges.append((name, amount, amount))
     units["pods"] = 1
-    if not (resized or spec.resources.requests or _needs_padding(spec)):
-        return Demand(units, [(name, amount, amount) for name, amount in units.items()], units)
+    if not (resized or spec.resources.requests or needs_padding):
+        charges.append(_ONE_POD)
+        return Demand(units, charges, units)
     padding = (
         {name: _PADDING[name] for name in _PADDING if name not in requests} if spec.resources.requests else _PADDING
     )
     padded = scheduling_units(pod_requests(spec, resized=resized, missing=padding)) | {"pods": 1}
     charges = [(name, units.get(name, 0), amount) for name, amount in padded.items() if amount]
     return Demand(units, charges, scheduling_units(pod_requests(spec, missing=_PADDING, pod_level=False)))
-
-
-def _needs_padding(spec: PodSpec) -> bool:
-    for container in spec.containers + spec.init_containers:
-        requests = container.resources.requests
-        if "cpu" not in requests or "memory" not in requests:
-            return True
-    return False
 
 
 def _terms(spec: PodSpec, namespace: str) -> tuple[Term, ...]:

@@ -18,7 +18,8 @@ DEFAULT_TOLERATIONS = (
 def with_defaults(spec: PodSpec) -> PodSpec:
     host_network = spec.host_network
     for container in spec.containers + spec.init_containers:
-        if container.ports or not container.resources.limits.keys() <= container.resources.requests.keys():
+        limits = container.resources.limits
+        if container.ports or (limits and not limits.keys() <= container.resources.requests.keys()):
             spec = map_containers(spec, lambda each: _defaulted(each, host_network))
             break
     if spec.resources.limits or spec.resources.requests:
