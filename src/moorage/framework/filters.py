@@ -47,6 +47,8 @@ class Interest(NamedTuple):
 
 class Filter:
     plugin = ""
+    place = 0
+    """Its plugin's, in the profile's order."""
     reach = Reach.CLUSTER
     key: Hashable = None
     reports_every_reason = False
@@ -148,6 +150,7 @@ class FixedFilter(Filter):
 
 class Scorer:
     plugin = ""
+    place = 0
     weight = 1
     reach = Reach.CLUSTER
     key: Hashable = None
@@ -163,7 +166,8 @@ class Scorer:
     def ceiling(self) -> Numbers | None:
         """From a scorer whose reach is the row, if it has a cheaper way than `score`.
 
-        A new float32 array of whole numbers for all nodes, none below the node's score and nearly all equal to it.
+        Whole numbers in float32 for all nodes, none below the node's score and nearly all equal to it. The array is the
+        caller's to change, until this plugin is next asked for a ceiling.
         """
         return None
 

@@ -1,31 +1,23 @@
 """One pod's cycle: filter every node, score the feasible ones, and pick the best."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import REJECTED, Filter, Scorer
 from moorage.framework.holds import holders_by_row, place_holders, rejected_for_holds, with_holds, withheld_as_held
+from moorage.framework.panel import Panel, in_order
 from moorage.framework.plugin import Rejection, Room
-from moorage.framework.score_cache import ScoreCache, fixed_scores, suitable_nodes, weighted_score
+from moorage.framework.score_cache import ScoreCache, ceilings_of, reaches_ceiling, suitable_nodes, weighted_score
 from moorage.framework.shortlist import shortlist_of
 from moorage.framework.ties import best_row, break_tie, draw_for
 from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows
-from moorage.state.cluster import Cluster
+from moorage.state.nodes import NodeTable
 from moorage.state.pods import NOWHERE, PodRecord
 
-Part = TypeVar("Part", Filter, Scorer)
 FindScoreCache = Callable[[Sequence[Filter], Sequence[Scorer], int | None], ScoreCache]
 _CEILINGS_TRIED = 4
-
-
-def _by_reach(parts: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
-    lists: tuple[list[Part], list[Part], list[Part]] = [], [], []
-    for each in parts:
-        lists[each.reach].append(each)
-    return lists
 
 
 class Judge:
@@ -36,39 +28,57 @@ class Judge:
 
     def __init__(
         self,
-        cluster: Cluster,
+        panel: Panel,
         priority: int,
-        filters: Sequence[Filter],
-        scorers: Sequence[Scorer],
         refusal: tuple[str, str] | None,
         find_score_cache: FindScoreCache,
+        own_filters: Sequence[Filter] = (),
+        own_scorers: Sequence[Scorer] = (),
     ) -> None:
+        """Its own filters and scorers join the panel's. Their reach must be the row."""
         self.priority = priority
-        self.filters = filters
-        self.scorers = scorers
         self.refusal = refusal
         """The first plugin that refused the pod outright, and its reason."""
-        self.everywhere = slice(0, len(cluster.nodes.records))
-        self._cluster = cluster
-        node_filters, self._row_filters, self.wide_filters = _by_reach(filters)
-        self._node_scorers, self._row_scorers, self._wide_scorers = _by_reach(scorers)
-        self._local_filters = node_filters + self._row_filters
-        self._names_nodes = bool(node_filters) and any(each.named_nodes is not None for each in node_filters)
-        self._fixed: Numbers | float | None = None
+        self.everywhere, self.wide_filters = panel.everywhere, panel.wide_filters
+        self.has_new_requests = False
+        """No pod has lately asked for the same, so its first choice need not look for a cached vector."""
+        self._panel, self._cluster = panel, panel.cluster
+        self._own_filters, self._own_scorers = own_filters, own_scorers
+        self._row_filters = in_order(panel.row_filters, own_filters) if panel.row_filters else own_filters
+        self._row_scorers = in_order(panel.row_scorers, own_scorers) if panel.row_scorers else own_scorers
         self._find_score_cache = find_score_cache
         self._score_caches: dict[int | None, ScoreCache] = {}
+        self._filters: Sequence[Filter] | None = None
         self._diagnosis: tuple[int, Diagnosis] | None = None
+
+    @property
+    def filters(self) -> Sequence[Filter]:
+        if self._filters is None:
+            self._filters = in_order(self._panel.filters, self._own_filters)
+        return self._filters
+
+    @property
+    def scorers(self) -> Sequence[Scorer]:
+        return in_order(self._panel.scorers, self._own_scorers)
+
+    @property
+    def _local_filters(self) -> list[Filter]:
+        return [*self._panel.node_filters, *self._row_filters]
 
     def choose(self, pod: PodRecord, seed: int, within: Mask | None = None) -> int:
         """The row of the best node, or NOWHERE."""
         if self.refusal or not self.everywhere.stop:
             return NOWHERE
-        nodes, draw = self._cluster.nodes, draw_for(seed, pod.key)
+        panel, nodes, draw = self._panel, self._cluster.nodes, draw_for(seed, pod.key)
         if within is None:
-            cache = self._score_cache()
-            if not (self.wide_filters or self._wide_scorers or cache.is_new):
-                return best_row(nodes, self._with_fixed(cache.totals()), draw)
-            if (row := self._proved_winner(cache, draw)) != NOWHERE:
+            if self.has_new_requests:
+                self.has_new_requests = False
+                row = self._proved_winner(None, draw)
+            elif (cache := self._score_cache()).is_new or panel.is_wide:
+                row = self._proved_winner(cache, draw)
+            else:
+                return best_row(nodes, panel.with_fixed(cache.totals()), draw)
+            if row != NOWHERE:
                 return row
         cached = self._cached_totals()
         feasible = self._narrow(cached, within)
@@ -80,18 +90,18 @@ class Judge:
         return break_tie(nodes, feasible[totals == totals.item(totals.argmax())], draw)
 
     def extended(self, extra_filter: Filter, extra_scorer: Scorer) -> "Judge":
-        filters, scorers = [*self.filters, extra_filter], [*self.scorers, extra_scorer]
-        return Judge(self._cluster, self.priority, filters, scorers, self.refusal, self._find_score_cache)
+        return self._of([*self.filters, extra_filter], [*self.scorers, extra_scorer])
 
     def with_filters(self, filters: Sequence[Filter]) -> "Judge":
-        return Judge(self._cluster, self.priority, filters, self.scorers, self.refusal, self._find_score_cache)
+        return self._of(filters, self.scorers)
 
     def feasible(self) -> Rows:
         return slice(0, 0) if self.refusal else self._narrow(self._cached_totals(), None)
 
     def totals(self, feasible: Rows) -> Numbers:
         totals = self._add_wide_scores(self._cached_totals(), feasible).astype(np.float64)
-        return totals + self._fixed if isinstance(self._fixed, float) else totals
+        fixed = self._panel.fixed_scores()
+        return totals + fixed if isinstance(fixed, float) else totals
 
     def passes(self, row: int) -> bool:
         if self.refusal or not all(each.passes(row) for each in self.filters):
@@ -105,7 +115,7 @@ class Judge:
         """As `passes`, from the cached vector where that decides. It is the quicker between placements that stay."""
         if self.refusal or self.wide_filters or self._cluster.holds:
             return self.passes(row)
-        by_load, fixed = self._score_cache().totals(), self._fixed_scores()
+        by_load, fixed = self._score_cache().totals(), self._panel.fixed_scores()
         return bool(by_load[row] != REJECTED and (isinstance(fixed, float) or fixed[row] != REJECTED))
 
     def first_rejection(self, row: int) -> Rejection | None:
@@ -176,36 +186,37 @@ class Judge:
             self._diagnosis = cluster.log.cursor(), Diagnosis(self.everywhere.stop, rejections, self.refusal)
         return self._diagnosis[1]
 
-    def _proved_winner(self, cache: ScoreCache, draw: int) -> int:
+    def _of(self, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> "Judge":
+        return Judge(Panel(self._cluster, filters, scorers), self.priority, self.refusal, self._find_score_cache)
+
+    def _proved_winner(self, cache: ScoreCache | None, draw: int) -> int:
         """The best row, where it can be told without judging every node in full; otherwise NOWHERE."""
+        panel, nodes, holds = self._panel, self._cluster.nodes, self._cluster.holds
         # A pod that names its node, as a DaemonSet's does, is not worth the tallies.
-        if self._names_nodes or (shortlist := shortlist_of(self.wide_filters, self._wide_scorers)) is None:
+        if panel.names_nodes:
             return NOWHERE
-        nodes, holds = self._cluster.nodes, self._cluster.holds
-        if cache.is_new and (ceilings := cache.ceilings()) is not None:
+        winner: Callable[[NodeTable, Numbers, int], int] = best_row
+        if panel.is_wide:
+            if (shortlist := shortlist_of(panel.wide_filters, panel.wide_scorers)) is None:
+                return NOWHERE
+            winner = shortlist.winner
+        ceilings = ceilings_of(self._cluster, self._row_scorers) if cache is None or cache.is_new else None
+        if cache is not None:
+            cache.is_new = False
+        if ceilings is None:
+            row = winner(nodes, panel.with_fixed((cache or self._score_cache()).totals()), draw)
+        else:
             for _ in range(_CEILINGS_TRIED):
-                row = shortlist.winner(nodes, self._with_fixed(ceilings), draw)
-                if row == NOWHERE or cache.confirms(ceilings, row):
+                row = winner(nodes, panel.with_fixed(ceilings), draw)
+                if row == NOWHERE or reaches_ceiling(self._row_filters, self._row_scorers, ceilings, row):
                     break
             else:
                 return NOWHERE
-        else:
-            row = shortlist.winner(nodes, self._with_fixed(cache.totals()), draw)
         # Holds only rule nodes out, so they matter only on the winner.
         return NOWHERE if holds and nodes.names[row] in holds else row
 
     def _cached_totals(self) -> Numbers:
-        return self._with_fixed(self._score_cache().totals())
-
-    def _with_fixed(self, by_load: Numbers) -> Numbers:
-        """A score that every node gets alike is left out."""
-        fixed = self._fixed_scores() if self._fixed is None else self._fixed
-        return by_load if isinstance(fixed, float) else by_load + fixed
-
-    def _fixed_scores(self) -> Numbers | float:
-        if self._fixed is None:
-            self._fixed = fixed_scores(self._cluster, self._local_filters, self._node_scorers)
-        return self._fixed
+        return self._panel.with_fixed(self._score_cache().totals())
 
     def _score_cache(self) -> ScoreCache:
         held_against = self.priority if self._cluster.holds else None
@@ -229,7 +240,7 @@ class Judge:
 
     def _add_wide_scores(self, cached: Numbers, feasible: Rows) -> Numbers:
         totals = cached[feasible]
-        for scorer in self._wide_scorers:
+        for scorer in self._panel.wide_scorers:
             scores = weighted_score(scorer, feasible)
             scores += totals
             totals = scores

@@ -6,25 +6,29 @@ from functools import partial
 from typing import Any
 
 from moorage.api.config.model import PluginRef
-from moorage.framework.filters import Filter, FixedFilter, Scorer
+from moorage.framework.filters import Filter, FixedFilter, Reach, Scorer
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
+from moorage.framework.panel import Panel, in_order
 from moorage.framework.plugin import Refusal, Rejection, Wait
 from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.framework.score_cache import ScoreCache, cache_key
-from moorage.state.cache import BoundedCache, WaryCache
+from moorage.state.cache import BoundedCache, Sightings, WaryCache
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
-from moorage.state.shapes import Shape
+from moorage.state.shapes import Family
 
 MakePlugin = Callable[[Setup], InternalPlugin]
 _Ask = Callable[[PodRecord], Filter | Scorer | Refusal | None]
 _Asker = tuple[int, str, _Ask]
-_Answer = tuple[int, str, Filter | Scorer | Refusal]
+_Refused = tuple[int, str, str]
 """Both begin with the plugin's place in the profile's order, and its name."""
+_Answers = tuple[list[Filter], list[Scorer], _Refused | None]
 _Supposition = tuple[str, Callable[[PodRecord], Filter | None]]
 _CACHED_CELLS = 1_000_000
+_LOADS_REMEMBERED = 8192
+_ROW = Reach.ROW
 
 
 def _pre_filter_alone(plugin: InternalPlugin, pod: PodRecord) -> Filter | Refusal | None:
@@ -87,9 +91,10 @@ class Profile:
         self._cacheable = cacheable
         self._supposed: _Supposition | None = None
         self._epoch, self._load_epoch = cluster.epoch, cluster.load_epoch
-        self._judges: WaryCache[Shape, Judge] = WaryCache(0)
-        self._amended_judges: BoundedCache[Shape, Judge] = BoundedCache(0)
-        self._by_rules: WaryCache[Hashable, list[_Answer]] = WaryCache(0)
+        self._judges: WaryCache[Hashable, Judge] = WaryCache(0)
+        self._amended_judges: BoundedCache[Hashable, Judge] = BoundedCache(0)
+        self._panels: WaryCache[Family, tuple[Panel, _Refused | None]] = WaryCache(0)
+        self._loads_asked = Sightings()
         self._score_caches: WaryCache[Hashable, ScoreCache] = WaryCache(0)
         self._begin_epoch()
 
@@ -102,10 +107,11 @@ class Profile:
     def judge(self, pod: PodRecord) -> Judge:
         if self._epoch != self._cluster.epoch:
             self._begin_epoch()
-        shape = self._cluster.shapes.of(pod)
+        family = self._cluster.shapes.family_of(pod)
         if pod.allocates or not self._cacheable:
-            return self._amended(self._new_judge(pod, shape), pod)
-        judge = self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, shape))
+            return self._amended(self._new_judge(pod, family), pod)
+        shape = (family, pod.traits, pod.priority)
+        judge = self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, family))
         if self._supposed is None:
             return judge
         return self._amended_judges.get(shape) or self._amended_judges.keep(shape, self._amended(judge, pod))
@@ -167,7 +173,7 @@ class Profile:
 
     def _begin_epoch(self) -> None:
         cluster = self._cluster
-        caches: list[BoundedCache[Any, Any]] = [self._judges, self._amended_judges, self._by_rules]
+        caches: list[BoundedCache[Any, Any]] = [self._judges, self._amended_judges, self._panels]
         if self._load_epoch != cluster.load_epoch or not self._score_caches:
             caches.append(self._score_caches)
         self._epoch, self._load_epoch = cluster.epoch, cluster.load_epoch
@@ -176,20 +182,23 @@ class Profile:
             cache.clear()
             cache.limit = min(2048, max(64, _CACHED_CELLS // (len(cluster.nodes) + 1)))
 
-    def _new_judge(self, pod: PodRecord, shape: Shape) -> Judge:
-        rules = (shape.traits.rules, shape.siblings, shape.selected_by, shape.own_matches)
-        if (shared := self._by_rules.get(rules)) is None:
-            shared = self._by_rules.keep(rules, self._ask(pod, self._askers_of_rules))
-        filters, scorers, refusal = [], [], None
-        own = self._ask(pod, self._askers_of_pod if pod.allocates else self._askers_of_requests)
-        for _, name, answer in sorted(shared + own):
-            if isinstance(answer, Filter):
-                filters.append(answer)
-            elif isinstance(answer, Scorer):
-                scorers.append(answer)
-            else:
-                refusal = refusal or (name, answer.reason)
-        return Judge(self._cluster, pod.priority, filters, scorers, refusal, self._score_cache)
+    def _new_judge(self, pod: PodRecord, family: Family) -> Judge:
+        panel, refused = self._panels.get(family) or self._panels.keep(family, self._new_panel(pod))
+        filters, scorers, own = self._ask(pod, self._askers_of_pod if pod.allocates else self._askers_of_requests)
+        refused = min(refused, own) if refused and own else refused or own
+        parts: list[Filter | Scorer] = [*filters, *scorers]
+        for each in parts:
+            if each.reach is not _ROW:
+                panel = Panel(self._cluster, in_order(panel.filters, filters), in_order(panel.scorers, scorers))
+                filters, scorers = [], []
+                break
+        judge = Judge(panel, pod.priority, refused and refused[1:], self._score_cache, filters, scorers)
+        judge.has_new_requests = self._loads_asked.is_first(pod.traits.load, _LOADS_REMEMBERED)
+        return judge
+
+    def _new_panel(self, pod: PodRecord) -> tuple[Panel, _Refused | None]:
+        filters, scorers, refused = self._ask(pod, self._askers_of_rules)
+        return Panel(self._cluster, filters, scorers), refused
 
     def _amended(self, judge: Judge, pod: PodRecord) -> Judge:
         if self._supposed is None:
@@ -201,16 +210,20 @@ class Profile:
         filters = sorted([*judge.filters, extra], key=lambda each: places.get(each.plugin, len(places)))
         return judge.with_filters(filters)
 
-    def _ask(self, pod: PodRecord, askers: Sequence[_Asker]) -> list[_Answer]:
-        answers: list[_Answer] = []
+    def _ask(self, pod: PodRecord, askers: Sequence[_Asker]) -> _Answers:
+        filters, scorers, refused = [], [], None
         for place, name, ask in askers:
-            if (answer := ask(pod)) is not None:
-                if isinstance(answer, Scorer):
-                    answer.plugin, answer.weight = name, self._weights[name]
-                elif isinstance(answer, Filter):
-                    answer.plugin = name
-                answers.append((place, name, answer))
-        return answers
+            if (answer := ask(pod)) is None:
+                continue
+            if isinstance(answer, Scorer):
+                answer.place, answer.plugin, answer.weight = place, name, self._weights[name]
+                scorers.append(answer)
+            elif isinstance(answer, Filter):
+                answer.place, answer.plugin = place, name
+                filters.append(answer)
+            else:
+                refused = refused or (place, name, answer.reason)
+        return filters, scorers, refused
 
     def _score_cache(
         self, filters: Sequence[Filter], scorers: Sequence[Scorer], held_against: int | None

@@ -34,6 +34,16 @@ def _verdicts(filters: Sequence[Filter], scorers: Sequence[Scorer], rows: Rows) 
     return totals
 
 
+def _verdict(filters: Sequence[Filter], scorers: Sequence[Scorer], row: int) -> float:
+    for each in filters:
+        if not each.passes(row):
+            return REJECTED
+    total = 0.0
+    for scorer in scorers:
+        total += scorer.formula(row, ON_ONE_ROW) * scorer.weight
+    return total
+
+
 def _compact(totals: Numbers, scorers: Sequence[Scorer]) -> Numbers:
     """Every pod makes a pass or two over a cached vector, so it is kept in half the bytes where that loses nothing."""
     return totals.astype(np.float32) if sum([each.weight for each in scorers]) <= _MOST_WEIGHT else totals
@@ -72,33 +82,6 @@ class ScoreCache:
         self._cursor = log.cursor()
         return self._totals
 
-    def ceilings(self) -> Numbers | None:
-        """A cheap bound on each total, for requests that may never come again; None if there is none.
-
-        The filters are left out until `confirms` finds that they matter.
-        """
-        self.is_new = False
-        totals = None
-        for scorer in () if self._cluster.resources.has_widened else self._scorers:
-            if scorer.weight > _MOST_WEIGHT or (scores := scorer.ceiling()) is None:
-                return None
-            if scorer.weight != 1:
-                scores *= scorer.weight
-            if totals is not None:
-                scores += totals
-            totals = scores
-        return totals
-
-    def confirms(self, ceilings: Numbers, row: int) -> bool:
-        """Whether the node reaches its ceiling, holds aside. If not, the ceilings are lowered by what that shows."""
-        total = self._judged_singly(row)
-        if total == ceilings.item(row):
-            return True
-        ceilings[row] = total
-        if total == REJECTED:
-            _strike(ceilings, self._filters, slice(0, len(ceilings)))
-        return False
-
     def _recall(self, rows: list[int]) -> None:
         """On a few rows NumPy's time is all overhead. So a load is looked up, or if it is new, judged on its own."""
         resources, known = self._cluster.resources, self._by_load
@@ -117,16 +100,7 @@ class ScoreCache:
                 self._cells[row] = known[loads[row]] = verdict
         else:
             for row in new:
-                self._cells[row] = known[loads[row]] = self._judged_singly(row)
-
-    def _judged_singly(self, row: int) -> float:
-        for each in self._filters:
-            if not each.passes(row):
-                return REJECTED
-        total = 0.0
-        for scorer in self._scorers:
-            total += scorer.formula(row, ON_ONE_ROW) * scorer.weight
-        return total
+                self._cells[row] = known[loads[row]] = _verdict(self._filters, self._scorers, row)
 
     def _judged(self, rows: Rows) -> Numbers:
         verdicts = _verdicts(self._filters, self._scorers, rows)
@@ -134,6 +108,34 @@ class ScoreCache:
             for _, _, hit in rejected_for_holds(self._cluster, self._filters, self._held_against, rows):
                 verdicts[hit if isinstance(rows, slice) else np.isin(rows, hit)] = REJECTED
         return verdicts
+
+
+def ceilings_of(cluster: Cluster, scorers: Sequence[Scorer]) -> Numbers | None:
+    """A cheap bound on each node's total, for requests that may never come again; None if there is none.
+
+    The filters are left out until `reaches_ceiling` finds that they matter.
+    """
+    totals = None
+    for scorer in () if cluster.resources.has_widened else scorers:
+        if scorer.weight > _MOST_WEIGHT or (scores := scorer.ceiling()) is None:
+            return None
+        if scorer.weight != 1:
+            scores *= scorer.weight
+        if totals is not None:
+            scores += totals
+        totals = scores
+    return totals
+
+
+def reaches_ceiling(filters: Sequence[Filter], scorers: Sequence[Scorer], ceilings: Numbers, row: int) -> bool:
+    """Holds aside. If the node does not, the ceilings are lowered by what that shows."""
+    total = _verdict(filters, scorers, row)
+    if total == ceilings.item(row):
+        return True
+    ceilings[row] = total
+    if total == REJECTED:
+        _strike(ceilings, filters, slice(0, len(ceilings)))
+    return False
 
 
 def fixed_scores(cluster: Cluster, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> Numbers | float:

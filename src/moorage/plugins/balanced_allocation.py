@@ -1,5 +1,6 @@
 """Prefers nodes on which the pod would leave the resources evenly used."""
 
+from collections.abc import Hashable, Mapping
 from functools import reduce
 from operator import add
 
@@ -8,11 +9,13 @@ import numpy as np
 from moorage.api.config.arguments import BalancedAllocationArgs
 from moorage.framework.filters import MAX_SCORE, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
-from moorage.plugins.scored_resources import ScoredResource, ScoredResources
+from moorage.plugins.scored_resources import ScoredResource, ScoredResources, amounts_of
 from moorage.state.arithmetic import Arithmetic, Values
-from moorage.state.arrays import Numbers, Rows
+from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, single
 from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
+
+_LESS_HALF, _TOP = single(-0.5), single(MAX_SCORE + SLACK)
 
 
 class _Balance(Scorer):
@@ -20,16 +23,19 @@ class _Balance(Scorer):
 
     reach = Reach.ROW
 
-    def __init__(self, resources: list[ScoredResource]) -> None:
-        self.key = tuple([(each.name, each.amount) for each in resources])
-        self._resources = resources
+    def __init__(self, resources: list[ScoredResource], requests: Mapping[str, int]) -> None:
+        self._resources, self._requests = resources, requests
         self._is_plain_pair = len(resources) == 2 and resources[0].offered is None and resources[1].offered is None
+
+    @property
+    def key(self) -> Hashable:  # type: ignore[override]
+        return amounts_of(self._resources, self._requests)
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         fractions, read = [], math.read
         for resource in self._resources:
-            whole = read(resource.divisor, rows)
-            fractions.append(math.minimum(read(resource.columns.requested, rows) + resource.amount, whole) / whole)
+            whole, amount = read(resource.divisor, rows), float(self._requests.get(resource.name, 0))
+            fractions.append(math.minimum(read(resource.columns.requested, rows) + amount, whole) / whole)
         # Upstream has (1 - deviation) * 100. Doubling is exact, and saves halving the gap between a pair.
         scores = 2.0 - (
             abs(fractions[0] - fractions[1]) if self._is_plain_pair else self._spread(fractions, rows, math)
@@ -41,14 +47,14 @@ class _Balance(Scorer):
         if not self._is_plain_pair:
             return None
         one, other = self._resources
-        if not (one.has_percentages and other.has_percentages):
+        of_one, of_other = self._requests.get(one.name, 0), self._requests.get(other.name, 0)
+        if of_one + of_other >= EXACT_IN_FLOAT:
             return None
-        nodes = len(one.divisor)
-        scores = one.columns.percentages.requested(one.amount, nodes)
-        scores -= other.columns.percentages.requested(other.amount, nodes)
+        scores = one.columns.percentages.requested(of_one, one.scratch)
+        scores -= other.columns.percentages.requested(of_other, other.scratch)
         np.abs(scores, scores)
-        scores *= -0.5
-        scores += MAX_SCORE + SLACK
+        scores *= _LESS_HALF
+        scores += _TOP
         np.floor(scores, scores)
         return scores
 
@@ -73,5 +79,9 @@ class NodeResourcesBalancedAllocation(InternalPlugin):
         self._scored = ScoredResources(self.cluster, setup.profile.args(BalancedAllocationArgs).resources)
 
     def pre_score(self, pod: PodRecord) -> Scorer | None:
-        resources = self._scored.of(pod.traits.demand.requests)
-        return _Balance(resources) if any(each.amount for each in resources) else None
+        requests = pod.traits.demand.requests
+        resources = self._scored.of(requests)
+        for each in resources:
+            if each.name in requests:
+                return _Balance(resources, requests)
+        return None

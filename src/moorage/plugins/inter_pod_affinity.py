@@ -229,7 +229,7 @@ class InterPodAffinity(InternalPlugin):
 
     def pre_filter(self, pod: PodRecord) -> Filter | None:
         required = [term for term in pod.traits.terms if not term.weight]
-        against = [each for each in self.cluster.shape(pod).selected_by if each.term.repels and not each.term.weight]
+        against = [each for each in self.cluster.family(pod).selected_by if each.term.repels and not each.term.weight]
         return _Company(self.cluster, pod, required, frozenset(against)) if required or against else None
 
     def pre_score(self, pod: PodRecord) -> Scorer | None:
@@ -238,7 +238,7 @@ class InterPodAffinity(InternalPlugin):
             return None
         theirs = [
             (each, _pull(each.term) or self._args.hard_pod_affinity_weight)
-            for each in self.cluster.shape(pod).selected_by
+            for each in self.cluster.family(pod).selected_by
             if each.term.weight or not each.term.repels
         ]
         if theirs:

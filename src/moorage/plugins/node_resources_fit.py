@@ -1,7 +1,8 @@
 """Rejects nodes with too little left of something the pod requests, and scores how full the rest would be."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from moorage.framework.diagnosis import shortage_reason
 from moorage.framework.filters import MAX_SCORE, Filter, FixedScorer, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
-from moorage.plugins.scored_resources import ScoredResource, ScoredResources
+from moorage.plugins.scored_resources import ScoredResource, ScoredResources, amounts_of
 from moorage.state.arithmetic import Arithmetic, Values
-from moorage.state.arrays import Numbers, Rows, count_rows, floor_divide
+from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, count_rows, single
 from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
+
+_HALF, _ALL = single(0.5), single(100 + 2 * SLACK)
 
 
 class _Fits(Filter):
@@ -26,26 +29,29 @@ class _Fits(Filter):
 
     def __init__(self, cluster: ClusterView, needs: dict[str, int]) -> None:
         # Only requested resources count: a node overcommitted on GPUs can still take a CPU-only pod.
-        self.needs, self.key = needs, tuple(needs.items())
-        self._cluster = cluster
-        self._checks = [
-            (columns := cluster.resource(name), columns.operand(amount), shortage_reason(name))
-            for name, amount in needs.items()
-        ]
+        self.needs, self._cluster = needs, cluster
 
-    def reject(self, rows: Rows) -> Iterable[Rejection]:
-        return [Rejection(columns.exact_free[rows] < amount, reason) for columns, amount, reason in self._checks]
+    @property
+    def key(self) -> Hashable:  # type: ignore[override]
+        return tuple(self.needs.items())
+
+    def reject(self, rows: Rows) -> Iterator[Rejection]:
+        for name, amount in self.needs.items():
+            columns = self._cluster.resource(name)
+            yield Rejection(columns.exact_free[rows] < columns.operand(amount), shortage_reason(name))
 
     def passes(self, row: int) -> bool:
-        for columns, amount, _ in self._checks:  # noqa: SIM110 (`all` takes twice as long)
-            if columns.exact_free.item(row) < amount:
+        resource = self._cluster.resource
+        for name, amount in self.needs.items():  # noqa: SIM110 (`all` takes twice as long)
+            if resource(name).exact_free.item(row) < amount:
                 return False
         return True
 
     def room(self, rows: Rows) -> Room:
         copies = np.full(count_rows(rows), np.inf)
-        for columns, amount, _ in self._checks:
-            np.minimum(copies, columns.room(amount, rows), out=copies)
+        for name, amount in self.needs.items():
+            columns = self._cluster.resource(name)
+            np.minimum(copies, columns.room(columns.operand(amount), rows), out=copies)
         return Room(copies, exact=True)
 
     def details(self, row: int) -> Iterator[str]:
@@ -64,32 +70,39 @@ class _Fits(Filter):
                 yield f"lacks {format_amount(name, amount - free)} {name}"
 
 
-def _percentage(resource: ScoredResource, rows: Rows | int, math: Arithmetic, used: bool) -> Values:
+def _percentage(resource: ScoredResource, amount: int, rows: Rows | int, math: Arithmetic, used: bool) -> Values:
     """How much of the resource would be used, or left, with the pod on each node. 0 where a node has none."""
     columns, read = resource.columns, math.read
     if columns.is_wide:
-        return columns.wide_percentage(resource.exact_amount, rows, used=used)
-    part = math.maximum(read(columns.padded_free, rows) - resource.amount, read(columns.zeros, rows))
+        return columns.wide_percentage(amount, rows, used=used)
+    part = math.maximum(read(columns.padded_free, rows) - float(amount), read(columns.zeros, rows))
     if used:
         part = read(columns.allocatable, rows) - part
     part *= 100
     return math.floor_divide(part, read(resource.divisor, rows))
 
 
-class _Allocation(Scorer):
+class _ByResources(Scorer):
+    reach = Reach.ROW
+    _resources: list[ScoredResource]
+    _requests: Mapping[str, int]
+
+    @property
+    def key(self) -> Hashable:  # type: ignore[override]
+        return amounts_of(self._resources, self._requests)
+
+
+class _Allocation(_ByResources):
     """LeastAllocated and MostAllocated: the weighted mean of what is left, or of what is used."""
 
-    reach = Reach.ROW
-
-    def __init__(self, resources: list[ScoredResource], *, used: bool) -> None:
-        self.key = tuple([(each.name, each.exact_amount) for each in resources])
-        self._resources, self._used = resources, used
+    def __init__(self, resources: list[ScoredResource], requests: Mapping[str, int], used: bool) -> None:
+        self._resources, self._requests, self._used = resources, requests, used
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         total: Values = None
         weights: Values = 0
         for resource in self._resources:
-            scores = _percentage(resource, rows, math, self._used)
+            scores = _percentage(resource, self._requests.get(resource.name, 0), rows, math, self._used)
             if resource.weight != 1:
                 scores *= resource.weight
             if total is not None:
@@ -102,34 +115,39 @@ class _Allocation(Scorer):
         total: Values = None
         weights = 0
         for resource in self._resources:
-            if not resource.has_percentages:
+            amount = self._requests.get(resource.name, 0)
+            if resource.offered is not None or amount >= EXACT_IN_FLOAT:
                 return None
-            scores = resource.columns.percentages.left(resource.amount, len(resource.divisor))
+            scores = resource.columns.percentages.left(amount, resource.scratch)
             if self._used:
-                np.subtract(100 + 2 * SLACK, scores, scores)
-            np.floor(scores, scores)
+                np.subtract(_ALL, scores, scores)
+            # One fraction in a sum of whole numbers cannot lift the mean to the next.
+            if total is not None or resource.weight != 1:
+                np.floor(scores, scores)
             if resource.weight != 1:
                 scores *= resource.weight
             if total is not None:
                 scores += total
             total = scores
             weights += resource.weight
-        return floor_divide(total, float(weights or 1))
+        if weights == 2:
+            total *= _HALF
+        else:
+            total /= float(weights or 1)
+        return cast("Numbers", np.floor(total, total))
 
 
-class _CapacityRatio(Scorer):
+class _CapacityRatio(_ByResources):
     """RequestedToCapacityRatio: the weighted mean of a broken line over utilisation, where that is above zero."""
 
-    reach = Reach.ROW
-
-    def __init__(self, resources: list[ScoredResource], line: Numbers) -> None:
-        self.key = tuple([(each.name, each.exact_amount) for each in resources])
-        self._resources, self._line = resources, line
+    def __init__(self, resources: list[ScoredResource], requests: Mapping[str, int], line: Numbers) -> None:
+        self._resources, self._requests, self._line = resources, requests, line
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         total = weights = 0
         for resource in self._resources:
-            scores = math.look_up(self._line, _percentage(resource, rows, math, used=True))
+            amount = self._requests.get(resource.name, 0)
+            scores = math.look_up(self._line, _percentage(resource, amount, rows, math, used=True))
             if resource.offered is not None:
                 scores *= math.read(resource.offered, rows)
             total += scores * resource.weight
@@ -170,12 +188,13 @@ class NodeResourcesFit(InternalPlugin):
         return _Fits(self.cluster, needs)
 
     def pre_score(self, pod: PodRecord) -> Scorer:
-        resources = self._scored.of(pod.traits.demand.scored)
+        requests = pod.traits.demand.scored
+        resources = self._scored.of(requests)
         if not resources:
             return FixedScorer(None, np.zeros(self.cluster.node_count))
         if self._line is not None:
-            return _CapacityRatio(resources, self._line)
-        return _Allocation(resources, used=self._strategy.type == "MostAllocated")
+            return _CapacityRatio(resources, requests, self._line)
+        return _Allocation(resources, requests, self._strategy.type == "MostAllocated")
 
     def _is_ignored(self, resource: str) -> bool:
         group = resource.partition("/")[0]

@@ -99,7 +99,7 @@ class _WithinSkew(Filter):
                 rule,
                 cluster.by_label(rule.constraint.topology_key),
                 cluster.count_selected(_selection(rule), _counted_domains(cluster, shape, rule, keys)),
-                int(rule.matcher in shape.own_matches),
+                int(rule.matcher in shape.family.own_matches),
             )
             for rule in rules
         ]
@@ -266,5 +266,6 @@ class PodTopologySpread(InternalPlugin):
         )
 
     def _rules(self, shape: Shape, when_unsatisfiable: str) -> list[SpreadRule]:
-        rules = [SpreadRule(shape.siblings, each) for each in self._defaults] if shape.siblings else shape.traits.spread
+        siblings = shape.family.siblings
+        rules = [SpreadRule(siblings, each) for each in self._defaults] if siblings else shape.traits.spread
         return [rule for rule in rules if rule.constraint.when_unsatisfiable == when_unsatisfiable]

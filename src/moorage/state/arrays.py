@@ -14,6 +14,7 @@ Numbers = NDArray[Any]
 
 EXACT_IN_FLOAT = 2**46
 """A hundred times this is still below 2**53, so percentages of smaller amounts are exact in float64."""
+_CACHE_LINE = 64
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -22,6 +23,18 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def aligned_singles(length: int) -> Numbers:
+    """Uninitialised float32 that begin on a cache line. Vector instructions that straddle two take twice as long."""
+    spare = np.empty(length + _CACHE_LINE // 4, np.float32)
+    start = -spare.ctypes.data % _CACHE_LINE // 4
+    return spare[start : start + length]
+
+
+def single(value: float) -> Numbers:
+    """A float32 operand. NumPy takes as long to convert a Python number as to go through thousands of cells."""
+    return read_only(np.array(value, np.float32))
 
 
 def count_rows(rows: Rows) -> int:

@@ -21,17 +21,24 @@ class BoundedCache(OrderedDict[Key, Value]):
         return value
 
 
+class Sightings(set[int]):
+    """Which numbers have come lately."""
+
+    def is_first(self, mark: int, remembered: int) -> bool:
+        if mark in self:
+            return False
+        if len(self) >= remembered:
+            self.clear()
+        self.add(mark)
+        return True
+
+
 class WaryCache(BoundedCache[Key, Value]):
     """Keeps a value only when its key comes a second time, so that one-off pods do not push out what others share."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self._seen: set[int] = set()
+        self._seen = Sightings()
 
     def keep(self, key: Key, value: Value) -> Value:
-        if (mark := hash(key)) in self._seen:
-            return super().keep(key, value)
-        if len(self._seen) >= 4 * self.limit:
-            self._seen.clear()
-        self._seen.add(mark)
-        return value
+        return value if self._seen.is_first(hash(key), 4 * self.limit) else super().keep(key, value)

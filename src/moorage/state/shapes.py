@@ -16,15 +16,21 @@ from moorage.state.selector_index import SelectorIndex
 from moorage.state.traits import PodMatcher, Traits
 
 
-class Shape(msgspec.Struct, frozen=True, eq=False, gc=False):
-    traits: Traits
-    priority: int
+class Family(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """Shapes that differ only in their requests."""
+
     siblings: PodMatcher | None
     """The pods that default spreading keeps it apart from: those of its Services and its controller."""
     selected_by: frozenset[Carriers]
     """The affinity terms, of any known pod, that select it."""
     own_matches: frozenset[PodMatcher]
     """Those of its own spread selectors, and `siblings`, that select the pod itself."""
+
+
+class Shape(msgspec.Struct, frozen=True, eq=False, gc=False):
+    traits: Traits
+    priority: int
+    family: Family
 
 
 class Shapes:
@@ -34,8 +40,9 @@ class Shapes:
         self._census = census
         self._selectors: dict[tuple[str, str, str], Selector] = {}
         self._services: SelectorIndex[tuple[str, str, str]] = SelectorIndex()
-        self._interned: BoundedCache[Hashable, Shape] = BoundedCache(4096)
-        self._by_pod: BoundedCache[Hashable, Shape] = BoundedCache(4096)
+        self._shapes: BoundedCache[Hashable, Shape] = BoundedCache(4096)
+        self._families: BoundedCache[Hashable, Family] = BoundedCache(4096)
+        self._by_pod: BoundedCache[Hashable, Family] = BoundedCache(4096)
 
     def put(self, source: Selecting) -> bool:
         """Returns whether its selector is new or different."""
@@ -45,19 +52,24 @@ class Shapes:
         return self._set(source, Selector())
 
     def of(self, pod: PodRecord) -> Shape:
-        key = (pod.traits, pod.label_group, pod.owner)
-        shape = self._by_pod.get(key)
-        if shape is None or shape.selected_by != pod.label_group.terms:
-            shape = self._by_pod.keep(key, self._work_out(pod))
-        return shape
+        parts = (pod.traits, pod.priority, self.family_of(pod))
+        return self._shapes.get(parts) or self._shapes.keep(parts, Shape(*parts))
 
-    def _work_out(self, pod: PodRecord) -> Shape:
+    def family_of(self, pod: PodRecord) -> Family:
+        key = (pod.traits.rules, pod.label_group, pod.owner)
+        family = self._by_pod.get(key)
+        if family is None or family.selected_by != pod.label_group.terms:
+            family = self._by_pod.keep(key, self._work_out(pod))
+        return family
+
+    def _work_out(self, pod: PodRecord) -> Family:
         census, label_group = self._census, pod.label_group
         siblings = None if pod.traits.spread else self._siblings(pod)
         own = [siblings] if siblings else [rule.matcher for rule in pod.traits.spread]
         own_matches = frozenset([matcher for matcher in own if census.matches(matcher, label_group)])
-        parts = (pod.traits, pod.priority, siblings, census.terms_selecting(label_group), own_matches)
-        return self._interned.get(parts) or self._interned.keep(parts, Shape(*parts))
+        parts = (siblings, census.terms_selecting(label_group), own_matches)
+        key = (pod.traits.rules, parts)
+        return self._families.get(key) or self._families.keep(key, Family(*parts))
 
     def _siblings(self, pod: PodRecord) -> PodMatcher | None:
         if not self._selectors:

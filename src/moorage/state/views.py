@@ -112,7 +112,7 @@ class ClusterView:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.storage = StorageView(cluster)
-        self.shape = cluster.shapes.of
+        self.shape, self.family = cluster.shapes.of, cluster.shapes.family_of
         self.pods_on = cluster.pods_on
         self.resource: Callable[[str], ResourceColumns] = cluster.resources.of
         self.by_label: Callable[[str], Partition] = cluster.nodes.by_label
