@@ -35,6 +35,7 @@ class Wants(Generic[Owner]):
         self._needs: dict[str, Numbers] = {}
         """By resource. Where none of it is asked for, minus infinity, which even an overcommitted node has."""
         self._below = np.empty(0)
+        self._highest_below: int | None = None
         self.since = np.empty(0)
         """It has been weighed against everything up to this moment. Infinite for a slot that is not in use."""
         self.missing = np.empty(0)
@@ -47,7 +48,9 @@ class Wants(Generic[Owner]):
     @property
     def highest_below(self) -> int:
         """No want may evict a pod of this priority or above."""
-        return int(self._below.max(initial=-(2.0**62)))
+        if self._highest_below is None:
+            self._highest_below = int(self._below.max(initial=-(2.0**62)))
+        return self._highest_below
 
     def add(self, owner: Owner, needs: Mapping[str, int], below: float, closed: Mask, since: int) -> int:
         """`closed` is [cause, node]. Returns the slot. Changes of nodes must have been followed."""
@@ -61,6 +64,7 @@ class Wants(Generic[Owner]):
                 self._needs[name] = np.full(len(self.since), -np.inf)
             self._needs[name][slot] = amount * _ROUNDING
         self.owners[slot], self._below[slot], self.since[slot], self.missing[slot] = owner, below, since, 0
+        self._highest_below = None
         packed = np.packbits(closed, 1)
         self._closed[slot, :, : packed.shape[1]] = packed
         return slot
@@ -69,6 +73,7 @@ class Wants(Generic[Owner]):
         del self.owners[slot]
         self._spare.append(slot)
         self.since[slot], self._below[slot] = np.inf, EVICTS_NOBODY
+        self._highest_below = None
         for column in self._needs.values():
             column[slot] = -np.inf
         if not self.owners:
