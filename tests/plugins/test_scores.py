@@ -65,6 +65,20 @@ CASES = {
         ],
         [50, 0],
     ),
+    "an image that is worth too little": (
+        "ImageLocality",
+        [with_image(node("a"), "llm:1", 46 * 2**20), node("b"), pod("p", containers=[{"name": "a", "image": "llm:1"}])],
+        [0, 0],
+    ),
+    "images that are worth a point only together": (
+        "ImageLocality",
+        [
+            with_image(node("a"), "llm:1", 46 * 2**20),
+            node("b"),
+            pod("p", containers=[{"name": name, "image": "llm:1"} for name in "ab"]),
+        ],
+        [1, 0],
+    ),
 }
 RISING = {"shape": [{"utilization": 0, "score": 0}, {"utilization": 50, "score": 10}]}
 STRATEGIES = {

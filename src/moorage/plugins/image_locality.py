@@ -24,16 +24,21 @@ class ImageLocality(InternalPlugin):
         present = tuple([image for image in map(_tagged, images) if self.cluster.image_sizes(image)])
         if not present:
             return None
+        # In a large cluster most images are on too few nodes to be worth a point, so their pods share one vector.
+        if sum([max(0, self._worth(image)) for image in present]) <= _WORTHLESS_BELOW:
+            return FixedScorer((), self.cluster.derived(self.name, lambda: np.zeros(self.cluster.node_count)))
         key = (self.name, present, len(images))
         return FixedScorer(key, self.cluster.derived(key, lambda: self._scores(present, len(images))))
 
+    def _worth(self, image: str) -> int:
+        """The size that was reported first, times the share of the nodes that have the image."""
+        sizes = self.cluster.image_sizes(image)
+        return int(next(iter(sizes.values())) * (len(sizes) / self.cluster.node_count))
+
     def _scores(self, images: tuple[str, ...], containers: int) -> Numbers:
-        nodes = self.cluster.node_count
-        saved = np.zeros(nodes)
+        saved = np.zeros(self.cluster.node_count)
         for image in images:
-            sizes = self.cluster.image_sizes(image)
-            first_reported = next(iter(sizes.values()))
-            saved[self.cluster.rows_with_image(image)] += int(first_reported * (len(sizes) / nodes))
+            saved[self.cluster.rows_with_image(image)] += self._worth(image)
         full = _FULL_MARKS_PER_CONTAINER * containers
         return read_only(
             floor_divide(MAX_SCORE * (saved.clip(_WORTHLESS_BELOW, full) - _WORTHLESS_BELOW), full - _WORTHLESS_BELOW)
