@@ -62,7 +62,7 @@ def _decode_quantities(type_: type, value: Any) -> object:
         return Quantity(parse_quantity(value))
     if not isinstance(value, dict):
         raise TypeError("Expected a map of quantities")
-    written = (type_, *value.items())
+    written = (type_, *value, *value.values())
     try:
         known = _shared_lists.get(written)
     except TypeError:  # A map or a list stands where a quantity belongs, as the parser will say.
