@@ -15,6 +15,7 @@ arrival, and includes the API server's own time. `urgent_median_ms` is that of t
 A run fails unless the stream was sent on time, the scheduler kept up, and its placements obey the hard rules.
 """
 
+import gc
 import http.client
 import json
 import statistics
@@ -46,6 +47,7 @@ class Busy:
         self._changes = stream.generate(self._cluster)
         self._arrivals = [change.target for change in self._changes if change.is_arrival]
         self._records = etcd.records_of(self._cluster.workload)
+        gc.freeze()  # A pass over all that would stop the senders and the watch, and count as a scheduler's latency.
 
     def measure(self, contender: str, moorage: list[str]) -> dict[str, float]:
         with ControlPlane(progress=True) as plane:
