@@ -11,6 +11,7 @@ from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Upserted
 from moorage.framework.ties import break_tie, draw_for
 from moorage.plugins.registry import Settings
+from moorage.state.arrays import as_indexes
 from moorage.state.pods import NOWHERE, Hold
 from tests.support import builders as b
 from tests.support.seeds import seeds
@@ -129,3 +130,33 @@ def test_no_score_is_above_its_ceiling_and_nearly_all_equal_it(seed):
                 compared, equal = compared + len(scores), equal + (scores == ceiling).sum()
         cluster.place(pod, rng.choice(cluster.nodes.names))
     assert equal > 0.95 * compared > 0
+
+
+def pod_of_round_size(rng, name):
+    """Different ones often add up to the same load, while they read it differently."""
+    pod = b.pod(name, rng.choice([None, "100m", "200m", "1"]), rng.choice([None, "200Mi", "400Mi"]))
+    if (luck := rng.random()) < 0.15:
+        pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": rng.choice([80, 81])}]
+    elif luck < 0.3:
+        pod["spec"]["resources"] = {"requests": {"cpu": "1100m"}}
+    return pod
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_what_is_remembered_of_a_load_holds_for_pods_of_every_size(seed):
+    rng = random.Random(seed)
+    engine, placed = engine_with(rng), []
+    cluster, profile = engine.cluster, engine.profiles["default-scheduler"]
+    for number in range(60):
+        engine.handle(Upserted(b.typed(b.node(f"n{number}", "1200m", "1000Mi"))))
+    kinds = [b.typed(pod_of_round_size(rng, f"p{number}")) for number in range(8)]
+    for _ in range(400):
+        pod = cluster.track(rng.choice(kinds))
+        judge = profile.judge(pod)
+        rows = np.flatnonzero(judge.passes_locally(judge.everywhere))
+        assert as_indexes(judge.feasible()).tolist() == rows.tolist()
+        assert judge.totals(rows).tolist() == sum(each.score(rows) * each.weight for each in judge.scorers).tolist()
+        cluster.place(pod, f"n{rng.randrange(12)}")
+        placed.append(pod)
+        if len(placed) > 20:
+            cluster.forget(placed.pop(rng.randrange(20)))

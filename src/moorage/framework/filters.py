@@ -10,6 +10,7 @@ from moorage.framework.conditions import Condition, Favourites
 from moorage.framework.plugin import Rejection, Room
 from moorage.state.arithmetic import ON_COLUMNS, Arithmetic, Values
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
+from moorage.state.loads import Addition
 from moorage.state.pods import PodRecord
 from moorage.state.traits import PodMatcher
 
@@ -68,6 +69,10 @@ class Filter:
 
     def conditions(self) -> Sequence[Condition] | None:
         """From a filter that reaches the cluster: a node passes just if it meets these. None if it cannot be put so."""
+        return None
+
+    def additions(self) -> Sequence[Addition] | None:
+        """From a filter whose reach is the row, if its verdict follows from these sums as the pod would leave them."""
         return None
 
     def room(self, rows: Rows) -> Room:
@@ -162,6 +167,10 @@ class Scorer:
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         """In place of `score`, from a scorer whose reach is the row."""
         raise NotImplementedError
+
+    def additions(self) -> Sequence[Addition] | None:
+        """As a filter's."""
+        return None
 
     def ceiling(self) -> Numbers | None:
         """From a scorer whose reach is the row, if it has a cheaper way than `score`.

@@ -13,7 +13,7 @@ from moorage.framework.pacing import Paced
 from moorage.framework.panel import Panel, in_order
 from moorage.framework.plugin import Refusal, Rejection, Wait
 from moorage.framework.preemption.victims import Preemption, VictimSearch
-from moorage.framework.score_cache import ScoreCache, cache_key
+from moorage.framework.score_cache import ScoreCache, Verdicts, cache_key
 from moorage.state.cache import BoundedCache, Sightings, WaryCache
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
@@ -111,7 +111,10 @@ class Profile:
         if pod.allocates or not self._cacheable:
             return self._amended(self._new_judge(pod, family), pod)
         shape = (family, pod.traits, pod.priority)
-        judge = self._judges.get(shape) or self._judges.keep(shape, self._new_judge(pod, family))
+        if (judge := self._judges.get(shape)) is None:
+            judge = self._new_judge(pod, family)
+            if not judge.has_new_requests:
+                self._judges.keep(shape, judge)
         if self._supposed is None:
             return judge
         return self._amended_judges.get(shape) or self._amended_judges.keep(shape, self._amended(judge, pod))
@@ -176,6 +179,7 @@ class Profile:
         caches: list[BoundedCache[Any, Any]] = [self._judges, self._amended_judges, self._panels]
         if self._load_epoch != cluster.load_epoch or not self._score_caches:
             caches.append(self._score_caches)
+            self._verdicts = Verdicts()
         self._epoch, self._load_epoch = cluster.epoch, cluster.load_epoch
         for cache in caches:
             # A wary one still knows the keys that it has seen, and so keeps them at once.
@@ -231,5 +235,5 @@ class Profile:
         # Keyed on what the plugins read, so that all shapes of equal requests share one vector.
         key = (cache_key(filters, scorers), held_against)
         return self._score_caches.get(key) or self._score_caches.keep(
-            key, ScoreCache(self._cluster, filters, scorers, held_against)
+            key, ScoreCache(self._cluster, filters, scorers, held_against, self._verdicts)
         )

@@ -1,6 +1,6 @@
 """The cached part of a cycle: the filters and scores that look no further than one node."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ from moorage.framework.filters import REJECTED, Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
 from moorage.state.arithmetic import ON_ONE_ROW
 from moorage.state.arrays import Mask, Numbers, Rows, count_rows
+from moorage.state.cache import BoundedCache
 from moorage.state.cluster import Cluster
+from moorage.state.loads import Addition, load_of_additions
 
 _NODE = Reach.NODE
 _FEW_ROWS = 64
 _JUDGED_SINGLY = 6
-_LOADS_REMEMBERED = 4096
+_LOADS_REMEMBERED = 16_384
+_MEMORIES_KEPT = 32
 _MOST_WEIGHT = 10_000
 """Up to this, sums of weighted scores are exact in float32."""
 
@@ -55,14 +58,41 @@ def _strike(totals: Numbers, filters: Sequence[Filter], rows: Rows) -> None:
             totals[rejection.nodes] = REJECTED
 
 
+class Verdicts:
+    """Totals by the load that a node would have with the pod on it.
+
+    That is all that the resource plugins read, so pods of different sizes share what has been worked out for any.
+    """
+
+    def __init__(self) -> None:
+        self._memories: BoundedCache[Hashable, dict[int, float]] = BoundedCache(_MEMORIES_KEPT)
+
+    def memory_of(self, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> tuple[dict[int, float], int]:
+        """The totals that these parts give, and what to add to a node's load to look it up."""
+        parts: list[Filter | Scorer] = [*filters, *scorers]
+        kind, added = list[Hashable](), set[Addition]()
+        for each in parts:
+            additions = each.additions()
+            kind.append((each.plugin, each.key if additions is None else tuple([sum_[:2] for sum_ in additions])))
+            added.update(additions or ())
+        key = (len(filters), *kind)
+        memory = self._memories.get(key)
+        return self._memories.keep(key, {}) if memory is None else memory, load_of_additions(added)
+
+
 class ScoreCache:
     """Each node's summed score by its load, or REJECTED. It is brought up to date on the rows that changed alone."""
 
     def __init__(
-        self, cluster: Cluster, filters: Sequence[Filter], scorers: Sequence[Scorer], held_against: int | None
+        self,
+        cluster: Cluster,
+        filters: Sequence[Filter],
+        scorers: Sequence[Scorer],
+        held_against: int | None,
+        verdicts: Verdicts,
     ) -> None:
         self._cluster, self._filters, self._scorers, self._held_against = cluster, filters, scorers, held_against
-        self._by_load: dict[int, float] = {}
+        self._verdicts = verdicts
         self._cursor = -1
         self.is_new = True
 
@@ -74,6 +104,7 @@ class ScoreCache:
             self._totals: Numbers = _compact(self._judged(slice(0, len(self._cluster.nodes.records))), self._scorers)
             self.is_new = False
             self._cells: Any = self._totals.data  # A memoryview changes one cell fastest.
+            self._by_load, self._added = self._verdicts.memory_of(self._filters, self._scorers)
         elif self._held_against is not None or len(changed) > _FEW_ROWS:
             rows = np.array(changed, np.intp)
             self._totals[rows] = self._judged(rows)
@@ -84,23 +115,23 @@ class ScoreCache:
 
     def _recall(self, rows: list[int]) -> None:
         """On a few rows NumPy's time is all overhead. So a load is looked up, or if it is new, judged on its own."""
-        resources, known = self._cluster.resources, self._by_load
+        resources, known, added, cells = self._cluster.resources, self._by_load, self._added, self._cells
         loads, new = resources.loads, []
         for row in rows:
-            if (verdict := known.get(loads[row])) is None:
+            if (verdict := known.get(loads[row] + added)) is None:
                 new.append(row)
             else:
-                self._cells[row] = verdict
+                cells[row] = verdict
         if not new:
             return
         if len(known) > _LOADS_REMEMBERED:
             known.clear()
         if len(new) > _JUDGED_SINGLY or resources.has_widened:
             for row, verdict in zip(new, self._judged(np.array(new, np.intp)).tolist(), strict=True):
-                self._cells[row] = known[loads[row]] = verdict
+                cells[row] = known[loads[row] + added] = verdict
         else:
             for row in new:
-                self._cells[row] = known[loads[row]] = _verdict(self._filters, self._scorers, row)
+                cells[row] = known[loads[row] + added] = _verdict(self._filters, self._scorers, row)
 
     def _judged(self, rows: Rows) -> Numbers:
         verdicts = _verdicts(self._filters, self._scorers, rows)

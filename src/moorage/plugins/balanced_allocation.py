@@ -9,9 +9,10 @@ import numpy as np
 from moorage.api.config.arguments import BalancedAllocationArgs
 from moorage.framework.filters import MAX_SCORE, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
-from moorage.plugins.scored_resources import ScoredResource, ScoredResources, amounts_of
+from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, single
+from moorage.state.loads import Addition
 from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
 
@@ -29,13 +30,16 @@ class _Balance(Scorer):
 
     @property
     def key(self) -> Hashable:  # type: ignore[override]
-        return amounts_of(self._resources, self._requests)
+        return tuple(self.additions())
+
+    def additions(self) -> list[Addition]:
+        return [("requested", each.name, self._requests.get(each.name, 0)) for each in self._resources]
 
     def formula(self, rows: Rows | int, math: Arithmetic) -> Values:
         fractions, read = [], math.read
         for resource in self._resources:
-            whole, amount = read(resource.divisor, rows), float(self._requests.get(resource.name, 0))
-            fractions.append(math.minimum(read(resource.columns.requested, rows) + amount, whole) / whole)
+            whole, amount = read(resource.divisor, rows), self._requests.get(resource.name, 0)
+            fractions.append(math.minimum(read(resource.columns.requested, rows) + float(amount), whole) / whole)
         # Upstream has (1 - deviation) * 100. Doubling is exact, and saves halving the gap between a pair.
         scores = 2.0 - (
             abs(fractions[0] - fractions[1]) if self._is_plain_pair else self._spread(fractions, rows, math)

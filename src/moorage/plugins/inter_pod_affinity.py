@@ -146,7 +146,8 @@ class _Company(Filter):
 
 class _Attraction(Scorer):
     def __init__(self, tallies: list[tuple[Tally, int]]) -> None:
-        self._tallies = tallies
+        # NumPy takes longer to convert a Python number than to multiply a few zones by it.
+        self._tallies = [(tally, None if weight == 1 else np.array(float(weight))) for tally, weight in tallies]
 
     def score(self, rows: Rows) -> Numbers:
         tables = self._tables()
@@ -158,7 +159,7 @@ class _Attraction(Scorer):
             return partition.at_nodes(_scaled(table, table[partition.among(rows)]), rows)
         raw = partition.at_nodes(table, rows)
         for partition, table in tables.items():
-            raw += partition.at_nodes(table, rows)
+            raw = raw + partition.at_nodes(table, rows)
         return _scaled(raw, raw)
 
     def favourites(self) -> Favourites:
@@ -170,15 +171,14 @@ class _Attraction(Scorer):
         return Favourites(conditions, partial(_lead, tables))
 
     def _tables(self) -> dict[Partition, Numbers]:
-        """New arrays of the raw scores by domain."""
+        """The raw scores by domain. They may be the tallies' own arrays."""
         tables: dict[Partition, Numbers] = {}
         for tally, weight in self._tallies:
             if not tally.pods:
                 continue
-            if (table := tables.get(tally.partition)) is None:
-                tables[tally.partition] = tally.counts * float(weight)
-            else:
-                table += tally.counts if weight == 1 else tally.counts * float(weight)
+            partition = tally.partition
+            weighted = tally.counts if weight is None else tally.counts * weight
+            tables[partition] = tables[partition] + weighted if partition in tables else weighted
         return tables
 
 
@@ -200,14 +200,14 @@ def _levels(table: Numbers) -> list[float]:
 
 
 def _scaled(raw: Numbers, feasible: Numbers) -> Numbers:
-    """In place, from 0 at the lowest of the feasible values to 100 at the highest."""
+    """From 0 at the lowest of the feasible values to 100 at the highest."""
     lowest, highest = feasible.item(feasible.argmin()), feasible.item(feasible.argmax())
     # Upstream divides before it multiplies, in floats, so 29 of 100 scores 28.
-    raw -= lowest
-    raw /= highest - lowest or 1.0
-    raw *= float(MAX_SCORE)
-    np.floor(raw, raw)
-    return raw
+    scores: Numbers = raw - lowest
+    scores /= highest - lowest or 1.0
+    scores *= float(MAX_SCORE)
+    np.floor(scores, scores)
+    return scores
 
 
 def _pull(term: Term) -> int:

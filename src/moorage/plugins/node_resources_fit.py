@@ -13,9 +13,10 @@ from moorage.framework.diagnosis import shortage_reason
 from moorage.framework.filters import MAX_SCORE, Filter, FixedScorer, Reach, Scorer
 from moorage.framework.internal_plugin import InternalPlugin, Setup
 from moorage.framework.plugin import Rejection, Room
-from moorage.plugins.scored_resources import ScoredResource, ScoredResources, amounts_of
+from moorage.plugins.scored_resources import ScoredResource, ScoredResources
 from moorage.state.arithmetic import Arithmetic, Values
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, count_rows, single
+from moorage.state.loads import Addition
 from moorage.state.percentages import SLACK
 from moorage.state.pods import PodRecord
 from moorage.state.views import ClusterView
@@ -34,6 +35,9 @@ class _Fits(Filter):
     @property
     def key(self) -> Hashable:  # type: ignore[override]
         return tuple(self.needs.items())
+
+    def additions(self) -> list[Addition]:
+        return [("requested", name, amount) for name, amount in self.needs.items()]
 
     def reject(self, rows: Rows) -> Iterator[Rejection]:
         for name, amount in self.needs.items():
@@ -78,7 +82,7 @@ def _percentage(resource: ScoredResource, amount: int, rows: Rows | int, math: A
     part = math.maximum(read(columns.padded_free, rows) - float(amount), read(columns.zeros, rows))
     if used:
         part = read(columns.allocatable, rows) - part
-    part *= 100
+    part *= 100.0
     return math.floor_divide(part, read(resource.divisor, rows))
 
 
@@ -89,7 +93,10 @@ class _ByResources(Scorer):
 
     @property
     def key(self) -> Hashable:  # type: ignore[override]
-        return amounts_of(self._resources, self._requests)
+        return tuple(self.additions())
+
+    def additions(self) -> list[Addition]:
+        return [("padded", each.name, self._requests.get(each.name, 0)) for each in self._resources]
 
 
 class _Allocation(_ByResources):

@@ -1,6 +1,6 @@
 """Which resources a resource score counts, for which pod and on which nodes."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 import numpy as np
@@ -23,10 +23,6 @@ class ScoredResource(msgspec.Struct, gc=False):
     """Allocatable, with 1 in place of 0."""
     scratch: Numbers
     """Where a ceiling is worked out."""
-
-
-def amounts_of(resources: list[ScoredResource], requests: Mapping[str, int]) -> Hashable:
-    return tuple([(each.name, requests.get(each.name, 0)) for each in resources])
 
 
 class ScoredResources:

@@ -8,6 +8,10 @@ so a placement is one addition, and two different loads are as unlikely to be eq
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Literal
+
+Addition = tuple[Literal["requested", "padded"], str, int]
+"""What a pod would add to a node: to which sum, of which resource, and how much."""
 
 
 @lru_cache(maxsize=1024)
@@ -29,6 +33,10 @@ def load_of_pod(charges: Iterable[tuple[str, int, int]], ports: Iterable[tuple[o
     for port in ports:
         load += _factor("port", *port)
     return load
+
+
+def load_of_additions(additions: Iterable[Addition]) -> int:
+    return sum([amount * _factor(column, name) for column, name, amount in additions])
 
 
 @lru_cache(maxsize=1024)

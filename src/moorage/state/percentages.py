@@ -24,6 +24,8 @@ class Percentages:
         self._nodes = -1
         self._amount = -1
         """What `_share` is each node's percentage of. The scorers ask about the same amount in turn."""
+        self._operand = np.zeros((), np.float32)
+        """The same, as NumPy takes it fastest."""
         self._least_free = 0.0
         """No node has less, padded or not. An amount up to this overflows none, which saves a pass."""
 
@@ -59,7 +61,8 @@ class Percentages:
             stale.clear()
         if amount != self._amount:
             self._amount = amount
-            np.multiply(self._per_unit, float(amount), self._share)
+            self._operand[()] = amount
+            np.multiply(self._per_unit, self._operand, self._share)
 
     def _rebuild(self, nodes: int) -> None:
         allocatable, requested, padded_free = (column[:nodes] for column in self._exact)
