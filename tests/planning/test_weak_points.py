@@ -64,3 +64,11 @@ def test_the_command_says_so():
     assert done.returncode == 1
     assert "/web\n    all its 2 ready replicas are down at once, without any one of: zone x" in done.stdout
     assert f"{OUTAGE}\n    without zone x, all its 2" in done.stderr
+
+
+@pytest.mark.parametrize("form", ["json", "markdown"])
+def test_findings_are_written_without_a_check_too(form):
+    done = moorage("resilience", "-o", form, "-f", "-", stdin=listed(*NODES, *on(*"ab")))
+
+    assert done.returncode == 0
+    assert "outage" in done.stdout

@@ -42,6 +42,10 @@ class Check:
         self._acceptances = [acceptance(each, "--accept") for each in arguments.accept]
         self._acceptances += (each for path in arguments.accept_file for each in read_acceptances(path))
 
+    @property
+    def reads_findings(self) -> bool:
+        return self._is_asked or self._form in ("json", "markdown")
+
     def conclude(self, result: _Checked, write: Callable[[], None]) -> output.ExitStatus:
         """Marks what is accepted, has the result written, and then gives the verdict."""
         from moorage.planning.accepting import accept

@@ -37,12 +37,19 @@ def checked_resilience(question: Question, outcome: Outcome, by: Sequence[str] =
     return result
 
 
+def unchecked_resilience(
+    question: Question, outcome: Outcome, by: Sequence[str] = (), only: Container[tuple[str, str]] | None = None
+) -> CheckedResilience:
+    """Without findings, for which the losses may have to be played again on the dump alone."""
+    losses = resilience(question, outcome, by, only)
+    exposed = exposures(outcome.world, levels_to_lose(outcome, by))
+    return CheckedResilience(**asdict(losses), exposures=exposed, findings=[])
+
+
 def _weaknesses(
     question: Question, outcome: Outcome, by: Sequence[str], only: Container[tuple[str, str]] | None = None
 ) -> tuple[CheckedResilience, _Weaknesses]:
-    losses = resilience(question, outcome, by, only)
-    exposed = exposures(outcome.world, levels_to_lose(outcome, by))
-    result = CheckedResilience(**asdict(losses), exposures=exposed, findings=[])
+    result = unchecked_resilience(question, outcome, by, only)
     found: _Weaknesses = {}
     for loss, each in _of_losses(result, outcome):
         found.setdefault((each.code, each.object), {}).setdefault(loss, each.message)

@@ -26,12 +26,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from moorage.planning.plan import answer
-    from moorage.planning.weak_points import checked_resilience
+    from moorage.planning.weak_points import checked_resilience, unchecked_resilience
     from moorage.report.disruption import resilience_report
 
     check = Check("resilience", arguments)
     with progress("Trying losses", reads_stdin="-" in arguments.filename) as advance:
         question = flags.question(arguments, advance)
         outcome = answer(question, flags.added_nodes(arguments))
-        result = checked_resilience(question, outcome, arguments.by)
+        analysis = checked_resilience if check.reads_findings else unchecked_resilience
+        result = analysis(question, outcome, arguments.by)
     return check.answer(result, lambda: resilience_report(result, wide=arguments.output == "wide"))
