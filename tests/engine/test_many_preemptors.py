@@ -1,7 +1,9 @@
 """Preemptors that wait for their victims at the same time."""
 
+import pytest
+
 from tests.engine.driver import Driver
-from tests.support.builders import node, pod
+from tests.support.builders import node, pod, with_spec
 
 VICTIMS = [pod(f"victim-{i}", "4", nodeName=f"n{i}", priority=0) for i in range(8)]
 
@@ -31,3 +33,36 @@ def test_room_that_is_held_on_many_nodes_counts_on_each():
     first = driver.run()[0]
     assert first.pod.name == "rival"
     assert first.message.startswith("0/8 nodes are available: 8 Insufficient cpu.")
+
+
+HALVES = [pod(f"half-{i}", "2", nodeName="n0", priority=0) for i in range(2)]
+
+
+def awaiting_both_halves():
+    others = node("n1"), pod("dearer", "4", nodeName="n1", priority=5)
+    driver = Driver(node("n0"), *HALVES, *others, pod("p", "4", priority=10))
+    assert driver.outcomes() == ["p rejected", "p evicts [half-0 half-1] from n0"]
+    return driver
+
+
+def test_a_pod_that_needs_the_room_of_all_its_victims_is_tried_again_only_after_the_last():
+    driver = awaiting_both_halves()
+    driver.delete(HALVES[0])
+    assert driver.outcomes() == []
+    driver.delete(HALVES[1])
+    assert driver.outcomes() == ["p on n0"]
+
+
+def test_it_does_not_wait_for_a_victim_whose_room_it_no_longer_needs():
+    driver = awaiting_both_halves()
+    driver.put(node("n0", "6"))
+    assert driver.outcomes() == []
+    driver.delete(HALVES[0])
+    assert driver.outcomes() == ["p on n0"]
+
+
+@pytest.mark.parametrize("spoilt", [node("n0", "3"), with_spec(node("n0"), unschedulable=True)])
+def test_nor_on_a_node_that_can_no_longer_take_it(spoilt):
+    driver = awaiting_both_halves()
+    driver.put(spoilt)
+    assert driver.outcomes() == ["p rejected", "p evicts [dearer] from n1"]

@@ -143,17 +143,34 @@ class PodLot(Lot):
         watched, by_load = self._watched(judge), [each for each in judge.filters if each.reach is Reach.ROW]
         if len(roomy := rows[~_rejected(watched + by_load, rows)]):
             # Room that is held for others does not count, or each victim's end would wake every preemptor.
-            held = rejected_for_holds(cluster, by_load, judge.priority, roomy)
-            if len({row for _, _, hit in held for row in hit.tolist()}) < len(roomy):
-                return True
-            holders = holders_by_row(cluster, judge.priority, roomy).values()
-            if not self.blamed and not pod.held_on and any(other.gang for pods in holders for other in pods):
+            holders = holders_by_row(cluster, judge.priority, roomy)
+            # Placing holders is slow, and their sum mostly tells.
+            taken = {row for row, pods in holders.items() if not self._has_room(judge, row, rivals=pods)}
+            if len(taken) < len(roomy):
+                held = rejected_for_holds(cluster, by_load, judge.priority, roomy)
+                if len({row for _, _, hit in held for row in hit.tolist()}) < len(roomy):
+                    return True
+            if not self.blamed and not pod.held_on and any(other.gang for pods in holders.values() for other in pods):
                 return True
         return self.may_preempt and self._may_find_victims(judge, watched, rows)
 
     def still_closed(self, rows: Indexes) -> Mask:
         watched = self._watched(self.profile.judge(self._pod))
         return _closed((each for each in watched if each.plugin in self._closers), rows)
+
+    def heeds(self, topic: Hashable) -> bool:
+        """Not the end of one victim while it needs the room of others that are leaving."""
+        if not (isinstance(topic, tuple) and topic[0] is Topic.HELD_NODE):
+            return True
+        cluster, pod = self._cluster, self._pod
+        row = cluster.nodes.row_of.get(pod.held_on)
+        if row is None or not policy_for([pod]).awaits_victims(cluster.pods_on(pod.held_on)):
+            return True
+        try:
+            judge = self.profile.judge(pod)
+            return self._has_room(judge, row) or not judge.could_ever_pass()[row]
+        except Exception:
+            return True  # The attempt will meet it too, and report it on the pod.
 
     @property
     def _pod(self) -> PodRecord:
@@ -179,13 +196,18 @@ class PodLot(Lot):
         for row in rows.tolist():
             victims = [other for other in cluster.pods_on(cluster.nodes.names[row]) if policy.allows(other)]
             rivals = [other for other in holders.get(row, ()) if other is not pod]
-            is_enough = all(
-                int(cluster.resources.of(name).exact_free[row]) + _total(victims, name) - _total(rivals, name) >= amount
-                for name, amount in judge.needs.items()
-            )
+            is_enough = self._has_room(judge, row, victims, rivals)
             if victims and is_enough and all(_might_yield(each, row, victims) for each in watched):
                 return True
         return False
+
+    def _has_room(
+        self, judge: Judge, row: int, victims: Sequence[PodRecord] = (), rivals: Sequence[PodRecord] = ()
+    ) -> bool:
+        return all(
+            int(self._cluster.resources.of(name).exact_free[row]) + _total(victims, name) - _total(rivals, name) >= need
+            for name, need in judge.needs.items()
+        )
 
 
 def _total(pods: Iterable[PodRecord], resource: str) -> int:
