@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from moorage.api.config.model import ExtenderConfig, ExtenderTls
-from moorage.live.extender_endpoint import Endpoint
+from moorage.live.extenders import Endpoint
 from tests.kube.running import on_a_loop
 from tests.live.test_extenders import serving
 from tests.support.builders import node

@@ -5,19 +5,18 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from hashlib import blake2b
-from http import HTTPStatus
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Protocol
 
 import msgspec
+from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from moorage.api.errors import InputError
 from moorage.kube.lease import LeaderElector
 from moorage.live.contact import Contact, CutOff
-from moorage.live.http_server import Refusal, Request, Response, Routes, serving
 from moorage.live.side_loop import EngineBusy, Pulse
 
 if TYPE_CHECKING:
@@ -54,25 +53,25 @@ class Page:
         self._drawing = asyncio.Lock()
         self._data, self._version, self._good_until = b"", "", -math.inf
 
-    def routes(self) -> Routes:
-        return {"/": self._document, "/picture.json": self._picture}
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/", self._document), web.get("/picture.json", self._picture)]
 
-    async def _document(self, request: Request) -> Response:
+    async def _document(self, request: web.Request) -> web.Response:
         self._admit(request)
         from moorage.report.page.document import content_policy, document
 
         policy = {"Content-Security-Policy": f"{content_policy(is_served=True)}; frame-ancestors 'none'"}
-        return Response(document(None).encode(), content_type="text/html; charset=utf-8", headers=_HEADERS | policy)
+        return web.Response(text=document(None), content_type="text/html", headers=_HEADERS | policy)
 
-    async def _picture(self, request: Request) -> Response:
+    async def _picture(self, request: web.Request) -> web.Response:
         self._admit(request)
         async with self._drawing:
             if time.monotonic() >= self._good_until or self._circumstances() != self._drawn_under:
                 await self._redraw()
         headers = _HEADERS | {"ETag": self._version}
-        if request.headers.get("if-none-match") == self._version:
-            return Response(status=HTTPStatus.NOT_MODIFIED, headers=headers)
-        return Response(self._data, content_type="application/json", headers=headers)
+        if request.headers.get("If-None-Match") == self._version:
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=self._data, content_type="application/json", headers=headers)
 
     def _circumstances(self) -> tuple[CutOff | None, str]:
         role = self._elector.describe() if self._elector else "This copy leads: leader election is off."
@@ -84,7 +83,7 @@ class Page:
             picture = await self._draw()
         except NothingToDraw as why:
             text = f"cut off from the API server ({cut_off.cause}); {why}" if cut_off else str(why)
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text, _HEADERS) from None
+            raise web.HTTPServiceUnavailable(text=text, headers=_HEADERS) from None
         picture.role = role
         if cut_off:
             picture.caption = f"Cut off from the API server ({cut_off.cause}). This is what was last seen"
@@ -95,13 +94,13 @@ class Page:
         self._good_until = started + took + max(_SHORTEST_REST_SECONDS, took * _REST_FACTOR)
         log.debug("drew the page", extra={"seconds": round(took, 3), "bytes": len(self._data)})
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: web.Request) -> None:
         """Any web site can point a name of its own at 127.0.0.1, but its requests then bear that name."""
         if not (self.is_on_loopback or self._hosts):
-            raise Refusal(HTTPStatus.NOT_FOUND, "beyond loopback, the page is served only with --page-host")
-        host = _without_port(request.headers.get("host", "").lower())
+            raise web.HTTPNotFound(text="beyond loopback, the page is served only with --page-host")
+        host = _without_port(request.headers.get("Host", "").lower())
         if host not in self._hosts and not (self.is_on_loopback and is_loopback(host)):
-            raise Refusal(HTTPStatus.FORBIDDEN, "the page is not served under this host name; see --page-host")
+            raise web.HTTPForbidden(text="the page is not served under this host name; see --page-host")
 
 
 def is_loopback(host: str) -> bool:
@@ -136,10 +135,10 @@ async def endpoints(
     port: int,
     page_hosts: Collection[str],
 ) -> AsyncIterator[None]:
-    async def live(_: Request) -> Response:
-        return _unavailable(pulse.describe()) if pulse.is_stuck else Response(b"ok")
+    async def live(_: web.Request) -> web.Response:
+        return _unavailable(pulse.describe()) if pulse.is_stuck else web.Response(text="ok")
 
-    async def ready(request: Request) -> Response:
+    async def ready(request: web.Request) -> web.Response:
         if contact.cut_off:
             return _unavailable("cut off from the API server")
         return await live(request) if served.is_synced else _unavailable("caches are not synced")
@@ -147,9 +146,9 @@ async def endpoints(
     async def scrape() -> bytes:
         return generate_latest(served.registry)
 
-    async def metrics(_: Request) -> Response:
+    async def metrics(_: web.Request) -> web.Response:
         try:
-            return Response(await pulse.ask(scrape()), content_type=CONTENT_TYPE_LATEST)
+            return web.Response(body=await pulse.ask(scrape()), headers={"Content-Type": CONTENT_TYPE_LATEST})
         except EngineBusy as busy:
             return _unavailable(str(busy))
 
@@ -160,16 +159,22 @@ async def endpoints(
             raise NothingToDraw(str(busy)) from None
 
     page = Page(draw, contact, elector, page_hosts)
-    routes = {"/healthz": live, "/livez": live, "/readyz": ready, "/metrics": metrics, **page.routes()}
-    async with AsyncExitStack() as stack:
+    app = web.Application()
+    app.add_routes([web.get("/healthz", live), web.get("/livez", live), web.get("/readyz", ready)])
+    app.add_routes([web.get("/metrics", metrics), *page.routes()])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
         try:
-            addresses = await stack.enter_async_context(serving(routes, host, port))
+            await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise InputError(f"cannot listen on {host}:{port}: {error.strerror}; see --listen") from None
-        page.is_on_loopback = all(is_loopback(each[0]) for each in addresses)
-        log.info("serving", extra={"address": "{}:{}".format(*addresses[0])})
+        page.is_on_loopback = all(is_loopback(each[0]) for each in runner.addresses)
+        log.info("serving", extra={"address": "{}:{}".format(*runner.addresses[0])})
         yield
+    finally:
+        await runner.cleanup()
 
 
-def _unavailable(why: str) -> Response:
-    return Response(why.encode(), HTTPStatus.SERVICE_UNAVAILABLE)
+def _unavailable(why: str) -> web.Response:
+    return web.Response(text=why, status=503)
