@@ -11,7 +11,7 @@ from tests.support.questions import explained
 
 
 def test_the_public_names():
-    questions = {"load", "plan", "explain", "Input", "Plan", "Explanation", "InputError"}
+    questions = {"load", "plan", "explain", "replay", "Input", "Plan", "Explanation", "InputError"}
     plugins = {"Plugin", "PodView", "Nodes", "ApiClient", "Rejection", "Refusal", "Room", "Wait", "Eviction", "SKIP"}
     assert set(moorage.__all__) == questions | plugins
     assert all(hasattr(moorage, name) for name in moorage.__all__)
