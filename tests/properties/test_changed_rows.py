@@ -179,7 +179,7 @@ def test_scores_reasons_and_volumes_are_those_of_a_fresh_engine(seed, monkeypatc
         for _ in range(changes):
             story.change()
         if seed % 3 == 0:
-            story.engine.cluster.index_storage()
+            story.engine.cluster.index_ahead()
         fresh = new_engine(story.rng.sample(list(story.objects.values()), len(story.objects)))
         for each in story.rng.sample(story.asked, 6):
             assert verdict(story.engine, each) == verdict(fresh, each)
@@ -219,6 +219,7 @@ def test_a_change_that_no_pod_has_read_voids_nothing():
     engine = new_engine([node("n0", **parts), spreading])
     profile, record = engine.profile_for(""), engine.pods["default/web"]
     verdict(engine, spreading)
+    profile.judge(record)  # A judge is kept only for a shape that recurs.
     judge = profile.judge(record)
     engine.handle(Upserted(b.typed(node("n0", **parts | {"unread": "new", "images": ["example.com/other:1"]}))))
     assert profile.judge(record) is judge

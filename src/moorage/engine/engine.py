@@ -195,7 +195,7 @@ class Engine:
         # 6. Take the first unit, and try to place it, or else to make room for it.
         if (unit := self._queue.pop()) is None:
             if self._live:
-                self.cluster.index_storage()
+                self.cluster.index_ahead()
             return None
         if not next(self._attempts_since_tidying):
             self.cluster.tidy()

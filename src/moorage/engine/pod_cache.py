@@ -19,6 +19,8 @@ from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, Hold, PodRecord
 from moorage.state.seats import NEVER
 
+_ACTIVE = Stage.ACTIVE  # Python 3.11 is slow to look up an enum's members.
+
 
 class PodCache:
     """Every known pod has a record. Each that is ours to place has a unit too, until it is seen bound."""
@@ -234,7 +236,7 @@ class PodCache:
         if pod.gang and not unit.gate:
             self.units[pod.key] = self.gangs.enlist(pod.gang, unit)
         else:
-            self.queue.move(unit, Stage.GATED if unit.gate else Stage.ACTIVE)
+            self.queue.move(unit, Stage.GATED if unit.gate else _ACTIVE)
 
     def _join_gang(self, pod: PodRecord, source: Pod) -> None:
         if member := member_of(source):

@@ -67,7 +67,7 @@ class _Line:
 
 
 class SchedulingQueue:
-    """A unit is in at most one stage, and only `move` changes that."""
+    """A unit is in at most one stage, and only `move` and `pop` change that."""
 
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
@@ -117,7 +117,7 @@ class SchedulingQueue:
         if unit is None:
             self._failing_since = None
         else:
-            self.move(unit, _BUSY)
+            unit.stage, unit.ticket = _BUSY, next(self._tickets)
         return unit
 
     def note_success(self) -> None:

@@ -149,7 +149,7 @@ class Profile:
         """Place the pod with its allocations. All of this is in the state, so a trial can roll it back."""
         node = self._cluster.nodes.names[row]
         allocations = [made for each in self._allocators for made in each.allocate(pod, row)] if pod.allocates else ()
-        self._cluster.place(pod, node, allocations)
+        self._cluster.place_at(pod, node, row, allocations)
         return Binding(pod, node, allocations)
 
     def reserve(self, binding: Binding) -> Refusal | None:

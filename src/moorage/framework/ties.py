@@ -5,20 +5,29 @@ Otherwise it shuffles them. Without the limit, one of two nodes with neighbourin
 """
 
 from bisect import bisect_left
+from functools import lru_cache
+from hashlib import blake2b
 
 import numpy as np
 
 from moorage.framework.filters import REJECTED
 from moorage.state.arrays import Indexes, Numbers
-from moorage.state.nodes import NodeTable, name_hash
+from moorage.state.nodes import NodeTable
 from moorage.state.pods import NOWHERE
 
 _REACH = 2**64 // 64
 _GLANCED_AT = 128
 
 
+@lru_cache(maxsize=16)
+def _seeded(seed: int) -> blake2b:
+    return blake2b(f"{seed}/".encode(), digest_size=8)
+
+
 def draw_for(seed: int, name: str) -> int:
-    return int.from_bytes(name_hash(f"{seed}/{name}"), "little") | 1
+    hasher = _seeded(seed).copy()  # In half the time of making one.
+    hasher.update(name.encode("utf-8", "replace"))
+    return int.from_bytes(hasher.digest(), "little") | 1
 
 
 def shuffled_hashes(nodes: NodeTable, rows: Indexes, draw: int) -> Numbers:

@@ -64,6 +64,8 @@ class Cluster:
         self._has_new_storage = False
         self._traits = TraitsInterner()
         self._pods_on: dict[str, dict[PodRecord, None]] = {}
+        self._unlisted: list[PodRecord] = []
+        """Placed, and not yet in `_pods_on`. Few cycles ask which pods a node has."""
         self._undo: list[Undo] | None = None
 
     # Objects other than pods
@@ -103,8 +105,9 @@ class Cluster:
             self.nodes.forget_columns()
             self._begin_epoch(of_loads=True)
 
-    def index_storage(self) -> None:
-        """For a scheduler with time to spare: make the one pass over all volumes that a pod would else wait for."""
+    def index_ahead(self) -> None:
+        """For a scheduler with time to spare: make the passes over pods and volumes that a pod would else wait for."""
+        self._list_pods()
         if self._has_new_storage:
             self._has_new_storage = False
             self.storage.index_classes()
@@ -127,16 +130,19 @@ class Cluster:
             self.census.leave(crowd)
 
     def pods_on(self, node: str) -> Collection[PodRecord]:
+        """Ask again after a placement."""
+        if self._unlisted:
+            self._list_pods()
         return self._pods_on.get(node, ())
 
     def place(self, pod: PodRecord, node: str, allocations: Sequence[Allocation] = ()) -> None:
         """A pod on a node that is not known is charged to it when the node appears."""
-        pod.node = node
-        try:
-            self._pods_on[node][pod] = None
-        except KeyError:
-            self._pods_on[node] = {pod: None}
-        pod.row = self.nodes.row_of.get(node, NOWHERE)
+        self.place_at(pod, node, self.nodes.row_of.get(node, NOWHERE), allocations)
+
+    def place_at(self, pod: PodRecord, node: str, row: int, allocations: Sequence[Allocation]) -> None:
+        """As `place`, for a caller that knows the node's row."""
+        pod.node, pod.row = node, row
+        self._unlisted.append(pod)
         self._charge(pod, 1)
         if allocations:
             pod.allocations = allocations
@@ -150,8 +156,12 @@ class Cluster:
         if freed:
             freed, pod.allocations = [each for each in freed if self.storage.free(each, pod.key)], ()
         self._charge(pod, -1)
+        if self._unlisted and self._unlisted[-1] is pod:
+            self._unlisted.pop()
+        else:
+            self._list_pods()
+            _discard(self._pods_on, node, pod)
         pod.node, pod.row = "", NOWHERE
-        _discard(self._pods_on, node, pod)
         if self._undo is not None:
             self._undo.append(partial(self.place, pod, node, freed))
 
@@ -235,6 +245,14 @@ class Cluster:
         self.log.append(row)
         if pod.allocates:
             self.attachments.doubt([row])
+
+    def _list_pods(self) -> None:
+        for pod in self._unlisted:
+            try:
+                self._pods_on[pod.node][pod] = None
+            except KeyError:
+                self._pods_on[pod.node] = {pod: None}
+        self._unlisted.clear()
 
     def _log_node(self, node: str) -> None:
         if node in self.nodes.row_of:

@@ -49,14 +49,15 @@ class ResourceColumns:
         self.zeros = read_only(np.zeros_like(table[0]))
         self.allocatable, self.requested, self.free, self.padded_free = read_only(table)
         self.percentages = Percentages(self.allocatable, self.requested, self.padded_free)
-        self._stale = self.percentages.stale
         self.is_wide = exact is not None
         self.exact_free = self.free if exact is None else read_only(exact[2])
         self.operand: type[float] = float if exact is None else int
         """Gives an amount the type of `exact_free`, which saves NumPy a conversion as dear as the operation."""
         # A memoryview changes one cell fastest.
         cells: list[Any] = [each.data for each in table] if exact is None else list(map(_BothCells, exact, table))
-        self._allocatable, self._requested, self._free, self._padded_free = cells
+        self._allocatable, requested, self._free, self._padded_free = cells
+        self.charged = requested, self._free, self._padded_free, self.percentages.stale
+        """What `ResourceTable.charge` writes to."""
 
     def room(self, amount: float, rows: Rows) -> Numbers:
         """How many times the amount is free on each of these nodes."""
@@ -93,13 +94,6 @@ class ResourceColumns:
         self._padded_free[row] += added
         self.percentages.forget()
 
-    def charge(self, row: int, requested: int, padded: int) -> None:
-        self._requested[row] += requested
-        self._free[row] -= requested
-        self._padded_free[row] -= padded
-        if len(self._stale) <= MENDED_SINGLY:
-            self._stale.append(row)
-
 
 class ResourceTable:
     """One set of columns for each resource. On every row, free is allocatable less what the pods there request."""
@@ -131,12 +125,19 @@ class ResourceTable:
 
     def charge(self, row: int, traits: Traits, pods: int) -> None:
         """Add the demand of one pod, or with `pods` of -1 take it away."""
-        self.loads[row] += traits.load * pods
+        self.loads[row] += traits.load if pods == 1 else traits.load * pods
         for name, requested, padded in traits.demand.charges:
             columns = self.columns.get(name)
             if columns is None or padded >= EXACT_IN_FLOAT:
                 columns = self._able_to_hold(name, padded)
-            columns.charge(row, requested * pods, padded * pods)
+            if pods != 1:
+                requested, padded = requested * pods, padded * pods
+            used, free, padded_free, stale = columns.charged
+            used[row] += requested
+            free[row] -= requested
+            padded_free[row] -= padded
+            if len(stale) <= MENDED_SINGLY:
+                stale.append(row)
 
     def forget_unused(self) -> None:
         self.columns = {name: columns for name, columns in self.columns.items() if columns.is_used}
