@@ -160,3 +160,29 @@ def test_what_is_remembered_of_a_load_holds_for_pods_of_every_size(seed):
         placed.append(pod)
         if len(placed) > 20:
             cluster.forget(placed.pop(rng.randrange(20)))
+
+
+@pytest.mark.parametrize("seed", seeds(5))
+def test_nodes_that_differ_only_in_how_many_pods_they_may_run_are_told_apart(seed):
+    rng = random.Random(seed)
+    engine, placed = engine_with(rng), []
+    cluster, profile = engine.cluster, engine.profiles["default-scheduler"]
+
+    def resize(number):
+        node = b.node(f"n{number}", "8", "32Gi")
+        node["status"]["allocatable"]["pods"] = str(rng.randrange(5))
+        engine.handle(Upserted(b.typed(node)))
+
+    for number in range(30):
+        resize(number)
+    for number in range(150):
+        pod = cluster.track(b.typed(b.pod(f"p{number}", rng.choice(["500m", "1"]), "1Gi")))
+        judge = profile.judge(pod)
+        row = judge.choose(pod, seed)
+        assert row == by_judging_every_node(cluster, judge, draw_for(seed, pod.key))
+        if row != NOWHERE:
+            placed.append(profile.assume(pod, row).pod)
+        if placed and rng.random() < 0.4:
+            cluster.unplace(placed.pop(rng.randrange(len(placed))))
+        if rng.random() < 0.02:
+            resize(rng.randrange(30))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, read_only
-from moorage.state.loads import load_of_node
+from moorage.state.loads import HAS_SLOT, SLOTS, load_of_node
 from moorage.state.percentages import MENDED_SINGLY, Percentages
 from moorage.state.traits import Traits
 
@@ -101,6 +101,7 @@ class ResourceTable:
     def __init__(self) -> None:
         self._capacity = 64
         self.loads = [0] * self._capacity
+        self._open_rows = set[int]()
         self.columns = dict[str, ResourceColumns]()
         self.absent = ResourceColumns(self._capacity)
         """Stands for any resource that no node offers and no placed pod requests."""
@@ -122,6 +123,7 @@ class ResourceTable:
             self.columns[name].set_allocatable(row, 0)
         for name, amount in after.items():
             self._able_to_hold(name, amount).set_allocatable(row, amount)
+        self._note_slots(row, self.of(SLOTS).exact_free.item(row))
 
     def charge(self, row: int, traits: Traits, pods: int) -> None:
         """Add the demand of one pod, or with `pods` of -1 take it away."""
@@ -134,13 +136,20 @@ class ResourceTable:
                 requested, padded = requested * pods, padded * pods
             used, free, padded_free, stale = columns.charged
             used[row] += requested
-            free[row] -= requested
+            free[row] = left = free[row] - requested
             padded_free[row] -= padded
             if len(stale) <= MENDED_SINGLY:
                 stale.append(row)
+            if left <= 1 and name == SLOTS:
+                self._note_slots(row, left)
 
     def forget_unused(self) -> None:
         self.columns = {name: columns for name, columns in self.columns.items() if columns.is_used}
+
+    def _note_slots(self, row: int, left: float) -> None:
+        if (left >= 1) != (row in self._open_rows):
+            self._open_rows ^= {row}
+            self.loads[row] += HAS_SLOT if left >= 1 else -HAS_SLOT
 
     def _able_to_hold(self, name: str, amount: int) -> ResourceColumns:
         columns = self.columns.get(name) or self.columns.setdefault(name, ResourceColumns(self._capacity))
