@@ -12,7 +12,7 @@ import numpy as np
 
 from moorage.framework.filters import REJECTED
 from moorage.state.arrays import Indexes, Numbers
-from moorage.state.nodes import NodeTable
+from moorage.state.nodes import UNINDEXED_BITS, NodeTable
 from moorage.state.pods import NOWHERE
 
 _REACH = 2**64 // 64
@@ -56,8 +56,9 @@ def best_row(nodes: NodeTable, totals: Numbers, draw: int) -> int:
     best = totals.item(totals.argmax())
     if best == REJECTED:
         return NOWHERE
-    rows, hashes = nodes.in_hash_order()
-    start = bisect_left(hashes, draw)
+    order, prefix = nodes.in_hash_order(), draw >> UNINDEXED_BITS
+    rows, hashes = order.rows, order.hashes
+    start = bisect_left(hashes, draw, order.starts[prefix], order.starts[prefix + 1])
     end = start + _GLANCED_AT
     if end >= len(hashes):  # The reach may wrap round.
         return break_tie(nodes, (totals == best).nonzero()[0], draw)

@@ -1,5 +1,7 @@
 """The quick way to decode pods, which are most of any large input."""
 
+from sys import intern
+
 import msgspec
 from msgspec.structs import force_setattr
 
@@ -12,6 +14,7 @@ from moorage.manifests.spelling import SpellingCheck
 _MEMO_ENTRIES = 4096
 _NOT_GIVEN = msgspec.Raw(b"{}")
 _NO_STATUS = PodStatus()
+_NO_ANNOTATIONS: dict[str, str] = {}
 _ALIKE_IN_METADATA = ("generate_name", "namespace", "labels", "annotations", "owner_references")
 _ALIKE_IN_SPEC = (
     "containers",
@@ -67,6 +70,7 @@ class PodDecoder:
     def __init__(self) -> None:
         self._specs: dict[bytes, _Spec] = {}
         self._first_replicas: dict[str, Pod] = {}
+        self._labels: dict[tuple[str, ...], dict[str, str]] = {}
         self._spec_check = SpellingCheck(Pod, only="spec")
         self._rest_check = SpellingCheck(Pod, leaving_out="spec")
 
@@ -84,6 +88,7 @@ class PodDecoder:
             if metadata.generate_name:
                 self._share_with_replicas(pod)
             return pod, ()
+        self._share_parts(metadata)
         if spec.mistakes is None:
             spec.mistakes = self._spec_check.mistakes(spec_json)
         return pod, self._rest_check.mistakes(json) + spec.mistakes
@@ -95,6 +100,16 @@ class PodDecoder:
                 self._specs.clear()
             self._specs[json] = spec
         return spec
+
+    def _share_parts(self, metadata: ObjectMeta) -> None:
+        """Every later pass over the pods reads these, and would otherwise fetch a copy from memory for each."""
+        labels = metadata.labels
+        if len(self._labels) >= _MEMO_ENTRIES:
+            self._labels.clear()
+        force_setattr(metadata, "labels", self._labels.setdefault((*labels, *labels.values()), labels))
+        force_setattr(metadata, "namespace", intern(metadata.namespace))
+        if not metadata.annotations:
+            force_setattr(metadata, "annotations", _NO_ANNOTATIONS)
 
     def _share_with_replicas(self, pod: Pod) -> None:
         first = self._first_replicas.setdefault(pod.metadata.generate_name, pod)

@@ -25,22 +25,39 @@ _MOST_EXCLUSIONS = 3
 
 
 class Crowd:
-    __slots__ = ("key", "members", "rows", "tallies")
+    __slots__ = ("_arrivals", "_rows", "key", "members", "tallies")
 
     def __init__(self, key: Hashable) -> None:
         self.key = key
         self.members = 0
         """Pending pods count here too: a crowd lasts while any known pod belongs to it."""
-        self.rows: dict[int, int] = {}
         self.tallies: dict[RunningTally, int] = {}
+        self._rows: dict[int, int] = {}
+        self._arrivals: list[int] = []
+
+    @property
+    def rows(self) -> dict[int, int]:
+        """How many of its pods each node has. That is seldom read, so arrivals are counted only then."""
+        rows = self._rows
+        for row in self._arrivals:
+            rows[row] = rows.get(row, 0) + 1
+        self._arrivals.clear()
+        return rows
 
     def add(self, row: int, pods: int) -> None:
-        if left := self.rows.get(row, 0) + pods:
-            self.rows[row] = left
+        if pods == 1:
+            self._arrivals.append(row)
         else:
-            del self.rows[row]
+            self._count(row, pods)
         for tally, weight in self.tallies.items():
             tally.add(row, pods, weight)
+
+    def _count(self, row: int, pods: int) -> None:
+        rows = self.rows if self._arrivals else self._rows
+        if left := rows.get(row, 0) + pods:
+            rows[row] = left
+        else:
+            del rows[row]
 
 
 class LabelGroup(Crowd):
@@ -59,10 +76,10 @@ class LabelGroup(Crowd):
         """The crowds of the selections that take it in. It is tallied through those."""
 
     def add(self, row: int, pods: int) -> None:
-        if left := self.rows.get(row, 0) + pods:
-            self.rows[row] = left
+        if pods == 1:
+            self._arrivals.append(row)
         else:
-            del self.rows[row]
+            self._count(row, pods)
         for crowd in self.within:
             crowd.add(row, pods)
 
@@ -130,6 +147,9 @@ class Census:
         return label_group
 
     def join_carriers(self, term: Term) -> list[Carriers]:
+        if whole := self._carriers.get((term, 1, False)):
+            whole.members += 1
+            return [whole]
         parts = _signed_parts(term.matcher)
         if len(parts) == 1:
             return [self._join_carriers(term, 1, False)]

@@ -20,13 +20,24 @@ from moorage.state.rowlog import RowLog
 
 T = TypeVar("T")
 Column = TypeVar("Column", bound=Numbering[Any])
-_Hashes = tuple[NDArray[np.uint64], Indexes, Sequence[int]]
-"""By row; then the rows in the order of their hashes, and those hashes."""
+_Hashes = tuple[NDArray[np.uint64], "HashOrder"]
+"""By row, and in order."""
+UNINDEXED_BITS = 54
+_HASH_PREFIXES = np.arange(2 ** (64 - UNINDEXED_BITS), dtype=np.uint64) << np.uint64(UNINDEXED_BITS)
 _MOST_COLUMNS, _MOST_IMAGES = 128, 16384
 
 
 def name_hash(text: str) -> bytes:
     return blake2b(text.encode(errors="replace"), digest_size=8).digest()
+
+
+class HashOrder(msgspec.Struct, gc=False):
+    """The rows in the order of their hashes."""
+
+    rows: Indexes
+    hashes: Sequence[int]
+    starts: Sequence[int]
+    """By their leading bits, where the hashes that have those begin; and last, where all end."""
 
 
 class NodeRecord(msgspec.Struct, frozen=True, gc=False):
@@ -168,9 +179,8 @@ class NodeTable:
     def hashes(self) -> NDArray[np.uint64]:
         return (self._current.get("hashes") or self._hashed())[0]
 
-    def in_hash_order(self) -> tuple[Indexes, Sequence[int]]:
-        """The rows, and their hashes."""
-        return (self._current.get("hashes") or self._hashed())[1:]
+    def in_hash_order(self) -> HashOrder:
+        return (self._current.get("hashes") or self._hashed())[1]
 
     def with_labels(self, selector: Selector) -> Mask:
         mask = np.ones(len(self.records), bool)
@@ -222,11 +232,14 @@ class NodeTable:
         else:
             hashes = np.concatenate([old[0], np.zeros(len(rows), "<u8")])[: len(names)]
             hashes[rows] = np.frombuffer(b"".join([name_hash(names[row]) for row in rows]), "<u8")
-            order = np.concatenate([old[1][old[1] < len(names)], np.arange(len(old[1]), len(names))])
+            before = old[1].rows
+            order = np.concatenate([before[before < len(names)], np.arange(len(before), len(names))])
             # The stable sort takes one pass over what is nearly in order.
             order = order[hashes[order].argsort(kind="stable")]
         # A memoryview is bisected fastest, and needs the machine's own byte order.
-        made = self._current["hashes"] = read_only(hashes), order, hashes[order].astype(np.uint64, copy=False).data
+        ordered = hashes[order].astype(np.uint64, copy=False)
+        starts = np.append(ordered.searchsorted(_HASH_PREFIXES), len(ordered))
+        made = self._current["hashes"] = read_only(hashes), HashOrder(order, ordered.data, starts.data)
         return made
 
     def _outdate(self, key: Hashable) -> bool:
