@@ -59,6 +59,8 @@ class PlacedPods:
     def __init__(self) -> None:
         self.count_by_priority: dict[int, int] = {}
         self._moved: set[PodRecord] = set()
+        self._arrivals: list[PodRecord] = []
+        """Not yet in `_moved`: adding to a large set costs several times as much."""
         self._slot_of: dict[PodRecord, int] = {}
         self._spare_slots: list[int] = []
         self._rows = np.empty(0, np.intp)
@@ -75,12 +77,17 @@ class PlacedPods:
             counts[pod.priority] = left
         else:
             del counts[pod.priority]
-        self._moved.add(pod)
+        if pods == 1:
+            self._arrivals.append(pod)
+        else:
+            self._take_in_arrivals()
+            self._moved.add(pod)
 
     def refresh(self, pod: PodRecord) -> None:
         self._moved.add(pod)
 
     def forget(self, pod: PodRecord) -> None:
+        self._take_in_arrivals()
         self._moved.discard(pod)
         if (slot := self._slot_of.pop(pod, None)) is not None:
             self._outdate_row(self._rows.item(slot))
@@ -144,7 +151,13 @@ class PlacedPods:
         for stale in self._stale_marks():
             stale[rows[(rows != NOWHERE) & (rows < len(stale))]] = True
 
+    def _take_in_arrivals(self) -> None:
+        if self._arrivals:
+            self._moved.update(self._arrivals)
+            self._arrivals.clear()
+
     def _catch_up(self) -> None:
+        self._take_in_arrivals()
         if not self._moved:
             return
         # Most were moved only in a trial, and are back.
