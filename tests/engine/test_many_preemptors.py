@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.engine.events import PreemptionFailed
 from tests.engine.driver import Driver
 from tests.support.builders import node, pod, with_spec
 
@@ -66,3 +67,20 @@ def test_nor_on_a_node_that_can_no_longer_take_it(spoilt):
     driver = awaiting_both_halves()
     driver.put(spoilt)
     assert driver.outcomes() == ["p rejected", "p evicts [dearer] from n1"]
+
+
+def test_a_pod_that_awaits_its_victims_takes_room_that_frees_up_elsewhere():
+    driver = awaiting_both_halves()
+    driver.delete(pod("dearer", "4", nodeName="n1", priority=5))
+    assert driver.outcomes() == ["p on n1"]
+
+
+def test_a_pod_that_counted_on_the_victim_of_another_preempts_when_that_is_spared():
+    victim = pod("victim", "4", nodeName="n0", priority=0)
+    driver = Driver(node("n0"), victim, pod("p", "2", priority=10), pod("q", "2", priority=10))
+    assert driver.outcomes() == ["p rejected", "p evicts [victim] from n0", "q rejected", "q evicts [victim] from n0"]
+    preemptor = driver.record("p")
+    driver.delete(pod("p", "2", priority=10))
+    assert driver.outcomes() == []
+    driver.engine.handle(PreemptionFailed(preemptor, ["default/victim"]))
+    assert driver.outcomes() == ["q rejected", "q evicts [victim] from n0"]

@@ -167,6 +167,7 @@ class PodCache:
         pod.being_preempted = False
         self.preempted.pop(pod, None)
         self.cluster.refund(pod)
+        self.parking.note_spared(pod)
 
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)

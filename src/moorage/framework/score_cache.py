@@ -8,7 +8,7 @@ import numpy as np
 from moorage.framework.filters import REJECTED, Filter, Reach, Scorer
 from moorage.framework.holds import rejected_for_holds
 from moorage.state.arithmetic import ON_ONE_ROW
-from moorage.state.arrays import Mask, Numbers, Rows, count_rows
+from moorage.state.arrays import Mask, Numbers, Rows, as_indexes, count_rows
 from moorage.state.cache import BoundedCache
 from moorage.state.cluster import Cluster
 from moorage.state.loads import Addition, load_of_additions
@@ -135,8 +135,9 @@ class ScoreCache:
 
     def _judged(self, rows: Rows) -> Numbers:
         verdicts = _verdicts(self._filters, self._scorers, rows)
-        if self._held_against is not None:
-            for _, _, hit in rejected_for_holds(self._cluster, self._filters, self._held_against, rows):
+        # Room is mostly held where the cluster is full, so few nodes are left for the second pass.
+        if self._held_against is not None and len(passing := as_indexes(rows)[verdicts != REJECTED]):
+            for _, _, hit in rejected_for_holds(self._cluster, self._filters, self._held_against, passing):
                 verdicts[hit if isinstance(rows, slice) else np.isin(rows, hit)] = REJECTED
         return verdicts
 

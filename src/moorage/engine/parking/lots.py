@@ -3,12 +3,12 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from moorage.api.config.arguments import GangArgs
-from moorage.engine.parking.wants import BY_TAINTS, EVICTS_NOBODY, OTHERWISE
+from moorage.engine.parking.wants import BY_TAINTS, EVICTS_NOBODY, OTHERWISE, Want
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Filter, Reach
@@ -38,13 +38,6 @@ class Topic(Enum):
     """The members or the minimum of a gang that runs have changed, so its pods may have become victims."""
     RESERVATION = auto()
     """No gang has it any longer."""
-
-
-class Want(NamedTuple):
-    needs: dict[str, int]
-    below: float
-    closed: Mask
-    missing: float = 0
 
 
 def _rejected(filters: Iterable[Filter], rows: Rows) -> Mask:
@@ -131,8 +124,13 @@ class PodLot(Lot):
     def wants(self) -> Iterator[Want]:
         judge, self._first_judge = self._first_judge, None
         if judge and not self._is_refused:
-            below = policy_for([self._pod]).below if self.may_preempt else EVICTS_NOBODY
-            yield Want(judge.needs, below, _closed(self.filters, judge.everywhere))
+            pod, policy = self._pod, policy_for([self._pod])
+            # It cannot preempt again until its victims have gone, and that it hears of by its topics.
+            awaits_victims = policy.awaits_victims(self._cluster.pods_on(pod.held_on))
+            below = policy.below if self.may_preempt and not awaits_victims else EVICTS_NOBODY
+            # Nor must its own hold hide a node on which it could find other victims.
+            priority = np.inf if pod.held_on and not awaits_victims else pod.priority
+            yield Want(judge.needs, below, _closed(self.filters, judge.everywhere), priority=priority)
 
     def is_helped(self, rows: Indexes | None) -> bool:
         """Or whether its message would have to name a gang's held room."""

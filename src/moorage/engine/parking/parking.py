@@ -127,9 +127,8 @@ class Parking:
             self._blaming.setdefault(gang, {})[lot] = None
 
     def _file_wants(self, lot: Lot) -> None:
-        for needs, below, closed, missing in list(lot.wants()):
-            lot.slots.append(slot := self._wants.add(lot, needs, below, closed, self._moment))
-            self._wants.missing[slot] = missing
+        for want in list(lot.wants()):
+            lot.slots.append(self._wants.add(lot, want, self._moment))
 
     def _unfile(self, lot: Lot) -> None:
         del self._lots[lot.key]
@@ -164,6 +163,11 @@ class Parking:
         if self._lots and any(pod.node for pod in gang.seats):
             self.has_news = True
             self._topics.update((gang, Topic.GANG_MEMBER))
+
+    def note_spared(self, victim: PodRecord) -> None:
+        if self._lots:
+            self.has_news = True
+            self._topics.add((Topic.HELD_NODE, victim.node))
 
     def note_node(self, name: str, before: NodeRecord | None) -> None:
         if self._lots:

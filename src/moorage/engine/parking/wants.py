@@ -1,7 +1,7 @@
 """The room that is waited for, as columns, so that a node is weighed against all of it at once."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +18,26 @@ _BITS = np.array([0x80 >> place for place in range(8)], np.uint8)
 _ROUNDING = 1 - 1e-9
 
 
+class Want(NamedTuple):
+    """Room for one pod."""
+
+    needs: Mapping[str, int]
+    below: float
+    """It may evict pods below this priority."""
+    closed: Mask
+    """[cause, node]: the nodes that are closed to it anyway."""
+    missing: float = 0
+    """How many more such pods must fit before that is of any use to the owner."""
+    priority: float = np.inf
+    """Room that is held for lone pods of this priority or above is of no use to it."""
+
+
 def _bits(rows: Indexes) -> NDArray[np.uint8]:
     return _BITS.take(rows & 7)
 
 
 class Wants(Generic[Owner]):
-    """A *want* is room for one pod: its requests, whom it may evict, and the nodes that are closed to it anyway.
-
-    Every answer errs towards hope, so the real filters have the last word.
-    """
+    """Every answer errs towards hope, so the real filters have the last word."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -34,12 +45,11 @@ class Wants(Generic[Owner]):
         self._spare: list[int] = []
         self._needs: dict[str, Numbers] = {}
         """By resource. Where none of it is asked for, minus infinity, which even an overcommitted node has."""
-        self._below = np.empty(0)
+        self._below, self._priorities = np.empty(0), np.empty(0)
         self._highest_below: int | None = None
         self.since = np.empty(0)
         """It has been weighed against everything up to this moment. Infinite for a slot that is not in use."""
         self.missing = np.empty(0)
-        """How many more such pods must fit before that is of any use to the owner."""
         self._closed = np.zeros((0, 2, 0), np.uint8)
         """[want, cause, node], eight nodes to the byte. So a node that is uncordoned stays closed for its labels."""
         self._names: list[str] = []
@@ -52,20 +62,21 @@ class Wants(Generic[Owner]):
             self._highest_below = int(self._below.max(initial=-(2.0**62)))
         return self._highest_below
 
-    def add(self, owner: Owner, needs: Mapping[str, int], below: float, closed: Mask, since: int) -> int:
-        """`closed` is [cause, node]. Returns the slot. Changes of nodes must have been followed."""
+    def add(self, owner: Owner, want: Want, since: int) -> int:
+        """Returns the slot. Changes of nodes must have been followed."""
         if not self.owners:
             self.follow_nodes()
         if not self._spare:
             self._grow(max(16, len(self.since)))
         slot = self._spare.pop()
-        for name, amount in needs.items():
+        for name, amount in want.needs.items():
             if name not in self._needs:
                 self._needs[name] = np.full(len(self.since), -np.inf)
             self._needs[name][slot] = amount * _ROUNDING
-        self.owners[slot], self._below[slot], self.since[slot], self.missing[slot] = owner, below, since, 0
+        self.owners[slot], self.since[slot], self.missing[slot] = owner, since, want.missing
+        self._below[slot], self._priorities[slot] = want.below, want.priority
         self._highest_below = None
-        packed = np.packbits(closed, 1)
+        packed = np.packbits(want.closed, 1)
         self._closed[slot, :, : packed.shape[1]] = packed
         return slot
 
@@ -132,15 +143,21 @@ class Wants(Generic[Owner]):
         return copies
 
     def _within_reach(self, rows: Indexes) -> dict[str, Numbers]:
-        """By resource, [node, want]: what is free, or would be without the pods that may be evicted."""
+        """By resource, [node, want]: what is free and not held, or would be without the pods that may be evicted."""
         cluster, below = self._cluster, self._below
         reach = {name: cluster.resources.of(name).free[rows][:, None] for name in self._needs}
-        if not reach or not cluster.placed.any_below(highest := self.highest_below):
+        may_evict = cluster.placed.any_below(highest := self.highest_below)
+        if not reach or not (may_evict or cluster.holds):
             return reach
         table = np.array(list(reach.values())).repeat(len(below), 2)
         for place, row in enumerate(rows.tolist()):
             by_priority: dict[int, list[Mapping[str, int]]] = {}
-            for pod in cluster.pods_on(cluster.nodes.names[row]):
+            node = cluster.nodes.names[row]
+            for pod in () if cluster.resources.has_widened else cluster.holds.get(node, ()):
+                if not pod.gang:
+                    held = np.array([pod.traits.demand.requests.get(name, 0) for name in reach], float)
+                    table[:, place] -= held[:, None] * (self._priorities <= pod.priority)
+            for pod in cluster.pods_on(node) if may_evict else ():
                 if pod.priority < highest:
                     by_priority.setdefault(pod.priority, []).append(pod.traits.demand.requests)
             for priority, requests in by_priority.items():
@@ -154,6 +171,7 @@ class Wants(Generic[Owner]):
         self._spare += reversed(range(len(self.since), len(self.since) + extra))
         self._needs = {name: np.append(column, np.full(extra, -np.inf)) for name, column in self._needs.items()}
         self._below = np.append(self._below, np.full(extra, EVICTS_NOBODY))
+        self._priorities = np.append(self._priorities, np.full(extra, np.inf))
         self.since = np.append(self.since, np.full(extra, np.inf))
         self.missing = np.append(self.missing, np.zeros(extra))
         self._closed = np.vstack([self._closed, np.zeros((extra, *self._closed.shape[1:]), np.uint8)])
