@@ -1,7 +1,7 @@
 """The kinds that the engine and admission read. `workloads.kinds` adds the other workloads."""
 
 from moorage.api import controllers, policy, storage, topology
-from moorage.api.gangs import coscheduling, lws, volcano
+from moorage.api.gangs import OPTIONAL_OWNERS, coscheduling, lws, volcano
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -24,6 +24,7 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     storage.VolumeAttachment,
     controllers.Job,
     lws.LeaderWorkerSet,
+    *OPTIONAL_OWNERS,
     volcano.PodGroup,
     coscheduling.CoschedulingGroup,
     topology.HyperNode,

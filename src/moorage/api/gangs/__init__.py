@@ -1,31 +1,63 @@
 """Where gangs come from: one translator for each project's format."""
 
+from msgspec.structs import replace
+
 from moorage.api.controllers import Job, StatefulSet
 from moorage.api.gangs import coscheduling, kueue, lws, volcano
 from moorage.api.gangs.model import GangSpec, Membership
+from moorage.api.gangs.translator import Translator
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
-_LABELS = frozenset({lws.NAME, coscheduling.GROUP_LABEL, kueue.GROUP_NAME})
-STATED_BY_PODS: tuple[type[Object], ...] = (Pod, lws.LeaderWorkerSet)
+# A pod belongs to the first that takes it.
+TRANSLATORS: tuple[Translator, ...] = (
+    # One line for each.
+)
+_DESCRIBERS = {kind: each.describe for each in TRANSLATORS for kind in each.owners}
+OPTIONAL_OWNERS = tuple(_DESCRIBERS)
+"""Where these are missing, forbidden or unreadable, a gang is what its pods say."""
+STATED_BY_PODS: tuple[type[Object], ...] = (Pod, lws.LeaderWorkerSet, *OPTIONAL_OWNERS)
 """Gangs of these kinds need not wait for their owner. A Job's pods do not say how many they are."""
+_LABELS = frozenset({lws.NAME, coscheduling.GROUP_LABEL, kueue.GROUP_NAME, *(each.label for each in TRANSLATORS)})
+_ANY_ONE_POD = GangSpec(1)
 
 
 def member_of(pod: Pod) -> Membership | None:
-    """A LeaderWorkerSet comes first, because it knows more than the PodGroup that it may have made."""
+    """A LeaderWorkerSet comes first, because it knows more than the PodGroup that it may have made.
+
+    Otherwise a PodGroup that the pod names decides, and the pod's owner gives only its rank and role.
+    """
     if not pod.metadata.annotations and _LABELS.isdisjoint(pod.metadata.labels):
         return None
-    return lws.member_of(pod) or volcano.member_of(pod) or coscheduling.member_of(pod) or kueue.member_of(pod)
+    if member := lws.member_of(pod):
+        return member
+    named, owned = volcano.member_of(pod) or coscheduling.member_of(pod), _owned(pod)
+    if named and owned:
+        # A PodGroup counts its tasks by the names that the pods give.
+        return replace(owned, gang=named.gang, role=named.role or owned.role, stated=named.stated)
+    return named or owned or kueue.member_of(pod)
+
+
+def _owned(pod: Pod) -> Membership | None:
+    labels = pod.metadata.labels
+    for translator in TRANSLATORS:
+        if translator.label in labels and (member := translator.member_of(pod)):
+            return member if member.stated else replace(member, stated=_ANY_ONE_POD)
+    return None
 
 
 def may_describe_gangs(source: Object) -> bool:
     if isinstance(source, Job | StatefulSet):
         return not kueue.TOPOLOGY_ANNOTATIONS.isdisjoint(source.spec.template.metadata.annotations)
+    if type(source) in _DESCRIBERS:
+        return not source.unreadable
     return isinstance(source, lws.LeaderWorkerSet | volcano.PodGroup | coscheduling.CoschedulingGroup)
 
 
 def describe(owner: Object | None, stated: GangSpec | None, leader: Pod | None = None) -> GangSpec | None:
     """From the object that describes the gang and what its pods say. None while that is not enough."""
+    if owner is not None and (describer := _DESCRIBERS.get(type(owner))):
+        return describer(owner)
     if owner is not None and owner.unreadable:
         return GangSpec(1, problem=f"Moorage cannot read its {owner.kind}: {owner.unreadable}")
     match owner:
