@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,12 +34,15 @@ class Peer(NamedTuple):
             pytest.skip(f"MOORAGE_PEERS has no {self.program}")
         return Path(folder).resolve()
 
+    def install_crds(self, plane):
+        crds = self.folder() / "crds" / self.project
+        plane.kubectl("apply", "--server-side", "-f", crds)
+        plane.kubectl("wait", "--for=condition=Established", "-f", crds)
+
     def start(self, plane):
         """Install its CRDs and run it until the control plane ends. Its output is in `plane.log(program)`."""
         folder = self.folder()
-        crds = folder / "crds" / self.project
-        plane.kubectl("apply", "--server-side", "-f", crds)
-        plane.kubectl("wait", "--for=condition=Established", "-f", crds)
+        self.install_crds(plane)
         flags = [f"--kubeconfig={plane.kubeconfig}", *self.configure(plane)]
         # It inherits no credentials or proxies.
         return plane.spawn(self.program, folder / self.program, *flags, env={"HOME": str(plane.folder)})
@@ -68,6 +72,11 @@ def at_rest(look, seconds=20):
 def mutating_webhooks(plane, port, paths):
     """Have the API server call these paths, each for a `group/version/plural`. Returns the folder with the keys."""
     plane.authority.issue("tls")
+    _register("MutatingWebhookConfiguration", plane, port, paths)
+    return plane.folder
+
+
+def _register(kind, plane, port, paths):
     webhooks = []
     for path, resource in paths.items():
         group, version, plural = resource.split("/")
@@ -86,9 +95,7 @@ def mutating_webhooks(plane, port, paths):
                 "sideEffects": "None",
             }
         )
-    kind = "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"
-    Cluster(plane).create(document(*kind, f"peer-{port}", webhooks=webhooks))
-    return plane.folder
+    Cluster(plane).create(document("admissionregistration.k8s.io/v1", kind, f"peer-{port}", webhooks=webhooks))
 
 
 def _argo_rollouts(plane):
@@ -96,21 +103,25 @@ def _argo_rollouts(plane):
     return ["--metricsPort=-1", "--healthzPort=-1", "--leader-elect=false", "--qps=500", "--burst=500"]
 
 
-def _lws(plane):
+def _lws(plane, **settings):
     port = free_port()
     paths = {
         "/mutate--v1-pod": "/v1/pods",
         "/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset": "leaderworkerset.x-k8s.io/v1/leaderworkersets",
     }
+    checks = {path.replace("mutate", "validate"): resource for path, resource in paths.items()}
+    _register("ValidatingWebhookConfiguration", plane, port, checks)
     config = {
         "apiVersion": "config.lws.x-k8s.io/v1alpha1",
         "kind": "Configuration",
         "internalCertManagement": {"enable": False},
         "webhook": {"host": HOST, "port": port, "certDir": str(mutating_webhooks(plane, port, paths))},
     }
-    (plane.folder / "lws.json").write_text(json.dumps(config))
+    (plane.folder / "lws.json").write_text(json.dumps(config | settings))
     return ["--config=lws.json", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--leader-elect=false"]
 
 
 ARGO_ROLLOUTS = Peer("argo-rollouts", "rollouts-controller", _argo_rollouts)
 LWS = Peer("lws", "lws", _lws)
+LWS_FOR_VOLCANO = Peer("lws", "lws", partial(_lws, gangSchedulingManagement={"schedulerProvider": "volcano"}))
+"""It makes a Volcano PodGroup for each group."""
