@@ -1,7 +1,7 @@
 import asyncio
 import json
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
 import pytest
@@ -15,6 +15,7 @@ from moorage.kube.informer import Informer, list_objects
 from moorage.workloads.kinds import known_types
 from tests.kube.running import in_background, on_a_loop, until, without_rights
 from tests.support.builders import document
+from tests.support.cluster import ApiError as Refusal
 from tests.support.proxy import LIST, WATCH
 
 pytestmark = pytest.mark.cluster
@@ -27,6 +28,7 @@ class Map(Object, frozen=True):
 
 class Widget(Object, frozen=True):
     api_version, kind, plural = "moorage.test/v1", "Widget", "widgets"
+    also_served = ("moorage.test/v1beta1",)
 
 
 class Mirror:
@@ -255,25 +257,38 @@ async def test_a_missing_permission_is_named_and_not_taken_for_an_empty_list(con
 
 
 @on_a_loop
-async def test_an_api_may_come_and_go(cluster, connection):
+async def test_an_api_may_come_change_its_version_and_go(cluster, connection):
     schema = {"openAPIV3Schema": {"type": "object"}}
+    old, new = ({"name": name, "served": True, "storage": True, "schema": schema} for name in ("v1beta1", "v1"))
     spec = {
         "group": "moorage.test",
         "scope": "Namespaced",
         "names": {"kind": "Widget", "plural": "widgets"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        "versions": [old],
     }
     kind, name = "CustomResourceDefinition", "widgets.moorage.test"
+
+    def widget(version, name):
+        return document(f"moorage.test/{version}", "Widget", name)
+
+    def is_created(body):
+        with suppress(Refusal):
+            return cluster.call("POST", "/apis/moorage.test/v1/namespaces/default/widgets", body)
+        return False
+
     async with mirroring(connection, Widget) as mirror:
         await mirror.informer.synced.wait()
         cluster.create(document("apiextensions.k8s.io/v1", kind, name, spec=spec))
         await until(lambda: "Established" in str(cluster.get(kind, name)["status"]["conditions"]))
-        cluster.plane.kubectl("create", "-f-", stdin=json.dumps(document(Widget.api_version, "Widget", "a")))
+        cluster.call("POST", "/apis/moorage.test/v1beta1/namespaces/default/widgets", widget("v1beta1", "a"))
         await until(lambda: mirror.history == ["+a"])
+        cluster.patch(kind, name, {"spec": {"versions": [old | {"served": False, "storage": False}, new]}})
+        await until(lambda: is_created(widget("v1", "b")))
+        await until(lambda: mirror.history == ["+a", "+b"])
         cluster.delete(kind, name)
         await until(lambda: cluster.get(kind, name) is None)
         await mirror.informer.catch_up()
-        assert mirror.history == ["+a", "-a"]
+        assert sorted(mirror.history) == ["+a", "+b", "-a", "-b"]
 
 
 @on_a_loop

@@ -61,7 +61,7 @@ class Object(Model, frozen=True):
     plural: ClassVar[str]
     namespaced: ClassVar[bool] = True
     also_served: ClassVar[tuple[str, ...]] = ()
-    """Other current versions, in which the fields that are read are the same."""
+    """Other versions, in which the fields that are read are the same. A server is asked for them in this order."""
 
     metadata: ObjectMeta = ObjectMeta()
 

@@ -64,5 +64,6 @@ class KueueTopologySpec(Model, frozen=True):
 
 class KueueTopology(Object, frozen=True):
     api_version, kind, plural, namespaced = "kueue.x-k8s.io/v1beta2", "Topology", "topologies", False
+    also_served = ("kueue.x-k8s.io/v1beta1", "kueue.x-k8s.io/v1alpha1")
 
     spec: KueueTopologySpec = KueueTopologySpec()

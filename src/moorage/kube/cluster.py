@@ -19,6 +19,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
+from moorage.kube.discovery import versions_of
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
 from moorage.workloads.kinds import NO_WORKLOAD, kind_of, known_types
@@ -53,12 +54,9 @@ _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
 }
 
 
-class _OlderKueueTopology(topology.KueueTopology, frozen=True):
-    api_version = "kueue.x-k8s.io/v1beta1"
-
-
 class _Listing(NamedTuple):
     kind: type[Object]
+    api_version: str
     items: list[bytes]
     forbidden: bool = False
 
@@ -139,23 +137,24 @@ async def _list_all(connection: Connection) -> list[_Listing]:
 
 
 async def _list(client: Client, kind: type[Object]) -> _Listing:
-    try:
-        return _Listing(kind, await list_objects(client, kind))
-    except ApiError as error:
-        if error.status == HTTPStatus.FORBIDDEN:
-            if await _may_be_served(client, kind):
-                return _Listing(kind, [], forbidden=True)
-        elif error.status != HTTPStatus.NOT_FOUND or kind in _ESSENTIAL:
-            raise
-    return await _list(client, _OlderKueueTopology) if kind is topology.KueueTopology else _Listing(kind, [])
+    for version in versions_of(kind):
+        try:
+            return _Listing(kind, version, await list_objects(client, kind, api_version=version))
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                if await _may_be_served(client, kind, version):
+                    return _Listing(kind, version, [], forbidden=True)
+            elif error.status != HTTPStatus.NOT_FOUND or kind in _ESSENTIAL:
+                raise
+    return _Listing(kind, kind.api_version, [])
 
 
-async def _may_be_served(client: Client, kind: type[Object]) -> bool:
+async def _may_be_served(client: Client, kind: type[Object], api_version: str) -> bool:
     """The server checks rights before it looks for the kind, so it also forbids one that it lacks."""
-    if not group_of(kind.api_version):
+    if not group_of(api_version):
         return True
     try:
-        served = await client.call("GET", f"/apis/{kind.api_version}")
+        served = await client.call("GET", f"/apis/{api_version}")
     except ApiError as error:
         return error.status != HTTPStatus.NOT_FOUND
     return any(resource["name"] == kind.plural for resource in served["resources"])
@@ -163,13 +162,13 @@ async def _may_be_served(client: Client, kind: type[Object]) -> bool:
 
 def _decode(listings: Sequence[_Listing]) -> Manifests:
     try:
-        return manifests_from((_as_list(each.kind, each.items) for each in listings), source=_SOURCE)
+        return manifests_from(map(_as_list, listings), source=_SOURCE)
     except InputError:
         # The reader salvages any stored object, unless it is nested too deep.
-        return manifests_from((shallow(_as_list(each.kind, each.items)) for each in listings), source=_SOURCE)
+        return manifests_from((shallow(_as_list(each)) for each in listings), source=_SOURCE)
 
 
-def _as_list(kind: type[Object], items: list[bytes]) -> bytes:
+def _as_list(listing: _Listing) -> bytes:
     """The items of a list do not say their own kind."""
-    header = f'"apiVersion":"{kind.api_version}","kind":"{kind.kind}List"'.encode()
-    return b'{%b,"items":[%b]}' % (header, b",".join(items))
+    header = f'"apiVersion":"{listing.api_version}","kind":"{listing.kind.kind}List"'.encode()
+    return b'{%b,"items":[%b]}' % (header, b",".join(listing.items))

@@ -39,7 +39,12 @@ def object_path(kind: type[Object], namespace: str, name: str) -> str:
     return f"{collection_path(kind, quote(namespace, safe=''))}/{quote(name, safe='')}"
 
 
-def collection_path(kind: type[Object], namespace: str | None = None) -> str:
+def versions_of(kind: type[Object]) -> tuple[str, ...]:
+    """The API versions in which it can be read, the best first."""
+    return kind.api_version, *kind.also_served
+
+
+def collection_path(kind: type[Object], namespace: str | None = None, api_version: str = "") -> str:
     root = "/apis" if "/" in kind.api_version else "/api"
     scope = f"/namespaces/{namespace}" if namespace and kind.namespaced else ""
-    return f"{root}/{kind.api_version}{scope}/{kind.plural}"
+    return f"{root}/{api_version or kind.api_version}{scope}/{kind.plural}"

@@ -17,7 +17,7 @@ from moorage.api.decoding import decode, shallow
 from moorage.api.meta import Model, Object, ObjectMeta
 from moorage.api.salvage import salvage
 from moorage.kube.client import ApiError, Client, Unreachable
-from moorage.kube.discovery import collection_path
+from moorage.kube.discovery import collection_path, versions_of
 
 log = logging.getLogger(__name__)
 PAGE_SIZE, _UNPAGED = 500, 0
@@ -65,10 +65,10 @@ def _selected_namespace(field_selector: str) -> str | None:
 
 
 async def list_objects(
-    client: Client, kind: type[Object], *, namespace: str | None = None, field_selector: str = ""
+    client: Client, kind: type[Object], *, namespace: str | None = None, field_selector: str = "", api_version: str = ""
 ) -> list[bytes]:
     """Each object's JSON, as of one moment. The server leaves `apiVersion` and `kind` out of built-in ones."""
-    path = collection_path(kind, namespace or _selected_namespace(field_selector))
+    path = collection_path(kind, namespace or _selected_namespace(field_selector), api_version)
 
     async def items(size: int) -> list[bytes]:
         pages = _pages(client, path, {"fieldSelector": field_selector}, size)
@@ -118,7 +118,8 @@ class Informer:
 
     `on_upsert` also gets the object's JSON, as a view of a larger buffer: copy it to keep it. `on_delete` may get an
     object that has only its namespace, name and uid. A watch is renewed at least every `watch_seconds`, and one that
-    the server has not ended soon after is taken for dead. An object that cannot be decoded is salvaged.
+    the server has not ended soon after is taken for dead. An object that cannot be decoded is salvaged. Each
+    list takes the first of the kind's versions that the server has, so an upgrade of its CRD is followed.
     """
 
     reports_silence = True
@@ -137,7 +138,8 @@ class Informer:
     ) -> None:
         self.synced = asyncio.Event()
         self._client, self._kind, self._on_upsert, self._on_delete = client, kind, on_upsert, on_delete
-        self._path = collection_path(kind, _selected_namespace(field_selector))
+        self._paths = [collection_path(kind, _selected_namespace(field_selector), each) for each in versions_of(kind)]
+        self._path = self._paths[0]
         self._selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._watch_seconds = watch_seconds
         self._delivered: dict[str, tuple[str, str]] = {}
@@ -197,8 +199,25 @@ class Informer:
 
     async def _list(self) -> None:
         self._version, missing = "", set(self._delivered)
+        for path in self._paths:
+            if (version := await self._list_at(path, missing)) is not None:
+                self.is_absent, self._path = False, path
+                break
+        else:
+            if not self.is_absent:
+                log.info("doing without an API that the server lacks", extra={"api": self._paths[0]})
+            self.is_absent, version = True, ""
+        for count, key in enumerate(sorted(missing), 1):
+            self._delete(key)
+            if count % _OBJECTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        self._version, self._is_version_in_doubt = version, False
+        self.synced.set()
+
+    async def _list_at(self, path: str, missing: set[str]) -> str | None:
+        """The list's resource version, or None if the server lacks the path. What is listed leaves `missing`."""
         try:
-            async with aclosing(_pages(self._client, self._path, self._selectors, PAGE_SIZE)) as pages:
+            async with aclosing(_pages(self._client, path, self._selectors, PAGE_SIZE)) as pages:
                 async for page in pages:
                     for count, item in enumerate(page.items or (), 1):
                         missing.discard(self._upsert(item)[0])
@@ -207,17 +226,8 @@ class Informer:
         except ApiError as error:
             if not error.shows_absence_of(self._kind.api_version):
                 raise
-            if not self.is_absent:
-                log.info("doing without an API that the server lacks", extra={"api": self._path})
-            self.is_absent, version = True, ""
-        else:
-            self.is_absent, version = False, page.metadata.resource_version
-        for count, key in enumerate(sorted(missing), 1):
-            self._delete(key)
-            if count % _OBJECTS_PER_TURN == 0:
-                await asyncio.sleep(0)
-        self._version, self._is_version_in_doubt = version, False
-        self.synced.set()
+            return None
+        return page.metadata.resource_version
 
     async def _follow(self) -> None:
         started, version = time.monotonic(), self._version

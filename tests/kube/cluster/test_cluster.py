@@ -167,19 +167,19 @@ def test_explain_agrees_with_what_kube_scheduler_recorded(small, reader):
 
 
 @pytest.mark.cluster
-def test_a_kueue_topology_is_read_where_only_v1beta1_is_served(own_cluster):
+def test_a_kueue_topology_is_read_where_only_its_oldest_version_is_served(own_cluster):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": "kueue.x-k8s.io",
         "scope": "Cluster",
         "names": {"kind": "Topology", "plural": "topologies"},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
     }
     crd = document("apiextensions.k8s.io/v1", "CustomResourceDefinition", "topologies.kueue.x-k8s.io", spec=spec)
     kubectl = own_cluster.plane.kubectl
     kubectl("create", "-f", "-", stdin=listed(crd))
     kubectl("wait", "--for=condition=Established", "crd/topologies.kueue.x-k8s.io")
-    own_cluster.call("POST", "/apis/kueue.x-k8s.io/v1beta1/topologies", kueue_topology("block", version="v1beta1"))
+    own_cluster.call("POST", "/apis/kueue.x-k8s.io/v1alpha1/topologies", kueue_topology("block", version="v1alpha1"))
 
     tiers = answer("topology", "--kubeconfig", own_cluster.plane.kubeconfig)["tiers"]
 
