@@ -95,10 +95,8 @@ class Templates:
         given, kind = self._manifests.raw(workload), kind_of(workload)
         if not raw or not given or self._has_snapshot or SANITIZED in stored.metadata.annotations:
             # A snapshot keeps only what scheduling reads, and few annotations.
-            return _essence(kind, to_fields(stored), "annotations") != _essence(
-                kind, to_fields(workload), "annotations"
-            )
-        return _essence(kind, to_plain(raw)) != _essence(kind, to_plain(given))
+            return _are_revisions(kind, to_fields(stored), to_fields(workload), "annotations")
+        return _are_revisions(kind, to_plain(raw), to_plain(given))
 
     @cached_property
     def _has_snapshot(self) -> bool:
@@ -106,9 +104,10 @@ class Templates:
         return any(type(each) in types and SANITIZED in each.metadata.annotations for each in self._manifests.objects)
 
 
-def _essence(kind: WorkloadKind[Any], workload: Body, ignored: str = "") -> object:
-    spec = workload.get("spec") or {}
-    return _plain({key: spec.get(key) for key in kind.revised_fields}, "", ignored, _DEFAULTS | kind.defaults)
+def _are_revisions(kind: WorkloadKind[Any], before: Body, after: Body, ignored: str = "") -> bool:
+    parts = kind.compared(before.get("spec") or {}, after.get("spec") or {})
+    old, new = (_plain(each, "", ignored, _DEFAULTS | kind.defaults) for each in parts)
+    return bool(old != new)
 
 
 def _plain(value: Any, name: str, ignored: str, known: dict[str, Body]) -> Any:

@@ -149,6 +149,11 @@ class WorkloadKind(ABC, Generic[W]):
     revisions: ClassVar[type[Object] | None] = None
     """The kind in whose `spec.template` it keeps each revision. Those objects own its pods."""
 
+    def compared(self, before: Fields, after: Fields) -> tuple[Fields, Fields]:
+        """Of two specs as plain JSON, the parts in which a difference makes a new revision."""
+        old, new = ({key: spec.get(key) for key in self.revised_fields} for spec in (before, after))
+        return old, new
+
     @property
     def expands(self) -> bool:
         return type(self).expand is not WorkloadKind.expand
