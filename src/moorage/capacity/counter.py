@@ -120,7 +120,7 @@ class _Shortcut:
     def find(
         cls, context: Context, creator: Creator, first: Sequence[Replica], spec: GangSpec | None
     ) -> "_Shortcut | None":
-        if len(first) < 2 or (spec and spec.subgroups) or not len(context.cluster.nodes):
+        if len(first) < 2 or (spec and (spec.subgroups or spec.is_divided)) or not len(context.cluster.nodes):
             return None
         with context.cluster.trial():
             both = creator.create(Replica([*first[0].pods, *first[1].pods], []))

@@ -29,6 +29,8 @@ from moorage.state.seats import NEVER, SEAL
 
 _GATHERING_SECONDS = 1
 """Live, members arrive one by one, and a gang that is still growing is not worth a complaint on each."""
+_UNTOLD_GATHERING_SECONDS = 2
+"""For a gang that may start without the rest. Kueue lifts its gates in batches, a second apart."""
 _FIRM_SECONDS = 300
 """The longest that binds may keep failing before the members' room is given up."""
 _Holds = dict[PodRecord, Hold]
@@ -119,7 +121,7 @@ class GangAttempts:
         spec, key = gang.spec, gang.key
         if spec is None:
             return f"waits for its {key.kind.kind} {key.owner} ({key.kind.api_version}), which was not found"
-        has_topology = spec.confinement or any(rule.confinement for rule in spec.subgroups)
+        has_topology = spec.confinement or spec.is_divided or any(rule.confinement for rule in spec.subgroups)
         if problem := spec.problem or (self._cluster.topology.problem if has_topology else ""):
             return f"cannot be placed: {problem}"
         for pod in unit.pods if self._vetoing else ():
@@ -144,6 +146,11 @@ class GangAttempts:
             return not placement.needed or bool(placement.search(placement.demands.part(placement.needed)))
 
     def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
+        may_grow = self._live and gang.spec and gang.spec.eventual and not gang.placed
+        if may_grow and now < (gathered_at := unit.last_arrival + _UNTOLD_GATHERING_SECONDS):
+            self._keep(held)
+            self._queue.move(unit, Stage.BACKOFF, gathered_at)
+            return []
         obstacle = self.obstacle(unit, gang)
         if not obstacle:
             obstacle = yield from self.make_stand_ins(unit, gang)
@@ -196,7 +203,7 @@ class GangAttempts:
         placement = self.placement(unit, gang, real)
         placement.demands.pods = real
         part = placement.demands.part([real])
-        return placement.search(part._replace(levels=part.levels[::-1], by_score=False), roomiest=True) or []
+        return placement.search(part._replace(by_score=False).with_most_room()) or []
 
     def _make_room(
         self, unit: Unit, gang: Gang, placement: GangPlacer, held: _Holds, now: float

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Sequence
 
 from moorage.api.gangs.model import GangSpec
-from moorage.gangs.ladder import ladder
+from moorage.gangs.nesting import Nesting
 from moorage.gangs.search import Part
 from moorage.state.cluster import Cluster
-from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.pods import Gang, PodRecord
 from moorage.state.seats import Subgroup
 
 Batch = list[PodRecord]
@@ -65,20 +65,5 @@ class Demands:
 
     def part(self, batches: Sequence[Batch], spec: GangSpec | None = None) -> Part:
         """What to search for, given the members that are placed by now."""
-        spec = spec or self.spec
-        placed = [pod for pod in self._gang.placed if pod.row != NOWHERE]
-        anchors_of: dict[Subgroup | None, list[int]] = {}
-        for pod in placed:
-            anchors_of.setdefault(self._subgroup_of.get(pod), []).append(pod.row)
-        loose, children, is_preference = [], [], True
-        for batch in batches:
-            subgroup = self._subgroup_of.get(batch[0])
-            if subgroup is None or not ((rule := subgroup[0]).confinement or rule.shared_label):
-                loose += batch
-                continue
-            own = anchors_of.get(subgroup, [])
-            children.append(Part(batch, ladder(self._cluster, rule.confinement, rule.shared_label, own), own))
-            is_preference &= not rule.shared_label and not (rule.confinement and rule.confinement.hard)
-        anchors = [pod.row for pod in placed]
-        levels = ladder(self._cluster, spec.confinement, spec.shared_label, anchors)
-        return Part(loose, levels, anchors, children, by_score=spec.confinement is None, may_dissolve=is_preference)
+        nesting = Nesting(self._cluster, self._gang, spec or self.spec, self.pods)
+        return nesting.part([pod for batch in batches for pod in batch])

@@ -58,14 +58,13 @@ class GangPlacer:
             if not minimum:
                 return self._place_spares()
             # The others follow as room allows, so the minimum goes where they have the most of it.
-            part = demands.part(minimum)
-            if bindings := self.search(part._replace(levels=part.levels[::-1]), roomiest=True):
+            if bindings := self.search(demands.part(minimum).with_most_room()):
                 return bindings + self._place_spares()
         return []
 
-    def search(self, part: Part, within: Mask | None = None, *, roomiest: bool = False) -> list[Binding] | None:
+    def search(self, part: Part, within: Mask | None = None) -> list[Binding] | None:
         search = Search(self.context, self.roles, str(self.gang.key), self._with_family)
-        bindings = search.place(part, within, roomiest=roomiest)
+        bindings = search.place(part, within)
         self.is_exhaustive &= search.is_exhaustive
         self.ran_out |= search.budget.ran_out
         return bindings
@@ -112,7 +111,7 @@ class GangPlacer:
     def _with_family(self) -> Mask | None:
         """The nodes that run another replica of the same workload."""
         cluster = self.context.cluster
-        if not self.spec.family or self.spec.confinement is None:
+        if not self.spec.family or not (self.spec.confinement or self.spec.is_divided):
             return None
         matcher = PodMatcher(Selector.of_labels(self.spec.family), frozenset([self.gang.key.namespace]))
         tally = cluster.census.count_selected(Selection((matcher,), with_terminating=False), cluster.nodes.by_name())

@@ -8,7 +8,8 @@ For each level that is allowed, from the lowest:
 3. Confirm the answer by placing the pods in a trial, through the real filters.
 4. Counts know nothing of rules between pods on different nodes, so if that fails, place pod by pod and backtrack.
 
-Subgroups repeat all this inside the gang's domain. Once the budget is spent, each level still gets a few greedy tries.
+Pod sets, slices and subgroups repeat all this inside the gang's domain. Once the budget is spent, each level still
+gets a few greedy tries.
 """
 
 from collections import Counter
@@ -36,7 +37,7 @@ _TRIES_WITHOUT_BUDGET = 8
 
 
 class Part(NamedTuple):
-    """A gang or a subgroup. Pods are in order of rank."""
+    """A gang, or some of its pods that lie together. Pods are in order of rank."""
 
     loose: Sequence[PodRecord]
     """The pods that are in none of the `children`."""
@@ -48,6 +49,13 @@ class Part(NamedTuple):
     """It has no wish to be close together, so each pod takes its best node if it can."""
     may_dissolve: bool = False
     """Its children are only a preference."""
+    seeks_room: bool = False
+    """It takes the domain with the most room, not the least, because more pods will have to join it."""
+    title: str = ""
+    """What the user calls it, if it is a pod set."""
+
+    def with_most_room(self) -> "Part":
+        return self._replace(seeks_room=True)
 
     @property
     def pods(self) -> list[PodRecord]:
@@ -85,23 +93,23 @@ class Search:
         self._bindings: dict[PodRecord, Binding] = {}
         self._is_found = False
 
-    def place(self, part: Part, within: Mask | None = None, *, roomiest: bool = False) -> list[Binding] | None:
+    def place(self, part: Part, within: Mask | None = None) -> list[Binding] | None:
         """On success the pods stay placed, as part of the caller's trial."""
         rows = np.arange(len(self._cluster.nodes)) if within is None else np.flatnonzero(within)
         self._is_found = False
-        with closing(self._ways(part, self._survey(part.pods, rows), self._shunned, roomiest)) as ways:
+        with closing(self._ways(part, self._survey(part.pods, rows), self._shunned)) as ways:
             self._is_found = advance(ways)
         self.is_exhaustive &= not self.budget.ran_out
         return [self._bindings[pod] for pod in part.pods] if self._is_found else None
 
-    def _ways(self, part: Part, area: _Area, shunned: Mask | None = None, roomiest: bool = False) -> Ways:
+    def _ways(self, part: Part, area: _Area, shunned: Mask | None = None) -> Ways:
         areas = [area]
         if shunned is not None and not part.by_score and shunned[area.rows].any():
             areas.insert(0, area.where(np.flatnonzero(~shunned[area.rows])))
-        for level in part.levels:
+        for level in reversed(part.levels) if part.seeks_room else part.levels:
             for each in areas:
                 tries = _TRIES_WITHOUT_BUDGET
-                for domain in self._domains(each, level, part.anchors, roomiest):
+                for domain in self._domains(each, level, part.anchors, part.seeks_room):
                     yield from self._ways_within(part, domain, level)
                     if not self.budget.spend(_DOMAIN_STEPS) and not (tries := tries - 1):
                         break
@@ -158,10 +166,13 @@ class Search:
         if self._has_room_for_children(part, area):
             children = sorted(part.children, key=lambda child: (not child.anchors, -len(child.pods)))
             steps = [partial(self._ways_inside, child, area) for child in children]
-            loose = [partial(self._ways_inside, Part(part.loose, [level]), area)] if part.loose else []
+            rest = Part(part.loose, [level], by_score=part.by_score)
+            loose = [partial(self._ways_inside, rest, area)] if part.loose else []
             yield from all_of(steps + loose, self._may_go_back)
             if loose:
                 yield from all_of(loose + steps, self._may_go_back)
+            elif len(children) > 1 and len(area.by_role) > 1:
+                yield from all_of(steps[::-1], self._may_go_back)
             # One packing was tried in each subgroup's domain, and another might have left room for the next.
             are_alike = len(area.by_role) == 1 and len({child.levels[-1].domains for child in children}) == 1
             self.is_exhaustive &= part.may_dissolve or (are_alike and not part.loose)

@@ -53,7 +53,7 @@ def recommend(
     for pod in own:
         world.engine.handle(Deleted(pod))
     groups, refusal = _groups(world, workload, own)
-    spec, size = _spec_of(world, workload, groups[0][0]), len(groups[0])
+    spec, size = _spec_of(world, workload, groups[0]), len(groups[0])
     limit = len(groups) if kind.group_label else _limit(wanted, size)
     context, levels = world.context_for(groups[0][0].spec.scheduler_name), world.engine.cluster.topology.levels
 
@@ -160,12 +160,12 @@ def _groups(world: InputWorld, workload: Object, own: list[Pod]) -> tuple[list[l
     return list(groups.values()), refusal
 
 
-def _spec_of(world: InputWorld, workload: Object, pod: Pod) -> GangSpec:
-    member, describer = gangs.member_of(pod), workload
+def _spec_of(world: InputWorld, workload: Object, pods: list[Pod]) -> GangSpec:
+    member, describer = gangs.member_of(pods[0]), workload
     if member and member.gang.kind is PodGroup and kind_of(workload).topology_in == "field":
         key = str(member.gang)  # Its controller passes the field on to a PodGroup.
         describer = next(each for each in world.prepared.objects if type(each) is PodGroup and each.key == key)
-    spec = gangs.describe(describer, member.stated if member else None) or GangSpec(0)
+    spec = gangs.formed_by(pods, gangs.describe(describer) or GangSpec(0)) if member else GangSpec(0)
     if spec.problem:
         raise InputError(f"{world.manifests.origin(workload)}: {spec.problem}")
     return spec

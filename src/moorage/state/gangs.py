@@ -1,6 +1,8 @@
 """Every gang, kept in step with its members and with the object that describes it."""
 
 from moorage.api import gangs
+from moorage.api.controllers import Job
+from moorage.api.gangs import kueue, pod_sets
 from moorage.api.gangs.model import GangKey, Membership
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -35,29 +37,35 @@ class Gangs:
             else:
                 gang.leader, gang.stated = source, member.stated or gang.stated
                 self._describe(gang)
-        gang.seats[pod] = Seat.of(source, member, gang.spec)
+        seat = gang.seats[pod] = Seat.of(source, member, gang.spec)
+        gang.roles[seat.kueue] += 1
+        _overlay(gang)
         return gang
 
     def leave(self, pod: PodRecord) -> None:
         if gang := pod.gang:
-            del gang.seats[pod]
+            role = gang.seats.pop(pod).kueue
+            gang.roles[role] -= 1
+            if not gang.roles[role]:
+                del gang.roles[role]
             pod.gang = None
-            self._drop_if_empty(gang)
+            self._settle(gang)
 
     def put_succeeded(self, source: Pod, *, present: bool) -> Gang | None:
         """Returns the gang that this changes."""
         if present and (member := gangs.member_of(source)):
             if (before := self._succeeded.get(source.key)) and before.key != member.gang:
                 del before.succeeded[source.key]
-                self._drop_if_empty(before)
+                self._settle(before)
             gang = self._succeeded[source.key] = self._gang_of(source, member)
             gang.succeeded[source.key] = Seat.of(source, member, gang.spec)
+            _overlay(gang)
             return gang
         if not self.has_succeeded(source):
             return None
         gang = self._succeeded.pop(source.key)
         del gang.succeeded[source.key]
-        self._drop_if_empty(gang)
+        self._settle(gang)
         return gang
 
     def has_succeeded(self, source: Pod) -> bool:
@@ -81,11 +89,12 @@ class Gangs:
     def _describe(self, gang: Gang) -> None:
         owner = self._owners.get(_owner_key(gang))
         stands_alone = owner is None and gang.key.kind in gangs.STATED_BY_PODS
-        gang.spec = gang.stated if stands_alone else gangs.describe(owner, gang.stated, gang.leader)
-        gang.seats = {pod: seat.under(gang.spec) for pod, seat in gang.seats.items()}
-        gang.succeeded = {key: seat.under(gang.spec) for key, seat in gang.succeeded.items()}
+        gang.described = gang.stated if stands_alone else gangs.describe(owner, gang.leader)
+        _overlay(gang)
 
-    def _drop_if_empty(self, gang: Gang) -> None:
+    def _settle(self, gang: Gang) -> None:
+        """After a member has left."""
+        _overlay(gang)
         if not gang.seats and not gang.succeeded:
             del self.by_key[gang.key]
             siblings = self._by_owner[_owner_key(gang)]
@@ -94,9 +103,17 @@ class Gangs:
                 del self._by_owner[_owner_key(gang)]
 
 
+def _overlay(gang: Gang) -> None:
+    before, gang.spec = gang.spec, pod_sets.overlay(gang.described, gang.roles, len(gang.succeeded))
+    if (before and before.subgroups) != (gang.spec and gang.spec.subgroups):
+        gang.seats = {pod: seat.under(gang.spec) for pod, seat in gang.seats.items()}
+        gang.succeeded = {key: seat.under(gang.spec) for key, seat in gang.succeeded.items()}
+
+
 def _owner_key(gang: Gang) -> tuple[type[Object], str]:
     return gang.key.kind, f"{gang.key.namespace}/{gang.key.owner}"
 
 
 def _description(owner: Object | None) -> object:
-    return owner and (getattr(owner, "spec", None), owner.metadata.annotations)
+    progress = kueue.remaining_pods(owner) if isinstance(owner, Job) else None
+    return owner and (getattr(owner, "spec", None), owner.metadata.annotations, progress)

@@ -1,5 +1,6 @@
 """The scheduler's records of a pod and of its gang, which refer to each other."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from enum import Enum, auto
 from hashlib import blake2b
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.api.gangs.model import GangKey, GangSpec
+from moorage.api.gangs.pod_sets import Role
 from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
@@ -170,7 +172,10 @@ class Gang:
         self.key = key
         self.spec: GangSpec | None = None
         """None until the object that describes it is known."""
+        self.described: GangSpec | None = None
+        """The same, before its members' pod sets are laid over it."""
         self.stated: GangSpec | None = None
+        self.roles: Counter[Role] = Counter()
         self.leader: Pod | None = None
         self.follower: Pod | None = None
         """With `leader`, the latest of each as it was admitted, where the gang has a leader. They outlast the pods."""

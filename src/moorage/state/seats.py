@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from moorage.api.gangs.model import GangSpec, Membership, SubgroupRule
+from moorage.api.gangs.pod_sets import Role, role_of
 from moorage.api.pod import Pod
 
 SEAL = "moorage.dev/gang-members"
 """An annotation that goes onto a member with its binding: how many members there were, and a digest of their uids."""
 
-Subgroup = tuple[SubgroupRule, tuple[str | int, ...]]
+Subgroup = tuple[SubgroupRule, tuple[str, ...]]
 
 
 class Seat(NamedTuple):
@@ -22,22 +23,23 @@ class Seat(NamedTuple):
     uid: str
     created: float
     seal: str
+    kueue: Role
     subgroup: Subgroup | None = None
 
     @classmethod
     def of(cls, pod: Pod, member: Membership, spec: GangSpec | None) -> "Seat":
         meta = pod.metadata
         created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
-        subgroup = _subgroup_of(spec, meta.labels, member.rank)
-        return cls(member.rank, member.role, meta.labels, meta.uid, created, meta.annotations.get(SEAL, ""), subgroup)
+        seal, subgroup = meta.annotations.get(SEAL, ""), _subgroup_of(spec, meta.labels)
+        return cls(member.rank, member.role, meta.labels, meta.uid, created, seal, role_of(pod, member), subgroup)
 
     def under(self, spec: GangSpec | None) -> "Seat":
-        return self._replace(subgroup=_subgroup_of(spec, self.labels, self.rank))
+        return self._replace(subgroup=_subgroup_of(spec, self.labels))
 
 
-def _subgroup_of(spec: GangSpec | None, labels: Mapping[str, str], rank: int) -> Subgroup | None:
+def _subgroup_of(spec: GangSpec | None, labels: Mapping[str, str]) -> Subgroup | None:
     for rule in spec.subgroups if spec else ():
-        if (group := rule.group_of(labels, rank)) is not None:
+        if (group := rule.group_of(labels)) is not None:
             return rule, group
     return None
 

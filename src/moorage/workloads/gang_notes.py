@@ -46,8 +46,6 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
         for template in kind.templates(each)
     ]
     for owner, meta in (*templates, *((pod, pod.metadata) for pod in pods if not pod.metadata.controller)):
-        if kueue.JOINT_POD_SETS in meta.annotations:
-            yield f"{_title(owner)}: {kueue.JOINT_POD_SETS} is ignored; each pod set is placed on its own"
         if volcano.TOPOLOGY_MODE in meta.annotations and volcano.GROUP_NAME not in meta.annotations:
             yield f"{_title(owner)}: {volcano.TOPOLOGY_MODE} is ignored on pods that are in no PodGroup"
     if len(names := sorted(each.key for each in inventory.all(KueueTopology))) > 1:

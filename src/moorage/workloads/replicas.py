@@ -61,7 +61,7 @@ class Replicas:
         """Of the gang that its pods belong to, if they do."""
         first = next(iter(self), None)
         member = gangs.member_of(first.pods[0]) if first and first.pods else None
-        if member is None:
+        if first is None or member is None:
             return None
         owners = (
             each
@@ -69,7 +69,8 @@ class Replicas:
             if (type(each), each.metadata.name) == (member.gang.kind, member.gang.owner)
         )
         missing = GangSpec(0, problem=f"its {member.gang.kind.kind} {member.gang.owner} was not found")
-        return gangs.describe(next(owners, None), member.stated) or member.stated or missing
+        described = gangs.describe(next(owners, None)) or member.stated or missing
+        return gangs.formed_by(first.pods, described)
 
     @property
     def is_one_gang(self) -> bool:

@@ -1,9 +1,12 @@
 """Where gangs come from: one translator for each project's format."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs import coscheduling, kueue, lws, volcano
+from moorage.api.gangs import coscheduling, kueue, lws, pod_sets, volcano
 from moorage.api.gangs.model import GangSpec, Membership
 from moorage.api.gangs.translator import Translator
 from moorage.api.meta import Object
@@ -54,8 +57,8 @@ def may_describe_gangs(source: Object) -> bool:
     return isinstance(source, lws.LeaderWorkerSet | volcano.PodGroup | coscheduling.CoschedulingGroup)
 
 
-def describe(owner: Object | None, stated: GangSpec | None, leader: Pod | None = None) -> GangSpec | None:
-    """From the object that describes the gang and what its pods say. None while that is not enough."""
+def describe(owner: Object | None, leader: Pod | None = None) -> GangSpec | None:
+    """From the object that describes the gang, before its pod sets are laid over it. None if there is none."""
     if owner is not None and (describer := _DESCRIBERS.get(type(owner))):
         return describer(owner)
     if owner is not None and owner.unreadable:
@@ -67,6 +70,12 @@ def describe(owner: Object | None, stated: GangSpec | None, leader: Pod | None =
             return volcano.describe(owner)
         case coscheduling.CoschedulingGroup():
             return coscheduling.describe(owner)
-        case Job() | StatefulSet() if stated:
-            return kueue.describe(owner, stated)
+        case Job() | StatefulSet():
+            return kueue.describe(owner)
     return None
+
+
+def formed_by(pods: Iterable[Pod], described: GangSpec) -> GangSpec:
+    """The gang, if these were all its members."""
+    roles = Counter(pod_sets.role_of(pod, member) for pod in pods if (member := member_of(pod)))
+    return pod_sets.overlay(described, roles) or described

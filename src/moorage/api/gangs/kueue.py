@@ -1,77 +1,83 @@
-"""Kueue's topology annotations, on the pods of a Job, a StatefulSet or a plain pod group."""
-
-from collections.abc import Mapping
-
-from msgspec.structs import replace
+"""The gangs that only Kueue's marks form: a plain pod group, or the pods of one controller. See also `pod_sets`."""
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs.model import (
-    COMPLETION_INDEX,
-    Confinement,
-    GangKey,
-    GangSpec,
-    Membership,
-    SubgroupRule,
-    positive,
-    rank_of,
-)
+from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Membership, positive, rank_of
 from moorage.api.pod import Pod
+from moorage.api.selectors import as_integer
 
-QUEUE_NAME = "kueue.x-k8s.io/queue-name"
-GROUP_NAME, _GROUP_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
-REQUIRED, PREFERRED = "kueue.x-k8s.io/podset-required-topology", "kueue.x-k8s.io/podset-preferred-topology"
-_SLICE_LEVEL, _SLICE_SIZE = "kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-slice-size"
-_SLICE_LAYERS = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
-JOINT_POD_SETS = "kueue.x-k8s.io/podset-group-name"
-TOPOLOGY_ANNOTATIONS = frozenset(
-    {REQUIRED, PREFERRED, _SLICE_LEVEL, _SLICE_LAYERS, "kueue.x-k8s.io/podset-unconstrained-topology"}
-)
-_RANKS = ("kueue.x-k8s.io/pod-group-pod-index", COMPLETION_INDEX, "apps.kubernetes.io/pod-index")
+PREFIX = "kueue.x-k8s.io/"
+QUEUE_NAME, WORKLOAD, POD_SET = f"{PREFIX}queue-name", f"{PREFIX}workload", f"{PREFIX}podset"
+GROUP_NAME, GROUP_SIZE, ROLE_HASH = f"{PREFIX}pod-group-name", f"{PREFIX}pod-group-total-count", f"{PREFIX}role-hash"
+REQUIRED, PREFERRED = f"{PREFIX}podset-required-topology", f"{PREFIX}podset-preferred-topology"
+SLICE_LEVEL, SLICE_SIZE = f"{PREFIX}podset-slice-required-topology", f"{PREFIX}podset-slice-size"
+SLICE_LAYERS = f"{PREFIX}podset-slice-required-topology-constraints"
+JOINT_POD_SETS, RANK_OFFSET = f"{PREFIX}podset-group-name", f"{PREFIX}pod-index-offset"
+MODES = (REQUIRED, PREFERRED, f"{PREFIX}podset-unconstrained-topology")
+TOPOLOGY_ANNOTATIONS = frozenset({*MODES, SLICE_LEVEL, SLICE_LAYERS})
+_MANAGED, _FAST_ADMISSION = f"{PREFIX}managed", f"{PREFIX}pod-group-fast-admission"
+_RANK_LABEL = f"{PREFIX}pod-group-pod-index-label"
+_RANKS = (f"{PREFIX}pod-group-pod-index", COMPLETION_INDEX, "apps.kubernetes.io/pod-index")
 _OWNERS = {(kind.api_version, kind.kind): kind for kind in (Job, StatefulSet)}
-
-
-def stated_topology(annotations: Mapping[str, str]) -> GangSpec:
-    """Of the spec, only the topology. Raises ValueError, naming the annotation."""
-    required, preferred = annotations.get(REQUIRED), annotations.get(PREFERRED)
-    if required and preferred:
-        raise ValueError(f"annotations {REQUIRED} and {PREFERRED} exclude each other")
-    if _SLICE_LAYERS in annotations:
-        raise ValueError(f"annotation {_SLICE_LAYERS} is not supported; use {_SLICE_LEVEL}")
-    level = required or preferred
-    slices: tuple[SubgroupRule, ...] = ()
-    if slice_level := annotations.get(_SLICE_LEVEL):
-        within = Confinement(hard=True, level=slice_level)
-        slices = (SubgroupRule("slice", positive(annotations, _SLICE_SIZE), by_rank=True, confinement=within),)
-    return GangSpec(1, confinement=Confinement(bool(required), level=level) if level else None, subgroups=slices)
+_OF_LONE_PODS = {("apps/v1", "ReplicaSet"), ("apps/v1", "DaemonSet"), ("v1", "ReplicationController"), ("v1", "Node")}
+"""Kueue takes each of their pods as a workload of its own, which every topology holds."""
+_UNTOLD = 2**31
+_ANY_ONE, _ALL_THAT_COME = GangSpec(1), GangSpec(_UNTOLD, eventual=_UNTOLD)
 
 
 def is_managed(pod: Pod) -> bool:
-    return QUEUE_NAME in pod.metadata.labels or "kueue.x-k8s.io/managed" in pod.metadata.labels
+    return QUEUE_NAME in pod.metadata.labels or _MANAGED in pod.metadata.labels
+
+
+def is_admitted(pod: Pod) -> bool:
+    return POD_SET in pod.metadata.labels or WORKLOAD in pod.metadata.annotations
+
+
+def is_gated(pod: Pod) -> bool:
+    return any(gate.name.startswith(PREFIX) for gate in pod.spec.scheduling_gates)
 
 
 def member_of(pod: Pod) -> Membership | None:
     meta = pod.metadata
-    group = meta.labels.get(GROUP_NAME)
-    if group:
-        key = GangKey(Pod, meta.namespace, group, group)
-    elif TOPOLOGY_ANNOTATIONS.isdisjoint(meta.annotations):
+    if group := meta.annotations.get(GROUP_NAME) or meta.labels.get(GROUP_NAME):
+        key, stated = GangKey(Pod, meta.namespace, group, group), _group_of(pod)
+    elif TOPOLOGY_ANNOTATIONS.isdisjoint(meta.annotations) or not (owner := meta.controller):
         return None
-    elif (owner := meta.controller) and (kind := _OWNERS.get((owner.api_version, owner.kind))):
-        key = GangKey(kind, meta.namespace, owner.name, owner.name)
+    elif kind := _OWNERS.get((owner.api_version, owner.kind)):
+        key, stated = GangKey(kind, meta.namespace, owner.name, owner.name), _ANY_ONE
+    elif (owner.api_version, owner.kind) in _OF_LONE_PODS or _MANAGED in meta.labels:
+        return None
     else:
-        return None  # Kueue takes any other pod as a workload of its own, which every topology holds.
+        key, stated = GangKey(Pod, meta.namespace, f"{owner.kind}/{owner.name}", owner.name), _ALL_THAT_COME
+    return Membership(key, rank_of(pod, meta.annotations.get(_RANK_LABEL, ""), *_RANKS), stated=stated)
+
+
+def _group_of(pod: Pod) -> GangSpec:
+    annotations = pod.metadata.annotations
     try:
-        stated = replace(
-            stated_topology(meta.annotations), minimum=positive(meta.annotations, _GROUP_SIZE) if group else 1
-        )
+        size = positive(annotations, GROUP_SIZE)
     except ValueError as error:
-        stated = GangSpec(1, problem=str(error))
-    return Membership(key, rank_of(pod, *_RANKS), stated=stated)
+        return GangSpec(1, problem=str(error))
+    # Kueue admits such a group when it sees the first pod, since the next may come only when that one runs.
+    return GangSpec(size, eventual=size if annotations.get(_FAST_ADMISSION) == "true" else 0)
 
 
-def describe(owner: Job | StatefulSet, stated: GangSpec) -> GangSpec:
+def describe(owner: Job | StatefulSet) -> GangSpec:
     if isinstance(owner, Job):
-        completions = owner.spec.parallelism if owner.spec.completions is None else owner.spec.completions
-        return replace(stated, minimum=min(owner.spec.parallelism, completions))
+        spec = owner.spec
+        size = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+        return GangSpec(size, remaining=remaining_pods(owner))
+    replicas = owner.spec.replicas
     # In order, a pod appears only when the one before it runs, so waiting for all would never end.
-    return replace(stated, minimum=owner.spec.replicas if owner.spec.pod_management_policy == "Parallel" else 1)
+    return GangSpec(replicas) if owner.spec.pod_management_policy == "Parallel" else GangSpec(1, eventual=replicas)
+
+
+def remaining_pods(job: Job) -> int | None:
+    """None until some of its work has ended for good."""
+    ended = job.status.succeeded
+    for indexes in filter(None, job.status.failed_indexes.split(",")):
+        first, _, last = indexes.partition("-")
+        ended += (as_integer(last or first) or 0) - (as_integer(first) or 0) + 1
+    if not ended:
+        return None
+    # Without `completions`, no pod is made after the first success.
+    return 0 if job.spec.completions is None else max(0, job.spec.completions - ended)

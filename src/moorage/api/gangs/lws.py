@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from moorage.api.gangs import kueue
+from moorage.api.gangs import pod_sets
 from moorage.api.gangs.model import (
     Confinement,
     Followers,
@@ -129,14 +129,14 @@ def describe(lws: LeaderWorkerSet, leader: Pod | None = None) -> GangSpec:
         if templates.size > _LARGEST_GROUP:
             raise ValueError(f"spec.leaderWorkerTemplate.size: the limit is {_LARGEST_GROUP:,}")
         topology = network_topology(lws)
-        by_kueue = kueue.stated_topology(lws.template_of(1).metadata.annotations)
     except ValueError as error:
         return GangSpec(templates.size, problem=str(error))
-    confinement = topology.confinement(_DEFAULT_TIER) if topology else by_kueue.confinement
-    # Kueue slices the workers alone, and their ranks begin at 1.
-    subgroups = tuple(replace(each, first_rank=1) for each in by_kueue.subgroups)
-    if (policy := templates.sub_group_policy) and (confinement or SUBGROUP_EXCLUSIVE in annotations):
-        close = Confinement(hard=False) if confinement else None
+    requests = [pod_sets.request_in(lws.template_of(worker).metadata.annotations) for worker in (1, 0)]
+    confinement = topology.confinement(_DEFAULT_TIER) if topology else None
+    has_topology = confinement or requests[0].confinement
+    subgroups: tuple[SubgroupRule, ...] = ()
+    if (policy := templates.sub_group_policy) and (has_topology or SUBGROUP_EXCLUSIVE in annotations):
+        close = Confinement(hard=False) if has_topology else None
         label = annotations.get(SUBGROUP_EXCLUSIVE, "")
         subgroups = (
             SubgroupRule(
@@ -151,6 +151,8 @@ def describe(lws: LeaderWorkerSet, leader: Pod | None = None) -> GangSpec:
         subgroups=subgroups,
         family={NAME: lws.metadata.name},
         followers=_workers(lws, leader) if leader and leader_goes_first else None,
+        problem=requests[0].problem or requests[1].problem,
+        is_one_pod_set=templates.leader_template is None,
     )
 
 

@@ -46,18 +46,13 @@ class SubgroupRule(Model, frozen=True):
     selector: Selector = EVERYTHING
     keys: tuple[str, ...] = ()
     """Pods with equal values of these labels form a subgroup."""
-    by_rank: bool = False
-    """Instead, each run of `size` ranks does, beginning at `first_rank`."""
-    first_rank: int = 0
     at_least: int = 0
     confinement: Confinement | None = None
     shared_label: str = ""
 
-    def group_of(self, labels: Mapping[str, str], rank: int) -> tuple[str | int, ...] | None:
+    def group_of(self, labels: Mapping[str, str]) -> tuple[str, ...] | None:
         if not self.selector.matches(labels) or not all(key in labels for key in self.keys):
             return None
-        if self.by_rank:
-            return ((rank - self.first_rank) // self.size,) if rank >= self.first_rank else None
         return tuple(labels[key] for key in self.keys)
 
 
@@ -84,6 +79,14 @@ class GangSpec(Model, frozen=True):
     followers: Followers | None = None
     problem: str = ""
     """Why the gang cannot be placed as it is written."""
+    remaining: int | None = None
+    """The most pods that its controller will still run, where that may be fewer than the minimum."""
+    eventual: int = 0
+    """How many members there will be, where some may come only after others run. It then needs only those present."""
+    is_one_pod_set: bool = False
+    """Its leader is made from the same template as the others."""
+    is_divided: bool = False
+    """Its members ask for a topology that `confinement` does not cover: that of a pod set, or of its slices."""
 
 
 class GangKey(NamedTuple):
