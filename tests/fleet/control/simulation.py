@@ -20,8 +20,9 @@ from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
+from moorage.fleet.decide.optional_kinds import needed_types
 from moorage.fleet.offline.surveyor import Surveyor
-from moorage.workloads.kinds import find_type, room_types
+from moorage.workloads.kinds import find_type
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2
@@ -45,7 +46,7 @@ def merged(target, patch):
 
 def ref_for(name, kind="Deployment", namespace="default"):
     groups = {"Deployment": "apps", "StatefulSet": "apps", "HorizontalPodAutoscaler": "autoscaling"}
-    groups |= {"Job": "batch", "CronJob": "batch", "PyTorchJob": "kubeflow.org"}
+    groups |= {"Job": "batch", "CronJob": "batch", "SweepJob": "example.com", "PyTorchJob": "kubeflow.org"}
     is_ours = kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")
     namespace = "" if kind in ("Cluster", "Node", "Namespace", "PersistentVolume") else namespace
     return Ref("moorage.dev" if is_ours else groups.get(kind, ""), kind, namespace, name)
@@ -300,7 +301,9 @@ class Fleet:
             link.is_connected = True
             yield events.Connected(name)
             link.watch(
-                HUB_KINDS if name == HUB else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in room_types())]
+                HUB_KINDS
+                if name == HUB
+                else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in needed_types())]
             )
             while link.changes:
                 yield link.changes.popleft()

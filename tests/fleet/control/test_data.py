@@ -118,13 +118,13 @@ def test_a_cron_job_has_one_home_through_a_loss(leave, meanwhile):
 
 
 def test_an_unknown_kind_that_may_make_pods_is_refused_on_its_placement():
-    training = document("kubeflow.org/v1", "PyTorchJob", "train", "default", spec={})
+    training = document("example.com/v1", "SweepJob", "train", "default", spec={})
     fleet = settled(training)
     [status] = [body["status"] for ref, body in fleet.hub.objects.items() if ref.kind == "Placement"]
-    assert (fleet.having("train", "PyTorchJob"), status["reason"]) == (set(), "Held")
+    assert (fleet.having("train", "SweepJob"), status["reason"]) == (set(), "Held")
     assert "may make pods" in status["message"]
     fleet.put(policy_for(training, strategy="Replicate", **only("b")))
-    assert fleet.run(5).having("train", "PyTorchJob") == {"b"}
+    assert fleet.run(5).having("train", "SweepJob") == {"b"}
 
 
 def test_an_autoscalers_replicas_in_a_lost_member_go_on_needing_room():

@@ -5,8 +5,8 @@ from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support.builders import claim, document, with_metadata
 from tests.support.small_fleets import AFRESH, DELETING, batch_job, cluster, database, policy_for
 
-TRAINING = document("kubeflow.org/v1", "PyTorchJob", "shop", "default", spec={"pytorchReplicaSpecs": {}})
-PATH = "shop", "PyTorchJob"
+TRAINING = document("example.com/v1", "SweepJob", "shop", "default", spec={"trials": {}})
+PATH = "shop", "SweepJob"
 
 
 def only(name, **spec):
@@ -15,7 +15,7 @@ def only(name, **spec):
 
 def test_an_allowed_move_leaves_the_claims_that_an_operator_made():
     fleet = Fleet(*map(cluster, "abc"), TRAINING, only("a")).run(5)
-    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "shop"}
+    owner = {"apiVersion": "example.com/v1", "kind": "SweepJob", "name": "shop"}
     owner["uid"] = fleet["a"].get(*PATH)["metadata"]["uid"]
     fleet["a"].put(with_metadata(claim("shop-1"), ownerReferences=[owner]))
     fleet.run(2).put(only("b", **AFRESH))

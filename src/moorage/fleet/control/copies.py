@@ -10,6 +10,7 @@ import msgspec
 from moorage.api.documents import SECRET, Body, Document
 from moorage.api.kinds import group_of
 from moorage.fleet.decide.handover import ASKED
+from moorage.fleet.decide.optional_kinds import is_optional
 from moorage.workloads.kinds import kind_for
 from moorage.workloads.kinds.contract import WorkloadKind
 
@@ -25,6 +26,11 @@ def kind_of(body: Body) -> tuple[str, str]:
 
 def workload_kind(body: Body) -> WorkloadKind[Any]:
     return kind_for(kind_of(body))
+
+
+def takes_edits(kind: WorkloadKind[Any]) -> bool:
+    """Of a kind that runs once: whether only its operator knows what may change, so every edit is passed on."""
+    return kind.count_field is None and is_optional(kind.key[0])
 
 
 def digest(value: object) -> str:
@@ -61,7 +67,7 @@ def marked(body: Body, fleet: str) -> Body:
         body["data"] = (body.get("data") or {}) | encoded
     meta = body["metadata"]
     notes = {REVISION: digest(without_counts(body))}
-    if field := workload_kind(body).suspend_field:
+    if (kind := workload_kind(body)).count_field and (field := kind.suspend_field):
         notes[SUSPEND] = str(bool(body["spec"].get(field))).lower()
     labels, annotations = (meta.get("labels") or {}) | {FLEET_LABEL: fleet}, (meta.get("annotations") or {}) | notes
     return body | {"metadata": meta | {"labels": labels, "annotations": annotations}}

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, Body, Document, Ref
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, kind_of
+from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, kind_of, takes_edits
 from moorage.fleet.decide.handover import ASKED
 
 HUB = ""
@@ -102,13 +102,17 @@ def as_seen(write: Write, copy: Copy) -> Write:
 
 
 def _steer(cluster: str, wanted: Body, copy: Copy, keeps_count: bool) -> Write | None:
-    """Of what has started, only the count and suspension may change."""
+    """Of what has started, only the count and suspension may change, unless its own operator takes edits."""
     if Copy(wanted).fleet != copy.fleet:
         marks = {key: wanted["metadata"][key] for key in ("labels", "annotations")}
         return _write(cluster, "patch", wanted, {"metadata": marks}, uid=copy.uid)
     count_field, suspend_field = copy.kind.count_field, copy.kind.suspend_field
-    if copy.is_finished or not count_field:
+    if copy.is_finished:
         return None
+    if not count_field:
+        # A queueing system in the member edits it too, so what has drifted is left alone.
+        is_edited = takes_edits(copy.kind) and copy.revision != annotation(wanted, REVISION)
+        return _write(cluster, "apply", wanted, wanted, uid=copy.uid) if is_edited else None
     # A queueing system in the member may suspend it too, so only a change on the hub is passed on.
     if (suspend := annotation(wanted, SUSPEND)) != annotation(copy.body, SUSPEND):
         change = {"metadata": {"annotations": {SUSPEND: suspend}}, "spec": {suspend_field: suspend == "true"}}

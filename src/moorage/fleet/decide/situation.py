@@ -27,10 +27,13 @@ class Holding(NamedTuple):
     is_finished: bool = False
     is_autoscaled: bool = False
     """Its `share` is only what an autoscaler has made of it."""
+    refusal: str = ""
+    """Why the member cannot be given it."""
 
 
 def situation_of(workload: Workload, holdings: Mapping[str, Holding], refused: Mapping[str, str] = {}) -> Situation:
     """`refused` says why some members cannot be given it."""
+    refused = {name: each.refusal for name, each in holdings.items() if each.refusal} | dict(refused)
     is_once, has_leave = workload.kind.runs_once, workload.policy.conduct.failover.stateful
     shares = _shares(workload, holdings)
     claims = Claims() if has_leave else _claims(workload, [holdings[name] for name in shares])

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
-from moorage.fleet.control.copies import Copy, counted, marked, workload_kind
+from moorage.fleet.control.copies import Copy, counted, marked, takes_edits, workload_kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decide.claims import claims_of
@@ -225,6 +225,8 @@ def _cuts(step: Step, replicas: int) -> bool:
 def _left_undone(decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]) -> Iterator[str]:
     """What the input asks of something that has started, and cannot have."""
     workload, advice = decision.workload, "to run it anew, delete it in every member"
+    if takes_edits(workload.kind):
+        return
     if stale := [name for name in wanted if name in copies and copies[name].revision != Copy(wanted[name]).revision]:
         yield f"{workload.ref} has started in {', '.join(stale)} with another spec, which it keeps; {advice}"
     asked = workload.document.body["spec"].get("completions")

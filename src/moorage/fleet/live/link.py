@@ -17,6 +17,7 @@ from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, 
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
+from moorage.fleet.decide.optional_kinds import needed_types
 from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
@@ -28,7 +29,8 @@ from moorage.workloads.kinds import room_types
 log = logging.getLogger(__name__)
 _WRITES_AT_ONCE = 16
 _DISCOVERY_SECONDS = 10
-_TYPED = {Kind(each.api_version, each.kind): each for each in room_types()}
+_TYPED = {Kind(version, each.kind): each for each in room_types() for version in (each.api_version, *each.also_served)}
+_NEEDED = (*(Kind(each.api_version, each.kind) for each in needed_types()), AUTOSCALER)
 
 
 class Ends(NamedTuple):
@@ -55,7 +57,7 @@ class Link:
 
     def __init__(self, name: str, connect: Callable[[], Connection], ends: Ends) -> None:
         self._name, self._connect, self._ends = name, connect, ends
-        self._essential = HUB_KINDS if name == HUB else (*_TYPED, AUTOSCALER)
+        self._essential = HUB_KINDS if name == HUB else _NEEDED
         self._kinds = {each.key: each for each in self._essential}
         self._queue: asyncio.Queue[Write] | None = None
         self._news = asyncio.Event()

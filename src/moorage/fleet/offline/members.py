@@ -9,12 +9,14 @@ import msgspec
 from moorage.api.autoscalers import AutoscalerSpec, HorizontalPodAutoscaler
 from moorage.api.documents import Body, Document, Ref, with_namespace
 from moorage.api.errors import InputError
+from moorage.api.findings import Code
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.decide.member import Member
+from moorage.fleet.decide.optional_kinds import is_optional
 from moorage.fleet.decide.sites import nodes_of_pool, site_from_nodes
 from moorage.fleet.decide.situation import Holding, State
 from moorage.fleet.formats.hub import Hub, filled_in
@@ -26,7 +28,7 @@ from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
 from moorage.state.traits import TraitsInterner
-from moorage.workloads.kinds import KINDS, NO_WORKLOAD, find_type, kind_for, kind_of, room_types
+from moorage.workloads.kinds import KINDS, NO_WORKLOAD, find_type, kind_for, kind_of, known_types, room_types
 
 MemberSource = Input | Callable[[], Input]
 """A function stands for a live cluster. If it fails, the member is unknown."""
@@ -50,15 +52,33 @@ def as_fleet_reads(source: Input) -> Input:
     return Input(manifests, source._namespace, source._fetch_config_map, source._connection)
 
 
+def _without_needless_doubts(member: Input, placed: Collection[Ref]) -> Input:
+    """A member need not let an optional kind be listed unless one is placed."""
+    optional = {each.kind for each in known_types() if is_optional(group_of(each.api_version))}
+    needless = {(Code.UNREAD, name) for name in optional - {ref.kind for ref in placed}}
+    if not any((each.code, each.object) in needless for each in member._manifests.doubts):
+        return member
+    manifests = Manifests(member._manifests)
+    manifests.doubts = [each for each in manifests.doubts if (each.code, each.object) not in needless]
+    return Input(manifests, member._namespace, member._fetch_config_map, member._connection)
+
+
 class Holdings:
     """Raises InputError if a live member might have one of the `placed` that run on a schedule, and does not say."""
 
     def __init__(self, source: Input, placed: Collection[Ref]) -> None:
-        self.source = as_fleet_reads(source)
+        self.source = _without_needless_doubts(as_fleet_reads(source), placed)
         self._manifests = self.source._manifests
         self._listed: list[Document] = []
         for key, kind in KINDS.items():
             self._listed += self._list(kind.model, [ref for ref in placed if ref[:2] == key and kind.runs])
+        self._lacking: dict[tuple[str, str], str] = {}
+        """Why a live member cannot be given each of these kinds."""
+        for key in sorted({ref[:2] for ref in placed if is_optional(ref.group)}):
+            try:
+                self._list(kind_for(key).model, [ref for ref in placed if ref[:2] == key])
+            except InputError as error:
+                self._lacking[key] = str(error)
         self.doubt = ""
         """Why its own autoscalers are unknown."""
         try:
@@ -79,7 +99,7 @@ class Holdings:
     def of(self, ref: Ref, site: Site, state: State) -> Holding:
         holding = Holding(site, state, partial(self._find_claim, ref.namespace))
         if (found := self.find(ref)) is None:
-            return holding
+            return holding._replace(refusal=self._lacking.get(ref[:2], ""))
         copy = self._body(found)
         is_finished = Copy(copy).is_finished if copy else getattr(found, "is_finished", False)
         return holding._replace(
@@ -88,7 +108,11 @@ class Holdings:
 
     def _body(self, found: Object) -> Body | None:
         raw = self._manifests.raw(found)
-        return to_plain(raw) | {"apiVersion": found.api_version, "kind": found.kind} if raw else None
+        if not raw:
+            return None
+        body: Body = to_plain(raw)
+        version = body["apiVersion"] if body.get("apiVersion") in found.also_served else found.api_version
+        return body | {"apiVersion": version, "kind": found.kind}
 
     def _find_claim(self, namespace: str, name: str) -> PersistentVolumeClaim | None:
         found = self._manifests.find(PersistentVolumeClaim, f"{namespace}/{name}")
