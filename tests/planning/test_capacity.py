@@ -32,7 +32,7 @@ TWO = [node("a"), node("b")]
 
 @pytest.fixture
 def command(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("moorage.cli.app._skip_garbage_collection", lambda: None)
+    monkeypatch.setattr("moorage.cli.app.skip_garbage_collection", lambda: None)
 
     def run(target, objects, *flags):
         path = tmp_path / "input.json"

@@ -22,6 +22,7 @@ from moorage.workloads.kinds import KINDS
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.kinds.making import PodMaker, Shortfall, is_active
 from tests.planning.test_capacity import command  # noqa: F401 - a fixture
+from tests.support import kubeflow
 from tests.support.builders import deployment, document, node, pod, pod_spec, typed, with_metadata, with_spec, workload
 from tests.support.small_fleets import batch_job, cron_job, policy_for
 
@@ -139,6 +140,24 @@ ROWS = {
         ready=({"state": {"phase": "Running"}}, 1),
         ended={"state": {"phase": "Completed"}},
     ),
+    **{
+        kind: Row(
+            kubeflow.job(kind, roles, "w", cpu="1", **options),
+            kind.lower(),
+            more=3,
+            shares=(1,),
+            ready=({"conditions": [{"type": "Running", "status": "True"}]}, 1),
+            ended={"conditions": [{"type": "Failed", "status": "True"}]},
+        )
+        for kind, roles, options in (
+            ("PyTorchJob", {"Master": 1, "Worker": 3}, {}),
+            ("TFJob", {"Worker": 4}, {"enableDynamicWorker": True}),
+            ("XGBoostJob", {"Master": 1, "Worker": 3}, {"restart": "ExitCode"}),
+            ("JAXJob", {"Worker": 4}, {"restart": "OnFailure"}),
+            ("PaddleJob", {"Master": 2, "Worker": 2}, {}),
+            ("MPIJob", {"Launcher": 1, "Worker": 3}, {}),
+        )
+    },
     "Pod": Row(
         pod("w", "1"),
         "po",

@@ -23,6 +23,8 @@ ALLOWED = {
     "workloads/kinds/rollout_stages.py": {"Rollout"},
     "workloads/kinds/deployment.py": {"ReplicaSet"},
     "workloads/kinds/leader_worker_set.py": {"StatefulSet"},
+    "workloads/kinds/mpi_job.py": {"Job"},
+    "workloads/kinds/training_job.py": {"MPIJob"},
     # Other projects' formats: typed models, their fields, and translators.
     "api/*": EVERY,
     "manifests/spelling.py": EVERY,
@@ -40,7 +42,7 @@ ALLOWED = {
 }
 # Fields that are no one kind's, and words that mean something else too.
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
-COMMON |= {"policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
+COMMON |= {"suspend", "policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

@@ -30,6 +30,7 @@ class ContainerPort(Model, frozen=True):
     host_port: Port = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: Literal["", "TCP", "UDP", "SCTP"] = "TCP"
+    name: str = ""
 
 
 class Container(Model, frozen=True):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 import msgspec
 
 from moorage.api import autoscalers, controllers, meta, node, pod, policy, selectors, storage, topology
-from moorage.api.gangs import coscheduling, lws, model, volcano
+from moorage.api.gangs import coscheduling, kubeflow, lws, model, volcano
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import Json, to_plain
 
@@ -30,7 +30,6 @@ _UNREAD: dict[type, str] = {
     pod.Container: """args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
         restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy
         tty volumeDevices volumeMounts workingDir""",
-    pod.ContainerPort: "name",
     pod.Resources: "claims",
     pod.Named: "resourceClaimName resourceClaimTemplateName",
     node.NodeSpec: "podCIDR podCIDRs providerID externalID configSource",
@@ -81,6 +80,13 @@ _UNREAD: dict[type, str] = {
     volcano.JobVolume: "volumeClaim volumeClaimName",
     volcano.PodGroupSpec: "minResources",
     coscheduling.CoschedulingSpec: "minResources scheduleTimeoutSeconds",
+    kubeflow.RunPolicy: "activeDeadlineSeconds ttlSecondsAfterFinished",
+    kubeflow.SchedulingPolicy: "minResources priorityClass scheduleTimeoutSeconds",
+    kubeflow.ElasticPolicy: "maxRestarts nProcPerNode rdzvBackend rdzvConf rdzvHost rdzvId rdzvPort standalone",
+    kubeflow.Metric: "containerResource external object pods resource",
+    kubeflow.PyTorchJobSpec: "nprocPerNode",
+    kubeflow.TFJobSpec: "successPolicy",
+    kubeflow.MPIJobSpec: "mainContainer mpiImplementation slotsPerWorker sshAuthMountPath",
 }
 
 # These say nothing but where a pod may go, so any stray field in them was meant to affect placement.
@@ -126,6 +132,8 @@ def unread_fields(struct: type) -> list[str]:
 class _Part(NamedTuple):
     struct: type
     is_list: bool
+    is_map: bool = False
+    """Whether its keys are names that the user chooses."""
 
 
 class SpellingCheck:
@@ -161,7 +169,10 @@ class SpellingCheck:
                 if key not in fields:
                     if advice := _advice(self._root, struct, path, key):
                         yield f"{_dotted((*path, key))}: unknown field, ignored{advice}"
-                elif part := fields[key]:
+                elif (part := fields[key]) and part.is_map:
+                    for name, each in item.items() if isinstance(item, dict) else ():
+                        yield from self._walk(each, part.struct, (*path, key, name))
+                elif part:
                     yield from self._walk(item, part.struct, (*path, f"{key}[]" if part.is_list else key))
 
 
@@ -192,7 +203,7 @@ def _paths(struct: type) -> Iterator[tuple[str, ...]]:
     for name, part in _read_fields(struct).items():
         yield (name,)
         if part:
-            step = f"{name}[]" if part.is_list else name
+            step = f"{name}[]" if part.is_list else f"{name}.*" if part.is_map else name
             yield from ((step, *rest) for rest in _paths(part.struct))
 
 
@@ -212,7 +223,9 @@ def _part(annotation: Any) -> _Part | None:
     if origin is None:
         is_struct = isinstance(annotation, type) and issubclass(annotation, msgspec.Struct)
         return _Part(annotation, is_list=False) if is_struct else None
-    inner = None if origin is dict else next(filter(None, map(_part, get_args(annotation))), None)
+    inner = next(filter(None, map(_part, get_args(annotation))), None)
+    if inner and origin is dict:
+        return None if inner.is_list or inner.is_map else inner._replace(is_map=True)
     return _Part(inner.struct, is_list=True) if inner and origin in (tuple, list) else inner
 
 
@@ -223,6 +236,7 @@ def _strict_twin(struct: type, leaving_out: str = "") -> type:
         annotation: Any = msgspec.Raw
         if part and name != leaving_out:
             twin = _strict_twin(part.struct)
-            annotation = (tuple[twin, ...] if part.is_list else twin) | None  # type: ignore[valid-type]
+            many = dict[str, twin] if part.is_map else tuple[twin, ...]  # type: ignore[valid-type]
+            annotation = (many if part.is_list or part.is_map else twin) | None
         fields.append((f"field{number}", annotation, msgspec.field(default=None, name=name)))
     return msgspec.defstruct(struct.__name__, fields, forbid_unknown_fields=True, gc=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs import coscheduling, kueue, lws, pod_sets, volcano
+from moorage.api.gangs import coscheduling, kubeflow, kueue, lws, pod_sets, volcano
 from moorage.api.gangs.model import GangSpec, Membership
 from moorage.api.gangs.translator import Translator
 from moorage.api.meta import Object
@@ -15,6 +15,7 @@ from moorage.api.pod import Pod
 # A pod belongs to the first that takes it.
 TRANSLATORS: tuple[Translator, ...] = (
     # One line for each.
+    kubeflow.TRANSLATOR,
 )
 _DESCRIBERS = {kind: each.describe for each in TRANSLATORS for kind in each.owners}
 OPTIONAL_OWNERS = tuple(_DESCRIBERS)

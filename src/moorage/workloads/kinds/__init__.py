@@ -13,11 +13,13 @@ from moorage.workloads.kinds.daemon_set import DaemonSetKind
 from moorage.workloads.kinds.deployment import DeploymentKind
 from moorage.workloads.kinds.job import JobKind
 from moorage.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
+from moorage.workloads.kinds.mpi_job import MPIJobKind
 from moorage.workloads.kinds.pod import PodKind
 from moorage.workloads.kinds.replica_set import ReplicaSetKind, ReplicationControllerKind
 from moorage.workloads.kinds.rollout import RolloutKind
 from moorage.workloads.kinds.scaled_job import ScaledJobKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
+from moorage.workloads.kinds.training_job import JAXJobKind, PaddleJobKind, PyTorchJobKind, TFJobKind, XGBoostJobKind
 from moorage.workloads.kinds.volcano_job import VolcanoJobKind
 
 KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
@@ -35,6 +37,12 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
         ScaledJobKind(),
         LeaderWorkerSetKind(),
         VolcanoJobKind(),
+        PyTorchJobKind(),
+        TFJobKind(),
+        XGBoostJobKind(),
+        JAXJobKind(),
+        PaddleJobKind(),
+        MPIJobKind(),
         PodKind(),
     )
 }
@@ -63,7 +71,8 @@ def controller_of(pod: Pod, inventory: Inventory) -> Object | None:
     """The workload that would make the pod again, if that is in the input."""
     meta = pod.metadata
     for kind in _NAMING:
-        if (name := meta.labels.get(kind.name_label)) and (found := inventory.find(kind.model, meta.namespace, name)):
+        found = (name := meta.labels.get(kind.name_label)) and inventory.find(kind.model, meta.namespace, name)
+        if found and kind.owns(found, pod, inventory):
             return cast(Object, found)
     owner = inventory.owner_of(pod)
     return owner if owner and type(owner) is not Pod and kind_of(owner).templates(owner) else None
