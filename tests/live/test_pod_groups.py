@@ -9,6 +9,7 @@ from tests.support import builders, crds
 from tests.support.builders import document, with_metadata
 from tests.support.cluster import Cluster, wait_until
 from tests.support.live import ALONE, NAME, SHORT_LEASE, Installation, condition, create, pod, wait_bound, wait_event
+from tests.support.volcano_statuses import NODE, SITUATIONS, gang_in, one_cycle
 
 pytestmark = pytest.mark.cluster
 VOLCANO = "scheduling.volcano.sh/v1beta1/PodGroup"
@@ -176,6 +177,32 @@ def test_a_gang_that_lost_a_member_is_unknown_and_keeps_the_conditions_of_others
     assert [each["type"] for each in broken["status"]["conditions"]] == ["Audited", "Unschedulable"]
     assert condition(broken, "Unschedulable")["reason"] == "NotEnoughTasks"
     assert "not enforced" not in process.log
+
+
+def test_what_volcanos_scheduler_writes_is_not_written_back(cluster, moorage):
+    create(cluster, NODE, *(each for name in SITUATIONS for each in gang_in(name, name)))
+    # The pods do not name the PodGroup that Moorage makes, so to Volcano it has none.
+    create(cluster, leader_worker_set({}), lws_pod(0, 0), lws_pod(0, 1))
+    situations = {name: name for name in SITUATIONS} | {"serve-0": "waiting"}
+    moorage.start(ALONE)
+    for name in situations:
+        wait_group(cluster, name, lambda group: group["status"].get("conditions"))
+    wait_status(cluster, "serve-0", phase="Running")
+
+    written = []
+    for cycle in range(3):
+        written.append(one_cycle(cluster, situations))
+        let_it_catch_up(cluster, f"marker-{cycle}")
+    assert set(written[0]) == set(situations) - {"waiting"}
+    assert written[-1] == []
+    assert "Pending" not in [cluster.get(VOLCANO, name)["status"]["phase"] for name in situations]
+    assert "1000 cpu" in condition(cluster.get(VOLCANO, "waiting"), "Unschedulable")["message"]
+
+    # With Volcano's scheduler gone, the next change is reported, and a status that was wiped comes back.
+    cluster.delete("Pod", "running-1")
+    wait_status(cluster, "running", phase="Unknown", running=1)
+    cluster.patch(VOLCANO, "running", {"status": None})
+    wait_status(cluster, "running", phase="Unknown", running=1)
 
 
 def test_a_write_is_tried_again_and_nothing_is_written_or_tried_twice(cluster, moorage, proxy):

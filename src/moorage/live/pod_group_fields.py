@@ -69,7 +69,9 @@ def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Body:
 
     if progress.violation:
         state(VIOLATED, "TopologyChanged", progress.violation)
-    if progress.is_whole:
+    if progress.is_whole and _is_volcanos(before.get(_SCHEDULED, {})):
+        conditions.append(before[_SCHEDULED])
+    elif progress.is_whole:
         state(_SCHEDULED, "GangPlaced", progress.message)
     elif progress.message:
         state(_UNSCHEDULABLE, "NotEnoughTasks" if progress.lacks_pods else "NotEnoughResources", progress.message)
@@ -84,6 +86,18 @@ def volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Body:
         is_stuck = any(each.get("type") == _UNSCHEDULABLE for each in conditions)
         phase = "Unknown" if progress.bound and is_stuck else "Inqueue"
     return {"phase": phase, "conditions": conditions, "running": progress.running, "succeeded": progress.succeeded}
+
+
+def repeated_volcano_status(progress: GangProgress, stored: Mapping[str, Any]) -> Body:
+    """What is worth saying again, once another has replaced the status that this progress was given."""
+    if not stored.get("phase"):
+        return volcano_status(progress, stored)  # It was wiped, as by `kubectl replace`.
+    # Volcano's controller makes no pods while it is Pending. Its scheduler leaves Inqueue alone.
+    return {"phase": "Inqueue"} if stored["phase"] == "Pending" else {}
+
+
+def _is_volcanos(stored_condition: Mapping[str, Any]) -> bool:
+    return stored_condition.get("status") == "True" and bool(stored_condition.get("transitionID"))
 
 
 def coscheduling_status(progress: GangProgress, stored: Mapping[str, Any], minimum: int) -> Body:

@@ -28,6 +28,7 @@ from moorage.live.pod_group_fields import (
     new_group,
     owned_by,
     progress_of,
+    repeated_volcano_status,
     volcano_status,
 )
 from moorage.state.cluster import Cluster
@@ -47,7 +48,11 @@ class _Stored(Model, frozen=True):
 
 
 class PodGroups:
-    """A PodGroup is with one writer at a time, and each write is worked out from the present state."""
+    """A PodGroup is with one writer at a time, and each write is worked out from the present state.
+
+    Volcano's scheduler writes the status of every PodGroup, whoever schedules its pods, and in every cycle undoes what
+    differs from its own view. So a status is written once, and again only when the gang has changed.
+    """
 
     def __init__(self, client: Client, cluster: Cluster, profiles: Container[str], members: GangMembers) -> None:
         self.may_create = False
@@ -56,6 +61,8 @@ class PodGroups:
         self._client, self._cluster, self._profiles, self._members = client, cluster, profiles, members
         self._is_ours: dict[Reference, tuple[tuple[OwnerReference, ...], bool]] = {}
         """What its last pods said, or else these owners."""
+        self._written: dict[Reference, tuple[str, GangProgress]] = {}
+        """The PodGroup's uid and what it was told, for as long as that stays true."""
         self._due: dict[Reference, float] = {}
         self._pauses: dict[Reference, float] = {}
         self._queue: asyncio.Queue[Reference] = asyncio.Queue()
@@ -65,6 +72,7 @@ class PodGroups:
         if json is None:
             self.stored.pop(ref, None)
             self._is_ours.pop(ref, None)
+            self._written.pop(ref, None)
         else:
             self.stored[ref] = decode(json, _Stored)
 
@@ -191,9 +199,14 @@ class PodGroups:
 
     async def _patch(self, ref: Reference, stored: _Stored, progress: GangProgress, fields: Body) -> None:
         patch, path = changes(fields, {"spec": stored.spec}), object_path(*ref)
+        news = (stored.metadata.uid, progress)
+        if self._written.get(ref) != news:
+            self._written.pop(ref, None)
         if ref.kind is CoschedulingGroup:
             status = coscheduling_status(progress, stored.status, stored.spec.get("minMember", 1))
             path += "/status"
+        elif ref in self._written:
+            status = repeated_volcano_status(progress, stored.status)
         else:
             status = volcano_status(progress, stored.status)
         if is_news(status, stored.status):
@@ -202,6 +215,8 @@ class PodGroups:
             # The version keeps this from undoing another's condition, or landing on a new object of the same name.
             patch.setdefault("metadata", {})["resourceVersion"] = stored.metadata.resource_version
             await self._client.call("PATCH", path, patch)
+            if ref in self.stored:
+                self._written[ref] = news
 
 
 async def schedulers_of(client: Client, namespace: str, owner: OwnerReference) -> set[str]:
