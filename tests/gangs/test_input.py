@@ -67,7 +67,10 @@ WARNINGS = {
         "pod-group-name is ignored",
     ),
     "a native PodGroup": ([document("scheduling.k8s.io/v1alpha2", "PodGroup", "g")], "PodGroup is not supported"),
-    "a Volcano Job's volumes": ([volcano_job(task("w", 1), volumes=[{"mountPath": "/d"}])], "volumes is not simulated"),
+    "a Volcano Job that awaits a task which awaits it": (
+        [volcano_job(task("w", 1), task("launcher", 1, dependsOn={"name": ["w"]}))],
+        "never starts unless minAvailable is 1 or less",
+    ),
 }
 
 

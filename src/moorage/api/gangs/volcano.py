@@ -17,11 +17,12 @@ from moorage.api.gangs.model import (
 from moorage.api.meta import Count, Model, Object
 from moorage.api.pod import Pod, PodTemplate, Positive
 from moorage.api.selectors import EVERYTHING, LabelSelector, as_integer, compile_selector
+from moorage.api.storage import ClaimSpec
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 JOB_NAME, TASK, TASK_INDEX = "volcano.sh/job-name", "volcano.sh/task-spec", "volcano.sh/task-index"
-PARTITION = "volcano.sh/partition-id"
+PARTITION, JOB_NAMESPACE, JOB_QUEUE = "volcano.sh/partition-id", "volcano.sh/job-namespace", "volcano.sh/queue-name"
 TOPOLOGY_MODE, TOPOLOGY_TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
 
 
@@ -84,7 +85,8 @@ class Task(Model, frozen=True):
 
 
 class JobVolume(Model, frozen=True):
-    mount_path: str = ""
+    volume_claim_name: str = ""
+    volume_claim: ClaimSpec | None = None
 
 
 class VolcanoJobSpec(Model, frozen=True):

@@ -18,6 +18,7 @@ from moorage.api.gangs.volcano import (
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, as_integer
+from moorage.api.storage import ClaimSource, PersistentVolumeClaim, Volume
 from moorage.workloads.changes import Wanted, WorkloadEdit
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory, controller_reference
@@ -108,13 +109,6 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
         group = _group_name(workload)
         present = inventory.labelled(meta.namespace, volcano.JOB_NAME, meta.name)
         group = next(filter(None, (pod.metadata.annotations.get(volcano.GROUP_NAME) for pod in present)), group)
-        warnings = [
-            f"task {task.name}: dependsOn is not simulated, so its pods are planned at once"
-            for task in tasks
-            if task.depends_on.names
-        ]
-        if workload.spec.volumes:
-            warnings.append("spec.volumes is not simulated, so its claims do not limit where the pods go")
 
         stored, revised = inventory.find(PodGroup, meta.namespace, group), list[Object]()
         earlier = inventory.history.earlier(workload) if inventory.history else None
@@ -126,22 +120,38 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
         replicas = {task.name: task.replicas for task in tasks}
         surplus = [pod for pod in present if is_active(pod) and _is_surplus(pod, replicas)]
 
+        later = [task for task in tasks if task.depends_on.names]
+        first_pods = sum(task.replicas for task in tasks if task not in later)
+        is_stuck = now.min_member > first_pods and not any(pod.spec.node_name for pod in present)
+        deferred: dict[str, str] = {}
+        warnings = [
+            f"task {task.name} has dependsOn, so the Job never starts unless minAvailable is {first_pods} or less"
+            if is_stuck
+            else f"task {task.name}: dependsOn is not simulated, so its pods are planned at once"
+            for task in later
+        ]
+
         def objects() -> Iterator[Object]:
+            for name, volume in zip(_claim_names(workload), workload.spec.volumes, strict=True):
+                if volume.volume_claim and not volume.volume_claim_name:
+                    owned = ObjectMeta(name, namespace=meta.namespace, owner_references=controller_reference(workload))
+                    if inventory.find(PersistentVolumeClaim, meta.namespace, name) is None:
+                        yield PersistentVolumeClaim(owned, volume.volume_claim)
             if stored is None:
                 yield PodGroup(
                     ObjectMeta(group, namespace=meta.namespace, owner_references=controller_reference(workload)),
                     now,
                 )
             for task in tasks:
-                yield from (
-                    pod
-                    for pod in _pods(workload, task, group)
-                    if inventory.find(Pod, meta.namespace, pod.metadata.name) is None
-                )
+                for pod in _pods(workload, task, group):
+                    if inventory.find(Pod, meta.namespace, pod.metadata.name) is None:
+                        if is_stuck and task.depends_on.names:
+                            deferred[pod.key] = f"not created until task {', '.join(task.depends_on.names)} runs"
+                        yield pod
 
         change = WorkloadEdit(workload, list(present), surplus, revised=revised) if surplus or revised else None
         lacking = sum(replicas.values()) - len(present) + len(surplus)
-        return Shortfall(max(0, lacking), objects(), warnings, change=change)
+        return Shortfall(max(0, lacking), objects(), warnings, deferred, change)
 
     def restarted(self, workload: VolcanoJob) -> VolcanoJob:
         return replace(workload, status=VolcanoJobStatus())
@@ -160,6 +170,12 @@ def _named_tasks(job: VolcanoJob) -> list[Task]:
 def _group_name(job: VolcanoJob) -> str:
     meta = job.metadata
     return f"{meta.name}-{meta.uid}" if meta.uid else meta.name
+
+
+def _claim_names(job: VolcanoJob) -> list[str]:
+    """The controller gives a claim that it makes a random name, and writes that into the Job."""
+    volumes = enumerate(job.spec.volumes)
+    return [each.volume_claim_name or f"{job.metadata.name}-pvc-{number}" for number, each in volumes]
 
 
 def _task_of(pod: Pod) -> str:
@@ -184,6 +200,9 @@ def _check(job: VolcanoJob, tasks: list[Task]) -> None:
         raise FieldError("spec.tasks", "needs at least one task, and each a name of its own")
     if job.spec.min_available > sum(task.replicas for task in tasks):
         raise FieldError("spec.minAvailable", "is more than the tasks' replicas together")
+    for number, volume in enumerate(job.spec.volumes):
+        if not volume.volume_claim_name and volume.volume_claim is None:
+            raise FieldError(f"spec.volumes[{number}]", "needs a volumeClaim or a volumeClaimName")
     for number, task in enumerate(tasks):
         field, policy = f"spec.tasks[{number}]", task.partition_policy
         if not task.template.spec.containers:
@@ -215,14 +234,22 @@ def _group_spec(job: VolcanoJob, tasks: list[Task]) -> PodGroupSpec:
 
 def _pods(job: VolcanoJob, task: Task, group: str, first: int = 0) -> Iterator[Pod]:
     spec, template = task.template.spec, task.template
+    claims = (Volume(name=name, persistent_volume_claim=ClaimSource(name)) for name in dict.fromkeys(_claim_names(job)))
     spec = replace(
         spec,
+        volumes=(*spec.volumes, *claims),
         scheduler_name=job.spec.scheduler_name if spec.scheduler_name == DEFAULT_SCHEDULER else spec.scheduler_name,
         priority_class_name=spec.priority_class_name or job.spec.priority_class_name,
     )
     annotations = template.metadata.annotations | {volcano.GROUP_NAME: group, volcano.TASK: task.name}
     template = replace(template, metadata=replace(template.metadata, annotations=annotations), spec=spec)
-    maker = PodMaker(job, template, {volcano.JOB_NAME: job.metadata.name, volcano.TASK: task.name})
+    shared = {
+        volcano.JOB_NAME: job.metadata.name,
+        volcano.JOB_NAMESPACE: job.metadata.namespace,
+        volcano.JOB_QUEUE: job.spec.queue or "default",
+        volcano.TASK: task.name,
+    }
+    maker = PodMaker(job, template, shared)
     for index in range(first, task.replicas):
         labels = {volcano.TASK_INDEX: str(index)}
         if task.partition_policy:
