@@ -24,7 +24,13 @@ PRESET_HELP = "a built-in configuration: default, pack or random"
 def add_input(parser: ArgumentParser) -> None:
     group = add_files(parser, usual_namespace="the context's, else default")
     group.add_argument("--live", action="store_true", help="lay the files over the cluster, which is read without -f")
+    add_kinds(group)
     add_connection(parser)
+
+
+def add_kinds(group: _ActionsContainer) -> None:
+    text = "describes the pods of custom resources that Moorage does not know; repeats"
+    group.add_argument("--kinds", action="append", default=[], metavar="FILE", help=text)
 
 
 def add_files(parser: ArgumentParser, usual_namespace: str = "default") -> _ArgumentGroup:
@@ -60,6 +66,7 @@ def load_input(arguments: Namespace) -> Input:
             live=arguments.live or not arguments.filename,
             kubeconfig=arguments.kubeconfig,
             context=arguments.context,
+            kinds=arguments.kinds,
         )
     except NoCluster as error:
         if arguments.filename:

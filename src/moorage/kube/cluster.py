@@ -17,9 +17,10 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
+from moorage.api.taught import Taught, TaughtKinds
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
-from moorage.kube.discovery import versions_of
+from moorage.kube.discovery import Discovery, versions_of
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
 from moorage.workloads.kinds import NO_WORKLOAD, kind_of, known_types
@@ -61,13 +62,13 @@ class _Listing(NamedTuple):
     forbidden: bool = False
 
 
-def read_cluster(connection: Connection) -> Manifests:
+def read_cluster(connection: Connection, taught: TaughtKinds | None = None) -> Manifests:
     """Every object of every kind that affects placement. Raises InputError."""
-    listings = asyncio.run(_list_all(connection))
+    listings = asyncio.run(_list_all(connection, taught or {}))
     forbidden = [each.kind for each in listings if each.forbidden]
     if essential := [kind for kind in _ESSENTIAL if kind in forbidden]:
         raise InputError(f"{connection.server}: {_not_allowed(essential)}, which every answer needs; {_ADVICE}")
-    manifests = _decode(listings)
+    manifests = _decode(listings, Manifests(kinds=taught))
     by_stake: dict[str, list[type[Object]]] = {}
     for kind in forbidden:
         by_stake.setdefault(_at_stake(kind), []).append(kind)
@@ -75,7 +76,7 @@ def read_cluster(connection: Connection) -> Manifests:
     manifests.doubts += (
         Finding(Code.UNREAD, kind.kind, f"{_not_allowed([kind])}, so {_at_stake(kind)}") for kind in forbidden
     )
-    if forbidden:
+    if not all(issubclass(kind, Taught) for kind in forbidden):
         manifests.warnings.append(_ADVICE)
     return manifests
 
@@ -119,7 +120,7 @@ def _not_allowed(kinds: Sequence[type[Object]]) -> str:
     return f"you may not list {resources} across the cluster"
 
 
-async def _list_all(connection: Connection) -> list[_Listing]:
+async def _list_all(connection: Connection, taught: TaughtKinds) -> list[_Listing]:
     # Pods come last, so that a snapshot can be created in its own order.
     kinds = sorted(known_types(), key=lambda kind: kind is Pod)
     try:
@@ -128,7 +129,8 @@ async def _list_all(connection: Connection) -> list[_Listing]:
             with suppress(ApiError):
                 await client.request("GET", "/version", seconds=_FIRST_ANSWER_SECONDS)
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(_list(client, kind)) for kind in kinds]
+                tasks = [group.create_task(_list_taught(client, kind)) for kind in taught.values()]
+                tasks += (group.create_task(_list(client, kind)) for kind in kinds)
     except* (ApiError, Unreachable) as failures:
         first = failures.exceptions[0]
         where = f"{connection.server} answered: " if isinstance(first, ApiError) else ""
@@ -149,6 +151,12 @@ async def _list(client: Client, kind: type[Object]) -> _Listing:
     return _Listing(kind, kind.api_version, [])
 
 
+async def _list_taught(client: Client, kind: type[Taught]) -> _Listing:
+    """Only the server knows its plural for certain."""
+    served = await Discovery(client).find(kind.api_version, kind.kind)
+    return (await _list(client, served))._replace(kind=kind) if served else _Listing(kind, kind.api_version, [])
+
+
 async def _may_be_served(client: Client, kind: type[Object], api_version: str) -> bool:
     """The server checks rights before it looks for the kind, so it also forbids one that it lacks."""
     if not group_of(api_version):
@@ -160,12 +168,12 @@ async def _may_be_served(client: Client, kind: type[Object], api_version: str) -
     return any(resource["name"] == kind.plural for resource in served["resources"])
 
 
-def _decode(listings: Sequence[_Listing]) -> Manifests:
+def _decode(listings: Sequence[_Listing], base: Manifests) -> Manifests:
     try:
-        return manifests_from(map(_as_list, listings), source=_SOURCE)
+        return manifests_from(map(_as_list, listings), source=_SOURCE, base=base)
     except InputError:
         # The reader salvages any stored object, unless it is nested too deep.
-        return manifests_from((shallow(_as_list(each)) for each in listings), source=_SOURCE)
+        return manifests_from((shallow(_as_list(each)) for each in listings), source=_SOURCE, base=base)
 
 
 def _as_list(listing: _Listing) -> bytes:

@@ -9,6 +9,7 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.api.taught import TaughtKinds
 from moorage.manifests.documents import Json, text_at
 
 
@@ -30,7 +31,9 @@ class Other(NamedTuple):
 class Manifests:
     """Objects in input order. One that was given again stays where it first stood."""
 
-    def __init__(self, base: "Manifests | None" = None) -> None:
+    def __init__(self, base: "Manifests | None" = None, kinds: TaughtKinds | None = None) -> None:
+        self.kinds: TaughtKinds = kinds or (base.kinds if base else {})
+        """The custom resources that it, and all that is laid over it, reads as workloads."""
         self.objects: list[Object] = list(base.objects) if base else []
         self.warnings: list[str] = list(base.warnings) if base else []
         # What could change an answer, and was not understood or not read.
@@ -106,7 +109,7 @@ class Manifests:
 
         Nodes and claims that were written by hand stand for a cluster's, so its pods do not go without them.
         """
-        dump = Manifests()
+        dump = Manifests(kinds=self.kinds)
         dump.others = [each for each in self.others if text_at(each.raw, "metadata", "uid")]
         is_handmade = self.is_handmade
         for position, now in enumerate(self.objects):

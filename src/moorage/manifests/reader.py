@@ -21,6 +21,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod
 from moorage.api.salvage import salvage
+from moorage.api.taught import Taught
 from moorage.manifests import limits
 from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
@@ -36,6 +37,7 @@ from moorage.manifests.identity import (
     kind_from_path,
     makes_pods,
 )
+from moorage.manifests.kind_files import misspellings
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -107,7 +109,8 @@ class _Reader:
         self._manifests = Manifests(base)
         self._others = {_other_key(other, -n): other for n, other in enumerate(self._manifests.others, 1)}
         self._pods = PodDecoder()
-        self._identify = cache(identify)
+        taught = self._manifests.kinds
+        self._identify = cache(lambda *name: (taught[name], "") if name in taught else identify(*name))
         self._generated: Counter[str] = Counter()
         self._warned_at: dict[str, list[str]] = {}
         self._foreign_files: dict[str, None] = {}
@@ -233,6 +236,8 @@ class _Reader:
             else:
                 obj = decode(json, type_)
                 mistakes = _spelling_check(type_).mistakes(json) if obj.is_new else ()
+                if isinstance(obj, Taught) and obj.is_new:
+                    mistakes += tuple(f"its pod set's {each}" for each in misspellings(obj.derived.plain))
         except msgspec.ValidationError as error:
             obj = _salvaged(json, type_, error)
             mistakes = (f"{obj.unreadable}; {_consequence(obj)}",)

@@ -55,7 +55,7 @@ class Headroom(Struct):
 
 
 def workload_to_count(source: Input, target: str) -> Object:
-    types = pod_makers()
+    types = (*pod_makers(), *source._manifests.kinds.values())
     makers = [each for each in source._manifests.objects if isinstance(each, types)]
     return find_workload(makers, target, source._namespace, "workload or pod")
 

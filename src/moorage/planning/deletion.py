@@ -51,7 +51,7 @@ def after_deleting(
     Of the `previous` manifests, those are deleted that no manifest in the input gives.
     """
     read = partial(read_manifests, recursive=recursive, namespace=source._namespace)
-    insisted = read(paths)
+    insisted = read(paths, base=Manifests(kinds=source._manifests.kinds))
     named = read(previous, base=insisted)
     collector = _Collector(source._manifests, named, insisted, source._namespace)
     left = collector.left()

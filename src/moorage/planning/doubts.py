@@ -6,6 +6,7 @@ from typing import Any
 
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.gangs import kueue
+from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod
@@ -19,7 +20,7 @@ from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
 from moorage.planning.world import Outcome
 from moorage.plugins.registry import Settings
-from moorage.workloads.kinds import KINDS
+from moorage.workloads.kinds import KINDS, find_type
 from moorage.workloads.kinds.contract import WorkloadKind
 
 # Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
@@ -52,6 +53,8 @@ def unplanned(others: Iterable[Other], namespace: str) -> Iterator[Finding]:
     for each in others:
         name = each.name or text_at(each.raw, "metadata", "generateName")
         message = f"{each.location}: {each.api_version} {each.kind} may make pods, and Moorage cannot tell which"
+        if not (find_type(each.api_version, each.kind) or is_built_in(group_of(each.api_version))):
+            message += "; --kinds FILE can describe them"
         yield Finding(Code.UNPLANNED, object_path(each.namespace or namespace, each.kind, name), message)
 
 

@@ -15,7 +15,7 @@ from moorage.planning.results import Plan, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.simulation.results import Casualty, PlannedPod
 from moorage.workloads.inventory import LabelIndex
-from moorage.workloads.kinds import KINDS, kind_of
+from moorage.workloads.kinds import kind_of, kinds_in
 
 _HARMS = {"bare-pod": Code.POD_LOST, "local-volume": Code.DATA_LOST, "toleration": Code.NEVER_REPLACED}
 # A gang is whole again once its replacements run, and those that do not are pending.
@@ -131,7 +131,7 @@ class _Before:
     def _stored(self) -> dict[str, Object]:
         """The dump's workloads, as it had them."""
         inventory, earlier = self._world.prepared.inventory, self._manifests.earlier
-        given = (each for kind in KINDS.values() if kind.model is not Pod for each in inventory.all(kind.model))
+        given = (each for kind in kinds_in(inventory) if kind.model is not Pod for each in inventory.all(kind.model))
         dumped = ((earlier(each) or (each,))[0] for each in given)
         return {path_of(each): each for each in dumped if not each.is_new}
 

@@ -1,10 +1,11 @@
 """The objects that a question is asked about."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from moorage.manifests import Manifests, manifests_from, read_manifests
+from moorage.manifests.kind_files import read_kinds
 
 if TYPE_CHECKING:
     from moorage.kube.connection import Connection
@@ -34,19 +35,23 @@ def load(
     live: bool = False,
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
+    kinds: Sequence[str | os.PathLike[str]] = (),
 ) -> Input:
     """Read files, folders or "-", then lay `objects` over them. Raises InputError.
 
     With `live`, `kubeconfig` or `context`, all of that is laid over a cluster, whose context gives the default
     `namespace`. Reading one runs an event loop, so from a coroutine use `asyncio.to_thread`.
+
+    `kinds` are files that describe the pods of custom resources. They hold for this input alone.
     """
-    manifests, fetch_config_map, connection = Manifests(), None, None
+    taught = read_kinds([kinds] if isinstance(kinds, str | os.PathLike) else kinds)
+    manifests, fetch_config_map, connection = Manifests(kinds=taught), None, None
     if live or kubeconfig is not None or context is not None:
         from moorage.kube.cluster import config_map_fetcher, read_cluster
         from moorage.kube.connection import Connection
 
         connection = Connection.load(None if kubeconfig is None else os.fspath(kubeconfig), context)
-        manifests, fetch_config_map = read_cluster(connection), config_map_fetcher(connection)
+        manifests, fetch_config_map = read_cluster(connection, taught), config_map_fetcher(connection)
         namespace = namespace or connection.namespace
     namespace = namespace or "default"
     if paths:

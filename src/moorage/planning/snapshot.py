@@ -5,6 +5,7 @@ hold anything, have a list of their own. A field that is not kept but that the A
 """
 
 from collections.abc import Sequence
+from copy import copy as copy_of
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -19,9 +20,11 @@ from moorage.api.controllers import Service
 from moorage.api.decoding import convert
 from moorage.api.documents import Body
 from moorage.api.gangs.model import COMPLETION_INDEX
+from moorage.api.mapping import laid_over
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
+from moorage.api.taught import PodSet, Taught
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import APPLIED, last_applied, to_fields
@@ -70,7 +73,9 @@ def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body
     for obj in manifests.objects:
         raw = manifests.raw(obj)
         whole = to_plain(raw) if raw else to_fields(obj)
-        fields = pruner.prune(whole, _type_info(type(obj)))
+        fields = (
+            pruner.prune_taught(obj, whole) if isinstance(obj, Taught) else pruner.prune(whole, _type_info(type(obj)))
+        )
         if kind_of(obj).revised_fields and (record := last_applied(whole)) and _is_valid(record, type(obj)):
             kept = msgspec.json.encode(pruner.prune(record, _type_info(type(obj)))).decode()
             fields["metadata"].setdefault("annotations", {})[APPLIED] = kept
@@ -119,6 +124,37 @@ def _matches(key: str, patterns: Sequence[str]) -> bool:
     return key != LAST_APPLIED and any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
+def _hollow(item: Any) -> Any:
+    return {} if isinstance(item, dict) else item
+
+
+def _type_at(type_: inspect.Type, place: Sequence[str]) -> inspect.Type | None:
+    """None for a field that scheduling does not read."""
+    match type_:
+        case _ if not place:
+            return type_
+        case inspect.StructType():
+            return next((_type_at(each.type, place[1:]) for each in type_.fields if each.encode_name == place[0]), None)
+        case inspect.CollectionType():
+            return _type_at(type_.item_type, place)
+        case inspect.UnionType():
+            return next(filter(None, (_type_at(each, place) for each in type_.types)), None)
+        case inspect.DictType() | inspect.CustomType():
+            return inspect.AnyType()
+    return None
+
+
+def _with(holder: Any, path: Sequence[str | int], value: Any) -> Any:
+    """A copy, with the value merged into whatever is at the path."""
+    if not path:
+        if isinstance(holder, list) and isinstance(value, list) and len(holder) == len(value):
+            return [_with(old, (), new) for old, new in zip(holder, value, strict=True)]
+        return laid_over(holder, value)
+    step, copy = path[0], copy_of(holder or {})
+    copy[step] = _with(copy[step] if isinstance(step, int) else copy.get(step), path[1:], value)
+    return copy
+
+
 class _Pruner:
     def __init__(self, annotations: Sequence[str]) -> None:
         self._keeps = cache(lambda key: _matches(key, annotations))
@@ -144,6 +180,25 @@ class _Pruner:
                 for member in type_.types:
                     value = self.prune(value, member, name)
         return value
+
+    def prune_taught(self, obj: Taught, whole: Body) -> Body:
+        """Only the fields that its lesson reads, each pruned as the part of a pod set that it becomes."""
+        kept: Body = self.prune(whole, _type_info(Object))
+        for source, place, value in obj.derived.reads if not obj.derived.fault else ():
+            if value is None:
+                continue
+            if place is None:  # It counts that it is there, and a list's length.
+                value = (
+                    {} if isinstance(value, dict) else list(map(_hollow, value)) if isinstance(value, list) else value
+                )
+            elif type_ := _type_at(_type_info(PodSet), place[1:]):
+                # One item may stand where a list of them belongs, and a list in a list.
+                is_item = isinstance(type_, inspect.CollectionType) and isinstance(value, dict)
+                value = self.prune(value, getattr(type_, "item_type") if is_item else type_)  # noqa: B009
+            else:
+                continue
+            kept = _with(kept, source, value)
+        return kept
 
     def _metadata(self, metadata: Body) -> Body:
         metadata.pop("resourceVersion", None)  # An object that has one cannot be created.

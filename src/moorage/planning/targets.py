@@ -1,6 +1,6 @@
 """Workloads as they are named on the command line: `KIND/NAME` or `KIND/NAMESPACE/NAME`, with kubectl's short names."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -21,12 +21,11 @@ _NAMES_COMPARED = 5000
 _POD_GROUPS: tuple[type[Object], ...] = (PodGroup, CoschedulingGroup)
 
 
-def kind_and_name(target: str) -> tuple[tuple[type[Object], ...], str]:
+def kind_and_name(target: str, present: Iterable[type[Object]] = ()) -> tuple[tuple[type[Object], ...], str]:
     """The kinds that the first word could mean, and the rest. With no such word, no kinds and all of it."""
     word, _, name = target.partition("/")
-    kinds = tuple(
-        kind for kind in (*pod_makers(), *_POD_GROUPS) if name and means_kind(word, kind.api_version, kind.kind)
-    )
+    known = dict.fromkeys((*pod_makers(), *_POD_GROUPS, *present))
+    kinds = tuple(kind for kind in known if name and means_kind(word, kind.api_version, kind.kind))
     return kinds, name if kinds else target
 
 
@@ -36,7 +35,7 @@ def find_workload(candidates: Sequence[Workload], target: str | None, namespace:
     if target is None:
         found = [each for each in candidates if _unlikelihood(each) == _unlikelihood(candidates[0])]
     else:
-        kinds, name = kind_and_name(target)
+        kinds, name = kind_and_name(target, map(type, candidates))
         of_kind = [each for each in candidates if isinstance(each, kinds or Object)]
         named = [(each.metadata.namespace, each.metadata.name, each) for each in of_kind]
         found = narrowed(named, name, namespace, "workload")

@@ -9,7 +9,7 @@ from moorage.api.meta import Object
 from moorage.workloads.autoscaling import scaled_by
 from moorage.workloads.errors import FieldError, Unplannable
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds import KINDS
+from moorage.workloads.kinds import kinds_in
 
 Origin = Callable[[Object], str]
 Controller = Callable[[Object, Inventory], Iterable[Object]]
@@ -27,9 +27,8 @@ class Expansion:
     def run_all(self) -> None:
         """Counts come first, since a controller may read them."""
         self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.all(kind))
-        self.run(
-            (each, kind.expand) for kind in KINDS.values() if kind.expands for each in self.inventory.all(kind.model)
-        )
+        expanding = (kind for kind in kinds_in(self.inventory) if kind.expands)
+        self.run((each, kind.expand) for kind in expanding for each in self.inventory.all(kind.model))
 
     def origin(self, obj: Object) -> str:
         maker = self._makers.get((type(obj), obj.key))

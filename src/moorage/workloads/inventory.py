@@ -59,13 +59,20 @@ class Inventory:
     def all(self, kind: type[T]) -> list[T]:
         return cast(list[T], self._by_kind.get(kind, []))
 
+    @property
+    def types(self) -> Iterable[type[Object]]:
+        return self._by_kind.keys()
+
     def find(self, kind: type[T], namespace: str, name: str) -> T | None:
         if kind not in self._by_name:
             self._by_name[kind] = {(each.metadata.namespace, each.metadata.name): each for each in self.all(kind)}
         return cast(T | None, self._by_name[kind].get((namespace, name)))
 
     def labelled(self, namespace: str, key: str, value: str) -> list[Pod]:
-        return self._pods.select(namespace, Selector.of_labels({key: value}))
+        return self.selected(namespace, Selector.of_labels({key: value}))
+
+    def selected(self, namespace: str, selector: Selector) -> list[Pod]:
+        return self._pods.select(namespace, selector)
 
     def pod_names(self, namespace: str, prefix: str) -> Iterator[str]:
         """Unused names. The letter in the suffix keeps them clear of every StatefulSet's."""

@@ -25,7 +25,7 @@ from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
 from moorage.workloads.inventory import Inventory, LabelIndex
-from moorage.workloads.kinds import KINDS, kind_of
+from moorage.workloads.kinds import kind_of, kinds_in
 from moorage.workloads.kinds.making import Shortfall, is_active
 from moorage.workloads.volumes import BoundClaims, ephemeral_claims
 
@@ -176,7 +176,7 @@ def _shortfalls(inventory: Inventory, origin: Origin) -> dict[int, Shortfall]:
     if total > MAX_PODS:
         raise InputError(f"{origin(pods[MAX_PODS])}: the input has {total:,} pods; the limit is {MAX_PODS:,}")
     shortfalls = {}
-    present = [kind for kind in KINDS.values() if kind.model is not Pod and inventory.all(kind.model)]
+    present = [kind for kind in kinds_in(inventory) if kind.model is not Pod]
     for kind in present:
         for workload in inventory.all(kind.model):
             if workload.metadata.deletion_timestamp is not None or workload.unreadable:

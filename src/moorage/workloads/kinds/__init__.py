@@ -6,6 +6,7 @@ from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.taught import Taught
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import Podless, WorkloadKind
 from moorage.workloads.kinds.cron_job import CronJobKind
@@ -19,6 +20,7 @@ from moorage.workloads.kinds.replica_set import ReplicaSetKind, ReplicationContr
 from moorage.workloads.kinds.rollout import RolloutKind
 from moorage.workloads.kinds.scaled_job import ScaledJobKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
+from moorage.workloads.kinds.taught import TaughtKind
 from moorage.workloads.kinds.training_job import JAXJobKind, PaddleJobKind, PyTorchJobKind, TFJobKind, XGBoostJobKind
 from moorage.workloads.kinds.volcano_job import VolcanoJobKind
 
@@ -64,7 +66,14 @@ def kind_for(key: tuple[str, str]) -> WorkloadKind[Any]:
 
 def kind_of(source: Object | type[Object]) -> WorkloadKind[Any]:
     kind = KINDS.get((group_of(source.api_version), source.kind), NO_WORKLOAD)
-    return kind if kind.model in (source, type(source)) else NO_WORKLOAD
+    model = source if isinstance(source, type) else type(source)
+    return kind if kind.model is model else TaughtKind(model) if issubclass(model, Taught) else NO_WORKLOAD
+
+
+def kinds_in(inventory: Inventory) -> list[WorkloadKind[Any]]:
+    """Those of which it has an object, in the order in which they reconcile."""
+    taught = (TaughtKind(each) for each in inventory.types if issubclass(each, Taught))
+    return [*taught, *(kind for kind in KINDS.values() if inventory.all(kind.model))]
 
 
 def controller_of(pod: Pod, inventory: Inventory) -> Object | None:
