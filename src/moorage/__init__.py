@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from moorage.api.errors import InputError
+    from moorage.api.gangs.editing import with_network_topology
     from moorage.framework.plugin import SKIP, ApiClient, Eviction, Plugin, Refusal, Rejection, Room, Wait
     from moorage.planning.explain import explain
     from moorage.planning.inputs import Input, load
@@ -32,10 +33,12 @@ __all__ = [
     "load",
     "plan",
     "replay",
+    "with_network_topology",
 ]
 
 _HOMES = (
     "api.errors",
+    "api.gangs.editing",
     "planning.results",
     "planning.inputs",
     "framework.plugin",
