@@ -13,6 +13,7 @@ VOLCANO_JOBS = "jobs.batch.volcano.sh"
 COSCHEDULING_POD_GROUPS = "podgroups.scheduling.x-k8s.io"
 HYPER_NODES = "hypernodes.topology.volcano.sh"
 KUEUE_TOPOLOGIES = "topologies.kueue.x-k8s.io"
+RAY_CLUSTERS = "rayclusters.ray.io"
 SERVICE_EXPORTS = "serviceexports.multicluster.x-k8s.io"
 DESTINATION_RULES = "destinationrules.networking.istio.io"
 _OWN = "campaigns.example.com"
@@ -45,6 +46,7 @@ _CRDS = {
     COSCHEDULING_POD_GROUPS: _Crd("PodGroup", ("v1alpha1",)),
     HYPER_NODES: _Crd("HyperNode", ("v1alpha1",), "Cluster"),
     KUEUE_TOPOLOGIES: _Crd("Topology", ("v1beta1", "v1beta2"), "Cluster", has_status=False),
+    RAY_CLUSTERS: _Crd("RayCluster", ("v1",)),
     SERVICE_EXPORTS: _Crd("ServiceExport", ("v1alpha1",)),
     DESTINATION_RULES: _Crd("DestinationRule", ("v1",)),
     _OWN: _Crd("Campaign", ("v1",), "Cluster"),

@@ -24,6 +24,7 @@ from moorage.workloads.kinds.making import PodMaker, Shortfall, is_active
 from tests.planning.test_capacity import command  # noqa: F401 - a fixture
 from tests.support import kubeflow
 from tests.support.builders import deployment, document, node, pod, pod_spec, typed, with_metadata, with_spec, workload
+from tests.support.ray import cluster_spec, group, ray_cluster, ray_job, ray_service
 from tests.support.small_fleets import batch_job, cron_job, policy_for
 
 
@@ -77,6 +78,8 @@ class Row(NamedTuple):
 
 
 ONE_CORE = {"spec": pod_spec("1")}
+RAY = cluster_spec(group("a", 3))
+SPARK = {"driver": {"image": "spark"}, "executor": {"instances": 3}, "restartPolicy": {"type": "Always"}}
 ROWS = {
     "Deployment": Row(deployment("w", 4, "1"), "deploy", rolls_out=True),
     "ReplicaSet": Row(workload("ReplicaSet", "w", 4, "1"), "rs"),
@@ -158,6 +161,44 @@ ROWS = {
             ("MPIJob", {"Launcher": 1, "Worker": 3}, {}),
         )
     },
+    "RayCluster": Row(ray_cluster(group("a", 3)), "raycluster", more=3, shares=(1,), ready=({"state": "ready"}, 1)),
+    "RayJob": Row(
+        ray_job(RAY, submissionMode="HTTPMode"),
+        "rayjob",
+        more=3,
+        shares=(1,),
+        ready=({"jobDeploymentStatus": "Running"}, 1),
+        ended={"jobDeploymentStatus": "Failed"},
+    ),
+    "RayService": Row(
+        ray_service(RAY), "rayservice", more=3, shares=(1,), rolls_out=True, ready=({"serviceStatus": "Running"}, 1)
+    ),
+    "RayCronJob": Row(
+        document("ray.io/v1", "RayCronJob", "w", "default", spec={"jobTemplate": {"rayClusterSpec": RAY}}),
+        "raycronjob",
+        pods=0,
+        more=None,
+        drain=None,
+        shares=(),
+        started=5,
+    ),
+    "SparkApplication": Row(
+        document("sparkoperator.k8s.io/v1beta2", "SparkApplication", "w", "default", spec=SPARK),
+        "sparkapp",
+        more=3,
+        shares=(1,),
+        ready=({"applicationState": {"state": "RUNNING"}}, 1),
+        ended={"applicationState": {"state": "COMPLETED"}},
+    ),
+    "ScheduledSparkApplication": Row(
+        document("sparkoperator.k8s.io/v1beta2", "ScheduledSparkApplication", "w", "default", spec={"template": SPARK}),
+        "scheduledsparkapp",
+        pods=0,
+        more=None,
+        drain=None,
+        shares=(),
+        started=4,
+    ),
     "Pod": Row(
         pod("w", "1"),
         "po",

@@ -25,9 +25,12 @@ ALLOWED = {
     "workloads/kinds/leader_worker_set.py": {"StatefulSet"},
     "workloads/kinds/mpi_job.py": {"Job"},
     "workloads/kinds/training_job.py": {"MPIJob"},
+    "workloads/kinds/ray/*": {"RayCluster", "RayJob", "RayService", "Job"},
+    "workloads/kinds/spark/*": {"SparkApplication"},
     # Other projects' formats: typed models, their fields, and translators.
     "api/*": EVERY,
     "manifests/spelling.py": EVERY,
+    "planning/snapshot.py": {"SparkApplication"},
     "fleet/formats/kubefed.py": EVERY,
     # These guess from the usual field names, since they serve unregistered kinds too.
     "fleet/decide/claims.py": {"StatefulSet"},
@@ -43,6 +46,7 @@ ALLOWED = {
 # Fields that are no one kind's, and words that mean something else too.
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
 COMMON |= {"suspend", "policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
+COMMON |= {"type", "mode", "image", "driver", "restart_policy", "restartPolicy", "managed_by", "managedBy"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from moorage.api import autoscalers, controllers, meta, node, pod, policy, selectors, storage, topology
+from moorage.api import autoscalers, controllers, meta, node, pod, policy, ray, selectors, spark, storage, topology
 from moorage.api.gangs import coscheduling, kubeflow, lws, model, volcano
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import Json, to_plain
@@ -79,6 +79,29 @@ _UNREAD: dict[type, str] = {
     volcano.DependsOn: "iteration",
     volcano.JobVolume: "volumeClaim volumeClaimName",
     volcano.PodGroupSpec: "minResources",
+    ray.RayClusterSpec: "authOptions headServiceAnnotations networkPolicy rayVersion",
+    ray.Group: "enableIngress headService idleTimeoutSeconds ingressOptions priority resources serviceType",
+    ray.AddedContainer: """args command env envFrom idleTimeoutSeconds imagePullPolicy securityContext upscalingMode
+        version volumeMounts""",
+    ray.FaultTolerance: "externalStorageNamespace redisAddress redisPassword redisUsername storage",
+    ray.RayJobSpec: """activeDeadlineSeconds deletionStrategy entrypoint entrypointNumCpus entrypointNumGpus
+        entrypointResources jobId metadata preRunningDeadlineSeconds runtimeEnvYAML submitterConfig
+        ttlSecondsAfterFinished""",
+    ray.RayCronJobSpec: "timeZone",
+    ray.RayServiceSpec: """deploymentUnhealthySecondThreshold excludeHeadPodFromServeSvc rayClusterDeletionDelaySeconds
+        serveConfigV2 serveService serviceUnhealthySecondThreshold""",
+    ray.ServiceUpgrade: "clusterUpgradeOptions",
+    spark.SparkSpec: """arguments deps driverIngressOptions driverPodDisruptionBudget failureRetries hadoopConf
+        hadoopConfigMap imagePullPolicy imagePullSecrets mainApplicationFile mainClass monitoring proxyUser
+        pythonVersion retryInterval sparkConfigMap sparkUIOptions sparkVersion timeToLiveSeconds""",
+    spark.SparkPod: """configMaps deleteOnTermination dnsConfig env envFrom envSecretKeyRefs envVars hostAliases
+        javaOptions kubernetesMaster lifecycle podSecurityContext secrets securityContext serviceAccount
+        serviceAnnotations serviceLabels shareProcessNamespace terminationGracePeriodSeconds""",
+    spark.Mount: "mountPath mountPropagation readOnly recursiveReadOnly subPath subPathExpr",
+    spark.DynamicAllocation: "maxExecutors shuffleTrackingEnabled shuffleTrackingTimeout",
+    spark.RestartPolicy: "onFailureRetryInterval onSubmissionFailureRetries onSubmissionFailureRetryInterval",
+    spark.BatchOptions: "priorityClassName resources",
+    spark.ScheduledSparkSpec: "failedRunHistoryLimit successfulRunHistoryLimit timeZone",
     coscheduling.CoschedulingSpec: "minResources scheduleTimeoutSeconds",
     kubeflow.RunPolicy: "activeDeadlineSeconds ttlSecondsAfterFinished",
     kubeflow.SchedulingPolicy: "minResources priorityClass scheduleTimeoutSeconds",

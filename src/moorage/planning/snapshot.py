@@ -4,6 +4,7 @@ The types in `moorage.api` are the allow-list: a field is kept only if one of th
 hold anything, have a list of their own. A field that is not kept but that the API server requires gets a stand-in.
 """
 
+import re
 from collections.abc import Sequence
 from copy import copy as copy_of
 from fnmatch import fnmatchcase
@@ -24,6 +25,8 @@ from moorage.api.mapping import laid_over
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
+from moorage.api.ray import KEEPS_FIRST_HEAD, METRICS_PORT
+from moorage.api.spark import PLACING_PROPERTIES
 from moorage.api.taught import PodSet, Taught
 from moorage.manifests import Manifests
 from moorage.manifests.documents import to_plain
@@ -39,6 +42,7 @@ _ANNOTATIONS = (
     COMPLETION_INDEX,
     "deployment.kubernetes.io/revision",
     MIRROR,
+    KEEPS_FIRST_HEAD,
     "kueue.x-k8s.io/*",
     "leaderworkerset.sigs.k8s.io/*",
     "moorage.dev/*",
@@ -53,6 +57,9 @@ _ANNOTATIONS = (
     storage.BIND_COMPLETED,
     storage.SELECTED_NODE,
 )
+
+# Maps that can hold anything too, by the name of their field.
+_KEYS_READ = {"rayStartParams": METRICS_PORT, "sparkConf": PLACING_PROPERTIES}
 
 _OMITTED = "omitted"
 # Required fields that nothing reads, by the type of their map or the name of the field that holds it.
@@ -175,7 +182,8 @@ class _Pruner:
             case list(), inspect.CollectionType():
                 return [self.prune(item, type_.item_type, name) for item in value if item is not None]
             case dict(), inspect.DictType():
-                return {key: self.prune(item, type_.value_type) for key, item in value.items()}
+                keys = (key for key in value if name not in _KEYS_READ or re.fullmatch(_KEYS_READ[name], key))
+                return {key: self.prune(value[key], type_.value_type) for key in keys}
             case _, inspect.UnionType():
                 for member in type_.types:
                     value = self.prune(value, member, name)

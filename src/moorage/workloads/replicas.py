@@ -87,7 +87,9 @@ class Replicas:
             elif isinstance(each, PersistentVolumeClaim):
                 replica.claims.append(each)
             else:
-                (self._groups if isinstance(each, volcano.PodGroup) else self.owners).append(each)
+                (self._groups if isinstance(each, (volcano.PodGroup, *gangs.OPTIONAL_OWNERS)) else self.owners).append(
+                    each
+                )
             if len(replica.pods) == size:
                 yield replica
                 replica = Replica([], [])

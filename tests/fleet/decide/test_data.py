@@ -255,7 +255,7 @@ def test_a_mistake_in_a_cron_job_names_its_field():
 
 UNKNOWN = {
     "a pod template": ("kubeflow.org/v1", "Notebook", {"template": app(1)["spec"]["template"]}, True),
-    "an image": ("sparkoperator.k8s.io/v1beta2", "SparkApplication", {"image": "spark"}, True),
+    "an image": ("flink.apache.org/v1beta1", "FlinkApplication", {"image": "flink"}, True),
     "a count": ("monitoring.coreos.com/v1", "Prometheus", {"replicas": 2}, True),
     "only a reference": ("tekton.dev/v1", "PipelineRun", {"pipelineRef": {"name": "build"}}, True),
     "no sign of pods": ("cert-manager.io/v1", "Certificate", {"secretName": "tls"}, False),

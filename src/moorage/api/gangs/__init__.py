@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs import coscheduling, kubeflow, kueue, lws, pod_sets, volcano
+from moorage.api.gangs import coscheduling, kubeflow, kueue, lws, pod_sets, ray, spark, volcano
 from moorage.api.gangs.model import GangSpec, Membership
 from moorage.api.gangs.translator import Translator
 from moorage.api.meta import Object
@@ -16,6 +16,8 @@ from moorage.api.pod import Pod
 TRANSLATORS: tuple[Translator, ...] = (
     # One line for each.
     kubeflow.TRANSLATOR,
+    ray.TRANSLATOR,
+    spark.TRANSLATOR,
 )
 _DESCRIBERS = {kind: each.describe for each in TRANSLATORS for kind in each.owners}
 OPTIONAL_OWNERS = tuple(_DESCRIBERS)

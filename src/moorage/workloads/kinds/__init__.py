@@ -16,9 +16,13 @@ from moorage.workloads.kinds.job import JobKind
 from moorage.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
 from moorage.workloads.kinds.mpi_job import MPIJobKind
 from moorage.workloads.kinds.pod import PodKind
+from moorage.workloads.kinds.ray.cluster import RayClusterKind
+from moorage.workloads.kinds.ray.job import RayCronJobKind, RayJobKind
+from moorage.workloads.kinds.ray.service import RayServiceKind
 from moorage.workloads.kinds.replica_set import ReplicaSetKind, ReplicationControllerKind
 from moorage.workloads.kinds.rollout import RolloutKind
 from moorage.workloads.kinds.scaled_job import ScaledJobKind
+from moorage.workloads.kinds.spark.application import ScheduledSparkApplicationKind, SparkApplicationKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
 from moorage.workloads.kinds.taught import TaughtKind
 from moorage.workloads.kinds.training_job import JAXJobKind, PaddleJobKind, PyTorchJobKind, TFJobKind, XGBoostJobKind
@@ -45,6 +49,12 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
         JAXJobKind(),
         PaddleJobKind(),
         MPIJobKind(),
+        RayCronJobKind(),
+        RayJobKind(),
+        RayServiceKind(),
+        RayClusterKind(),
+        ScheduledSparkApplicationKind(),
+        SparkApplicationKind(),
         PodKind(),
     )
 }

@@ -1,0 +1,1 @@
+"""KubeRay's kinds. Each of them runs its pods as a RayCluster."""
