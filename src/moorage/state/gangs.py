@@ -115,5 +115,7 @@ def _owner_key(gang: Gang) -> tuple[type[Object], str]:
 
 
 def _description(owner: Object | None) -> object:
+    if type(owner) in gangs.OPTIONAL_OWNERS:
+        return gangs.describe(owner)  # Its status may count too.
     progress = kueue.remaining_pods(owner) if isinstance(owner, Job) else None
     return owner and (getattr(owner, "spec", None), owner.metadata.annotations, progress)
