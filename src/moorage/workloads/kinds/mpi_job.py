@@ -10,7 +10,13 @@ from moorage.api.pod import Container, Pod, PodSpec, Resources
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.job import JobKind
-from moorage.workloads.kinds.training_job import CONTAINERS, TrainingJobKind, TrainingReconciler, amounts
+from moorage.workloads.kinds.training_job import (
+    CONTAINERS,
+    TrainingJobKind,
+    TrainingReconciler,
+    amounts,
+    unless_exit_code,
+)
 
 _DELIVERY = amounts({"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"})
 _KUBECTL_DELIVERY = Container(
@@ -46,10 +52,10 @@ class _Reconciler(TrainingReconciler[MPIJob]):
 
     def _cause_of_failure(self, pod: Pod) -> str:
         job = self.workload
+        if job.is_v1:
+            return "its launcher is not made again" if role_of(pod) == LAUNCHER else unless_exit_code(job, WORKER)
         if role_of(pod) != LAUNCHER:
             return ""
-        if job.is_v1:
-            return "its launcher is not made again"
         launcher, limit = _launcher_job(job, self.inventory), job.spec.run_policy.backoff_limit
         limit = _DEFAULT_BACKOFF_LIMIT if limit is None else limit
         failures = (launcher.status.failed if launcher else 0) + self._lost_launchers + 1

@@ -245,7 +245,8 @@ class TFJobKind(TrainingJobKind[TFJob]):
     main_container, default_port = "tensorflow", ContainerPort(2222, name="tfjob-port")
 
     def why_loss_fails(self, job: TFJob, role: str) -> str:
-        return "" if role == WORKER and job.spec.enable_dynamic_worker else super().why_loss_fails(job, role)
+        is_spared = role == WORKER and job.spec.enable_dynamic_worker
+        return "" if is_spared else "it outlives only the loss of a worker, and only with enableDynamicWorker"
 
 
 class XGBoostJobKind(TrainingJobKind[XGBoostJob]):
@@ -254,7 +255,7 @@ class XGBoostJobKind(TrainingJobKind[XGBoostJob]):
     main_container, default_port = "xgboost", ContainerPort(9999, name="xgboostjob-port")
 
     def why_loss_fails(self, job: XGBoostJob, role: str) -> str:
-        return "" if job.restart_policy(role) == "ExitCode" else f"the restartPolicy of its {role} is not ExitCode"
+        return unless_exit_code(job, role)
 
 
 class JAXJobKind(TrainingJobKind[JAXJob]):
@@ -271,6 +272,10 @@ class PaddleJobKind(TrainingJobKind[PaddleJob]):
 
     def _is_master(self, job: PaddleJob, role: str, index: int) -> bool:
         return role == MASTER
+
+
+def unless_exit_code(job: TrainingJob, role: str) -> str:
+    return "" if job.restart_policy(role) == "ExitCode" else f"the restartPolicy of its {role} is not ExitCode"
 
 
 def _keeps_its_place(job: TrainingJob, pod: Pod) -> bool:
