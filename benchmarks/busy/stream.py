@@ -1,6 +1,6 @@
 """A seeded minute in the life of the busy cluster. It does not depend on what the scheduler does.
 
-With 5,000 nodes and 50,000 pods, each second 17 kubelets report, 17 pods change their status, and 17 end and are
+With 5,000 nodes and 50,000 pods, each second 17 kubelets report, 8 pods change their status, and 8 end and are
 replaced, with their disks and budgets. About once a second an urgent pod asks for GPUs, and most of those must preempt.
 """
 
@@ -14,7 +14,7 @@ from benchmarks.busy.cluster import Application, BusyCluster, attachment_of, dis
 from benchmarks.workloads import GPU, ZONE, Object
 
 SECONDS = 60
-_POD_LIFE_SECONDS, _REPORT_SECONDS, _REPLACEMENT_SECONDS = 3000, 300, 0.5
+_POD_LIFE_SECONDS, _REPORT_SECONDS, _REPLACEMENT_SECONDS = 6000, 300, 0.5
 _PULLING, _RELABELLED = 0.3, 0.05
 """The shares of nodes' updates that bring a new image, and a new label."""
 _URGENT_FOR_EACH_FILLER_THAT_ENDS = 4
