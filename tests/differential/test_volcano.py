@@ -9,6 +9,7 @@ import pytest
 
 from moorage.api.decoding import decode
 from moorage.api.gangs import volcano as names
+from moorage.install.shadow import shadow_objects
 from moorage.sandbox.controlplane import ControlPlane
 from moorage.sandbox.simulation import simulate
 from tests.support import builders, live_gangs, volcano
@@ -236,3 +237,30 @@ def test_the_recorded_statuses_are_those_that_volcanos_scheduler_writes(cluster)
         process.wait()
     RECORDER.record(found)
     assert found == RECORDER.recorded()
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+def test_a_shadow_of_volcanos_scheduler_reports_its_queue_and_its_tier(beside_the_scheduler):
+    cluster = beside_the_scheduler
+    cluster.delete("Node", "large")
+    # Without HyperNodes Volcano knows no racks, and goes by the pods' preference.
+    create(cluster, *racks(a=2, b=1, c=1))
+    small_racks = {"matchExpressions": [{"key": live_gangs.RACK, "operator": "In", "values": ["b", "c"]}]}
+    liking = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": small_racks}]}
+    cluster.create(document(*volcano.QUEUE.rsplit("/", 1), "small", spec={"weight": 1, "capability": {"cpu": "1"}}))
+    with Installation(cluster, shadow_objects, schedulers=["volcano"]) as installation:
+        shadow = installation.start("--shadow", "volcano", "--shadow-patience", "4s", until="msg=shadowing")
+
+        create(
+            cluster,
+            *live_gangs.gang("wide", 2, {"mode": "soft"}, schedulerName="volcano", affinity={"nodeAffinity": liking}),
+        )
+        assert {wait_bound(cluster, f"wide-{rank}") for rank in range(2)} == {"b0", "c0"}
+        shadow.wait_for_log(r'lower tier" subject="gang default/wide" scheduler=volcano detail="at tier 1 in east/a,')
+        group, member = live_gangs.gang("capped", 1, None, schedulerName="volcano")
+        create(cluster, builders.with_spec(group, queue="small"), member)
+        shadow.wait_for_log(r'stayed pending" subject="gang default/capped".*volcano says')
+
+        assert shadow.metric("moorage_shadow_ignored_fields_total", field="PodGroup spec.queue") == 1
+        assert shadow.metric("moorage_shadow_decisions_total", outcome="refused") == 0

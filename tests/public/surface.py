@@ -17,6 +17,7 @@ from moorage.fleet.live.metrics import FleetMetrics
 from moorage.fleet.offline.results import AppliedPlan, FleetPlan, FleetStatus
 from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
+from moorage.live.shadow.findings import Findings
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
@@ -165,8 +166,9 @@ def metrics():
     fleet = FleetMetrics()
     fleet.show(FleetController(Options("default", 60, ()), None, None))
     found = {}
-    for registry in (SchedulerMetrics(configured_world(moorage.load()).engine).registry, fleet.registry):
-        for collector in registry._collector_to_names:
+    scheduler = SchedulerMetrics(configured_world(moorage.load()).engine)
+    for collectors in (scheduler.registry._collector_to_names, fleet.registry._collector_to_names, [Findings([])]):
+        for collector in collectors:
             for family in collector.collect():
                 labels = (collector if isinstance(collector, MetricWrapperBase) else family)._labelnames
                 found[family.name + "_total" * (family.type == "counter")] = family.type, tuple(labels)

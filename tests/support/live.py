@@ -70,14 +70,15 @@ class Process:
 class Installation:
     """A context manager. On leaving, it ends its processes and checks that none crashed or logged its token.
 
-    `options` are those of `install_objects`.
+    `options` are those of `printed`.
     """
 
-    def __init__(self, cluster, **options):
+    def __init__(self, cluster, printed=install_objects, **options):
+        self._printed = printed
         self.cluster, self._options, self._processes = cluster, options, []
 
     def __enter__(self):
-        *rights, _deployment = install_objects(**self._options)
+        *rights, _deployment = self._printed(**self._options)
         account, *_ = [self.cluster.create(each)["metadata"] for each in rights]
         self._namespace = account["namespace"]
         path = self.cluster.path("ServiceAccount", account["name"], self._namespace)

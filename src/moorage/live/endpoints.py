@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 from hashlib import blake2b
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Protocol
@@ -32,6 +33,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
 }
+Texts = Collection[tuple[str, Callable[[bool], str]]]
+"""Further paths, each with what writes its text on the engine's loop. It may name pods only where the page would."""
 
 
 class NothingToDraw(Exception):
@@ -95,12 +98,17 @@ class Page:
         log.debug("drew the page", extra={"seconds": round(took, 3), "bytes": len(self._data)})
 
     def _admit(self, request: web.Request) -> None:
+        if (refusal := self.refusal(request)) is not None:
+            raise refusal
+
+    def refusal(self, request: web.Request) -> web.HTTPException | None:
         """Any web site can point a name of its own at 127.0.0.1, but its requests then bear that name."""
         if not (self.is_on_loopback or self._hosts):
-            raise web.HTTPNotFound(text="beyond loopback, the page is served only with --page-host")
+            return web.HTTPNotFound(text="beyond loopback, the page is served only with --page-host")
         host = _without_port(request.headers.get("Host", "").lower())
         if host not in self._hosts and not (self.is_on_loopback and is_loopback(host)):
-            raise web.HTTPForbidden(text="the page is not served under this host name; see --page-host")
+            return web.HTTPForbidden(text="the page is not served under this host name; see --page-host")
+        return None
 
 
 def is_loopback(host: str) -> bool:
@@ -134,6 +142,7 @@ async def endpoints(
     host: str,
     port: int,
     page_hosts: Collection[str],
+    texts: Texts = (),
 ) -> AsyncIterator[None]:
     async def live(_: web.Request) -> web.Response:
         return _unavailable(pulse.describe()) if pulse.is_stuck else web.Response(text="ok")
@@ -159,7 +168,18 @@ async def endpoints(
             raise NothingToDraw(str(busy)) from None
 
     page = Page(draw, contact, elector, page_hosts)
+
+    async def text(write: Callable[[bool], str], request: web.Request) -> web.Response:
+        async def written() -> str:
+            return write(page.refusal(request) is None)
+
+        try:
+            return web.Response(text=await pulse.ask(written()), headers=_HEADERS)
+        except EngineBusy as busy:
+            return _unavailable(str(busy))
+
     app = web.Application()
+    app.add_routes(web.get(path, partial(text, write)) for path, write in texts)
     app.add_routes([web.get("/healthz", live), web.get("/livez", live), web.get("/readyz", ready)])
     app.add_routes([web.get("/metrics", metrics), *page.routes()])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

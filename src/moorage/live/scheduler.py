@@ -1,7 +1,6 @@
 """The live driver: watches a cluster, steps the engine, and has its actions performed."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable
@@ -11,16 +10,13 @@ from moorage.api.config.model import Configuration
 from moorage.api.errors import InputError
 from moorage.api.gangs import member_of
 from moorage.api.gangs.volcano import PodGroup
-from moorage.api.kinds import SCHEDULING_KINDS
-from moorage.api.meta import Object
-from moorage.api.pod import DEFAULT_SCHEDULER, Pod
+from moorage.api.pod import DEFAULT_SCHEDULER
 from moorage.engine.actions import Action, Preempt, Reject
 from moorage.engine.engine import Engine
-from moorage.engine.events import Deleted, Event, Succeeded, Upserted
+from moorage.engine.events import Event, Succeeded, Upserted
 from moorage.kube.batching import Batching
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
-from moorage.kube.informer import Informer
 from moorage.live.endpoints import NothingToDraw
 from moorage.live.extenders import Extenders
 from moorage.live.gang_reporter import GangReporter
@@ -29,15 +25,12 @@ from moorage.live.performer import Performer
 from moorage.live.problems import Problems
 from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.live.side_loop import Pulse
+from moorage.live.watches import STUCK_SECONDS, TURN_SECONDS, News, Watches
 from moorage.plugins.registry import Settings
 from moorage.report.page.model import Picture
 
 log = logging.getLogger(__name__)
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_TURN_SECONDS = 0.005
-"""How long the engine may run before watches and replies are read again."""
 _UPSTREAM_LEASE = ("kube-system", "kube-scheduler")
-STUCK_SECONDS = 30
 
 
 class Scheduler:
@@ -54,17 +47,12 @@ class Scheduler:
         self._deferred: list[Callable[[], None]] = []
         """What came while the engine had a search paused."""
         self._attempt_began = 0.0
-        self._informers = [
-            Informer(client, kind, self._upserted, self._deleted, field_selector=_UNFINISHED if kind is Pod else "")
-            for kind in SCHEDULING_KINDS
-        ]
-        arrived, left = (lambda pod, _: self._succeeded(pod, present=True)), partial(self._succeeded, present=False)
-        self._informers.append(Informer(client, Pod, arrived, left, field_selector="status.phase=Succeeded"))
-        self._gangs = GangReporter(client, self.engine, self._informers[SCHEDULING_KINDS.index(PodGroup)].catch_up)
+        self._watches = Watches(client, self._take_in)
+        self._gangs = GangReporter(client, self.engine, self._watches.of[PodGroup].catch_up)
 
     @property
     def is_synced(self) -> bool:
-        return all(informer.synced.is_set() for informer in self._informers)
+        return self._watches.is_synced
 
     @property
     def has_writes_in_doubt(self) -> bool:
@@ -72,19 +60,16 @@ class Scheduler:
 
     async def watch(self) -> None:
         try:
-            await asyncio.gather(self._performer.run(), *(informer.run() for informer in self._informers))
+            await asyncio.gather(self._performer.run(), self._watches.run())
         finally:
             await self._extenders.close()
 
     async def synced(self) -> None:
-        for informer in self._informers:
-            await informer.synced.wait()
-        # What is loaded by now stays, and scanning it again and again would only cause pauses.
-        gc.freeze()
+        await self._watches.synced()
         log.info("synced", extra={"nodes": len(self.engine.cluster.nodes), "pods": len(self.engine.pods)})
 
     async def catch_up(self) -> None:
-        await asyncio.gather(*(informer.catch_up() for informer in self._informers))
+        await self._watches.catch_up()
 
     async def lead(self, *, took_over: bool) -> None:
         if took_over:
@@ -102,11 +87,11 @@ class Scheduler:
         if not self.is_synced:
             raise NothingToDraw("the cluster is still being read")
         picture = Picture("run", "The cluster now, read-only", [])
-        deadline = time.monotonic() + _TURN_SECONDS
+        deadline = time.monotonic() + TURN_SECONDS
         for _ in draw_running(self.engine, picture):
             if time.monotonic() > deadline:
                 await asyncio.sleep(0)
-                deadline = time.monotonic() + _TURN_SECONDS
+                deadline = time.monotonic() + TURN_SECONDS
         return picture
 
     async def _keep_deciding(self) -> None:
@@ -128,7 +113,7 @@ class Scheduler:
     def _take_turn(self) -> bool:
         """Returns whether there may be more to decide at once."""
         engine, now = self.engine, time.monotonic()
-        deadline = now + _TURN_SECONDS
+        deadline = now + TURN_SECONDS
         while engine.is_deciding or not self._performer.is_saturated:
             started = self._attempt_began = self._attempt_began if engine.is_deciding else now
             if (actions := engine.step(now)) is None:
@@ -166,17 +151,7 @@ class Scheduler:
         if not self._performer.is_saturated:  # Otherwise the end of a bind will tell.
             self._woken.set()
 
-    def _upserted(self, source: Object, json: bytes) -> None:
-        self._take_in(Upserted(source), json)
-
-    def _deleted(self, source: Object) -> None:
-        self._take_in(Deleted(source), None)
-
-    def _succeeded(self, source: Object, *, present: bool) -> None:
-        assert isinstance(source, Pod)
-        self._take_in(Succeeded(source, present), None)
-
-    def _take_in(self, event: Upserted | Deleted | Succeeded, json: bytes | None) -> None:
+    def _take_in(self, event: News, json: bytes | None) -> None:
         if self.engine.is_deciding:
             self._deferred.append(partial(self._take_in, event, json and bytes(json)))
             return

@@ -19,7 +19,7 @@ from moorage.kube.client import Client
 from moorage.kube.informer import first_of
 from moorage.kube.lease import LeaderElector, LeadershipLost
 from moorage.live.contact import Contact
-from moorage.live.endpoints import Served, endpoints
+from moorage.live.endpoints import Served, Texts, endpoints
 from moorage.live.side_loop import Pulse, SideLoop, run_on
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,7 @@ async def serve(
     make_elector: Callable[[Client], LeaderElector] | None,
     *,
     stands_by_again: bool = False,
+    texts: Texts = (),
 ) -> int:
     """Run until SIGTERM or SIGINT, and return the exit status. The Lease comes to guard the writes of `client`.
 
@@ -90,7 +91,8 @@ async def serve(
         duties: list[Callable[[], Coroutine[Any, Any, None]]] = [service.end_if_stuck]
         if address:
             contact = Contact(side_client, lambda: run_on(loop, controller.catch_up()))
-            await stack.enter_async_context(side.entered(endpoints(controller, pulse, contact, elector, *address)))
+            serving = endpoints(controller, pulse, contact, elector, *address, texts)
+            await stack.enter_async_context(side.entered(serving))
             duties.append(contact.run)
         running = asyncio.create_task(service.run(stands_by_again))
         await first_of(running, *(side.run(duty()) for duty in duties))

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from moorage.cli import flags, service_flags
+from moorage.cli import flags, service_flags, shadow_flags
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
 SUMMARY = "schedule a real cluster"
+_PATIENCE_SECONDS = 30
+
+
+def _patience(text: str) -> float:
+    from moorage.api.config.durations import duration_seconds
+
+    try:
+        seconds = duration_seconds(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if seconds <= 0:
+        raise ArgumentTypeError(f"expected more than 0; got {text!r}")
+    return seconds
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,6 +32,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--scheduler-name",
         metavar="NAME",
         help="the schedulerName to serve, and the Lease's name (default: the configuration's, else moorage)",
+    )
+    shadow_flags.add_shadow(parser, "write nothing, and report where Moorage would differ from these schedulers")
+    parser.add_argument(
+        "--shadow-patience",
+        type=_patience,
+        metavar="DURATION",
+        help=f"how long they may leave pending what Moorage would place (default: {_PATIENCE_SECONDS}s)",
     )
     flags.add_connection(parser)
     flags.add_scheduler(parser)
@@ -39,6 +59,12 @@ def run(arguments: Namespace) -> int:
     from moorage.kube.connection import Connection
     from moorage.live.scheduler import run_scheduler
 
+    shadowed = shadow_flags.shadowed(arguments)
+    if arguments.shadow_patience and not shadowed:
+        raise InputError("--shadow-patience needs --shadow")
+    if shadowed and (arguments.scheduler_name or arguments.leader_elect):
+        flag = "--scheduler-name" if arguments.scheduler_name else "--leader-elect"
+        raise InputError(f"--shadow does not take {flag}: a shadow serves no name and holds no Lease")
     service_flags.start_logging(arguments)
     connect = cache(lambda kubeconfig: Connection.load(kubeconfig, arguments.context))
 
@@ -62,4 +88,14 @@ def run(arguments: Namespace) -> int:
     )
     connection = connect(arguments.kubeconfig or configuration.client_connection.kubeconfig or None)
     settings = settings._replace(configuration=configuration)
-    return run_scheduler(connection, settings, arguments.seed, service_flags.address(arguments))
+    address = service_flags.address(arguments)
+    if not shadowed:
+        return run_scheduler(connection, settings, arguments.seed, address)
+
+    from moorage.cli import output
+    from moorage.live.shadow.driver import run_shadow
+
+    patience = arguments.shadow_patience or _PATIENCE_SECONDS
+    status, summary = run_shadow(connection, settings, arguments.seed, address, shadowed, patience)
+    output.report(summary)
+    return status

@@ -1,0 +1,34 @@
+"""The objects that run a shadow in a cluster. Its rights let it change nothing."""
+
+from collections.abc import Sequence
+
+from moorage.api.documents import Body
+from moorage.api.kinds import SCHEDULING_KINDS
+from moorage.api.names import DNS_LABEL
+from moorage.install.parts import (
+    DEFAULT_IMAGE,
+    check_name,
+    deployment,
+    grant,
+    labelled,
+    resources_of,
+    rules_for,
+    subject,
+)
+
+_NAME = "shadow-moorage"
+"""No scheduler's objects can be called this."""
+
+
+def shadow_objects(
+    schedulers: Sequence[str], *, namespace: str = "kube-system", image: str = DEFAULT_IMAGE
+) -> list[Body]:
+    """The ServiceAccount first and the Deployment last."""
+    check_name("--namespace", namespace, DNS_LABEL, 63)
+    copy = deployment(_NAME, namespace, image, ["run"], ["--shadow", ",".join(schedulers)])
+    # A second copy would only count everything twice, and nothing should be evicted to make room for a trial.
+    copy["spec"]["replicas"] = 1
+    copy["spec"]["template"]["spec"].pop("priorityClassName", None)
+    rules = rules_for(resources_of(SCHEDULING_KINDS), "list", "watch")
+    account = labelled("v1", "ServiceAccount", _NAME, namespace, _NAME)
+    return [account, *grant(subject(_NAME, namespace), _NAME, None, rules), copy]

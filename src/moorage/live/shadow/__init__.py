@@ -1,0 +1,1 @@
+"""`moorage run --shadow`: follows other schedulers, writes nothing, and says where it would have differed."""
