@@ -41,7 +41,7 @@ def advice(*objects, target=()):
 
 def test_a_plan_shows_each_gang_and_its_reason_once():
     lines = shown("plan", objects=[*NODES, lws(3, replicas=2, networkTopology=hard(1))])
-    assert {"default llm-0 placed 3/3 1 a/r2", "default llm-1 waiting 0/3 - -"} <= set(lines)
+    assert {"default llm-0 placed 3/3 1 a/r2 rack", "default llm-1 waiting 0/3 - - -"} <= set(lines)
     assert sum("needs 3 nodes" in line for line in lines) == 1
 
 

@@ -194,7 +194,7 @@ def test_hypernodes_take_the_place_of_labels(selector, domain):
 REASONS = {
     "whole nodes": (
         [*racks({"a/r1": 2, "a/r3": 3}), lws(4, networkTopology=hard(1))],
-        "needs 4 nodes with 8 nvidia.com/gpu free in one rack; the best, a/r3, has 3; it fits at tier 2.",
+        "needs 4 nodes with 8 nvidia.com/gpu free in one rack; the best, a/r3, has 3; it fits at tier 2, in one zone.",
     ),
     "parts of nodes": (
         [*racks({"a/r1": 1}), lws(5, gpus=2)],

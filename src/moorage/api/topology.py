@@ -1,4 +1,4 @@
-"""The objects that declare a network's shape: Volcano's HyperNode and Kueue's Topology."""
+"""What declares a network's shape: well-known node labels, Volcano's HyperNode and Kueue's Topology."""
 
 from typing import Literal
 
@@ -7,6 +7,15 @@ from moorage.api.patterns import compile_pattern
 from moorage.api.selectors import LabelSelector
 
 RACK = "topology.kubernetes.io/rack"
+NETWORK_LABELS = (
+    ("cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)),
+    tuple(f"network.topology.nvidia.com/{switch}" for switch in ("core", "spine", "leaf")),
+)
+"""Those of GKE, EKS and NVIDIA's Topograph, each widest first."""
+NVLINK_LABELS = ("topology.k8s.aws/ultraserver-id", "network.topology.nvidia.com/accelerator", "nvidia.com/gpu.clique")
+REFINING_LABELS = ("topology.k8s.aws/network-node-layer-4", "cloud.google.com/gce-topology-host")
+"""These group nodes on only some types of machine, so no tier's meaning may depend on them."""
 
 
 class ExactMatch(Model, frozen=True):

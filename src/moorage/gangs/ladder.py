@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from moorage.api.gangs.model import Confinement
 from moorage.state.cluster import Cluster
 from moorage.state.partition import Partition
-from moorage.state.topology import UNTITLED, Level
+from moorage.state.pools import UNTITLED
+from moorage.state.topology import Level
 
 
 def ladder(cluster: Cluster, confinement: Confinement | None, shared_label: str, anchors: Sequence[int]) -> list[Level]:
     """`anchors` are the rows of the members that are placed already."""
-    levels = cluster.topology.levels
-    rungs = _allowed(cluster, confinement) if confinement else levels[-1:]
+    rungs = _allowed(cluster, confinement) if confinement else cluster.topology.levels[-1:]
     if shared_label:
-        rungs = [_sharing(cluster, level, shared_label) for level in rungs]
+        rungs = _sharing(cluster, rungs, cluster.topology.of_label(shared_label))
     if anchors and all(level.domain_of(anchors) is None for level in rungs):
         # The rule was tightened after they were placed. Nothing moves, so a replacement joins them where they are.
         return [cluster.topology.enclosing(anchors)[0]]
@@ -21,21 +23,39 @@ def ladder(cluster: Cluster, confinement: Confinement | None, shared_label: str,
 
 
 def _allowed(cluster: Cluster, confinement: Confinement) -> list[Level]:
-    levels, limit = cluster.topology.levels, confinement.tier
-    if confinement.level:
-        named = next((level for level in levels if level.name == confinement.level), None)
-        if named is None:
-            own = cluster.topology.of_label(confinement.level)
-            return [_sharing(cluster, levels[0], own.label), own, *([] if confinement.hard else levels[-1:])]
-        limit = named.tier
-    return [level for level in levels if not confinement.hard or limit is None or level.tier <= limit]
+    topology, limit = cluster.topology, confinement.tier
+    if not confinement.level:
+        return [level for level in topology.levels if not confinement.hard or limit is None or level.tier <= limit]
+    own = topology.named(confinement.level)
+    rungs = [level for level in topology.levels if level.height < own.height]
+    if not topology.is_universal(confinement.level):
+        rungs = [_cut(cluster, level, own) for level in rungs]
+        rungs[1:] = [level for level in rungs[1:] if _divides(level, own)]
+    if confinement.hard:
+        return [*rungs, own]
+    if not own.domains.size:
+        return topology.levels
+    preferred = own.domains if own.height else None
+    return [*rungs, own, *(level._replace(preferred=preferred) for level in topology.wider_than(own))]
 
 
-def _sharing(cluster: Cluster, level: Level, label: str) -> Level:
-    """The level, with its domains cut wherever the label's value changes."""
-    own = cluster.topology.of_label(label)
-    if level is cluster.topology.levels[-1]:
-        return own
+def _divides(cut: Level, own: Level) -> bool:
+    inner, outer = cut.domains, own.domains
+    return bool(inner.size) and (inner.size != outer.size or not np.array_equal(inner.missing, outer.missing))
+
+
+def _sharing(cluster: Cluster, rungs: list[Level], own: Level) -> list[Level]:
+    """The ladder ends at the first level that contains the domains of `own`, since nothing wider is of use."""
+    containing, cut = cluster.topology.wider_than(own)[0], list[Level]()
+    for level in rungs:
+        if level.is_cluster or level.domains is containing.domains:
+            return [*cut, own._replace(preferred=level.preferred)]
+        cut.append(_cut(cluster, level, own))
+    return cut
+
+
+def _cut(cluster: Cluster, level: Level, own: Level) -> Level:
+    """The level, with its domains cut wherever those of `own` end."""
 
     def name(pair: Sequence[int]) -> str | None:
         domain, value = pair
@@ -43,6 +63,6 @@ def _sharing(cluster: Cluster, level: Level, label: str) -> Level:
             return None
         return f"{level.domains.values[domain]}{UNTITLED}{own.domains.values[value]}"
 
-    key = "shared", level.domains, label
+    key = "cut", level.domains, own.domains
     domains = cluster.nodes.column(key, lambda: Partition.crossing([level.domains, own.domains], name))
-    return level._replace(domains=domains, label=label if own.domains.missing.all() else level.label)
+    return level._replace(domains=domains, labels=level.labels if own.domains.size else own.labels)

@@ -56,6 +56,15 @@ def pack(puzzle: Puzzle, budget: StepAllowance) -> Numbers | Failure:
     return _pack_exactly(puzzle, budget) if len(roles) > 1 else Failure.IMPOSSIBLE
 
 
+def in_fewest(puzzle: Puzzle, loads: Numbers, domains: Indexes, budget: StepAllowance) -> tuple[Puzzle, Numbers]:
+    """A packing that minds these domains before all others, if it takes fewer of them than `loads` does."""
+    frugal = puzzle._replace(subdomains=[domains, *puzzle.subdomains])
+    other = pack(frugal, budget)
+    if isinstance(other, Failure) or len(np.unique(domains[other.any(0)])) >= len(np.unique(domains[loads.any(0)])):
+        return puzzle, loads
+    return frugal, other
+
+
 def _fill_roles(puzzle: Puzzle, order: Sequence[int], loads: Numbers) -> Numbers | None:
     for role in order:
         room, count = puzzle.room_beside(role, loads), puzzle.counts[role]

@@ -39,11 +39,19 @@ def _wider_tier(placement: GangPlacer, part: Part, is_running: bool) -> list[str
     if is_running or confinement is None or not confinement.hard:
         return []
     widened = placement.demands.part(placement.needed, replace(placement.spec, confinement=Confinement(hard=False)))
-    higher = [level for level in widened.levels if level.tier > part.levels[-1].tier] or widened.levels[-1:]
+    higher = [level for level in widened.levels if level.height > part.levels[-1].height] or widened.levels[-1:]
     with cluster.trial():
         bindings = placement.search(widened._replace(levels=higher))
         rows = [*part.anchors, *(binding.pod.row for binding in bindings or ())]
-    return [f"it fits at tier {cluster.topology.enclosing(rows)[0].tier}"] if bindings else []
+    if not bindings:
+        return []
+    level, domain = cluster.topology.enclosing(rows)
+    where = "across the cluster" if level.is_cluster else _in_one(level, level.noun_of(domain))
+    return [f"it fits at tier {level.tier}, {where}"]
+
+
+def _in_one(level: Level, noun: str) -> str:
+    return f"{'in' if level.tier else 'on'} one {noun}"
 
 
 def _plural(count: int, noun: str) -> str:
@@ -65,7 +73,10 @@ class _Shortage:
                 return f"cannot place {self._by_role[role][0].name}: {refusal[1]}"
         # A level that no node is in has nothing to report but its missing label.
         populated = [level for level in self._part.levels if not level.domains.missing.all()] or self._part.levels
-        level = populated[-1]
+        # Nor has one that only other pools have.
+        useful = np.any(list(self._rooms.values()), 0)
+        own = [level for level in populated if level.tier and (useful & ~level.domains.missing).any()]
+        level = (own or populated)[-1]
         reason = (
             self._of_role(level) or self._of_resource(level) or self._of_subgroups(level) or self._of_packing(level)
         )
@@ -175,14 +186,14 @@ class _Shortage:
         return int(min(tied, key=level.title, default=level.domains.size))
 
     def _where(self, level: Level) -> str:
-        if level.noun == "cluster":
+        if level.is_cluster:
             return ""
         if self._part.anchors and (own := level.domain_of(self._part.anchors)) is not None:
             return f" in {level.title(own)}, where its other pods are"
-        return f" {'in' if level.tier else 'on'} one {level.noun}"
+        return f" {_in_one(level, level.noun)}"
 
     def _has(self, level: Level, domain: int, amount: str) -> str:
-        if level.noun == "cluster":
+        if level.is_cluster:
             return f"; the cluster has {amount}"
         if domain == level.domains.size:
             return self._where(level)

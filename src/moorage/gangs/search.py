@@ -24,8 +24,8 @@ import numpy as np
 from moorage.framework.internal_plugin import Binding
 from moorage.framework.ties import draw_for, shuffled_hashes
 from moorage.gangs.backtracking import StepAllowance, Ways, advance, all_of
-from moorage.gangs.counting import most_groups
-from moorage.gangs.packing import Failure, Puzzle, pack
+from moorage.gangs.counting import each_alone, fewest_preferred, most_groups
+from moorage.gangs.packing import Failure, Puzzle, in_fewest, pack
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.pods import NOWHERE, PodRecord
@@ -134,7 +134,7 @@ class Search:
         return _Area(by_role, rows, rooms, merit)
 
     def _domains(self, area: _Area, level: Level, anchors: Sequence[int], roomiest: bool) -> Iterator[_Area]:
-        """The domains that the counts allow, the tightest first."""
+        """The domains that the counts allow: those that take fewest of a preferred level's, then the tightest."""
         counts = [len(pods) for pods in area.by_role.values()]
         if level.domains.is_by_node and any(map(lt, area.rooms.max(1, initial=0).tolist(), counts)):
             return
@@ -154,6 +154,9 @@ class Search:
             return
         slack = np.where(possible, -sum(copies) if roomiest else sum(copies), np.inf)
         merit = np.bincount(ids, area.merit, size + 1) / np.maximum(np.bincount(ids, minlength=size + 1), 1)
+        if level.preferred and not roomiest:
+            needed = fewest_preferred(ids, size, each_alone(level.preferred, area.rows), area.rooms, counts)
+            slack += needed * (slack[possible].max() + 1)
         while (least := slack[slack.argmin()]) != np.inf:
             tied = np.flatnonzero(slack == least)
             slack[domain := tied[merit[tied].argmax()]] = np.inf
@@ -196,17 +199,18 @@ class Search:
         if by_score:
             yield from self._ways_pod_by_pod(area, backtrack=False)
         area = area.where(np.argsort(-area.merit))
-        roles, topology = list(area.by_role), self._cluster.topology
-        between = [each for each in reversed(topology.levels[1:-1]) if each.tier < level.tier]
+        roles = list(area.by_role)
         puzzle = Puzzle(
             [len(pods) for pods in area.by_role.values()],
             self._roles.needs[roles],
             area.rooms,
             self._roles.free(area.rows) if len(roles) > 1 else area.rooms[:0],
             [{index for index, other in enumerate(roles) if other in self._conflicts[role]} for role in roles],
-            [each.domains.ids[area.rows] for each in between],
+            [each.ids[area.rows] for each in level.inner],
         )
         loads = pack(puzzle, self.budget)
+        if level.preferred and not isinstance(loads, Failure):
+            puzzle, loads = in_fewest(puzzle, loads, each_alone(level.preferred, area.rows), self.budget)
         if loads is Failure.IMPOSSIBLE:
             return
         if not isinstance(loads, Failure):

@@ -160,7 +160,7 @@ def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoo
         rooms = roles.rooms(by_role, roles.judges[0].everywhere)
     shapes = [PodShape(len(pods), _readable(roles.judges[role].needs)) for role, pods in by_role.items()]
     anchors, allowed = _anchors(gang), allowed_levels(world, gang)
-    wider = [level for level in cluster.topology.levels if level.tier > allowed[-1].tier]
+    wider = cluster.topology.wider_than(allowed[-1])
     counts = np.array([shape.pods for shape in shapes], float)
     return shapes, [
         TierRoom(level.tier, level.noun, is_allowed, _best_domains(level, rooms, counts, anchors))

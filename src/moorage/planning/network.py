@@ -96,7 +96,8 @@ class _Tree:
         free, allocatable = (self._amounts(each[:, rows].sum(1).tolist()) for each in (self._free, self._allocatable))
         cordoned, unready = int(self._cordoned[rows].sum()), int(self._unready[rows].sum())
         children = self._children(below, rows)
-        return Domain(name, level.tier, level.noun, len(rows), cordoned, free, allocatable, children, unready)
+        noun = level.noun_of(level.domains.id_list[rows[0]]) if rows else level.noun
+        return Domain(name, level.tier, noun, len(rows), cordoned, free, allocatable, children, unready)
 
     def _children(self, levels: Sequence[Level], rows: list[int]) -> list[Domain]:
         """Nodes that are in no domain of the last level hang from the domain above, by way of the next level down."""

@@ -138,9 +138,8 @@ def _summed_up(world: InputWorld, store: Store) -> Plan:
 def planned_gang(status: GangStatus) -> PlannedGang:
     key = status.key
     message = status.message or (None if status.is_whole else f"gang {key} waits for pods that are gated or refused.")
-    return PlannedGang(
-        key.namespace, key.name, status.is_whole, status.tier, status.domain, message, status.placed, status.pending
-    )
+    where, pods = (status.tier, status.domain), (status.placed, status.pending)
+    return PlannedGang(key.namespace, key.name, status.is_whole, *where, message, *pods, status.level)
 
 
 def setbacks(plan: Plan) -> Iterator[str]:

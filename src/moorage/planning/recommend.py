@@ -22,7 +22,7 @@ from moorage.planning.inputs import Input
 from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld
-from moorage.state.topology import Level
+from moorage.state.topology import Level, Topology
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.replicas import Replica
 
@@ -55,19 +55,21 @@ def recommend(
     groups, refusal = _groups(world, workload, own)
     spec, size = _spec_of(world, workload, groups[0]), len(groups[0])
     limit = len(groups) if kind.group_label else _limit(wanted, size)
-    context, levels = world.context_for(groups[0][0].spec.scheduler_name), world.engine.cluster.topology.levels
+    context = world.context_for(groups[0][0].spec.scheduler_name)
+    choices = _choices(context.cluster.topology, spec, by_name=kind.topology_in == "annotation")
 
-    def fit(level: Level) -> TierFit:
-        confined = replace(spec, confinement=Confinement(hard=True, tier=level.tier))
+    def fit(level: Level, confinement: Confinement) -> TierFit:
+        confined = replace(spec, confinement=confinement)
         replicas = cycle(Replica(pods, []) for pods in groups)
         count, reason, *_ = capacity(context, Creator(context.cluster), replicas, limit, confined)
         return TierFit(level.tier, level.noun, count, f"the next group {reason}" if reason else refusal)
 
     try:
-        tiers = [fit(level) for level in levels]
+        tiers = [fit(*choice) for choice in choices]
     except PluginError as error:
         raise InputError(str(error)) from None
-    best = next((level for level, each in zip(levels, tiers, strict=True) if each.groups >= max(wanted, 1)), None)
+    holding = (choice for choice, each in zip(choices, tiers, strict=True) if each.groups >= max(wanted, 1))
+    best, limit_to_set = next(holding, (None, None))
     notes = [f"{lws.TIER_ZERO.capitalize()}."] if best and best.tier == 0 else []
     if bound := sum(type(each) is Pod and _runs(each) and _is_member(each, workload) for each in objects):
         notes.append(f"The room of its own running pods ({bound}) is counted as free.")
@@ -84,11 +86,26 @@ def recommend(
         size=size,
         tiers=tiers,
         tier=best.tier if best else None,
-        setting=_setting(workload, best, best is levels[-1]) if best else None,
+        setting=_setting(workload, best, limit_to_set) if best and limit_to_set else None,
         message=None if best else tiers[-1].message,
         notes=notes,
         warnings=world.warnings,
     )
+
+
+def _choices(topology: Topology, spec: GangSpec, *, by_name: bool) -> list[tuple[Level, Confinement]]:
+    """The limits that the workload can state, from the narrowest. Among them is the level that it names now."""
+    if by_name:
+        levels = [each for level in topology.levels for each in topology.apart(level)]
+    else:
+        levels = list({level.tier: level for level in topology.levels}.values())
+    choices = [
+        (level, Confinement(True, level=level.name) if by_name and level.name else Confinement(True, level.tier))
+        for level in levels
+    ]
+    if spec.confinement and (name := spec.confinement.level) and all(level.name != name for level in levels):
+        choices.append((topology.named(name), Confinement(True, level=name)))
+    return sorted(choices, key=lambda choice: choice[0].height)
 
 
 def _limit(wanted: int, size: int) -> int:
@@ -171,10 +188,11 @@ def _spec_of(world: InputWorld, workload: Object, pods: list[Pod]) -> GangSpec:
     return spec
 
 
-def _setting(workload: Object, level: Level, is_whole_cluster: bool) -> str:
+def _setting(workload: Object, level: Level, limit: Confinement) -> str:
     if kind_of(workload).topology_in == "annotation":
         # A preference goes to the lowest tier that works, so it also serves for a tier that has no name.
         key, value = (kueue.REQUIRED, level.name) if level.name else (kueue.PREFERRED, HOSTNAME)
         return f'spec:\n  template:\n    metadata:\n      annotations:\n        {key}: "{value}"\n'
-    fields = "mode: soft" if is_whole_cluster else f"mode: hard\n    highestTierAllowed: {level.tier}"
+    highest = f'highestTierName: "{limit.level}"' if limit.level else f"highestTierAllowed: {limit.tier}"
+    fields = "mode: soft" if level.is_cluster else f"mode: hard\n    {highest}"
     return f"spec:\n  networkTopology:\n    {fields}\n"

@@ -98,7 +98,7 @@ def resilience(
 
 def levels_to_lose(outcome: Outcome, by: Sequence[str]) -> list[Level]:
     cluster = outcome.world.engine.cluster
-    *levels, _ = cluster.topology.levels
+    levels = [each for level in cluster.topology.levels[:-1] for each in cluster.topology.apart(level)]
     if not by:
         # To lose the only zone is to lose the cluster, which says nothing.
         return [each for each in levels if each.tier == 0 or each.domains.size > 1]

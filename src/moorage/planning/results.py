@@ -19,6 +19,8 @@ class PlannedGang(Struct):
     message: str | None
     pods_placed: int
     pods_pending: int
+    level: str | None
+    """What its `domain` is called, such as "rack"."""
 
 
 class Summary(Struct):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.planning.results import ExplainedGang, PlannedGang, PodShape, Recommendation
+from moorage.planning.results import ExplainedGang, PlannedGang, PodShape, Recommendation, TierFit
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, indented, left_out, paragraphs, some, table
 
 MAX_GANGS = 20
@@ -16,7 +16,7 @@ def gang_table(gangs: list[PlannedGang], wide: bool) -> Iterator[Line]:
     limit = None if wide else MAX_GANGS
     # When the table is cut, the gangs that wait are the ones to keep.
     kept = sorted(gangs, key=lambda gang: gang.message is None)[:limit]
-    header = ("NAMESPACE", "GANG", "STATUS", "PODS", "TIER", "DOMAIN")
+    header = ("NAMESPACE", "GANG", "STATUS", "PODS", "TIER", "DOMAIN", "LEVEL")
     yield from table(header, map(_gang_row, kept), numeric=(3, 4))
     yield from left_out(gangs, limit, "gang")
 
@@ -26,7 +26,7 @@ def _gang_row(gang: PlannedGang) -> tuple[tuple[str, ...], str]:
         ("waiting", "red") if not gang.placed else ("minimum", "yellow") if gang.message else ("placed", "none")
     )
     pods = f"{gang.pods_placed:,}/{gang.pods_placed + gang.pods_pending:,}"
-    where = ("-", "-") if gang.tier is None else (str(gang.tier), gang.domain or "(cluster)")
+    where = ("-", "-", "-") if gang.tier is None else (str(gang.tier), gang.domain or "(cluster)", gang.level or "")
     return (gang.namespace, gang.name, status, pods, *where), style
 
 
@@ -35,7 +35,8 @@ def gang_explanation(gang: ExplainedGang, wide: bool) -> Iterator[Line]:
 
 
 def _verdict(gang: ExplainedGang) -> Iterator[Line]:
-    name, where = f"Gang {gang.namespace}/{gang.name}", f"at tier {gang.tier}, in {gang.domain or 'the whole cluster'}"
+    name = f"Gang {gang.namespace}/{gang.name}"
+    where = f"at tier {gang.tier}, in {f'{gang.level} {gang.domain}' if gang.domain else 'the whole cluster'}"
     if not gang.placed:
         yield Line(f"{name} cannot be placed as things stand.", "bold red")
     elif gang.tier is None:
@@ -84,7 +85,7 @@ def recommendation_report(advice: Recommendation) -> Iterator[Line]:
     rows = (
         (
             (str(each.tier), each.level, f"{each.groups:,}{'' if each.message else '+'}", _shortage(each.message)),
-            "green" if each.tier == advice.tier else "none",
+            "green" if advice.setting and each is _chosen(advice) else "none",
         )
         for each in advice.tiers
     )
@@ -98,6 +99,10 @@ def recommendation_report(advice: Recommendation) -> Iterator[Line]:
     )
 
 
+def _chosen(advice: Recommendation) -> TierFit:
+    return next(each for each in advice.tiers if each.groups >= max(advice.groups, 1))
+
+
 def _shortage(message: str | None) -> str:
     return (message or "was not counted").removeprefix("the next group ")
 
@@ -108,6 +113,6 @@ def _conclusion(advice: Recommendation) -> Iterator[Line]:
         yield Line(f"No tier holds it: at most {most:,} of {counted(advice.groups, 'group')} fit.", "bold red")
         yield Line(f"  In the whole cluster, {advice.message}.")
         return
-    yield Line(f"Tier {advice.tier} is the lowest that holds it. Set:", "bold green")
+    yield Line(f"Tier {advice.tier} ({_chosen(advice).level}) is the lowest that holds it. Set:", "bold green")
     yield Line()
     yield from map(Line, advice.setting.splitlines())

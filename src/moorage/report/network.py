@@ -70,7 +70,8 @@ def _amount(resource: str, amount: float) -> str:
 
 
 def _outside(network: Network, wide: bool) -> Iterator[Line]:
-    for tier in network.tiers:
+    # Only the widest level of each tier: the steps below it are those of some pools alone.
+    for tier in {each.tier: each for each in network.tiers}.values():
         if not tier.outside:
             continue
         if not tier.domains:

@@ -1,7 +1,6 @@
 """The network as a ladder of levels, from single nodes up to the whole cluster."""
 
 from collections.abc import Sequence
-from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +11,33 @@ from moorage.state.arrays import Indexes, read_only
 from moorage.state.hypernodes import HyperNodeTree
 from moorage.state.nodes import NodeTable
 from moorage.state.partition import Partition
-
-_DEFAULT_LABELS = (REGION, ZONE, RACK)
-
-UNTITLED = "|"
-"""What follows it in a domain's value tells the domain from its namesakes, and is no part of its title."""
+from moorage.state.pools import UNTITLED, Scheme, by_path, declared_pools, joined, recognised_pools
 
 
 class Level(NamedTuple):
     tier: int
+    """Several levels may share one."""
     name: str
-    """A node label or a HyperNode tier's name, by which a gang may refer to it."""
+    """A node label or a HyperNode tier's name, by which a gang may refer to it. Empty if pools name it differently."""
     noun: str
     """What one of its domains is called: "rack"."""
     domains: Partition
-    label: str = ""
-    """The label that a node needs in order to be in any of them."""
+    labels: tuple[str, ...] = ()
+    """A node needs one of these in order to be in any domain."""
+    height: float = 0
+    """Its place in `Topology.levels`. A level that is not among them lies between two."""
+    inner: tuple[Partition, ...] = ()
+    """The domains of the levels between it and the nodes, widest first."""
+    preferred: Partition | None = None
+    """On a gang's ladder, the domains of the narrower level that it would have liked."""
+
+    @property
+    def label(self) -> str:
+        return " or ".join(self.labels)
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.noun == "cluster" and not self.name
 
     def domain_of(self, rows: Sequence[int]) -> int | None:
         """The domain that holds all these nodes, if one does."""
@@ -37,9 +47,21 @@ class Level(NamedTuple):
     def title(self, domain: int) -> str:
         return "/".join(filter(None, self.domains.values[domain].partition(UNTITLED)[0].split("/")))
 
+    def noun_of(self, domain: int) -> str:
+        """In the words of that domain's own pool."""
+        own = self.domains.values[domain].split(UNTITLED)[1:2]
+        return _noun(own[0]) if own and own[0] in self.labels else self.noun
+
+
+class _Built(NamedTuple):
+    schemes: list[Scheme]
+    conflicts: dict[str, str]
+    levels: list[Level]
+    universal: set[str]
+
 
 class Topology:
-    """HyperNodes come first, then levels in the configuration, then a Kueue Topology, then the usual labels."""
+    """HyperNodes come first, then levels in the configuration, then Kueue's Topologies, then well-known labels."""
 
     def __init__(self, nodes: NodeTable, configured: Sequence[str] = ()) -> None:
         self._nodes, self._configured = nodes, tuple(configured)
@@ -62,12 +84,12 @@ class Topology:
     @property
     def levels(self) -> list[Level]:
         """From tier 0 to the whole cluster."""
-        return self._nodes.column(("levels", self._version), self._build)[0]
+        return self._built.levels
 
     @property
     def conflicts(self) -> dict[str, str]:
         """By HyperNode, why a member of it is left out."""
-        return self._nodes.column(("levels", self._version), self._build)[1] if self._tree else {}
+        return self._built.conflicts if self._tree else {}
 
     @property
     def problem(self) -> str:
@@ -90,33 +112,79 @@ class Topology:
         """The lowest level that has all these nodes in one domain, and that domain."""
         return next((level, domain) for level in self.levels if (domain := level.domain_of(rows)) is not None)
 
-    def of_label(self, label: str) -> Level:
-        """A level for any label. Where it lies among the tiers is unknown, so it gets the highest."""
-        return Level(self.levels[-1].tier, label, _noun(label), self._nodes.by_label(label), label)
+    def wider_than(self, level: Level) -> list[Level]:
+        return [each for each in self.levels if each.height > level.height]
 
-    def _build(self) -> tuple[list[Level], dict[str, str]]:
+    def named(self, name: str) -> Level:
+        """The level of that name, or one made for that label, as high as the nodes show it to be."""
+        return self._nodes.column(("named", name, self._version), lambda: self._find(name))
+
+    def apart(self, level: Level) -> list[Level]:
+        """One for each of the names that pools have for it."""
+        return list(map(self.named, level.labels)) if len(level.labels) > 1 else [level]
+
+    def of_label(self, label: str) -> Level:
+        """A level in which equal values are one domain, wherever they are, as in pod affinity."""
+        return self._placed(label, self._nodes.by_label(label))
+
+    def is_universal(self, name: str) -> bool:
+        """Whether all nodes follow one scheme with this level, so a narrower domain counts as within it unlabelled."""
+        return name in self._built.universal
+
+    def _find(self, name: str) -> Level:
+        schemes, _, levels, universal = self._built
+        namesake = next((level for level in levels if level.name == name), None)
+        if namesake and name in universal:
+            return namesake
+        paths = [list(each)[: list(each).index(name)] for each in schemes if name in each]
+        domains = by_path(self._nodes, [*dict.fromkeys(label for path in paths for label in path), name])
+        if namesake and np.array_equal(namesake.domains.ids, domains.ids):
+            return namesake
+        return self._placed(name, domains)
+
+    def _placed(self, label: str, domains: Partition) -> Level:
+        """It lies just below the lowest level that splits none of its domains, and has that level's tier."""
+
+        def place() -> Level:
+            rows = np.flatnonzero(~domains.missing)
+            for outer in self.levels[1:]:
+                ids, outer_of = outer.domains.ids[rows], np.zeros(domains.size, np.intp)
+                outer_of[domains.ids[rows]] = ids
+                if (ids != outer.domains.size).all() and (outer_of[domains.ids[rows]] == ids).all():
+                    break
+            return Level(outer.tier, label, _noun(label), domains, (label,), outer.height - 0.5, outer.inner)
+
+        return self._nodes.column(("placed", label, domains, self._version), place)
+
+    @property
+    def _built(self) -> _Built:
+        return self._nodes.column(("levels", self._version), self._build)
+
+    def _build(self) -> _Built:
         conflicts: dict[str, str] = {}
+        schemes: list[Scheme] = []
         if self._tree:
             tiers = self._tree.tiers(conflicts)
             middle = [Level(tier, name, name or f"tier-{tier} HyperNode", domains) for tier, name, domains in tiers]
+            universal = {level.name for level in middle}
         else:
-            declared = self._configured or (self._kueue[min(self._kueue)] if self._kueue else _DEFAULT_LABELS)
-            labels = [label for label in declared if label != HOSTNAME]
-            middle = [self._by_path(labels[:depth], len(labels) + 1 - depth) for depth in range(len(labels), 0, -1)]
+            declared = [self._configured] if self._configured else [self._kueue[name] for name in sorted(self._kueue)]
+            pools = declared_pools(self._nodes, declared) if declared else recognised_pools(self._nodes)
+            middle = [
+                Level(tier, labels[0] if len(labels) == 1 else "", " or ".join(map(_noun, labels)), domains, labels)
+                for tier, labels, domains in joined(self._nodes, pools)
+            ]
+            schemes = [*pools.schemes, *(dict.fromkeys(each, 0) for each in declared)]
+            universal = set(pools.schemes[0]) if len(pools.schemes) == 1 else set()
+            if not declared:
+                universal = {REGION, ZONE, RACK} if universal else set()
         everything = Partition(np.zeros(len(self._nodes), np.intp), {"": 0})
         top = Level(middle[-1].tier + 1 if middle else 1, "", "cluster", everything)
-        return [Level(0, HOSTNAME, "node", self._nodes.by_name()), *middle, top], conflicts
-
-    def _by_path(self, labels: Sequence[str], tier: int) -> Level:
-        """A domain is its whole path: rack-1 in two zones is two racks."""
-        own, parts = labels[-1], [self._nodes.by_label(label) for label in labels]
-        values = [[*part.values, ""] for part in parts]
-
-        def name(path: Sequence[int]) -> str | None:
-            return None if path[-1] == parts[-1].size else "/".join(map(getitem, values, path))
-
-        return Level(tier, own, _noun(own), Partition.crossing(parts, name), own)
+        levels = [Level(0, HOSTNAME, "node", self._nodes.by_name())]
+        for height, level in enumerate([*middle, top], 1):
+            levels.append(level._replace(height=height, inner=tuple(each.domains for each in levels[:0:-1])))
+        return _Built(schemes, conflicts, levels, {HOSTNAME, *universal})
 
 
 def _noun(label: str) -> str:
-    return label.rpartition("/")[2].rpartition("topology-")[2]
+    return label.rpartition("/")[2].rpartition("topology-")[2] or label

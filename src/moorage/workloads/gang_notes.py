@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import Pod
-from moorage.api.topology import KueueTopology
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 
@@ -48,8 +47,6 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     for owner, meta in (*templates, *((pod, pod.metadata) for pod in pods if not pod.metadata.controller)):
         if volcano.TOPOLOGY_MODE in meta.annotations and volcano.GROUP_NAME not in meta.annotations:
             yield f"{_title(owner)}: {volcano.TOPOLOGY_MODE} is ignored on pods that are in no PodGroup"
-    if len(names := sorted(each.key for each in inventory.all(KueueTopology))) > 1:
-        yield f"of the Kueue Topologies {', '.join(names)}, only the first defines tiers"
 
 
 def _foreign_markers(sources: list[Object]) -> Iterator[str]:

@@ -25,6 +25,7 @@ from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.kubefed import TYPES_GROUP
 from moorage.fleet.offline.members import Members, MemberSource, as_fleet_reads, hub_documents
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
+from moorage.gangs.status import whereabouts
 from moorage.manifests import Other
 from moorage.planning import doubts
 from moorage.planning.inputs import Input
@@ -219,9 +220,10 @@ class FleetPlanning:
                 if member := member_of(pod):
                     by_gang.setdefault(member.gang.name, []).append(rows[pod.metadata.name])
             for gang, seats in by_gang.items():
-                level, domain = cluster.topology.enclosing(seats)
-                where = level.tier, level.title(domain)
-                planned = FleetGang(workload.ref.namespace, gang, True, *where, None, len(seats), 0, cluster=name)
+                tier, noun, domain = whereabouts(cluster, seats, None)
+                planned = FleetGang(
+                    workload.ref.namespace, gang, True, tier, domain, None, len(seats), 0, noun, cluster=name
+                )
                 yield planned, [cluster.nodes.names[row] for row in seats]
 
     def _all_warnings(self) -> Iterator[str]:

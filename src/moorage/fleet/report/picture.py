@@ -20,7 +20,9 @@ def fleet_picture(plan: FleetPlan, planning: FleetPlanning) -> Picture:
     for gang, nodes in planning.gangs():
         name, gangs = f"{gang.namespace}/{gang.name}", clusters[gang.cluster].gangs
         gangs[:] = [each for each in gangs if each.name != name]
-        gangs.append(DrawnGang(name, True, gang.pods_placed, 0, gang.tier, gang.domain, [], sorted(set(nodes))))
+        gangs.append(
+            DrawnGang(name, True, gang.pods_placed, 0, gang.tier, gang.domain, gang.level, [], sorted(set(nodes)))
+        )
     picture = Picture("fleet plan", "The fleet as the plan leaves it", list(clusters.values()), warnings=plan.warnings)
     picture.workloads = [_workload(each) for each in sorted(plan.workloads, key=lambda each: not each.message)]
     summary, short = plan.summary, sum(bool(each.message) for each in plan.workloads)

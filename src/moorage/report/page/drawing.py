@@ -120,8 +120,8 @@ class Drawing:
         status = status_of(self._cluster, gang)
         notes = [each for each in (status.message, status.violation and f"It {status.violation}.") if each]
         nodes = sorted({pod.node for pod in gang.placed} | {pod.held_on for pod in gang.seats if pod.held_on})
-        name = f"{gang.key.namespace}/{gang.key.name}"
-        return DrawnGang(name, status.is_whole, status.placed, status.pending, status.tier, status.domain, notes, nodes)
+        name, where = f"{gang.key.namespace}/{gang.key.name}", (status.tier, status.domain, status.level)
+        return DrawnGang(name, status.is_whole, status.placed, status.pending, *where, notes, nodes)
 
 
 def _amounts(resource: str, column: Numbers) -> list[float]:

@@ -10,7 +10,8 @@ const podButton = (key, place, ...children) =>
   toggle("row", `${place} pod ${key}`, chosen.pod === key, () => choosePod(key, place === "here"), children);
 
 function gangPlace(gang) {
-  const where = gang.tier === null ? "on no node" : `tier ${gang.tier}, ${gang.domain || "the whole cluster"}`;
+  const domain = gang.domain ? `${gang.level} ${gang.domain}` : "the whole cluster";
+  const where = gang.tier === null ? "on no node" : `tier ${gang.tier}, ${domain}`;
   return [gang.cluster.name, where].filter(Boolean).join(" · ");
 }
 

@@ -44,6 +44,7 @@ class DrawnGang(Struct):
     pending: int
     tier: int | None
     domain: str | None
+    level: str | None
     notes: list[str]
     nodes: list[str]
     nearest: list[tuple[str, str]] = []

@@ -97,7 +97,7 @@ def _draw_gangs(cluster: DrawnCluster, gangs: Sequence[PlannedGang]) -> None:
     by_name = {_key(gang): gang for gang in gangs}
     for each in cluster.gangs:
         if gang := by_name.get(each.name):
-            each.is_whole, each.tier, each.domain = gang.placed, gang.tier, gang.domain
+            each.is_whole, each.tier, each.domain, each.level = gang.placed, gang.tier, gang.domain, gang.level
             each.placed, each.pending = gang.pods_placed, gang.pods_pending
             each.notes = list(dict.fromkeys(filter(None, (gang.message, *each.notes))))
 
@@ -113,7 +113,7 @@ def _nearest_domain(world: InputWorld, gang: Gang) -> list[tuple[str, str]]:
     """Of the widest tier that the gang may use. The whole cluster is no place to point at."""
     cluster, (shapes, tiers) = world.engine.cluster, room_by_tier(world, gang)
     widest = next((tier for tier in reversed(tiers) if tier.allowed), None)
-    if widest is None or not widest.best or (level := allowed_levels(world, gang)[-1]) is cluster.topology.levels[-1]:
+    if widest is None or not widest.best or (level := allowed_levels(world, gang)[-1]).is_cluster:
         return []
     place = next(each for each in range(level.domains.size) if level.title(each) == widest.best[0].name)
     room = _room_in_best(widest, shapes)
@@ -129,7 +129,7 @@ def topology_picture(network: Network, world: InputWorld) -> Picture:
     picture.figures = header(picture, root.nodes, len(world.engine.units), *closed)
     picture.remarks = [
         Remark("Outside the topology", f"In no {tier.level}", tier.why_outside or "", nodes=tier.outside)
-        for tier in network.tiers
+        for tier in {each.tier: each for each in network.tiers}.values()
         if tier.outside and tier.domains
     ]
     return picture
