@@ -2,12 +2,15 @@ import json
 
 import pytest
 
+import moorage
 from moorage.api.config.arguments import NodeResourcesFitArgs, ResourceSpec
 from moorage.api.config.durations import duration_seconds
 from moorage.api.config.model import Configuration
 from moorage.api.errors import InputError
 from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, REFUSED, args, config, config_map, load, plugins, policy, weights
+from tests.support import builders as b
+from tests.support.questions import configuration_file, with_arguments
 
 IMAGES = policy("priorities: [{name: ImageLocalityPriority, weight: 3}]")
 BY_MAP = config("algorithmSource: {policy: {configMap: {name: rules}}}", "v1alpha1")
@@ -115,10 +118,32 @@ def test_arguments_are_defaulted(tmp_path):
     assert configuration.profiles[0].args(NodeResourcesFitArgs).scoring_strategy.resources == (ResourceSpec("cpu", 1),)
 
 
-@pytest.mark.parametrize(("path", "preset", "message"), [("a.yaml", "pack", "together"), (None, "pak", "pack, random")])
-def test_bad_choice(path, preset, message):
-    with pytest.raises(InputError, match=message):
-        load_configuration(path, preset)
+def test_an_unknown_preset():
+    with pytest.raises(InputError, match="pack, random"):
+        load_configuration(None, "pak")
+
+
+@pytest.mark.parametrize(
+    ("profile", "chosen", "warning"),
+    [
+        (with_arguments("Gangs", topologyLevels=["rack"]), "busy", ""),
+        (with_arguments(FIT, ignoredResources=["example.com/a"]), "busy", ""),
+        (with_arguments(FIT, scoringStrategy={"type": "LeastAllocated"}), "idle", f"pack on {FIT}'s scoringStrategy"),
+    ],
+)
+def test_a_preset_holds_wherever_the_file_is_silent(tmp_path, profile, chosen, warning):
+    objects = [b.node("busy"), b.node("idle"), b.running("old", "busy", "1"), b.pod("p", "1")]
+    plan = moorage.plan(moorage.load(objects=objects), config=configuration_file(tmp_path, profile), preset="pack")
+
+    assert plan.pods[0].node == chosen
+    assert [each.partition("overrides the preset ")[2] for each in plan.warnings] == [warning] * bool(warning)
+
+
+def test_a_score_that_the_file_enables_survives_a_preset(tmp_path):
+    file = configuration_file(tmp_path, {"plugins": {"multiPoint": {"enabled": [{"name": "ImageLocality"}]}}})
+    [profile] = load_configuration(file, "pack")[0].profiles
+
+    assert [each.name for each in profile.plugins.score.disabled] == ["NodeResourcesBalancedAllocation"]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 import json
 import subprocess
+from base64 import b64decode
 
 import pytest
 import yaml
 
 from moorage.api.kinds import SCHEDULING_KINDS, group_of
-from tests.cli.command import listed, moorage
+from tests.cli.command import answer, listed, moorage
+from tests.support.questions import configuration_file, with_arguments
 
 REFUSED = {
     "a scheduler name with capitals": (["--scheduler-name", "Mine"], "--scheduler-name: 'Mine'"),
@@ -25,6 +27,8 @@ REFUSED = {
     "a fleet's namespace with a dot": (["--fleet-member", "-n", "a.b"], "--namespace: 'a.b'"),
     "the fleet's account": (["--scheduler-name", "fleet"], "the fleet's controller"),
     "the fleet's Lease": (["--scheduler-name", "moorage-fleet"], "the fleet's controller"),
+    "an unknown preset": (["--preset", "pak"], "unknown preset 'pak'"),
+    "a preset for the CRDs": (["--crds", "--preset", "pack"], "--crds does not take --preset"),
     "two things to print alone": (["--lws-patch", "--reader"], "not allowed with"),
 }
 
@@ -51,6 +55,62 @@ def test_two_replicas_run_under_the_given_name():
     assert " ".join(container["command"] + container["args"]) == (
         "moorage run --scheduler-name gpu --leader-elect-resource-namespace ops --listen :10251"
     )
+
+
+def test_the_pods_mount_the_file_laid_over_the_preset(tmp_path):
+    file = configuration_file(tmp_path, {"schedulerName": "gpu", **with_arguments("Gangs", topologyLevels=["leaf"])})
+    flags = ["--config", str(file), "--preset", "pack"]
+    *_, stored, deployment = yaml.safe_load_all(printed(*flags))
+
+    pod, [(key, text)] = deployment["spec"]["template"]["spec"], stored["data"].items()
+    [container], [volume] = pod["containers"], pod["volumes"]
+    assert (stored["metadata"]["name"], deployment["metadata"]["name"]) == (volume["configMap"]["name"], "moorage-gpu")
+    assert container["args"][-2:] == ["--config", f"{container['volumeMounts'][0]['mountPath']}/{key}"]
+    (mounted := tmp_path / key).write_text(text)
+    assert answer("config", "--config", str(mounted))["profiles"] == answer("config", *flags)["profiles"]
+
+
+def test_another_configuration_restarts_the_pods():
+    first, second = (list(yaml.safe_load_all(printed("--preset", name)))[-1] for name in ("pack", "random"))
+
+    assert first["spec"]["template"] != second["spec"]["template"]
+
+
+def install_with(folder, **fields):
+    file = configuration_file(folder)
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+    return moorage("install", "--config", str(file))
+
+
+def test_a_configuration_with_a_password_goes_in_a_secret(tmp_path):
+    done = install_with(tmp_path, extenders=[{"urlPrefix": "https://me:hunter2@example.com", "filterVerb": "f"}])
+    *_, stored, deployment = yaml.safe_load_all(done.stdout)
+
+    assert deployment["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"] == stored["metadata"]["name"]
+    assert (stored["kind"], b"hunter2" in b64decode(stored["data"]["config.json"])) == ("Secret", True)
+
+
+def test_kube_schedulers_own_account_and_lease_are_left_out(tmp_path):
+    theirs = {"leaderElection": {"resourceName": "kube-scheduler"}, "clientConnection": {"kubeconfig": "/k.conf"}}
+    done = install_with(tmp_path, **theirs)
+    stored = json.loads(list(yaml.safe_load_all(done.stdout))[-2]["data"]["config.json"])
+
+    assert (stored["leaderElection"]["resourceName"], stored.get("clientConnection")) == ("moorage", None)
+    assert done.stderr.count("is left out") == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"leaderElection": {"leaderElect": False}}, "two replicas"),
+        ({"profiles": [{"schedulerName": "default-scheduler"}]}, "would compete with kube-scheduler"),
+        ({"profiles": [{"plugins": {"score": {"enabled": [{"name": "Best"}]}}}]}, "unknown plugin Best"),
+    ],
+)
+def test_a_configuration_that_would_do_harm_is_not_installed(tmp_path, fields, cause):
+    done = install_with(tmp_path, **fields)
+
+    assert (done.returncode, done.stdout, cause in done.stderr) == (2, "", True)
 
 
 def test_a_scheduler_never_takes_the_name_of_someone_elses_role():
@@ -82,7 +142,9 @@ def test_the_api_server_accepts_it(control_plane, flags):
 def installed(cluster):
     labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
     cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "locked", "labels": labels}})
-    manifests = printed("--scheduler-name", "gpu", "-n", "locked", "--policy-config-map", "default/policy")
+    manifests = printed(
+        "--scheduler-name", "gpu", "-n", "locked", "--policy-config-map", "default/policy", "--preset", "pack"
+    )
     objects = list(yaml.safe_load_all(manifests))
     apply_strictly(cluster.plane, listed(*objects))
     yield objects

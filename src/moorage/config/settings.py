@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.api.config.arguments import GangArgs
 from moorage.api.config.model import Configuration
 from moorage.api.config.plugins import UPSTREAM_POINTS
-from moorage.api.config.presets import preset_configuration
+from moorage.api.config.presets import over_preset, preset_configuration
 from moorage.api.config.writing import to_v1
 from moorage.api.errors import InputError
 from moorage.api.pod import DEFAULT_SCHEDULER
@@ -69,20 +69,20 @@ def load_configuration(
     fetch_config_map: Callable[[str, str], Mapping[str, Any]] | None = None,
     unnamed: str = DEFAULT_SCHEDULER,
 ) -> tuple[Configuration, list[str]]:
-    """The configuration and its warnings. With neither a path nor a preset, the default one.
+    """The configuration and its warnings. The file is laid over the preset, or over the defaults.
 
     `fetch_config_map(namespace, name)` returns a whole ConfigMap. It is asked only for a Policy that the
     configuration names and the file does not hold. `unnamed` is the name for a profile that states none.
     """
     if path is None:
         return named(preset_configuration("default" if preset is None else preset), unnamed), []
-    if preset is not None:
-        raise InputError("--config and --preset cannot be used together: a preset is a whole configuration")
 
     from moorage.config.files import ConfigurationFile
 
     file = ConfigurationFile(os.fspath(path), fetch_config_map)
     configuration, warnings = file.load()
+    if preset is not None:
+        configuration = over_preset(configuration, preset, lambda text: warnings.append(f"{path}: {text}"))
     return named(configuration, None if file.names_its_profiles else unnamed), warnings
 
 

@@ -4,6 +4,7 @@ from moorage.api.documents import RBAC, Body
 from moorage.api.errors import InputError
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
+from moorage.install.configuration import mount
 from moorage.install.lws_field import annotation_policy, tier_zero_policy
 from moorage.install.parts import (
     DEFAULT_IMAGE,
@@ -30,6 +31,7 @@ def install_objects(
     namespace: str = "kube-system",
     image: str = DEFAULT_IMAGE,
     policy_config_map: str | None = None,
+    configuration: Body | None = None,
 ) -> list[Body]:
     """The ServiceAccount first and the Deployment last. `policy_config_map` is `NAME` or `NAMESPACE/NAME`."""
     # With the prefix below, the name has to fit in a label's value.
@@ -54,7 +56,8 @@ def install_objects(
         check_name("--policy-config-map", home, DNS_LABEL, 63)
         check_name("--policy-config-map", config_map, DNS_SUBDOMAIN, 253)
         objects += grant(account, f"{name}:policy", home, [rule("", ["configmaps"], ["get"], only=config_map)])
-    return [*objects, deployment(name, namespace, image, ["run"], ["--scheduler-name", scheduler_name])]
+    replicas = deployment(name, namespace, image, ["run"], ["--scheduler-name", scheduler_name])
+    return [*objects, *([mount(configuration, replicas)] if configuration else []), replicas]
 
 
 def admission_policies(scheduler_name: str = "moorage") -> list[Body]:

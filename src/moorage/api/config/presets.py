@@ -1,8 +1,11 @@
 """Ready-made configurations. They use upstream's plugins alone, so kube-scheduler can run them too."""
 
+from collections.abc import Callable
 from typing import Any
 
-from moorage.api.config.model import Configuration, PluginConfig, PluginRef, Plugins, PluginSet, ProfileConfig
+from msgspec.structs import replace
+
+from moorage.api.config.model import Configuration, PluginConfig, PluginRef, Plugins, PluginSet, ProfileConfig, overlay
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.errors import InputError
 from moorage.api.selectors import PREFERRED
@@ -53,3 +56,20 @@ def preset_configuration(name: str) -> Configuration:
     if name not in _PROFILES:
         raise InputError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
     return Configuration(profiles=(_PROFILES[name],))
+
+
+def over_preset(configuration: Configuration, name: str, warn: Callable[[str], None]) -> Configuration:
+    """Each profile takes from the preset whatever it is silent on."""
+    [preset], profiles = preset_configuration(name).profiles, []
+    for profile in configuration.profiles:
+        enabled = {ref.name for ref in profile.plugins.multi_point.enabled + profile.plugins.score.enabled}
+        off = [ref.name for ref in preset.plugins.score.disabled]
+        kept = [f"{plugin}'s score" for plugin in off if plugin in enabled]
+        for entry in preset.plugin_config:
+            own = profile.raw_args(entry.name)
+            kept += [f"{entry.name}'s {key}" for key, value in entry.args.items() if own.get(key, value) != value]
+        if kept:
+            warn(f"it overrides the preset {name} on {', '.join(kept)}")
+        plugins = _without_scores(*(plugin for plugin in off if plugin not in enabled))
+        profiles.append(overlay(replace(preset, plugins=plugins), profile))
+    return replace(configuration, profiles=tuple(profiles))

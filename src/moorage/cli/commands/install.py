@@ -3,6 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
+from moorage.cli import flags
 from moorage.cli.output import ExitStatus
 
 SUMMARY = "print the manifests that run Moorage in a cluster"
@@ -13,8 +14,10 @@ _FLAGS = {
     "image": "--image",
     "policy_config_map": "--policy-config-map",
     "resources": "--resource",
+    "config": "--config",
+    "preset": "--preset",
 }
-_SCHEDULER_OPTIONS = ("scheduler_name", "namespace", "image", "policy_config_map")
+_SCHEDULER_OPTIONS = ("scheduler_name", "namespace", "image", "policy_config_map", "config", "preset")
 # What each prints instead of the scheduler, and the options that it takes.
 _INSTEAD = {
     "--fleet-hub": ("the fleet's controller and its rights on the hub", ("namespace", "image", "resources")),
@@ -27,9 +30,15 @@ _INSTEAD = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("settings", argument_default=SUPPRESS)
-    group.add_argument("--scheduler-name", metavar="NAME", help="the schedulerName to serve (default: moorage)")
+    group.add_argument(
+        "--scheduler-name",
+        metavar="NAME",
+        help="the schedulerName to serve (default: the configuration's, else moorage)",
+    )
     group.add_argument("-n", "--namespace", metavar="NAME", help="where it runs; must exist (default: kube-system)")
     group.add_argument("--image", metavar="IMAGE", help="built from the Dockerfile (default: localhost/moorage:dev)")
+    group.add_argument("--config", metavar="FILE", help=flags.CONFIG_HELP)
+    group.add_argument("--preset", metavar="NAME", help=flags.PRESET_HELP)
     group.add_argument(
         "--policy-config-map", metavar="[NAMESPACE/]NAME", help="let it read this ConfigMap, which holds a Policy"
     )
@@ -74,6 +83,12 @@ def run(arguments: Namespace) -> int:
         case "--lws-patch":
             output.json_document(lws_patch())
         case _:
+            if "config" in options or "preset" in options:
+                from moorage.install.configuration import configured
+
+                given = (options.pop(name, None) for name in ("config", "preset", "scheduler_name"))
+                options["scheduler_name"], options["configuration"], warnings = configured(*given)
+                output.warnings(warnings)
             objects = install_objects(**options)
             advice = (
                 "# LeaderWorkerSet's own CRD lacks spec.networkTopology. To add it:",
