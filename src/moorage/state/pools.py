@@ -82,7 +82,7 @@ def _refined(nodes: NodeTable, scheme: Scheme, finer: Sequence[str], members: Ma
         if label in scheme or not (own := nodes.by_label(label)).size:
             continue
         rows = np.flatnonzero(members & ~own.missing)
-        if len(np.unique(own.ids[rows])) == len(rows):
+        if np.bincount(own.ids[rows]).max(initial=0) < 2:
             continue
         outer, inner = (by_path(nodes, path).ids for path in ([*scheme], [*scheme, label]))
         sizes, outer_sizes = (np.bincount(ids[members])[ids[rows]] for ids in (inner, outer))
