@@ -37,7 +37,7 @@ def progress_of(cluster: Cluster, gang: Gang, running: int) -> GangProgress:
     is_whole = gang.spec is not None and bool(bound or gang.succeeded) and not gang.quorum(bound).lack()
     lack = gang.quorum(pod for pod in gang.seats if not pod.is_terminating).lack()
     if is_whole:
-        where = f"at tier {status.tier}" + (f" in {status.domain}" if status.domain else "")
+        where = f"at tier {status.tier}" + (f" in {status.level} {status.domain}" if status.domain else "")
         message = f"gang {gang.key} is placed {where}." if status.tier is not None else ""
     elif lack and not status.pending:
         # The engine gives reasons only to pods that wait, and here none does.
