@@ -8,7 +8,7 @@ from moorage.fleet.decide.optional_kinds import is_optional
 from moorage.workloads.kinds import KINDS
 from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support import kubeflow
-from tests.support.builders import with_metadata, with_spec
+from tests.support.builders import document, with_metadata, with_spec
 from tests.support.small_fleets import cluster, policy_for
 from tests.workloads.test_kinds import ROWS, key_of
 
@@ -56,6 +56,28 @@ def test_an_edit_is_passed_on_but_what_a_queue_does_in_the_member_is_not_undone(
     fleet.put(with_spec(TRAINING, **kubeflow.job("PyTorchJob", {"Master": 1, "Worker": 5}, cpu="1")["spec"]))
 
     assert fleet.run(5)["b"].objects[ref]["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] == 5
+
+
+@pytest.mark.parametrize(("is_autoscaled", "workers"), [(True, 7), (False, 3)])
+def test_what_rays_own_autoscaler_does_in_the_member_is_not_undone(is_autoscaled, workers):
+    manifest = with_spec(ROWS["RayCluster"].manifest, enableInTreeAutoscaling=is_autoscaled)
+    fleet, ref = Fleet(*map(cluster, "abc"), manifest, policy_for(manifest), cores=ROOM_IN_B), Document(manifest).ref
+    copy = fleet.run(5)["b"].objects[ref]
+    scaled = with_spec(copy, workerGroupSpecs=[copy["spec"]["workerGroupSpecs"][0] | {"replicas": 7}])
+
+    fleet["b"].put(with_metadata(scaled, managedFields=[]))
+
+    assert fleet.run(5)["b"].objects[ref]["spec"]["workerGroupSpecs"][0]["replicas"] == workers
+
+
+def test_a_spark_application_takes_its_drivers_account_along():
+    spark = ROWS["SparkApplication"].manifest
+    spark = with_spec(spark, driver=spark["spec"].get("driver", {}) | {"serviceAccount": "spark"})
+    account = document("v1", "ServiceAccount", "spark", "default")
+
+    fleet = Fleet(*map(cluster, "abc"), spark, account, policy_for(spark), cores=ROOM_IN_B).run(5)
+
+    assert having(fleet, account) == {"b"}
 
 
 def test_one_that_was_copied_as_an_unknown_kind_stays_as_it_is(monkeypatch):

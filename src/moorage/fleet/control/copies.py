@@ -29,7 +29,7 @@ def workload_kind(body: Body) -> WorkloadKind[Any]:
 
 
 def takes_edits(kind: WorkloadKind[Any]) -> bool:
-    """Of a kind that runs once: whether only its operator knows what may change, so every edit is passed on."""
+    """Whether only its operator knows what may change, so every edit is passed on."""
     return kind.count_field is None and is_optional(kind.key[0])
 
 

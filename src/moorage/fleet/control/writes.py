@@ -52,7 +52,7 @@ def bring_in_step(cluster: str, wanted: Body, copy: Copy | None, *, keeps_count:
         return _write(cluster, "apply", wanted, wanted, resourceVersion=_NO_SUCH_VERSION)
     if copy.is_leaving:
         return None
-    if copy.kind.runs_once:
+    if copy.kind.runs_once or copy.kind.scales_itself(wanted.get("spec") or {}):
         return _steer(cluster, wanted, copy, keeps_count)
     field = copy.kind.count_field
     is_counted = not field or keeps_count or copy.replicas == wanted["spec"][field]
@@ -110,7 +110,7 @@ def _steer(cluster: str, wanted: Body, copy: Copy, keeps_count: bool) -> Write |
     if copy.is_finished:
         return None
     if not count_field:
-        # A queueing system in the member edits it too, so what has drifted is left alone.
+        # A queueing system or an autoscaler in the member edits it too, so what has drifted is left alone.
         is_edited = takes_edits(copy.kind) and copy.revision != annotation(wanted, REVISION)
         return _write(cluster, "apply", wanted, wanted, uid=copy.uid) if is_edited else None
     # A queueing system in the member may suspend it too, so only a change on the hub is passed on.

@@ -13,7 +13,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Model
 from moorage.api.policy import BudgetSpec
 from moorage.api.selectors import NOTHING, LabelSelector, Selector, compile_selector
-from moorage.workloads.kinds import kind_for
+from moorage.workloads.kinds import NO_WORKLOAD, kind_for
 
 # The field that holds a reference, the field there that holds the name, and the kind that it names.
 _REFERENCES = (
@@ -29,6 +29,7 @@ _REFERENCES = (
     ("imagePullSecrets", "name", "Secret"),
     ("persistentVolumeClaim", "claimName", "PersistentVolumeClaim"),
 )
+_ACCOUNT = ("serviceAccountName", "serviceAccount")
 
 
 class _NetworkPolicySpec(Model, frozen=True):
@@ -117,7 +118,10 @@ class Companions:
         return self._selecting(BUDGET)
 
     def accounts(self) -> list[Ref]:
-        specs = (each.body["spec"] for each in self._templates)
+        specs = [each.body["spec"] for each in self._templates]
+        if not specs and kind_for(self._workload.ref[:2]) is not NO_WORKLOAD:
+            # It has no templates, and names its account among the fields from which its operator makes them.
+            specs = [each for each in maps_in(self._workload.body.get("spec")) if not each.keys().isdisjoint(_ACCOUNT)]
         names = (spec.get("serviceAccountName") or spec.get("serviceAccount") or "default" for spec in specs)
         return [Ref("", "ServiceAccount", self._namespace, name) for name in names if isinstance(name, str)]
 

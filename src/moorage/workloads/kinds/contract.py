@@ -223,6 +223,10 @@ class WorkloadKind(ABC, Generic[W]):
     def fixed_fields(self, stored: W, updated: W) -> Fixed:
         return Fixed(("spec.selector",) if self.has_fixed_selector else ())
 
+    def scales_itself(self, spec: Fields) -> bool:
+        """Whether it has an autoscaler of its own, which edits its spec."""
+        return False
+
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         """How many of its `count` replicas are, as its controller last said."""
         return min(count, int(status.get("readyReplicas", 0)))

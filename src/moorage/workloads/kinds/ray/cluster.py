@@ -203,6 +203,9 @@ class RayClusterKind(WorkloadKind[RayCluster]):
     def restarted(self, workload: RayCluster) -> RayCluster:
         return RayCluster(workload.metadata, replace(workload.spec, suspend=False))
 
+    def scales_itself(self, spec: Fields) -> bool:
+        return bool(spec.get("enableInTreeAutoscaling"))
+
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         return int(status.get("state") == "ready")
 
