@@ -98,6 +98,15 @@ LANDINGS = {
     "a second Topology has tiers": ([*TWO_TOPOLOGIES, lws(3, networkTopology=hard(1))], (1, "leaf", "c/s1/l1")),
     "and paths": ([*TWO_TOPOLOGIES, requires(4, LEAF)], (None, None, None)),
     "and wider levels": ([*TWO_TOPOLOGIES, prefers(4, LEAF)], (2, "spine", "c/s1")),
+    "a deeper Topology does not narrow the first's top tier": (
+        [
+            *TWO_TOPOLOGIES[:4],
+            topology("b", "core", SPINE, LEAF),
+            *pool(["core", SPINE, LEAF], {"c/s/l": 1}),
+            lws(3, networkTopology=hard(3)),
+        ],
+        (3, "node pool", "a"),
+    ),
     "the first keeps to its pool": ([*TWO_TOPOLOGIES, requires(3, "block")], (None, None, None)),
     "a Topology of hosts claims no node": (
         [topology("a"), topology("b", LEAF), *pool([LEAF], {"x": 2, "y": 1}), lws(2, networkTopology=hard(1))],
@@ -181,6 +190,11 @@ WORDS = {
     "its room": (["explain", "gang/train"], [*LEAVES, requires(3, LEAF)], "2 leaf yes x 2 2 pods"),
     "a pool's part of the tree": (["topology"], [*ON_GKE, *ON_EKS], "z/b1/s1 1 subblock 2"),
     "advice for a named label": (["recommend"], [*LEAVES, requires(2, LEAF)], f'required-topology: "{LEAF}"'),
+    "advice to prefer it": (
+        ["recommend"],
+        [*pool([LEAF], {"x": 2, "y": 1}), requires(3, LEAF)],
+        f'preferred-topology: "{LEAF}"',
+    ),
     "advice for a pool": (["recommend"], [*ON_GKE, *ON_EKS, requires(4, ZONE)], f'required-topology: "{LAYERS[2]}"'),
     "advice by number": (["recommend"], [*ON_GKE, lws(5)], "Tier 2 (zone) is the lowest"),
 }

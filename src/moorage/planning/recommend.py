@@ -86,7 +86,7 @@ def recommend(
         size=size,
         tiers=tiers,
         tier=best.tier if best else None,
-        setting=_setting(workload, best, limit_to_set) if best and limit_to_set else None,
+        setting=_setting(workload, best, limit_to_set, spec) if best and limit_to_set else None,
         message=None if best else tiers[-1].message,
         notes=notes,
         warnings=world.warnings,
@@ -188,10 +188,11 @@ def _spec_of(world: InputWorld, workload: Object, pods: list[Pod]) -> GangSpec:
     return spec
 
 
-def _setting(workload: Object, level: Level, limit: Confinement) -> str:
+def _setting(workload: Object, level: Level, limit: Confinement, spec: GangSpec) -> str:
     if kind_of(workload).topology_in == "annotation":
         # A preference goes to the lowest tier that works, so it also serves for a tier that has no name.
-        key, value = (kueue.REQUIRED, level.name) if level.name else (kueue.PREFERRED, HOSTNAME)
+        named = spec.confinement.level if spec.confinement else ""
+        key, value = (kueue.REQUIRED, level.name) if level.name else (kueue.PREFERRED, named or HOSTNAME)
         return f'spec:\n  template:\n    metadata:\n      annotations:\n        {key}: "{value}"\n'
     highest = f'highestTierName: "{limit.level}"' if limit.level else f"highestTierAllowed: {limit.tier}"
     fields = "mode: soft" if level.is_cluster else f"mode: hard\n    {highest}"

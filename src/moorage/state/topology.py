@@ -11,7 +11,7 @@ from moorage.state.arrays import Indexes, read_only
 from moorage.state.hypernodes import HyperNodeTree
 from moorage.state.nodes import NodeTable
 from moorage.state.partition import Partition
-from moorage.state.pools import UNTITLED, Scheme, by_path, declared_pools, joined, recognised_pools
+from moorage.state.pools import UNTITLED, WHOLE_POOL, by_path, declared_pools, joined, recognised_pools
 
 
 class Level(NamedTuple):
@@ -33,7 +33,7 @@ class Level(NamedTuple):
 
     @property
     def label(self) -> str:
-        return " or ".join(self.labels)
+        return " or ".join(each for each in self.labels if each != WHOLE_POOL)
 
     @property
     def is_cluster(self) -> bool:
@@ -54,7 +54,8 @@ class Level(NamedTuple):
 
 
 class _Built(NamedTuple):
-    schemes: list[Scheme]
+    schemes: list[list[str]]
+    """The labels of each pool, and of each that is declared, widest first."""
     conflicts: dict[str, str]
     levels: list[Level]
     universal: set[str]
@@ -121,7 +122,7 @@ class Topology:
 
     def apart(self, level: Level) -> list[Level]:
         """One for each of the names that pools have for it."""
-        return list(map(self.named, level.labels)) if len(level.labels) > 1 else [level]
+        return [self.named(each) for each in level.labels if each != WHOLE_POOL] if len(level.labels) > 1 else [level]
 
     def of_label(self, label: str) -> Level:
         """A level in which equal values are one domain, wherever they are, as in pod affinity."""
@@ -136,7 +137,7 @@ class Topology:
         namesake = next((level for level in levels if level.name == name), None)
         if namesake and name in universal:
             return namesake
-        paths = [list(each)[: list(each).index(name)] for each in schemes if name in each]
+        paths = [each[: each.index(name)] for each in schemes if name in each]
         domains = by_path(self._nodes, [*dict.fromkeys(label for path in paths for label in path), name])
         if namesake and np.array_equal(namesake.domains.ids, domains.ids):
             return namesake
@@ -162,20 +163,20 @@ class Topology:
 
     def _build(self) -> _Built:
         conflicts: dict[str, str] = {}
-        schemes: list[Scheme] = []
+        schemes: list[list[str]] = []
         if self._tree:
             tiers = self._tree.tiers(conflicts)
             middle = [Level(tier, name, name or f"tier-{tier} HyperNode", domains) for tier, name, domains in tiers]
             universal = {level.name for level in middle}
         else:
-            declared = [self._configured] if self._configured else [self._kueue[name] for name in sorted(self._kueue)]
+            declared = {"": self._configured} if self._configured else dict(sorted(self._kueue.items()))
             pools = declared_pools(self._nodes, declared) if declared else recognised_pools(self._nodes)
             middle = [
                 Level(tier, labels[0] if len(labels) == 1 else "", " or ".join(map(_noun, labels)), domains, labels)
                 for tier, labels, domains in joined(self._nodes, pools)
             ]
-            schemes = [*pools.schemes, *(dict.fromkeys(each, 0) for each in declared)]
-            universal = set(pools.schemes[0]) if len(pools.schemes) == 1 else set()
+            schemes = [*map(list, pools.schemes.values()), *map(list, declared.values())]
+            universal = set(schemes[0]) if len(pools.schemes) == 1 else set()
             if not declared:
                 universal = {REGION, ZONE, RACK} if universal else set()
         everything = Partition(np.zeros(len(self._nodes), np.intp), {"": 0})
