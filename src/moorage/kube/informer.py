@@ -26,6 +26,8 @@ _PAGES_WORTH_LISTING = 20
 _PAGE_SECONDS = 70  # The server gives up after 60.
 _OBJECTS_PER_TURN = 100
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_IF_ABSENT_SECONDS = 0.4, 15, 60
+_PAUSE_OF_A_LASTING_FAULT = 10
+"""The pause grows to this after about ten seconds of failures."""
 _BOOKMARK_WATCH_SECONDS = 3
 """The server sends a bookmark two seconds before it ends a watch, so this is the quickest way to ask for one."""
 
@@ -321,6 +323,38 @@ class Informer:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             source = salvage(json, self._kind, error)
             return source, source.unreadable
+
+
+class OptionalInformer(Informer):
+    """For a kind that can be done without. Where the server keeps refusing it, it counts as absent."""
+
+    refusal = ""
+    """Why the kind is done without, although the server may have it."""
+
+    def has(self, key: str) -> bool:
+        return key in self._delivered
+
+    async def _list(self) -> None:
+        await super()._list()
+        self.refusal = ""
+
+    def _handle(self, error: ApiError | Unreachable) -> None:
+        status = getattr(error, "status", 0)
+        # A server that has just started forbids everything for a moment, so what has been seen is not dropped at once.
+        is_lasting = self._pause >= _PAUSE_OF_A_LASTING_FAULT or (
+            status == HTTPStatus.FORBIDDEN and not self._delivered
+        )
+        if not is_lasting or status in (0, HTTPStatus.UNAUTHORIZED, HTTPStatus.GONE, HTTPStatus.NOT_FOUND):
+            super()._handle(error)
+            return
+        if not self.refusal:
+            log.info("doing without an API that the server refuses", extra={"api": self._path, "status": status})
+        self.refusal, self.is_absent, self._version = str(error), True, ""
+        for key in sorted(self._delivered):
+            self._delete(key)
+        self.synced.set()
+        while self._catching_up:
+            self._catching_up.pop().set()
 
 
 async def first_of(*work: Awaitable[object]) -> None:

@@ -5,12 +5,14 @@ import gc
 from collections.abc import Callable
 from functools import partial
 
+from moorage.api.gangs import OPTIONAL_OWNERS
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.engine.events import Deleted, Succeeded, Upserted
 from moorage.kube.client import Client
 from moorage.kube.informer import Informer
+from moorage.live.late_owners import LateOwners
 
 TURN_SECONDS = 0.005
 """How long the engine may run before watches and replies are read again."""
@@ -33,10 +35,10 @@ class Watches:
             assert isinstance(source, Pod)
             take_in(Succeeded(source, present), None)
 
-        self.of = {
-            kind: Informer(client, kind, upserted, deleted, field_selector=_UNFINISHED if kind is Pod else "")
-            for kind in SCHEDULING_KINDS
-        }
+        owners = self._late_owners = LateOwners(client, OPTIONAL_OWNERS, upserted, deleted)
+        pods = Informer(client, Pod, owners.pod_upserted, owners.pod_deleted, field_selector=_UNFINISHED)
+        special: dict[type[Object], Informer] = {**owners.informers, Pod: pods}
+        self.of = {kind: special.get(kind) or Informer(client, kind, upserted, deleted) for kind in SCHEDULING_KINDS}
         arrived, left = partial(succeeded, present=True), partial(succeeded, present=False)
         self._all = [*self.of.values(), Informer(client, Pod, arrived, left, field_selector="status.phase=Succeeded")]
 
@@ -45,7 +47,7 @@ class Watches:
         return all(informer.synced.is_set() for informer in self._all)
 
     async def run(self) -> None:
-        await asyncio.gather(*(informer.run() for informer in self._all))
+        await asyncio.gather(self._late_owners.run(), *(informer.run() for informer in self._all))
 
     async def synced(self) -> None:
         for informer in self._all:
