@@ -92,6 +92,24 @@ def test_topology_belongs_to_each_pod_set(workload, placed):
     assert (plan.summary.placed, plan.warnings) == (placed, [])
 
 
+REASONS = {
+    "one has no room": (
+        (1, 4),
+        "pod set t1, which needs 4 nodes with 8 nvidia.com/gpu free in one rack; the best, a/r1,",
+    ),
+    "they compete": (
+        (3, 3),
+        "2 pod sets of 3 pods of 8 nvidia.com/gpu, each within one rack; the cluster has room for 1",
+    ),
+}
+
+
+@pytest.mark.parametrize(("sizes", "said"), REASONS.values(), ids=REASONS)
+def test_the_reason_speaks_of_pod_sets(sizes, said):
+    [gang] = plan_of(*racks({"a/r1": 3, "a/r2": 2, "a/r3": 1}), tasks(*((size, IN_A_RACK) for size in sizes))).gangs
+    assert said in gang.message
+
+
 @pytest.mark.parametrize(("asks", "groups"), [(IN_A_RACK, 1), (JOINED, 0)], ids=["apart", "joined"])
 def test_capacity_counts_groups_by_their_pod_sets(asks, groups):
     nodes = racks({"a/r1": 3, "a/r2": 2, "a/r3": 2, "a/r4": 2})
@@ -127,6 +145,19 @@ def test_a_replacement_fills_the_gap_in_its_slice(indexes):
     running = [bound(job_pod(f"p-{node}", PAIRS, index), node) for index, node in zip(indexes, nodes, strict=True)]
     workload["status"] = {"succeeded": 4, "completedIndexes": "0-3"} if 7 in indexes else {}
     assert by_rack(plan_of(*racks({"a/r1": 3, "a/r2": 4, "a/r3": 1}), workload, *running)) == {"a-r2": 1}
+
+
+def test_ranks_with_gaps_give_the_order_of_the_slices():
+    pods = [marked_pod(f"p{rank}", 8, group(4, **PAIRS)) for rank in (100, 101, 200, 201)]
+    nodes = racks({"a/r1": 2, "a/r2": 2})
+    plan = plan_of(*nodes, bound(pods[3], "a-r1-0"), bound(pods[0], "a-r2-0"), *pods[1:3])
+    assert racks_in(plan) == {"p101": "a-r2", "p200": "a-r1"}
+
+
+def test_racks_of_one_name_in_two_zones_hold_different_slices():
+    running = [bound(job_pod(zone, PAIRS), f"{zone}-r1-0") for zone in "ab"]
+    plan = plan_of(*racks({"a/r1": 2, "a/r2": 2, "b/r1": 2}), job(4, PAIRS, completionMode="NonIndexed"), *running)
+    assert by_rack(plan) == {"a-r1": 1, "b-r1": 1}
 
 
 def test_a_label_that_the_pod_names_gives_its_rank_from_the_offset():

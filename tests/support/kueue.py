@@ -37,6 +37,7 @@ def kueue(*frameworks, **settings):
         cluster.create(document("v1", "Namespace", "kueue-system"))
         cluster.create(document("v1", "Secret", "kueue-webhook-server-cert", "kueue-system"))
         keys = mutating_webhooks(plane, port, dict(map(_MUTATED.get, frameworks)))
+        _spare_updates(cluster, f"peer-{port}")
         config = {
             "apiVersion": f"config.{VERSION}",
             "kind": "Configuration",
@@ -52,6 +53,16 @@ def kueue(*frameworks, **settings):
         return ["--config=kueue.json"]
 
     return Peer("kueue", "kueue", configure)
+
+
+def _spare_updates(cluster, name):
+    """Its webhooks suspend a job whenever they see one, so they would undo its own admission."""
+    kind = "admissionregistration.k8s.io/v1/MutatingWebhookConfiguration"
+    webhooks = cluster.get(kind, name).get("webhooks", [])
+    for [rule] in (each["rules"] for each in webhooks):
+        if rule["resources"][0] in ("jobs", "jobsets"):
+            rule["operations"] = ["CREATE"]
+    cluster.patch(kind, name, {"webhooks": webhooks})
 
 
 def open_queue(cluster, levels, node_labels, quotas, namespaces=("default",), name="main"):

@@ -8,6 +8,7 @@ from moorage.api.gangs.model import Confinement, GangSpec
 from moorage.api.gangs.pod_sets import Request, Slicing
 from moorage.gangs.ladder import ladder
 from moorage.gangs.search import Part
+from moorage.state.arrays import Indexes
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, Gang, PodRecord
 
@@ -91,23 +92,34 @@ class Nesting:
 
     def _slices(self, pod_set: tuple[str, Request], pods: list[PodRecord]) -> Iterator[tuple[PodRecord, _Nest]]:
         layers = pod_set[1].layers
-        places = self._places_by_rank(pod_set, pods) or self._places_by_vacancy(pods, layers)
+        usable = (each for each in self._places_by_rank(pod_set, pods) if self._agrees_with_placed(each, layers))
+        places = next(usable, None) or self._places_by_vacancy(pods, layers)
         for pod, place in places.items():
             for layer in layers:
                 within = Confinement(hard=True, level=layer.topology)
                 yield pod, _Nest((pod_set, place // layer.size), within, layer.size)
 
-    def _places_by_rank(self, pod_set: tuple[str, Request], pods: list[PodRecord]) -> dict[PodRecord, int] | None:
-        """None where Kueue does without ranks: they repeat, or run past the set, as in a Job's second wave."""
-        gang, spec = self._gang, self._spec
-        living = [seat for pod, seat in gang.seats.items() if not pod.is_terminating]
-        everyone = [*living, *gang.succeeded.values()]
-        ranks = [seat.rank for seat in everyone if seat.kueue.set_in(spec) == pod_set]
-        first = pod_set[1].first_rank if len(ranks) == len(everyone) else min(ranks)
-        places = {pod: gang.seats[pod].rank - first for pod in pods}
-        end = max(spec.minimum, len(living))
-        is_usable = len(set(places.values())) == len(places) and all(0 <= each < end for each in places.values())
-        return places if is_usable else None
+    def _places_by_rank(self, pod_set: tuple[str, Request], pods: list[PodRecord]) -> Iterator[dict[PodRecord, int]]:
+        """Ranks are places only in a gang of one set, before a Job's second wave. Otherwise they give the order."""
+        seats, spec = self._gang.seats, self._spec
+        places = {pod: seats[pod].rank - pod_set[1].first_rank for pod in pods}
+        if len(set(places.values())) < len(places):
+            return
+        is_alone = all(seat.kueue.set_in(spec) == pod_set for seat in seats.values())
+        if is_alone and all(0 <= each < max(spec.minimum, len(pods)) for each in places.values()):
+            yield places
+        yield dict(zip(sorted(pods, key=places.__getitem__), count()))
+
+    def _agrees_with_placed(self, places: dict[PodRecord, int], layers: Sequence[Slicing]) -> bool:
+        for layer in layers:
+            ids = self._domains(layer)
+            pairs = {(place // layer.size, ids[pod.row]) for pod, place in places.items() if pod.node}
+            if len(pairs) > len(dict(pairs)):
+                return False
+        return True
+
+    def _domains(self, layer: Slicing) -> Indexes:
+        return ladder(self._cluster, Confinement(hard=True, level=layer.topology), "", ())[-1].domains.ids
 
     def _places_by_vacancy(self, pods: list[PodRecord], layers: Sequence[Slicing]) -> dict[PodRecord, int]:
         """The placed pods form slices by where they are, and the others fill the gaps before they begin new ones."""
@@ -118,7 +130,7 @@ class Nesting:
             if depth == len(layers):
                 places.update(zip(placed, count(start)))
                 return start + len(placed)
-            ids, size = self._cluster.topology.of_label(layers[depth].topology).domains.ids, layers[depth].size
+            ids, size = self._domains(layers[depth]), layers[depth].size
             by_domain: dict[int, list[PodRecord]] = {}
             for pod in placed:
                 by_domain.setdefault(int(ids[pod.row]), []).append(pod)

@@ -16,6 +16,8 @@ from moorage.state.arrays import Numbers
 from moorage.state.pods import PodRecord
 from moorage.state.topology import Level
 
+_MOST_POD_SETS_TRIED = 4
+
 
 def why_waiting(placement: GangPlacer) -> str:
     """Completes a sentence that begins with the gang's name. Call it after the placement has failed."""
@@ -30,8 +32,20 @@ def why_waiting(placement: GangPlacer) -> str:
         return "cannot be placed: no nodes available to schedule pods"
     is_running = all(batch[0].node for batch in placement.needed)
     part = demands.part(spares[:1] if is_running else placement.needed)
-    clauses = [_Shortage(placement, part).describe(), *_wider_tier(placement, part, is_running)]
+    shortage = _of_one_pod_set(placement, part) or _Shortage(placement, part).describe()
+    clauses = [shortage, *_wider_tier(placement, part, is_running)]
     return ("has its minimum, and for more it " if is_running else "") + "; ".join(clauses)
+
+
+def _of_one_pod_set(placement: GangPlacer, part: Part) -> str:
+    """The first of the largest that has no room even by itself."""
+    sets = sorted((child for child in part.children if child.title), key=lambda child: -len(child.pods))
+    for each in sets[:_MOST_POD_SETS_TRIED]:
+        with placement.context.cluster.trial():
+            fits = placement.search(each) is not None
+        if not fits:
+            return f"cannot place its pod set {each.title}, which {_Shortage(placement, each).describe()}"
+    return ""
 
 
 def _wider_tier(placement: GangPlacer, part: Part, is_running: bool) -> list[str]:
@@ -139,7 +153,8 @@ class _Shortage:
         )
         if totals[best] >= alike:
             return ""
-        wanted = f"{_plural(alike, 'subgroup')} of {self._pods(children[0].pods)}, each within one {inner.noun},"
+        noun = "pod set" if children[0].title else "subgroup"
+        wanted = f"{_plural(alike, noun)} of {self._pods(children[0].pods)}, each within one {inner.noun},"
         return f"needs room for {wanted}{self._has(level, best, f'room for {int(totals[best])}')}".replace(",;", ";")
 
     def _of_packing(self, level: Level) -> str:

@@ -105,7 +105,7 @@ def member_of(pod: Pod) -> Membership | None:
     # For a dump that lacks the LeaderWorkerSet, and while its CRD is out of reach.
     size = as_integer(meta.annotations.get(SIZE, ""))
     stated = (
-        GangSpec(size, shared_label=meta.annotations.get(EXCLUSIVE, ""), family={NAME: name})
+        GangSpec(size, shared_label=meta.annotations.get(EXCLUSIVE, ""), family={NAME: name}, is_one_pod_set=True)
         if size and meta.uid
         else None
     )

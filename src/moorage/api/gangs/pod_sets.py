@@ -93,10 +93,10 @@ def role_of(pod: Pod, member: Membership) -> Role:
 
 def _set_name(pod: Pod, member: Membership, levels: list[str]) -> str:
     meta, spec = pod.metadata, pod.spec
-    if member.has_leader:
-        return "workers" if member.rank else "leader"
     if member.role:
         return member.role
+    if member.has_leader:
+        return "workers" if member.rank else "leader"
     if member.gang.kind is not Pod and meta.controller:
         return meta.controller.name
     if name := meta.labels.get(kueue.POD_SET) or meta.annotations.get(kueue.ROLE_HASH):
@@ -165,9 +165,9 @@ def _of_those_present(spec: GangSpec, roles: Mapping[Role, int], succeeded: int)
     tasks: Counter[str] = Counter()
     for role, count in roles.items():
         tasks[role.task] += count if role.standing is not Standing.ABSENT else 0
-    if (present := tasks.total() + succeeded) >= spec.eventual:
-        return replace(spec, eventual=0)
     role_minimums = {task: min(minimum, tasks[task]) for task, minimum in spec.role_minimums.items()}
+    if (present := tasks.total() + succeeded) >= spec.eventual:
+        return replace(spec, role_minimums=role_minimums, eventual=0)
     return replace(spec, minimum=max(1, min(spec.minimum, present)), role_minimums=role_minimums, subgroups=())
 
 
