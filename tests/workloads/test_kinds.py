@@ -24,6 +24,7 @@ from moorage.workloads.kinds.making import PodMaker, Shortfall, is_active
 from tests.planning.test_capacity import command  # noqa: F401 - a fixture
 from tests.support import kubeflow
 from tests.support.builders import deployment, document, node, pod, pod_spec, typed, with_metadata, with_spec, workload
+from tests.support.job_sets import job_set, role, runtime, train_job
 from tests.support.ray import cluster_spec, group, ray_cluster, ray_job, ray_service
 from tests.support.small_fleets import batch_job, cron_job, policy_for
 
@@ -199,6 +200,14 @@ ROWS = {
         shares=(),
         started=4,
     ),
+    "JobSet": Row(
+        job_set(role("a", 2, 2, "1"), name="w"),
+        "jobset",
+        more=3,
+        shares=(1,),
+        ready=({"replicatedJobsStatus": [{"name": "a", "active": 2, "ready": 2}]}, 1),
+        ended={"conditions": [{"type": "Completed", "status": "True"}]},
+    ),
     "Pod": Row(
         pod("w", "1"),
         "po",
@@ -252,7 +261,10 @@ def dump_of(row):
 
 
 def test_every_registered_kind_has_a_row():
-    assert {key_of(each.manifest) for each in ROWS.values()} - {FlockKind().key} == set(KINDS)
+    # A TrainJob needs a second object, so it has tests of its own.
+    assert {key_of(each.manifest) for each in (*ROWS.values(), Row(train_job(runtime()), ""))} - {
+        FlockKind().key
+    } == set(KINDS)
 
 
 def test_the_made_up_kind_is_unknown_until_it_is_registered():

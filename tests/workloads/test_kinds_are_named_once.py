@@ -18,6 +18,8 @@ ALLOWED = {
     "workloads/kinds/__init__.py": EVERY,
     # A kind that is built on another.
     "workloads/kinds/cron_job.py": {"Job"},
+    "workloads/kinds/job_set.py": {"Job"},
+    "workloads/kinds/train_job.py": {"JobSet", "Job"},
     "workloads/kinds/runs.py": {"Job"},
     "workloads/kinds/rollout.py": {"Deployment", "ReplicaSet"},
     "workloads/kinds/rollout_stages.py": {"Rollout"},
@@ -47,6 +49,7 @@ ALLOWED = {
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
 COMMON |= {"suspend", "policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
 COMMON |= {"type", "mode", "image", "driver", "restart_policy", "restartPolicy", "managed_by", "managedBy"}
+COMMON |= {"labels", "annotations", "failurePolicy", "successPolicy"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

@@ -95,13 +95,12 @@ class GangUnits:
 
 
 def _awaited_ranks(gang: Gang) -> set[int]:
-    """Of the members that do not exist yet, because they come only after the leader has a node."""
+    """Of the members that do not exist yet, because they come only after their leader has a node."""
     if gang.spec is None or gang.spec.followers is None:
         return set()
-    living = {seat.rank for pod, seat in gang.seats.items() if not pod.is_expected and not pod.is_terminating}
-    if 0 not in living:
-        return set()
-    return set(range(1, gang.spec.minimum)).difference(living, (seat.rank for seat in gang.succeeded.values()))
+    living = {seat.rank: seat for pod, seat in gang.seats.items() if not pod.is_expected and not pod.is_terminating}
+    led = (gang.spec.ranks_led_by(rank, seat.labels) for rank, seat in living.items())
+    return set().union(*led).difference(living, (seat.rank for seat in gang.succeeded.values()))
 
 
 def _foresee(gang: Gang) -> Callable[[int], Pod]:

@@ -41,7 +41,8 @@ def _hold_for_followers(cache: PodCache, examine: _Examine, gang: Gang) -> None:
         return
     cluster = cache.cluster
     to_come = [pod for pod in gang.seats if pod.source and pod.source.is_new and not (pod.node or pod.held_on)]
-    if not to_come or not any(seat.rank == 0 and (pod.node or pod.held_on) for pod, seat in gang.seats.items()):
+    leaders = (pod for pod, seat in gang.seats.items() if gang.spec.ranks_led_by(seat.rank, seat.labels))
+    if not to_come or not any(pod.node or pod.held_on for pod in leaders):
         return
     with cluster.trial():
         if not gang.placed:

@@ -13,14 +13,19 @@ from moorage.workloads.admission.defaults import with_default_tolerations, with_
 
 def foresee(followers: Followers, leader: Pod, follower: Pod | None) -> Callable[[int], Pod]:
     """From a rank, the pod to expect. One that has come already is the best model, and otherwise the leader is."""
-    template = followers.make(1).spec
-    if follower and _are_of_one_group(leader, follower, followers.revision_label):
-        spec = _like(follower, template)
-    else:
-        spec = _admitted_like(leader, with_defaults(followers.leader_template), with_defaults(template))
+    by_role: dict[str | None, tuple[PodSpec, PodSpec]] = {}
+
+    def admitted(role: str | None, template: PodSpec) -> PodSpec:
+        is_alike = follower and follower.metadata.labels.get(followers.role_label) == role
+        if follower and is_alike and _are_of_one_group(leader, follower, followers.revision_label):
+            return _like(follower, template)
+        return _admitted_like(leader, with_defaults(followers.leader_template), with_defaults(template))
 
     def expect(rank: int) -> Pod:
         made = followers.make(rank)
+        if (role := made.metadata.labels.get(followers.role_label)) not in by_role:
+            by_role[role] = made.spec, admitted(role, made.spec)
+        template, spec = by_role[role]
         if made.spec.affinity == template.affinity:
             return replace(made, spec=spec)
         affinity = replace(made.spec.affinity, node_affinity=spec.affinity.node_affinity)

@@ -112,8 +112,12 @@ def _unnominated_holds(pod: PodRecord) -> HeldRoom:
         return HeldRoom({pod.name: pod.node}, is_firm=True)
     purpose = pod.hold and pod.hold.purpose
     holders = [] if purpose is Purpose.NOMINATION else [pod]
-    if (gang := pod.gang) and gang.spec and gang.spec.followers and gang.seats[pod].rank == 0:
-        holders += [each for each in gang.seats if each.is_expected]
+    if (
+        (gang := pod.gang)
+        and gang.spec
+        and (led := gang.spec.ranks_led_by(gang.seats[pod].rank, gang.seats[pod].labels))
+    ):
+        holders += [each for each, seat in gang.seats.items() if each.is_expected and seat.rank in led]
     return HeldRoom({each.name: each.held_on for each in holders if each.held_on}, purpose is Purpose.BINDING)
 
 

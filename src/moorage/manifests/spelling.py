@@ -11,8 +11,21 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from moorage.api import autoscalers, controllers, meta, node, pod, policy, ray, selectors, spark, storage, topology
-from moorage.api.gangs import coscheduling, kubeflow, lws, model, volcano
+from moorage.api import (
+    autoscalers,
+    controllers,
+    meta,
+    node,
+    pod,
+    policy,
+    ray,
+    selectors,
+    spark,
+    storage,
+    topology,
+    trainer,
+)
+from moorage.api.gangs import coscheduling, jobset, kubeflow, lws, model, volcano
 from moorage.api.suggestions import closest
 from moorage.manifests.documents import Json, to_plain
 
@@ -72,6 +85,18 @@ _UNREAD: dict[type, str] = {
     storage.PersistentVolumeSpec: "azureFile hostPath local mountOptions nfs persistentVolumeReclaimPolicy",
     storage.StorageClass: "mountOptions parameters reclaimPolicy",
     storage.CsiNodeDriver: "nodeID topologyKeys",
+    jobset.JobSetSpec: "coordinator network ttlSecondsAfterFinished",
+    jobset.RestartPolicy: "restartStrategy",
+    jobset.ClaimPolicy: "retentionPolicy",
+    trainer.MlPolicy: "flux jax torch xgboost",
+    trainer.MpiPolicy: "mpiImplementation numProcPerNode sshAuthMountPath",
+    trainer.CoschedulingPolicy: "scheduleTimeoutSeconds",
+    trainer.PodSpecPatch: """containers imagePullSecrets initContainers securityContext serviceAccountName
+        terminationGracePeriodSeconds""",
+    trainer.RuntimePatch: "time",
+    trainer.RuntimeReference: "apiGroup",
+    trainer.Trainer: "args command env numProcPerNode",
+    trainer.TrainJobSpec: "activeDeadlineSeconds initializer",
     lws.LeaderWorkerSetSpec: "networkConfig",
     lws.LeaderWorkerTemplate: "persistentVolumeClaimRetentionPolicy restartPolicy",
     volcano.VolcanoJobSpec: "maxRetry minSuccess plugins policies runningEstimate ttlSecondsAfterFinished",

@@ -132,9 +132,10 @@ def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Rep
     groups = [each for each in groups if each.metadata.namespace == workload.metadata.namespace]
     kind = kind_of(workload)
     workload = workload if kind.count_field else kind.restarted(workload)
-    replicas = Replicas(workload, groups)
+    lent = _lender(world, workload)
+    replicas = Replicas(workload, [*groups, *lent])
     if not kind.count_field:
-        copies = (each for copy in _renamed(workload) for each in Replicas(copy))
+        copies = (each for copy in _renamed(workload) for each in Replicas(copy, lent))
         return copies if any(replicas) else iter(()), replicas.gang
     taken = world.engine.pods.keys() | world.unmade.keys()
     revision = _running_revision(world, workload)
@@ -143,6 +144,17 @@ def _further_replicas(world: InputWorld, workload: Object) -> tuple[Iterator[Rep
         size = max(1, kind.count(workload))
         return (joined(list(islice(further, size))) for _ in count()), replicas.gang
     return further, replicas.gang
+
+
+def _lender(world: InputWorld, workload: Object) -> list[Object]:
+    """For a workload that has no template of its own. Raises InputError."""
+    kind = kind_of(workload)
+    if kind.templates(workload) or (named := kind.lender(workload)) is None:
+        return []
+    model, name = named
+    if found := world.prepared.inventory.find(model, workload.metadata.namespace if model.namespaced else "", name):
+        return [found]
+    raise InputError(f"{world.manifests.origin(workload)}: its {model.kind} {name} is not in the input")
 
 
 def _renamed(workload: Object) -> Iterator[Object]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.findings import Code, Finding
+from moorage.api.gangs.jobset import exclusive_label_of
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
@@ -247,10 +248,11 @@ def set_aside(world: World) -> tuple[dict[str, Pod], list[str]]:
 
 
 def _own_selector(pod: Pod, record: PodRecord) -> dict[str, str]:
-    """A LeaderWorkerSet's controller ties exclusive workers to the domain that their leader happened to get."""
+    """LWS and JobSet each tie exclusive workers to the domain that their leader happened to get."""
     gang, selector = record.gang, pod.spec.node_selector
-    if gang and gang.spec and gang.spec.shared_label and gang.seats[record].rank:
-        return {key: value for key, value in selector.items() if key != gang.spec.shared_label}
+    if gang and gang.spec and gang.seats[record].rank:
+        tied = gang.spec.shared_label or exclusive_label_of(pod)
+        return {key: value for key, value in selector.items() if key != tied}
     return selector
 
 

@@ -182,7 +182,11 @@ def _spec_of(world: InputWorld, workload: Object, pods: list[Pod]) -> GangSpec:
     if member and member.gang.kind is PodGroup and kind_of(workload).topology_in == "field":
         key = str(member.gang)  # Its controller passes the field on to a PodGroup.
         describer = next(each for each in world.prepared.objects if type(each) is PodGroup and each.key == key)
-    spec = gangs.formed_by(pods, gangs.describe(describer) or GangSpec(0)) if member else GangSpec(0)
+    spec = (
+        gangs.formed_by(pods, gangs.describe(describer) or GangSpec(0), world.prepared.objects)
+        if member
+        else GangSpec(0)
+    )
     if spec.problem:
         raise InputError(f"{world.manifests.origin(workload)}: {spec.problem}")
     return spec

@@ -40,6 +40,7 @@ _ANNOTATIONS = (
     KEDA_PAUSED,
     KEDA_PAUSED_AT,
     COMPLETION_INDEX,
+    "alpha.jobset.sigs.k8s.io/*",
     "deployment.kubernetes.io/revision",
     MIRROR,
     KEEPS_FIRST_HEAD,

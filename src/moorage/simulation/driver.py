@@ -73,13 +73,15 @@ class Simulation:
         while (actions := engine.step(0)) is not None:
             for action in actions:
                 if type(action) is Bind:
-                    store.bind(binding := action.binding)
-                    if controllers.awaited and binding.pod.key in controllers.awaited:
-                        controllers.wake(binding.pod.key)
+                    store.bind(action.binding)
                 elif type(action) is Reject:
                     store.reject(action.pod, action.message)
                 elif type(action) is Preempt:
                     self._preempt(action)
+            # Only now, since a controller that wakes may take away any of a gang's pods.
+            for action in actions if controllers.awaited else ():
+                if type(action) is Bind and action.binding.pod.key in controllers.awaited:
+                    controllers.wake(action.binding.pod.key)
             if store.unheard:
                 controllers.answer_evictions()
             steps += 1

@@ -207,6 +207,10 @@ class Store:
             if was_running:
                 self.removed.append(key)
 
+    def finish(self, keys: Iterable[str]) -> None:
+        for key in filter(self._world.has, keys):
+            self.drop(key)
+
     def evict(self, key: str, *, may_return: bool = True) -> None:
         """It leaves at once. One that was already terminating has been replaced before."""
         eviction = Eviction(self._world.pods[key], self.node_of(key))

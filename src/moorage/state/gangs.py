@@ -3,6 +3,7 @@
 from moorage.api import gangs
 from moorage.api.controllers import Job
 from moorage.api.gangs import kueue, pod_sets
+from moorage.api.gangs.jobset_stages import Progress, Stage
 from moorage.api.gangs.model import GangKey, Membership
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -16,34 +17,45 @@ class Gangs:
         self._owners: dict[tuple[type[Object], str], Object] = {}
         self._by_owner: dict[tuple[type[Object], str], dict[Gang, None]] = {}
         self._succeeded: dict[str, Gang] = {}
+        self._progress = Progress()
+        self._staged: dict[str, dict[Gang, Stage]] = {}
+        """By the key of the JobSet that makes their members."""
 
     def put_owner(self, source: Object, *, present: bool) -> list[Gang]:
         """Returns the gangs whose description changed."""
+        staged = self._staged.get(self._progress.put(source, present=present), {})
+        for gang, stage in staged.items():
+            self._progress.tell(stage)
+            _overlay(gang)
         key = (type(source), source.key)
         before = self._owners.pop(key, None)
         if present and gangs.may_describe_gangs(source):
             self._owners[key] = source
         if _description(before) == _description(self._owners.get(key)):
-            return []
+            return list(staged)
         for gang in (changed := list(self._by_owner.get(key, ()))):
             self._describe(gang)
-        return changed
+        return list(dict.fromkeys((*changed, *staged)))
 
     def join(self, pod: PodRecord, source: Pod, member: Membership) -> Gang:
         gang = pod.gang = self._gang_of(source, member)
         if member.has_leader and not pod.is_expected and not pod.is_terminating:
-            if member.rank:
+            if not member.is_leader:
                 gang.follower = source
             else:
                 gang.leader, gang.stated = source, member.stated or gang.stated
                 self._describe(gang)
         seat = gang.seats[pod] = Seat.of(source, member, gang.spec)
         gang.roles[seat.kueue] += 1
+        if gang.stage and not pod.is_expected and not pod.is_terminating:
+            gang.stage.add(source)
         _overlay(gang)
         return gang
 
     def leave(self, pod: PodRecord) -> None:
         if gang := pod.gang:
+            if gang.stage and not pod.is_expected and not pod.is_terminating:
+                gang.stage.remove(gang.seats[pod].labels)
             role = gang.seats.pop(pod).kueue
             gang.roles[role] -= 1
             if not gang.roles[role]:
@@ -77,6 +89,10 @@ class Gangs:
         if gang is None:
             gang = self.by_key[member.gang] = Gang(member.gang)
             self._by_owner.setdefault(_owner_key(gang), {})[gang] = None
+            if member.job_set:
+                stage = gang.stage = Stage(member.gang.namespace, member.job_set)
+                self._progress.tell(stage)
+                self._staged.setdefault(stage.key, {})[gang] = stage
         if (
             not gang.scheduler_name
             or (gang.stated is None and member.stated)
@@ -101,10 +117,17 @@ class Gangs:
             del siblings[gang]
             if not siblings:
                 del self._by_owner[_owner_key(gang)]
+            if gang.stage:
+                del self._staged[gang.stage.key][gang]
+                if not self._staged[gang.stage.key]:
+                    del self._staged[gang.stage.key]
 
 
 def _overlay(gang: Gang) -> None:
-    before, gang.spec = gang.spec, pod_sets.overlay(gang.described, gang.roles, len(gang.succeeded))
+    described, succeeded = gang.described, len(gang.succeeded)
+    if gang.stage:
+        described = gang.stage.applied(gang.key.kind, described, gang.leader, succeeded)
+    before, gang.spec = gang.spec, pod_sets.overlay(described, gang.roles, succeeded)
     if (before and before.subgroups) != (gang.spec and gang.spec.subgroups):
         gang.seats = {pod: seat.under(gang.spec) for pod, seat in gang.seats.items()}
         gang.succeeded = {key: seat.under(gang.spec) for key, seat in gang.succeeded.items()}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from moorage.api.gangs.jobset_stages import Stage
 from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.gangs.pod_sets import Role
 from moorage.api.meta import ObjectMeta, find_condition
@@ -175,6 +176,8 @@ class Gang:
         self.described: GangSpec | None = None
         """The same, before its members' pod sets are laid over it."""
         self.stated: GangSpec | None = None
+        self.stage: Stage | None = None
+        """Where a JobSet makes the members."""
         self.roles: Counter[Role] = Counter()
         self.leader: Pod | None = None
         self.follower: Pod | None = None

@@ -98,6 +98,9 @@ class Pods(Protocol):
 
     def delete(self, keys: Iterable[str]) -> None: ...
 
+    def finish(self, keys: Iterable[str]) -> None:
+        """They run to their end. The plan still says where they ran."""
+
     def add(self, wanted: Wanted) -> None: ...
 
     def defer(self, wanted: Wanted, why: str) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api import gangs
 from moorage.api.controllers import Selecting
-from moorage.api.gangs import volcano
+from moorage.api.gangs import coscheduling, volcano
 from moorage.api.gangs.model import GangSpec
 from moorage.api.meta import Object
 from moorage.api.node import Node
@@ -15,6 +15,8 @@ from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.volumes import ephemeral_claims
+
+_DESCRIBING: tuple[type[Object], ...] = (volcano.PodGroup, coscheduling.CoschedulingGroup, *gangs.OPTIONAL_OWNERS)
 
 
 class Replica(NamedTuple):
@@ -37,14 +39,18 @@ class Replicas:
     """
 
     def __init__(self, workload: Object, groups: Sequence[Object] = (), nodes: Sequence[Node] = ()) -> None:
-        """`groups` are the PodGroups that its pods may name. Only a kind with a pod on each needs `nodes`."""
+        """`groups` are the PodGroups that its pods may name, and its lender.
+
+        Only a kind with a pod on each needs `nodes`.
+        """
         self.workload, self.kind = workload, kind_of(workload)
         self.owners: list[Object] = [workload] if isinstance(workload, Selecting) else []
         """What default spreading reads, such as a Deployment's ReplicaSet. Complete once a replica has been made."""
         self._groups = list(groups)
         self._made: list[Replica] = []
-        endless = self.kind.endless(workload)
-        self._source = self._grouped(iter(self.kind.reconcile(endless, Inventory([endless, *nodes])).objects))
+        endless, lender = self.kind.endless(workload), self.kind.lender(workload)
+        lent = [each for each in groups if (type(each), each.metadata.name) == lender]
+        self._source = self._grouped(iter(self.kind.reconcile(endless, Inventory([endless, *nodes, *lent])).objects))
 
     def __iter__(self) -> Iterator[Replica]:
         number = 0
@@ -70,7 +76,7 @@ class Replicas:
         )
         missing = GangSpec(0, problem=f"its {member.gang.kind.kind} {member.gang.owner} was not found")
         described = gangs.describe(next(owners, None)) or member.stated or missing
-        return gangs.formed_by(first.pods, described)
+        return gangs.formed_by(first.pods, described, (self.workload, *self._groups))
 
     @property
     def is_one_gang(self) -> bool:
@@ -87,9 +93,7 @@ class Replicas:
             elif isinstance(each, PersistentVolumeClaim):
                 replica.claims.append(each)
             else:
-                (self._groups if isinstance(each, (volcano.PodGroup, *gangs.OPTIONAL_OWNERS)) else self.owners).append(
-                    each
-                )
+                (self._groups if isinstance(each, _DESCRIBING) else self.owners).append(each)
             if len(replica.pods) == size:
                 yield replica
                 replica = Replica([], [])

@@ -1,12 +1,13 @@
 """Where gangs come from: one translator for each project's format."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from moorage.api.controllers import Job, StatefulSet
-from moorage.api.gangs import coscheduling, kubeflow, kueue, lws, pod_sets, ray, spark, volcano
+from moorage.api.gangs import coscheduling, jobset, kubeflow, kueue, lws, pod_sets, ray, spark, volcano
+from moorage.api.gangs.jobset_stages import Progress, Stage
 from moorage.api.gangs.model import GangSpec, Membership
 from moorage.api.gangs.translator import Translator
 from moorage.api.meta import Object
@@ -14,6 +15,7 @@ from moorage.api.pod import Pod
 
 # A pod belongs to the first that takes it.
 TRANSLATORS: tuple[Translator, ...] = (
+    jobset.TRANSLATOR,
     # One line for each.
     kubeflow.TRANSLATOR,
     ray.TRANSLATOR,
@@ -78,7 +80,15 @@ def describe(owner: Object | None, leader: Pod | None = None) -> GangSpec | None
     return None
 
 
-def formed_by(pods: Iterable[Pod], described: GangSpec) -> GangSpec:
-    """The gang, if these were all its members."""
+def formed_by(pods: Sequence[Pod], described: GangSpec, makers: Iterable[Object] = ()) -> GangSpec:
+    """The gang, if these were all its members. Their JobSet, if any, is among the `makers`."""
+    if pods and (first := member_of(pods[0])) and first.job_set:
+        progress, stage = Progress(), Stage(first.gang.namespace, first.job_set)
+        for each in makers:
+            progress.put(each, present=True)
+        progress.tell(stage)
+        for pod in pods:
+            stage.add(pod)
+        described = stage.applied(first.gang.kind, described, None, 0) or described
     roles = Counter(pod_sets.role_of(pod, member) for pod in pods if (member := member_of(pod)))
     return pod_sets.overlay(described, roles) or described

@@ -9,6 +9,8 @@ from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import EVERYTHING, Selector, as_integer
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+RANKS_PER_LEADER = 100_000
+"""A leader's rank is a multiple of this, and its followers have the next ones."""
 
 
 class Confinement(Model, frozen=True):
@@ -57,7 +59,7 @@ class SubgroupRule(Model, frozen=True):
 
 
 class Followers(Model, frozen=True):
-    """The members that are created only after the leader has a node. They have every rank but 0."""
+    """The members that are created only after their leader has a node."""
 
     make: Callable[[int], Pod]
     """From a rank, the pod as its controller would send it."""
@@ -65,6 +67,9 @@ class Followers(Model, frozen=True):
     """Whatever else the leader has was added by admission."""
     revision_label: str
     """Pods that agree on it were made from the same templates."""
+    role_label: str = ""
+    sizes: dict[str, int] = {}
+    """Where there are several leaders: by role, the pods that each makes up with its followers."""
 
 
 class GangSpec(Model, frozen=True):
@@ -88,6 +93,13 @@ class GangSpec(Model, frozen=True):
     is_divided: bool = False
     """Its members ask for a topology that `confinement` does not cover: that of a pod set, or of its slices."""
 
+    def ranks_led_by(self, rank: int, labels: Mapping[str, str]) -> range:
+        """Of the members that are created only after this one has a node."""
+        if (followers := self.followers) is None or rank % RANKS_PER_LEADER:
+            return range(0)
+        size = followers.sizes.get(labels.get(followers.role_label, ""), 0) if followers.sizes else self.minimum
+        return range(rank + 1, rank + min(size, RANKS_PER_LEADER))
+
 
 class GangKey(NamedTuple):
     kind: type[Object]
@@ -107,7 +119,13 @@ class Membership(Model, frozen=True):
     stated: GangSpec | None = None
     """What the pod itself says of its gang."""
     has_leader: bool = False
-    """Whether rank 0 is made first, and decides what the others are like."""
+    """Whether a leader is made first, and decides what the others are like."""
+    job_set: str = ""
+    """The JobSet that made it, whose stage limits what the gang can wait for."""
+
+    @property
+    def is_leader(self) -> bool:
+        return self.has_leader and not self.rank % RANKS_PER_LEADER
 
 
 def rank_of(pod: Pod, *keys: str) -> int:

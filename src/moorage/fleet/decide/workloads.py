@@ -7,6 +7,7 @@ from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
+from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.decide.companions import Companions
@@ -78,11 +79,23 @@ class Workload:
             needed = list(filter(None, map(typed, self.dependencies(site))))
             assert source is not None
             try:
-                replicas = Replicas(source, needed)
+                replicas = Replicas(source, [*needed, *self._lender(source)])
             except FieldError as error:
                 raise InputError(f"{self.document.origin}: {error}") from None
             self._wishes[key] = Wish(replicas, [each for each in needed if isinstance(each, PersistentVolumeClaim)])
         return self._wishes[key]
+
+    def _lender(self, source: Object) -> list[Object]:
+        """The object from which its pods are made, if that is another and the hub has it."""
+        if named := self.kind.lender(source):
+            model, name = named
+            ref = Ref(group_of(model.api_version), model.kind, self.ref.namespace if model.namespaced else "", name)
+            if found := self._hub.objects.get(ref):
+                try:
+                    return [convert_naming_fields(found.body, model)]
+                except InputError as error:
+                    raise InputError(f"{found.origin}: {error}") from None
+        return []
 
     @cached_property
     def companions(self) -> Companions:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from moorage.api.gangs import kueue
+from moorage.api.gangs import jobset, kueue
 from moorage.api.names import is_extended
 from moorage.api.node import HOSTNAME, Toleration
 from moorage.api.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, TopologySpreadConstraint
@@ -154,10 +154,11 @@ def with_claims(spec: PodSpec, model: PodSpec, asked: PodSpec, is_shared: Callab
 
 
 def shared_selector(pod: Pod) -> dict[str, str]:
-    """Kueue gives each pod a selector of its own."""
+    """Kueue gives each pod a selector of its own, and JobSet each Job that has a domain to itself."""
     if kueue.is_managed(pod):
         return {}
-    return {key: value for key, value in pod.spec.node_selector.items() if key != HOSTNAME}
+    own = HOSTNAME, jobset.exclusive_label_of(pod)
+    return {key: value for key, value in pod.spec.node_selector.items() if key not in own}
 
 
 def container_names(spec: PodSpec) -> set[str]:

@@ -7,12 +7,14 @@ from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.taught import Taught
+from moorage.api.trainer import RUNTIMES
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds.contract import Podless, WorkloadKind
 from moorage.workloads.kinds.cron_job import CronJobKind
 from moorage.workloads.kinds.daemon_set import DaemonSetKind
 from moorage.workloads.kinds.deployment import DeploymentKind
 from moorage.workloads.kinds.job import JobKind
+from moorage.workloads.kinds.job_set import JobSetKind
 from moorage.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
 from moorage.workloads.kinds.mpi_job import MPIJobKind
 from moorage.workloads.kinds.pod import PodKind
@@ -25,6 +27,7 @@ from moorage.workloads.kinds.scaled_job import ScaledJobKind
 from moorage.workloads.kinds.spark.application import ScheduledSparkApplicationKind, SparkApplicationKind
 from moorage.workloads.kinds.stateful_set import StatefulSetKind
 from moorage.workloads.kinds.taught import TaughtKind
+from moorage.workloads.kinds.train_job import TrainJobKind
 from moorage.workloads.kinds.training_job import JAXJobKind, PaddleJobKind, PyTorchJobKind, TFJobKind, XGBoostJobKind
 from moorage.workloads.kinds.volcano_job import VolcanoJobKind
 
@@ -38,6 +41,8 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
         ReplicationControllerKind(),
         StatefulSetKind(),
         DaemonSetKind(),
+        JobSetKind(),
+        TrainJobKind(),
         JobKind(),
         CronJobKind(),
         ScaledJobKind(),
@@ -60,7 +65,8 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
 }
 _NAMING = [kind for kind in KINDS.values() if kind.name_label]
 _OTHER_TYPES = {
-    (group_of(each.api_version), each.kind): each for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS)
+    (group_of(each.api_version), each.kind): each
+    for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS, *RUNTIMES)
 }
 
 
@@ -109,7 +115,7 @@ def pod_makers() -> tuple[type[Object], ...]:
 
 def known_types() -> tuple[type[Object], ...]:
     """All that a plan reads. Live, the cluster has already applied those that the engine does not read."""
-    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS)))
+    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS, *RUNTIMES)))
 
 
 def room_types() -> tuple[type[Object], ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,45 +31,63 @@ _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
-class _Reconciler(Reconciler[Job]):
+class JobFailure(NamedTuple):
+    cause: str
+    reason: str
+    message: str
+    """With `reason`, as in its condition."""
+
+
+class JobReconciler(Reconciler[Job]):
     """A pod that is taken from it has failed, unless its failure policy ignores that."""
 
     _failures = 0
-    _has_ended = False
+    failure: JobFailure | None = None
+    deleted: Sequence[Pod] = ()
+    """The pods that it had when it failed."""
 
     @cached_property
     def _failed_indexes(self) -> list[Pod]:
         """The last pod of each index that has failed here."""
         return []
 
+    def own_pods(self) -> list[Pod]:
+        return self.pods.of(self.workload)
+
+    def as_made(self, pod: Pod) -> Pod:
+        """After the webhooks that its owner brings."""
+        return pod
+
     def lose(self, pod: Pod) -> str | None:
         job, action = self.workload, _action_on_disruption(self.workload)
-        if self._has_ended or _has_stopped(job):
+        if self.failure or _has_stopped(job):
             return None
         self._failures += action != "Ignore"
         fails_index = self._fails_index(pod)
         if fails_index:
             self._failed_indexes.append(pod)
-        if cause := self._cause_of_failure(self._failures):
-            self._has_ended = True
-            self.pods.delete([each.key for each in self.pods.of(job)])
-            return f"fails Job {job.key}: {cause}"
+        if failure := self._failure_after(self._failures, pod):
+            self.failure, self.deleted = failure, self.own_pods()
+            self.pods.delete([each.key for each in self.deleted])
+            return f"fails Job {job.key}: {failure.cause}"
         if not fails_index:
             return super().lose(pod)
-        taken = [*self.pods.of(job), *self._failed_indexes]
+        taken = [*self.own_pods(), *self._failed_indexes]
         upcoming = islice(chain(*_open_indexes(job, taken)), 1)
-        self.pods.create(_indexed_pods(job, upcoming, PodMaker(job, _template(job)), self.inventory))
+        self.pods.create(map(self.as_made, _indexed_pods(job, upcoming, PodMaker(job, _template(job)), self.inventory)))
         return f"fails index {_index_of(pod)} of Job {job.key} for good, and in the end the Job"
 
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
         failures = 0 if _action_on_disruption(self.workload) == "Ignore" else len(pods)
-        return not self._cause_of_failure(failures) and not any(map(self._fails_index, pods))
+        return not self._failure_after(failures, pods[0]) and not any(map(self._fails_index, pods))
 
     def successor(self, pod: Pod) -> Wanted | None:
         job = self.workload
         if _has_stopped(job) or (job.spec.completions is None and job.status.succeeded):
             return None
-        fresh = PodMaker(job, _template(job)).make("")
+        index = _index_of(pod)
+        labels = None if index is None else {_INDEX: str(index)}
+        fresh = self.as_made(PodMaker(job, _template(job)).make("", own_labels=labels))
         if job.spec.backoff_limit_per_index is not None and _action_on_disruption(job) != "Ignore":
             annotations = fresh.metadata.annotations | {_INDEX_FAILURES: str(_failures_of_index(pod) + 1)}
             fresh = replace(fresh, metadata=replace(fresh.metadata, annotations=annotations))
@@ -79,21 +97,24 @@ class _Reconciler(Reconciler[Job]):
         limit, action = self.workload.spec.backoff_limit_per_index, _action_on_disruption(self.workload)
         return limit is not None and action != "Ignore" and (action == "FailIndex" or _failures_of_index(pod) >= limit)
 
-    def _cause_of_failure(self, failures: int) -> str | None:
+    def _failure_after(self, failures: int, last: Pod) -> JobFailure | None:
         job = self.workload
         if _action_on_disruption(job) == "FailJob":
-            return "its podFailurePolicy says FailJob"
+            message = f"Pod {last.key} has condition DisruptionTarget matching FailJob rule"
+            return JobFailure("its podFailurePolicy says FailJob", "PodFailurePolicy", message)
         if job.status.failed + failures > _backoff_limit(job):
-            return f"its backoffLimit of {_backoff_limit(job)} is exceeded"
+            cause = f"its backoffLimit of {_backoff_limit(job)} is exceeded"
+            return JobFailure(cause, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
         earlier = sum(last - first + 1 for first, last in _intervals(job.status.failed_indexes, "status.failedIndexes"))
         if (most := job.spec.max_failed_indexes) is not None and earlier + len(self._failed_indexes) > most:
-            return f"its maxFailedIndexes of {most} is exceeded"
+            message = "Job has exceeded the specified maximal number of failed indexes"
+            return JobFailure(f"its maxFailedIndexes of {most} is exceeded", "MaxFailedIndexesExceeded", message)
         return None
 
 
 class JobKind(WorkloadKind[Job]):
     model = Job
-    reconciler = _Reconciler
+    reconciler = JobReconciler
     short_names = ("job.batch",)
     count_field = "parallelism"
     has_scale = False
