@@ -186,6 +186,11 @@ WORDS = {
         [*ON_GKE, requires(4, SUBBLOCK)],
         "in one subblock; the best, z/b1/s2, has 3; it fits at tier 2, in one block.",
     ),
+    "a label that no node has": (
+        ["plan"],
+        [*ON_GKE, requires(2, LEAF)],
+        f"gpu free in one leaf; no node has the label {LEAF}",
+    ),
     "an explanation": (["explain", "gang/train"], [*LEAVES, requires(2, LEAF)], "at tier 2, in leaf x."),
     "its room": (["explain", "gang/train"], [*LEAVES, requires(3, LEAF)], "2 leaf yes x 2 2 pods"),
     "a pool's part of the tree": (["topology"], [*ON_GKE, *ON_EKS], "z/b1/s1 1 subblock 2"),

@@ -119,6 +119,8 @@ class _Shortage:
         count = sum(len(self._by_role[each]) for each in alike if (self._rooms[each] == self._rooms[role]).all())
         needs, free = self._needs_of(role), dict(zip(self._roles.resources, self._free, strict=True))
         short = [name for name, amount in needs.items() if self._sum(level, free[name] // amount)[best] < count]
+        if best == level.domains.size:  # With no domain everything is short, and pod slots are the least of it.
+            short = [name for name in short if name != "pods"]
         size = self._size(role, short)
         allocatable = (self._cluster.resources.of(name).allocatable[self._everywhere] for name in short)
         if level.tier and any((each < 2 * needs[name]).all() for name, each in zip(short, allocatable, strict=True)):
