@@ -17,6 +17,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.planning.world import Outcome
 from moorage.simulation.added_nodes import Grown
+from moorage.simulation.racks import Network
 
 Run = Callable[[Sequence[Object]], Outcome]
 MOST_COPIES = 10_000
@@ -27,23 +28,27 @@ class _Result(NamedTuple):
     undone: int
     """Pending pods, pods that block a drain, and the replicas that stalled roll-outs do not reach."""
     idle: int
-    """Copies that got no pod but their own, of the original that has the fewest such."""
+    """Copies that got no pod but their own, of the original that has the fewest such. Only whole racks count."""
     pods: int
     """All that needed a node. Scoring may spread them, one to each copy."""
     example: str
 
 
-def with_added_nodes(run: Run, objects: Sequence[Object], add_nodes: Mapping[str, int | None]) -> Outcome:
-    """A count of None stands for as many as are needed."""
+def with_added_nodes(
+    run: Run, objects: Sequence[Object], add_nodes: Mapping[str, int | None], levels: Sequence[str]
+) -> Outcome:
+    """A count of None stands for as many as are needed. `levels` are the configuration's."""
     for name, count in add_nodes.items():
         if count is not None and not 0 <= count <= MOST_COPIES:
             raise InputError(f"--add-nodes {name}={count}: the count must be from 0 to {MOST_COPIES:,}")
-    return _Search(run, objects, add_nodes).outcome()
+    return _Search(run, objects, add_nodes, Network(objects, levels)).outcome()
 
 
 class _Search:
-    def __init__(self, run: Run, objects: Sequence[Object], add_nodes: Mapping[str, int | None]) -> None:
-        self._run, self._objects = run, objects
+    def __init__(
+        self, run: Run, objects: Sequence[Object], add_nodes: Mapping[str, int | None], network: Network
+    ) -> None:
+        self._run, self._objects, self._network = run, objects, network
         self._given = {name: count or 0 for name, count in add_nodes.items()}
         self._open = [name for name, count in add_nodes.items() if count is None]
         self._results: dict[tuple[int, ...], _Result] = {}
@@ -113,8 +118,9 @@ class _Search:
         return self._results[counts]
 
     def _plan(self, counts: tuple[int, ...]) -> Outcome:
-        grown = Grown(self._objects, self._given | dict(zip(self._open, counts, strict=True)))
+        grown = Grown(self._objects, self._given | dict(zip(self._open, counts, strict=True)), self._network)
         outcome = self._run(grown.objects)
+        outcome.plan.warnings += grown.racks.notes
         if disruption := outcome.plan.disruption:
             self._lose_copies.update(name for name, own in grown.copies_of.items() if own.intersection(disruption.lost))
         self._results[counts] = _judged(outcome, grown, self._open)
@@ -152,5 +158,5 @@ def _judged(outcome: Outcome, grown: Grown, originals: Sequence[str]) -> _Result
     ]
     undone = len(pending) + len(blocked) + sum(max(1, each.replicas - each.updated) for each in stalled)
     used = {pod.node for pod in pods}
-    idle = min((len(grown.copies_of[name] - used) for name in originals), default=0)
+    idle = min((len(grown.copies_of[name] & grown.racks.in_whole_racks - used) for name in originals), default=0)
     return _Result(undone, idle, len(pods), next(iter(examples), ""))

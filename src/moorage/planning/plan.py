@@ -67,7 +67,8 @@ def answer(question: Question, add_nodes: Mapping[str, int | None] | None = None
             return answer_on(question, objects)
         from moorage.planning.growth import with_added_nodes
 
-        return with_added_nodes(partial(answer_on, question), objects, add_nodes)
+        levels = question.settings.gang_args.topology_levels
+        return with_added_nodes(partial(answer_on, question), objects, add_nodes, levels)
 
     def failures_in(outcome: Outcome) -> list[Finding]:
         return list(failures_of(outcome, lambda: of_dump().plan))

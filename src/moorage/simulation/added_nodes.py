@@ -20,8 +20,8 @@ from moorage.api.selectors import (
     compile_selector,
 )
 from moorage.api.storage import CSINode, CSIStorageCapacity, PersistentVolume
-from moorage.api.topology import ExactMatch, HyperNode, HyperNodeMember, MemberSelector
-from moorage.state.hypernodes import has_member
+from moorage.api.topology import HyperNode
+from moorage.simulation.racks import Network, Racks
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
@@ -31,7 +31,7 @@ _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
 
 class Grown:
-    def __init__(self, objects: Sequence[Object], counts: Mapping[str, int]) -> None:
+    def __init__(self, objects: Sequence[Object], counts: Mapping[str, int], network: Network) -> None:
         inventory = Inventory(objects)
         nodes = {each.key: each for each in inventory.all(Node)}
         self.copies_of: dict[str, set[str]] = {}
@@ -39,13 +39,13 @@ class Grown:
         copies: list[Node] = []
         brought: list[Object] = []
         daemons: list[Pod] = []
-        hypernodes: dict[int, HyperNode] = {id(each): each for each in inventory.all(HyperNode)}
+        racks = self.racks = Racks(network)
         for name, count in counts.items():
             if name not in nodes:
                 known = f"; it has {', '.join(islice(nodes, 5))}" if nodes else ""
                 raise InputError(f"--add-nodes: there is no node {name} in the input{known}")
             keys = host_labels(nodes[name], nodes.values(), inventory.all(PersistentVolume))
-            own = list(islice(nodes_like(nodes[name], nodes, keys), count))
+            own = racks.seat(nodes[name], list(islice(nodes_like(nodes[name], nodes, keys), count)))
             copies += own
             self.copies_of[name] = {each.key for each in own}
             for pod in _residents(inventory, nodes[name], per_node):
@@ -54,9 +54,9 @@ class Grown:
             brought += _local_storage(inventory, nodes[name], own)
             if limits := inventory.find(CSINode, "", name):
                 brought += (CSINode(ObjectMeta(node.key), limits.spec) for node in own)
-            hypernodes = {key: _joined_by(each, nodes[name], own) for key, each in hypernodes.items()}
         daemons += _daemon_pods(objects, copies) if per_node else ()
-        self.objects = [*daemons, *(hypernodes.get(id(each), each) for each in objects), *copies, *brought]
+        others = (each for each in objects if type(each) is not HyperNode)
+        self.objects = [*daemons, *others, *racks.hypernodes().values(), *copies, *brought]
         self.daemons = {each.key for each in daemons}
         """The pods that need a place only because these nodes came."""
 
@@ -121,10 +121,3 @@ def _local_storage(inventory: Inventory, original: Node, copies: Sequence[Node])
                     where = LabelSelector({HOSTNAME: node.key})
                     metadata = ObjectMeta(f"{each.metadata.name}-{node.key}", namespace=each.metadata.namespace)
                     yield replace(each, metadata=metadata, node_topology=where)
-
-
-def _joined_by(hypernode: HyperNode, original: Node, copies: Sequence[Node]) -> HyperNode:
-    if not has_member(hypernode, original):
-        return hypernode
-    added = (HyperNodeMember("Node", MemberSelector(ExactMatch(each.key))) for each in copies)
-    return replace(hypernode, spec=replace(hypernode.spec, members=(*hypernode.spec.members, *added)))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.node import Node
 from moorage.api.patterns import compile_patterns
 from moorage.api.selectors import compile_selector
 from moorage.api.topology import HyperNode, HyperNodeSpec, MemberSelector
@@ -136,14 +135,6 @@ class HyperNodeTree:
         # Unlike everywhere else, an empty selector here matches nothing.
         requirements = compile_selector(selector.label_match) if selector.label_match else None
         return np.flatnonzero(self._nodes.with_labels(requirements)).tolist() if requirements else []
-
-
-def has_member(hypernode: HyperNode, node: Node) -> bool:
-    table = NodeTable()
-    table.put(table.describe(node))
-    tree = HyperNodeTree(table)
-    tree.put(hypernode, present=True)
-    return any(domains.is_complete for _, _, domains in tree.tiers({}))
 
 
 def _parents(specs: dict[str, HyperNodeSpec], conflicts: dict[str, str]) -> dict[str, str]:
