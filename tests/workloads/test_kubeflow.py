@@ -193,7 +193,7 @@ MISTAKES = {
     "spec.mpiReplicaSpecs.Launcher: is required": job("MPIJob", {"Worker": 1}),
     "spec.tfReplicaSpecs.PS.template.spec.containers": with_spec(job("TFJob", {}), tfReplicaSpecs={"PS": {}}),
     "spec.tfReplicaSpecs: would bring the number of pods to": job("TFJob", {"Worker": 2**31 - 1}),
-    "replicas: expected a whole number >= 0": job("TFJob", {"Worker": -1}),
+    "spec.tfReplicaSpecs.Worker.replicas: expected a whole number >= 0": job("TFJob", {"PS": 1, "Worker": -1}),
 }
 
 

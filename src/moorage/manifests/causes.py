@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from msgspec import inspect
+from msgspec import ValidationError, inspect
 
-from moorage.api.decoding import choices, located
+from moorage.api.decoding import choices, convert, located
 from moorage.manifests.documents import Json, to_plain
 
 _STEP = re.compile(r"\[(\d+|\.\.\.)\]|([^.\[]+)")
@@ -33,6 +34,8 @@ _REWORDED = {
 def describe(error: Exception, json: Json, type_: type | None) -> str:
     """`field: cause`, or the cause alone. `type_` is what the JSON was decoded as, if that is known."""
     cause, field = located(error)
+    if type_ and "[...]." in field:
+        field = _with_entry_named(field, json, type_)
     if wrong := _WRONG_TYPE.fullmatch(cause):
         expected, got = (
             " or ".join(_TYPE_NAMES.get(name, name) for name in names.split(" | ") if name != "null") or "null"
@@ -53,6 +56,24 @@ def describe(error: Exception, json: Json, type_: type | None) -> str:
             if allowed := sorted(filter(None, map(str, choices(inspect.type_info(type_), names)))):
                 cause += f"; expected {' or '.join(allowed)}"
     return f"{field}: {cause}" if field else cause
+
+
+def _with_entry_named(field: str, json: Json, type_: type) -> str:
+    """For a fault within a map of objects. Its entries are decoded one at a time."""
+    before, _, after = field.partition("[...]")
+    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        entries = document = to_plain(json)
+        for index, name in _STEP.findall(before):
+            entries = entries[name or int(index)]
+        for key, entry in dict(entries).items():
+            entries.clear()
+            entries[key] = entry
+            try:
+                convert(document, type_)
+            except ValidationError as error:
+                if located(error)[1] == field:
+                    return f"{before}.{key}{after}"
+    return field
 
 
 def _first_key_not_text(json: Json, field: str) -> Iterator[str]:
