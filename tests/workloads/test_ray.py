@@ -156,6 +156,16 @@ def test_a_preemptor_takes_spare_workers_before_the_cluster():
     assert (victims("2"), victims("3")) == ({"worker": 2}, {"worker": 3, "head": 1})
 
 
+def test_spare_workers_preempt_for_whole_replicas_even_behind_a_group_that_cannot():
+    urgent, high = document("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=9), {"priorityClassName": "urgent"}
+    groups = group("huge", 1, "9", pod=high), group("a", 3, numOfHosts=2, pod=high)
+    full = [pod(f"idle-{number}", "1", nodeName="a") for number in range(5)]
+
+    result = plan(node("a", "6"), urgent, *full, ray_cluster(*groups, head="500m", enableInTreeAutoscaling=True))
+
+    assert (*placed(result), result.summary.evicted) == (5, 3, 4)
+
+
 def test_a_job_that_has_ended_makes_no_pods():
     ended = with_metadata(ray_job(SMALL), uid="w") | {
         "status": {"jobDeploymentStatus": "Complete", "rayClusterName": "w-abcde"}

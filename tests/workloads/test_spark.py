@@ -194,6 +194,30 @@ def test_an_edit_runs_it_again_in_the_room_that_it_had(edit, made, removed):
     assert (result.summary.placed, result.summary.pending, len(result.removed)) == (made, 0, removed)
 
 
+@pytest.mark.parametrize(
+    ("executor", "removed"), [({"instances": 2}, 0), ({"instances": 1}, 3), ({"instances": 2, "memory": "2g"}, 3)]
+)
+def test_its_pods_show_an_edit_where_the_dump_lacks_it(executor, removed):
+    dump = [each for each in running(application(executor={"instances": 2})) if each["kind"] != "SparkApplication"]
+
+    result = plan(*dump, application(executor=executor))
+
+    assert (len(result.removed), result.summary.pending) == (removed, 0)
+
+
+@pytest.mark.parametrize(("instances", "placed", "evicted"), [(2, 3, 2), (7, 7, 6), (9, 7, 6)])
+def test_executors_preempt_as_lone_pods_would(instances, placed, evicted):
+    urgent = document("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=9)
+    full = [pod(f"idle-{number}", "1", nodeName="a") for number in range(6)]
+    app = application(
+        executor={"instances": instances, "priorityClassName": "urgent"}, driver={"priorityClassName": "urgent"}
+    )
+
+    summary = plan(node("a", "7"), urgent, *full, app).summary
+
+    assert (summary.placed, summary.evicted) == (placed, evicted)
+
+
 def test_one_that_has_scaled_itself_down_lacks_nothing():
     dump = running(application(dynamicAllocation={"enabled": True, "initialExecutors": 3, "minExecutors": 1}))
 

@@ -18,7 +18,8 @@ from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import Binding, PluginError
 from moorage.framework.pacing import Paced
 from moorage.framework.preemption.policy import ByPriority, policy_for
-from moorage.gangs.eviction import Evictor
+from moorage.gangs.demands import Batch
+from moorage.gangs.eviction import Clearance, Evictor
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context
@@ -136,13 +137,15 @@ class GangAttempts:
         )
 
     def fits(self, unit: Unit, gang: Gang) -> bool:
-        """Whether its minimum could be placed now. Changes nothing."""
+        """Whether its minimum could be placed now, or once that runs, a spare that may preempt. Changes nothing."""
         if self.obstacle(unit, gang):
             return False
         placement = self.placement(unit, gang)
         if placement.demands.lack() or not placement.demands.pods:
             return False
         with self._cluster.trial():
+            if not placement.needed and placement.spec.spares_preempt:
+                return any(placement.search(placement.demands.part(each[:1])) for each in placement.alike_spares())
             return not placement.needed or bool(placement.search(placement.demands.part(placement.needed)))
 
     def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
@@ -163,6 +166,7 @@ class GangAttempts:
                 self._queue.move(unit, Stage.BACKOFF, unit.last_arrival + _GATHERING_SECONDS)
                 return []
             return self._wait(unit, gang, why_waiting(placement) if placement else obstacle, now, placement)
+        placement.nominated = held
         with self._cluster.trial() as trial:
             if bindings := placement.place():
                 trial.commit()
@@ -175,7 +179,8 @@ class GangAttempts:
         if bindings := self._leader_alone(unit, gang, now):
             return self._accept(unit, gang, bindings, now, sealed=False)
         reason = why_waiting(placement)
-        preempting = (yield from self._make_room(unit, gang, placement, held, now)) if placement.needed else []
+        make_room = self._make_room if placement.needed else self._make_room_for_spares
+        preempting = yield from make_room(unit, gang, placement, held, now)
         if any(pod.held_on for pod in unit.pods):
             is_reserving = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
             reason += "; room is held for it " + ("as it frees up" if is_reserving else "while preempted pods leave")
@@ -231,6 +236,35 @@ class GangAttempts:
                 self._keep({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in clearance.nodes.items()})
         return []
 
+    def _make_room_for_spares(
+        self, unit: Unit, gang: Gang, placement: GangPlacer, held: _Holds, now: float
+    ) -> Paced[list[Action]]:
+        """For as many of one sort as halving finds room for. The others have their turn once these are placed."""
+        if not (placement.spec.spares_preempt and unit.profile.preempts):
+            return []
+        preempted, nodes = self._cache.preempted, {hold.node for hold in held.values()}
+        if nodes <= self._cluster.nodes.row_of.keys() and any(pod.node in nodes for pod in preempted):
+            self._keep(held)
+            return []
+        if held:
+            unit.reported = None
+
+        def search(batches: list[Batch]) -> Paced[Clearance | None]:
+            pods = [pod for batch in batches for pod in batch]
+            if not all(pod.may_preempt for pod in pods):
+                return None
+            return (yield from Evictor(placement, policy_for(pods, gang), preempted, batches).run())
+
+        self._attempts.victim_searches += 1
+        for batches in placement.alike_spares():
+            if for_one := (yield from search(batches[:1])):
+                for_more: Clearance | None = None
+                while len(batches) > 1 and not (for_more := (yield from search(batches))):
+                    batches = batches[: len(batches) // 2]
+                clearance = for_more or for_one
+                return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
+        return []
+
     def _borrow_reservation(self, unit: Unit, now: float) -> _Holds:
         """A gang with the better claim decides without the other's holds. It gives them back if it gains nothing."""
         pods = list(self._cluster.reserved_for)
@@ -276,7 +310,7 @@ class GangAttempts:
         below = EVICTS_NOBODY
         if may_reserve and not cluster.reserved_for and not awaits_victims:
             below = top + 1
-        elif unit.profile.preempts and placement.needed and not awaits_victims:
+        elif unit.profile.preempts and (placement.needed or placement.spec.spares_preempt) and not awaits_victims:
             below = top if any(pod.may_preempt for pod in unit.pods) else below
         leads_alone = now >= unit.queued_at + self._leader_alone_after and any(pod.is_expected for pod in unit.pods)
         shortfall = Shortfall(placement, below, awaits_victims=awaits_victims, needs_only_one=leads_alone)

@@ -25,6 +25,7 @@ from moorage.framework.preemption.policy import VictimPolicy
 from moorage.framework.preemption.reprieve import Harm, count_violations, harm_of, reprieve
 from moorage.framework.preemption.victims import VictimSearch
 from moorage.gangs.counting import by_domain
+from moorage.gangs.demands import Batch
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
 from moorage.state.arrays import Mask, Numbers, floor_divide
@@ -54,11 +55,14 @@ class _Prospect(NamedTuple):
 class Evictor:
     """One search for a gang's victims. It leaves the cluster as it found it, also wherever it pauses."""
 
-    def __init__(self, placement: GangPlacer, policy: VictimPolicy, preempted: Iterable[PodRecord]) -> None:
+    def __init__(
+        self, placement: GangPlacer, policy: VictimPolicy, preempted: Iterable[PodRecord], spares: Sequence[Batch] = ()
+    ) -> None:
+        """Room is made for the minimum, or else for these `spares`."""
         self._leaving = [pod for pod in preempted if pod.row != NOWHERE and policy.allows(pod)]
         self._placement, self._policy = placement, policy
         self._cluster, self._roles = placement.context.cluster, placement.roles
-        self._part: Part = placement.demands.part(placement.needed)
+        self._part: Part = placement.demands.part(spares or placement.needed)
         self._by_role = self._roles.split(self._part.pods)
         self._counts = np.array([len(pods) for pods in self._by_role.values()])
         self._everywhere = slice(0, len(self._cluster.nodes))

@@ -1,6 +1,6 @@
 """Places a gang's pending pods: all of them if it can, else its minimum and then as many more as fit."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
 
@@ -30,6 +30,8 @@ class GangPlacer:
         self.is_exhaustive = True
         """Whether a failure means "impossible", and a success "no lower tier holds it"."""
         self.ran_out = False
+        self.nominated: Container[PodRecord] = ()
+        """The pods for which room was made. As spares they go first, or another would take it."""
 
     @cached_property
     def roles(self) -> Roles:
@@ -62,6 +64,13 @@ class GangPlacer:
                 return bindings + self._place_spares()
         return []
 
+    def alike_spares(self) -> list[list[Batch]]:
+        """Once the minimum runs: the batches that wait, by their roles. Of each sort, as many as one step places."""
+        sorts: dict[tuple[int, ...], list[Batch]] = {}
+        for batch in self._spares():
+            sorts.setdefault(tuple(self.roles.role_of[pod] for pod in batch), []).append(batch)
+        return [batches[:_SPARE_BATCHES_PER_STEP] for batches in sorts.values()]
+
     def search(self, part: Part, within: Mask | None = None) -> list[Binding] | None:
         search = Search(self.context, self.roles, str(self.gang.key), self._with_family)
         bindings = search.place(part, within)
@@ -89,12 +98,17 @@ class GangPlacer:
                 seen.add(key)
                 yield minimum
 
+    def _spares(self) -> list[Batch]:
+        spares = [batch for batch in self.demands.batches if not batch[0].node]
+        if self.spec.spares_preempt:
+            spares.sort(key=lambda batch: (-batch[0].priority, batch[0] not in self.nominated))
+        return spares
+
     def _place_spares(self) -> list[Binding]:
         bindings: list[Binding] = []
         hopeless: set[tuple[int, ...]] = set()
-        spares = [batch for batch in self.demands.batches if not batch[0].node]
         placed = 0
-        for batch in spares:
+        for batch in self._spares():
             if (kind := tuple(self.roles.role_of[pod] for pod in batch)) in hopeless:
                 continue
             if placed == _SPARE_BATCHES_PER_STEP:

@@ -128,5 +128,6 @@ def _headline(rollout: Rollout) -> str:
         ending = "does not start"
     else:
         ending = f"{'stops after' if rollout.message else 'finishes in'} {counted(rollout.steps, 'step')}"
-    total = counted(rollout.replicas, "group" if controller_named(rollout.kind).group_label else "pod")
+    kind = controller_named(rollout.kind)
+    total = counted(rollout.replicas, kind.rolled_unit or ("group" if kind.group_label else "pod"))
     return f"{rollout.kind} {rollout.namespace}/{rollout.name} {ending}, with {rollout.updated:,} of {total} updated"

@@ -84,6 +84,8 @@ class GangSpec(Model, frozen=True):
     followers: Followers | None = None
     problem: str = ""
     """Why the gang cannot be placed as it is written."""
+    spares_preempt: bool = False
+    """Its pods above the minimum are wanted as much as lone pods are, and so may evict too."""
     remaining: int | None = None
     """The most pods that its controller will still run, where that may be fewer than the minimum."""
     eventual: int = 0

@@ -10,6 +10,7 @@ from moorage.api.selectors import Selector, as_integer
 
 HEAD = "head"
 _MOST_HOSTS = 2**12
+_EACH_ALONE = GangSpec(1, spares_preempt=True)
 
 
 def member_of(pod: Pod) -> Membership | None:
@@ -17,14 +18,14 @@ def member_of(pod: Pod) -> Membership | None:
     cluster, node_type = labels[ray.CLUSTER], labels.get(ray.NODE_TYPE)
     key = GangKey(ray.RayCluster, pod.metadata.namespace, cluster, cluster)
     if node_type == HEAD:
-        return Membership(key, 0, HEAD)
+        return Membership(key, 0, HEAD, _EACH_ALONE)
     if node_type != "worker":
         return None  # Such as the pod that cleans up Redis once the cluster has gone.
     role = _role(labels.get(ray.GROUP, ""))
     # A pod says neither where its group stands among the others nor how many hosts a replica has, so ranks have gaps.
     place, host = as_integer(labels.get(ray.REPLICA_INDEX, "")) or 0, as_integer(labels.get(ray.HOST_INDEX, ""))
     first = (1 + crc32(role.encode()) % 2**20) << 32
-    return Membership(key, first + (place if host is None else place * _MOST_HOSTS + host) % 2**32, role)
+    return Membership(key, first + (place if host is None else place * _MOST_HOSTS + host) % 2**32, role, _EACH_ALONE)
 
 
 def describe(cluster: ray.RayCluster) -> GangSpec:
@@ -37,7 +38,7 @@ def describe(cluster: ray.RayCluster) -> GangSpec:
         if group.num_of_hosts > 1:
             own = Selector.of_labels({ray.GROUP: group.group_name})
             replicas.append(SubgroupRule(group.group_name, group.num_of_hosts, own, (ray.REPLICA_NAME,)))
-    return GangSpec(sum(minimums.values()), minimums, subgroups=tuple(replicas))
+    return GangSpec(sum(minimums.values()), minimums, subgroups=tuple(replicas), spares_preempt=True)
 
 
 def _role(group: str) -> str:

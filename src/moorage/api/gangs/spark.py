@@ -6,7 +6,8 @@ from moorage.api.gangs.translator import Translator
 from moorage.api.pod import Pod
 
 # Executors are spare, and the driver is not: to evict it is to evict them all.
-_LED = GangSpec(1, {spark.DRIVER: 1})
+_LED = GangSpec(1, {spark.DRIVER: 1}, spares_preempt=True)
+_EACH_ALONE = GangSpec(1, spares_preempt=True)
 
 
 def member_of(pod: Pod) -> Membership | None:
@@ -15,8 +16,10 @@ def member_of(pod: Pod) -> Membership | None:
     key = GangKey(Pod, meta.namespace, name, name)
     if role == spark.DRIVER:
         return Membership(key, 0, role, _LED, has_leader=True)
+    if role != spark.EXECUTOR:
+        return None
     # In client mode the driver is no pod of the application, so an executor does not ask for one.
-    return Membership(key, max(1, rank_of(pod, spark.EXECUTOR_ID)), role) if role == spark.EXECUTOR else None
+    return Membership(key, max(1, rank_of(pod, spark.EXECUTOR_ID)), role, _EACH_ALONE)
 
 
 TRANSLATOR = Translator(spark.APP_NAME, (), member_of, lambda _: _LED)

@@ -140,6 +140,8 @@ class WorkloadKind(ABC, Generic[W]):
     """What it does after `reconcile`, as its pods leave or become ready."""
     rolls_out: ClassVar[bool] = False
     """Whether it replaces its pods when a template changes."""
+    rolled_unit: ClassVar[str] = ""
+    """What a roll-out counts, if that is neither pods nor groups."""
     revised_fields: ClassVar[tuple[str, ...]] = ()
     """The fields of its spec that make a revision."""
     defaults: ClassVar[dict[str, dict[str, Any]]] = {}

@@ -161,6 +161,7 @@ class RayClusterKind(WorkloadKind[RayCluster]):
     has_scale = False
     pods_path = ("headGroupSpec", "template", "spec", "containers")
     suspend_field = "suspend"
+    rolled_unit = "cluster"
     revised_fields = ("headGroupSpec", "workerGroupSpecs")
     defaults = SERVER_DEFAULTS
 

@@ -10,7 +10,7 @@ from moorage.api.controllers import Job
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import Container, Pod, PodSpec, PodTemplate, Resources
 from moorage.api.ray import RayCluster, RayClusterSpec, RayCronJob, RayJob, RayJobSpec
-from moorage.api.selectors import EVERYTHING, Selector
+from moorage.api.selectors import Requirement, Selector
 from moorage.workloads.changes import Wanted, WorkloadEdit, is_edited
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory, controller_reference
@@ -78,8 +78,8 @@ class RayJobKind(WrapperKind[RayJob]):
         return [*templates, _submitter(workload)] if has_submitter else templates
 
     def selector(self, workload: RayJob) -> Selector:
-        """Its submitter has no label in common with its cluster that a template could not change."""
-        return EVERYTHING
+        """This is the one label that its submitter has too. A template may give it another value."""
+        return Selector(Requirement(key, "Exists") for key in ray_pods.CREATED_BY)
 
     def owns(self, workload: RayJob, pod: Pod, inventory: Inventory) -> bool:
         return pod.metadata.labels.get(_JOB_NAME) == workload.metadata.name or super().owns(workload, pod, inventory)

@@ -40,6 +40,7 @@ class RayServiceKind(WrapperKind[RayService]):
     model = RayService
     reconciler = _Reconciler
     pods_path = ("rayClusterConfig", "headGroupSpec", "template", "spec", "containers")
+    rolled_unit = "cluster"
     revised_fields = ("rayClusterConfig",)
 
     def compared(self, before: Fields, after: Fields) -> tuple[Fields, Fields]:

@@ -108,6 +108,7 @@ class SparkApplicationKind(WorkloadKind[SparkApplication]):
             return Shortfall()
         labelled = inventory.labelled(meta.namespace, spark.APP_NAME, meta.name)
         present = [pod for pod in labelled if is_active(pod)]
+        is_edited = is_edited or (workload.is_new and _are_of_another_spec(present, workload))
         going = present if is_edited or spec.suspend else []
         change = WorkloadEdit(workload, list(going), going) if going else None
         if spec.suspend:
@@ -193,6 +194,20 @@ class ScheduledSparkApplicationKind(Podless):
 
     def make_valid(self, workload: Object, body: Body) -> None:
         _add_required(map_at(body, "spec", "template"))
+
+
+def _are_of_another_spec(pods: Sequence[Pod], app: SparkApplication) -> bool:
+    """For a dump that lacks the application. Their sizes, their selectors and their number tell."""
+    given = Properties(app.spec)
+    wanted = {role: template_of(app, role).spec for role in (DRIVER, EXECUTOR)}
+    for pod in pods:
+        spec = wanted[DRIVER if _is_driver(pod) else EXECUTOR]
+        asked = spec.containers[0].resources.requests.items()
+        is_as_large = any(asked <= each.resources.requests.items() for each in pod.spec.containers)
+        if not (is_as_large and spec.node_selector.items() <= pod.spec.node_selector.items()):
+            return True
+    is_fixed = not given.is_on("spark.dynamicAllocation.enabled")
+    return is_fixed and sum(not _is_driver(pod) for pod in pods) > _executors(given, is_running=True)
 
 
 def _check(app: SparkApplication, path: str) -> None:
