@@ -16,7 +16,7 @@ import pytest
 
 from moorage.sandbox.controlplane import HOST, free_port
 from tests.support.builders import document
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, wait_until
 
 RECORDINGS = Path(__file__).parents[1] / "differential" / "recordings"
 
@@ -37,6 +37,8 @@ class Peer(NamedTuple):
     def install_crds(self, plane):
         crds = self.folder() / "crds" / self.project
         plane.kubectl("apply", "--server-side", "-f", crds)
+        # `kubectl wait` fails on one that has no conditions yet.
+        wait_until(lambda: '"conditions": null' not in plane.kubectl("get", "-f", crds, "-o", "json"), "CRDs")
         plane.kubectl("wait", "--for=condition=Established", "-f", crds)
 
     def start(self, plane):
