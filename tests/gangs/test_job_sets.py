@@ -126,6 +126,14 @@ def test_exclusive_jobs_each_have_a_rack_if_there_are_enough(seed):
     assert len(set().union(*found.values())) == len(found)
 
 
+def test_too_few_racks_for_exclusive_jobs_is_the_reason():
+    [gang] = plan(*racks(a=4, b=4), job_set(role("w", 2, 3), annotations={EXCLUSIVE: RACK})).gangs
+
+    assert gang.message.endswith(
+        "3 subgroups of 2 pods of 4 cpu, each with one rack to itself; the cluster has room for 2."
+    )
+
+
 @pytest.mark.parametrize(("priority_class_name", "pods"), [("", 0), ("other", 1)])
 def test_a_rack_is_closed_only_to_job_sets_of_the_same_priority(priority_class_name, pods):
     first = settled(racks(a=2), job_set(role("w"), name="first", annotations={EXCLUSIVE: RACK}))

@@ -76,6 +76,7 @@ class _Shortage:
     def __init__(self, placement: GangPlacer, part: Part) -> None:
         self._cluster, self._roles, self._part = placement.context.cluster, placement.roles, part
         self._is_certain = placement.is_exhaustive
+        self._exclusive_labels = {rule.shared_label for rule in placement.spec.subgroups} - {""}
         self._everywhere = slice(0, len(self._cluster.nodes))
         self._by_role = self._roles.split(part.pods)
         self._rooms = dict(zip(self._by_role, self._roles.rooms(self._by_role, self._everywhere), strict=True))
@@ -147,16 +148,23 @@ class _Shortage:
         ids, size = inner.domains.ids, inner.domains.size
         rooms = np.array([self._rooms[role] for role in by_role])
         places = np.append(groups_by_domain(inner, rooms, [len(pods) for pods in by_role.values()]), 0)
+        is_exclusive = inner.label in self._exclusive_labels
+        places = np.minimum(places, 1) if is_exclusive else places
         totals = self._sum(level, (places / np.maximum(np.bincount(ids, minlength=size + 1), 1))[ids]).round()
         best = self._best(level, totals)
-        alike = sum(
-            self._roles.split(child.pods).keys() == by_role.keys() and len(child.pods) >= len(children[0].pods)
-            for child in children
-        )
+        first = children[0].pods
+        if is_exclusive:  # Each has rules of its own, and so roles of its own.
+            alike = sum(self._pods(child.pods) == self._pods(first) for child in children)
+        else:
+            alike = sum(
+                self._roles.split(child.pods).keys() == by_role.keys() and len(child.pods) >= len(first)
+                for child in children
+            )
         if totals[best] >= alike:
             return ""
         noun = "pod set" if children[0].title else "subgroup"
-        wanted = f"{_plural(alike, noun)} of {self._pods(children[0].pods)}, each within one {inner.noun},"
+        where = f"with one {inner.noun} to itself" if is_exclusive else f"within one {inner.noun}"
+        wanted = f"{_plural(alike, noun)} of {self._pods(first)}, each {where},"
         return f"needs room for {wanted}{self._has(level, best, f'room for {int(totals[best])}')}".replace(",;", ";")
 
     def _of_packing(self, level: Level) -> str:
@@ -227,5 +235,8 @@ class _Shortage:
         return " and ".join(parts) or "no requests"
 
     def _pods(self, pods: Sequence[PodRecord]) -> str:
-        sizes = [f"{_plural(len(each), 'pod')} of {self._size(role)}" for role, each in self._roles.split(pods).items()]
+        counts: Counter[str] = Counter()
+        for role, each in self._roles.split(pods).items():
+            counts[self._size(role)] += len(each)
+        sizes = [f"{_plural(count, 'pod')} of {size}" for size, count in counts.items()]
         return ", ".join(sizes[:4]) + (f" and {len(sizes) - 4} more sizes" if len(sizes) > 4 else "")

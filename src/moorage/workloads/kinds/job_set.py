@@ -162,7 +162,6 @@ class JobSetKind(WorkloadKind[JobSet]):
     has_scale = False
     pods_path = ("replicatedJobs",)
     name_label = jobset.NAME
-    topology_in = "annotation"
     runs_once = True
     suspend_field = "suspend"
     is_completed_by_server = True
