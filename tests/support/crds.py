@@ -16,6 +16,7 @@ KUEUE_TOPOLOGIES = "topologies.kueue.x-k8s.io"
 RAY_CLUSTERS = "rayclusters.ray.io"
 SERVICE_EXPORTS = "serviceexports.multicluster.x-k8s.io"
 DESTINATION_RULES = "destinationrules.networking.istio.io"
+PROVISIONING_REQUESTS = "provisioningrequests.autoscaling.x-k8s.io"
 _OWN = "campaigns.example.com"
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -49,6 +50,7 @@ _CRDS = {
     RAY_CLUSTERS: _Crd("RayCluster", ("v1",)),
     SERVICE_EXPORTS: _Crd("ServiceExport", ("v1alpha1",)),
     DESTINATION_RULES: _Crd("DestinationRule", ("v1",)),
+    PROVISIONING_REQUESTS: _Crd("ProvisioningRequest", ("v1beta1", "v1")),
     _OWN: _Crd("Campaign", ("v1",), "Cluster"),
 }
 

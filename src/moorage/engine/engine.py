@@ -41,6 +41,7 @@ from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts
+    from moorage.gangs.wanted_room import WantedPod
 
 _MEMBERS_REQUEUED_PER_STEP = 2000
 _ATTEMPTS_BETWEEN_TIDYINGS = 8
@@ -318,6 +319,20 @@ class Engine:
             if row == NOWHERE:
                 return examine(cluster, judge), None, judge.diagnose().message
             return examine(cluster, judge), cluster.nodes.names[row], None
+
+    def waiting_unit(self, gang: Gang) -> Unit | None:
+        """Of its pending members, if they have been tried and given no nodes."""
+        return self._cache.gangs.by_gang.get(gang) if gang.message else None
+
+    def wanted_room(self, gang: Gang) -> "list[WantedPod] | None":
+        """Nothing unless new nodes could help it. None while that is open, since it is to be tried again."""
+        from moorage.gangs.wanted_room import wanted_room
+
+        if self.is_deciding or (unit := self.waiting_unit(gang)) is None or unit.stage is not Stage.PARKED:
+            return None
+        if self._gangs.obstacle(unit, gang) or any(pod.nominated_node for pod in unit.pods):
+            return []
+        return wanted_room(self._gangs.placement(unit, gang), len(unit.unmade))
 
     def examine_gang(self, gang: Gang) -> tuple[GangStatus, dict[str, str]]:
         """Place a gang alone in a trial, changing nothing. Returns where it would stand, and its pods' nodes."""

@@ -96,6 +96,9 @@ def _scheduling_rules() -> list[Body]:
         # Volcano's PodGroup has no status subresource. Only those made for a LeaderWorkerSet are created and deleted.
         rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),
         rule("scheduling.x-k8s.io", ["podgroups/status"], ["patch"]),
+        # Used only where the configuration names a provisioning class.
+        rule("autoscaling.x-k8s.io", ["provisioningrequests"], ["list", "watch", "create", "delete"]),
+        rule("", ["podtemplates"], ["create", "delete"]),
         # Until a PodGroup has pods, only its owner says which scheduler it is for.
         *rules_for(resources_of(kind.model for kind in KINDS.values() if kind.may_have_gangs), "get"),
     ]

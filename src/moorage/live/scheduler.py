@@ -23,6 +23,7 @@ from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
+from moorage.live.provisioner import Provisioner
 from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.live.side_loop import Pulse
 from moorage.live.watches import STUCK_SECONDS, TURN_SECONDS, News, Watches
@@ -43,6 +44,8 @@ class Scheduler:
         self.registry = self._metrics.registry
         self._performer = Performer(self.engine, client, self._extenders, self._metrics, self._tell)
         self._problems = Problems(client, self.engine.cluster.topology, next(iter(self.engine.profiles)))
+        args = settings.gang_args
+        self._provisioner = Provisioner(client, self.engine, args) if args.provisioning_class_name else None
         self._woken = asyncio.Event()
         self._deferred: list[Callable[[], None]] = []
         """What came while the engine had a search paused."""
@@ -76,7 +79,8 @@ class Scheduler:
             # The last leader's final bindings must be counted before their room is given out again.
             await self.catch_up()
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
-        await asyncio.gather(self._keep_deciding(), self._gangs.run(), self._problems.run())
+        asking = [self._provisioner.run()] if self._provisioner else []
+        await asyncio.gather(self._keep_deciding(), self._gangs.run(), self._problems.run(), *asking)
 
     async def drain(self) -> None:
         await self._performer.drain()

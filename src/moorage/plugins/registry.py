@@ -74,8 +74,8 @@ class Settings(NamedTuple):
 
     @property
     def gang_args(self) -> GangArgs:
-        stated = {each.args(GangArgs) for each in self.configuration.profiles if each.raw_args(GangArgs.plugin)}
-        if len(stated) > 1:
+        stated = [each.args(GangArgs) for each in self.configuration.profiles if each.raw_args(GangArgs.plugin)]
+        if any(each != stated[0] for each in stated):
             raise InputError(f"pluginConfig[{GangArgs.plugin}] serves all profiles, so it cannot differ between them")
         return stated.pop() if stated else GangArgs()
 

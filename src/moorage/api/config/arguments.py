@@ -3,6 +3,7 @@
 A check raises ValueError, to which decoding adds the field.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -13,7 +14,7 @@ from msgspec.structs import force_setattr
 
 from moorage.api.config.durations import duration_seconds
 from moorage.api.meta import Count, Model
-from moorage.api.names import is_qualified_name
+from moorage.api.names import DNS_SUBDOMAIN, is_qualified_name
 from moorage.api.pod import TopologySpreadConstraint
 from moorage.api.selectors import NodeAffinity
 
@@ -163,8 +164,14 @@ class GangArgs(PluginArgs, frozen=True):
     reserve_after: str = "2m"
     incomplete_timeout: str = "5m"
     leader_alone_after: str = "never"
+    provisioning_class_name: str = ""
+    provisioning_parameters: dict[str, Annotated[str, msgspec.Meta(max_length=255)]] = {}
 
     def __post_init__(self) -> None:
+        if (name := self.provisioning_class_name) and not (len(name) <= 253 and re.fullmatch(DNS_SUBDOMAIN, name)):
+            raise ValueError(f"provisioningClassName: {name!r} is not a valid name")
+        if self.provisioning_parameters and not name:
+            raise ValueError("provisioningParameters needs a provisioningClassName")
         require_qualified_names("topologyLevels", self.topology_levels)
         require_distinct("topologyLevels", self.topology_levels)
         if min(map(self.seconds, (self.reserve_after, self.incomplete_timeout, self.leader_alone_after))) < 0:
