@@ -15,6 +15,7 @@ from moorage.sandbox.simulation import simulate
 from tests.support import builders, live_gangs, volcano
 from tests.support.builders import document
 from tests.support.cluster import Cluster, wait_until
+from tests.support.gang_builders import plan_of
 from tests.support.live import ALONE, NAME, Installation, create, wait_bound
 from tests.support.live_gangs import IN_A_RACK, POD_GROUP, WHOLE_NODE, priority_class, racks
 from tests.support.made_pods import made, predicted
@@ -72,6 +73,18 @@ def test_a_plan_makes_the_pods_and_the_pod_group_that_volcano_made(name):
     objects = [*GIVEN, CASES[name]]
     [group] = of_kind(prepared(*objects), "PodGroup")
     assert outcome(predicted(objects, KEYS, deferred=False), group) == volcano.CONTROLLERS.recorded()[name]
+
+
+def chain(cpu):
+    after = lambda name: {"dependsOn": {"name": [name]}}  # noqa: E731
+    tasks = task("last", 1, **after("second")), task("first", 2, cpu), task("second", 1, **after("first"))
+    return job("chain", *tasks, minAvailable=2)
+
+
+@pytest.mark.parametrize(("cpu", "placed"), [("1", 4), ("5", 0)])
+def test_a_plan_makes_a_tasks_pods_only_once_those_that_it_depends_on_run(cpu, placed):
+    plan = plan_of(*racks(a=2), chain(cpu))
+    assert (sum(bool(each.node) for each in plan.pods), len(plan.pods), plan.warnings) == (placed, 4, [])
 
 
 @pytest.fixture(scope="module")
@@ -183,6 +196,15 @@ def run_to_the_end(cluster, policies):
 @pytest.mark.parametrize("policies", [[], [{"event": "PodEvicted", "action": "RestartJob"}]], ids=["plain", "restarts"])
 def test_a_job_runs_to_its_end_through_a_resize_a_lost_pod_and_a_preemption(cluster, policies):
     run_to_the_end(cluster, policies)
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+def test_tasks_that_depend_on_others_follow_them(cluster):
+    create(cluster, *racks(a=2), chain("1"))
+    wait_running(cluster, "chain", 4)
+    assert made(pods_of(cluster, "chain"), KEYS) == predicted([chain("1")], KEYS)
+    finish(cluster, "chain")
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from moorage.api.gangs import lws
 from moorage.config.settings import load_settings
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Upserted
@@ -15,7 +16,7 @@ from moorage.live.shadow.ignored import IgnoredFields
 from tests.support import builders
 from tests.support.builders import typed, with_metadata, with_spec
 from tests.support.live import NAME, pod
-from tests.support.live_gangs import filling, gang, racks
+from tests.support.live_gangs import WHOLE_NODE, filling, gang, leader_worker_set, racks, replica
 from tests.support.seeds import seeds
 
 PATIENCE = 30
@@ -130,6 +131,30 @@ def test_a_gang_that_does_not_fit_whole_would_not_be_bound_in_part():
     watched.bind(g_0="a0", g_1="a1")
     assert "refused g" in watched.after(100)
     assert any("it was bound in part" in each.detail for each in watched.verdicts)
+
+
+def lws_pod(worker):
+    labels = {lws.NAME: "serve", lws.GROUP_INDEX: "0", lws.WORKER_INDEX: str(worker)}
+    return with_metadata(pod(replica("serve", 3)[worker], WHOLE_NODE, labels=labels), annotations={lws.SIZE: "3"})
+
+
+def test_a_leader_that_comes_first_is_judged_with_its_workers_and_its_room_is_no_objection():
+    serving = leader_worker_set("serve", 3, startupPolicy="LeaderReady", networkTopology=SOFT)
+    watched = Watched(*racks(a=4, b=1), serving, lws_pod(0), pod("other"))
+    watched.bind(serve_0="a0")
+    watched.after(2)
+    held = next(iter(watched.engine.cluster.holds))
+    watched.bind(other=held)
+    watched.put(lws_pod(1), lws_pod(2))
+    watched.after(2)
+    watched.bind(serve_0_1=min({"a1", "a2"} - {held}), serve_0_2="b0")
+    assert watched.after(100) == ["same other", "lower-tier serve-0"]
+
+
+def test_a_leader_whose_workers_would_not_fit_is_refused():
+    watched = Watched(*racks(a=2), leader_worker_set("serve", 3, startupPolicy="LeaderReady"), lws_pod(0))
+    watched.bind(serve_0="a0")
+    assert watched.after(100) == ["refused serve-0"]
 
 
 @pytest.mark.parametrize("seed", seeds(10))

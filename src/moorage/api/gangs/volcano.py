@@ -59,6 +59,7 @@ class PartitionPolicy(Model, frozen=True):
 
 class DependsOn(Model, frozen=True):
     names: tuple[str, ...] = msgspec.field(default=(), name="name")
+    iteration: str = "all"
 
 
 class LifecyclePolicy(Model, frozen=True):

@@ -60,11 +60,26 @@ class _Reconciler(Reconciler[VolcanoJob]):
             self.pods.delete([each.key for each in self.pods.of(job)])
             return f"fails Job {job.key}, which reaches its maxRetry of {job.spec.max_retry}"
         for wanted in filter(None, map(self.successor, going)):
-            self.pods.add(wanted)
+            if (task := self._tasks[_task_of(wanted.pod)]).depends_on.names:
+                self.pods.defer(wanted, _why_deferred(task))
+            else:
+                self.pods.add(wanted)
         return None
 
+    def sync(self) -> str | None:
+        for task in self._tasks.values():
+            for wanted in self._deferred(task) if self._may_start(task) else ():
+                self.pods.add(wanted)
+        names = (name for task in self._tasks.values() if self._deferred(task) for name in task.depends_on.names)
+        return next((key for key in filter(None, map(self._awaited_in, names)) if not self.pods.deferred(key)), None)
+
+    def conclude(self) -> str | None:
+        # It is woken by one pod only, and others may have run in that one's place.
+        missed = next((task for task in self._tasks.values() if self._deferred(task) and self._may_start(task)), None)
+        return f"task {missed.name} would start too, and its pods are not planned" if missed else None
+
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
-        return not any(map(self._action, pods))
+        return not any(map(self._action, pods)) and not any(task.depends_on.names for task in self._tasks.values())
 
     def successor(self, pod: Pod) -> Wanted | None:
         task, index = self._tasks.get(_task_of(pod)), as_integer(pod.metadata.name.rpartition("-")[2])
@@ -72,6 +87,27 @@ class _Reconciler(Reconciler[VolcanoJob]):
             return None
         group = pod.metadata.annotations.get(volcano.GROUP_NAME) or _group_name(self.workload)
         return self.remade(pod, next(_pods(self.workload, task, group, index)))
+
+    def _keys(self, task: Task) -> list[str]:
+        return [f"{self.workload.key}-{task.name}-{index}" for index in range(task.replicas)]
+
+    def _deferred(self, task: Task) -> list[Wanted]:
+        is_held = task.depends_on.names and not self._has_ended
+        return list(filter(None, map(self.pods.deferred, self._keys(task)))) if is_held else []
+
+    def _may_start(self, task: Task) -> bool:
+        running = [not self._awaited_in(name) for name in task.depends_on.names]
+        return any(running) if task.depends_on.iteration == "any" else all(running)
+
+    def _awaited_in(self, name: str) -> str | None:
+        """A pod that must yet run for the task to have its minimum."""
+        task = self._tasks[name]
+        unready = [key for key in self._keys(task) if not (self.pods.is_ready(key) or self._has_succeeded(key))]
+        return unready[0] if task.replicas - len(unready) < task.minimum else None
+
+    def _has_succeeded(self, key: str) -> bool:
+        pod = self.inventory.find(Pod, *key.split("/"))
+        return pod is not None and pod.status.phase == "Succeeded"
 
     def _action(self, pod: Pod) -> str:
         """Empty if the pod is just made again. A policy with a timeout is dropped once the pod is back."""
@@ -124,12 +160,10 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
         first_pods = sum(task.replicas for task in tasks if task not in later)
         is_stuck = now.min_member > first_pods and not any(pod.spec.node_name for pod in present)
         deferred: dict[str, str] = {}
-        warnings = [
-            f"task {task.name} has dependsOn, so the Job never starts unless minAvailable is {first_pods} or less"
-            if is_stuck
-            else f"task {task.name}: dependsOn is not simulated, so its pods are planned at once"
-            for task in later
-        ]
+        warnings = []
+        if is_stuck:
+            advice = f"the Job never starts unless minAvailable is {first_pods} or less"
+            warnings.append(f"task {later[0].name} has dependsOn, so {advice}")
 
         def objects() -> Iterator[Object]:
             for name, volume in zip(_claim_names(workload), workload.spec.volumes, strict=True):
@@ -145,8 +179,8 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
             for task in tasks:
                 for pod in _pods(workload, task, group):
                     if inventory.find(Pod, meta.namespace, pod.metadata.name) is None:
-                        if is_stuck and task.depends_on.names:
-                            deferred[pod.key] = f"not created until task {', '.join(task.depends_on.names)} runs"
+                        if task.depends_on.names:
+                            deferred[pod.key] = _why_deferred(task)
                         yield pod
 
         change = WorkloadEdit(workload, list(present), surplus, revised=revised) if surplus or revised else None
@@ -178,6 +212,11 @@ def _claim_names(job: VolcanoJob) -> list[str]:
     return [each.volume_claim_name or f"{job.metadata.name}-pvc-{number}" for number, each in volumes]
 
 
+def _why_deferred(task: Task) -> str:
+    names = (" or " if task.depends_on.iteration == "any" else " and ").join(task.depends_on.names)
+    return f"not created until the pods of {names} run"
+
+
 def _task_of(pod: Pod) -> str:
     return pod.metadata.annotations.get(volcano.TASK) or pod.metadata.labels.get(volcano.TASK, "")
 
@@ -207,6 +246,8 @@ def _check(job: VolcanoJob, tasks: list[Task]) -> None:
         field, policy = f"spec.tasks[{number}]", task.partition_policy
         if not task.template.spec.containers:
             raise FieldError(f"{field}.template.spec.containers", "at least one container is required")
+        for name in set(task.depends_on.names).difference(each.name for each in tasks):
+            raise FieldError(f"{field}.dependsOn.name", f"there is no task {name}")
         if task.minimum > task.replicas:
             raise FieldError(f"{field}.minAvailable", "is more than its replicas")
         if policy and policy.total_partitions * policy.partition_size != task.replicas:
