@@ -29,6 +29,8 @@ REFUSED = {
     "the fleet's Lease": (["--scheduler-name", "moorage-fleet"], "the fleet's controller"),
     "an unknown preset": (["--preset", "pak"], "unknown preset 'pak'"),
     "a preset for the CRDs": (["--crds", "--preset", "pack"], "--crds does not take --preset"),
+    "a name for a shadow": (["--shadow", "--scheduler-name", "a"], "--shadow does not take --scheduler-name"),
+    "a scheduler to shadow with no name": (["--shadow", "volcano,"], "expected schedulers' names"),
     "two things to print alone": (["--lws-patch", "--reader"], "not allowed with"),
 }
 
@@ -55,6 +57,16 @@ def test_two_replicas_run_under_the_given_name():
     assert " ".join(container["command"] + container["args"]) == (
         "moorage run --scheduler-name gpu --leader-elect-resource-namespace ops --listen :10251"
     )
+
+
+def test_one_copy_of_a_shadow_runs_with_the_configuration_and_may_only_read():
+    _, role, _, stored, deployment = yaml.safe_load_all(printed("--shadow", "a,b", "--shadow", "c", "--preset", "pack"))
+
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    assert {verb for rule in role["rules"] for verb in rule["verbs"]} == {"list", "watch"}
+    assert (deployment["spec"]["replicas"], container["args"][:2]) == (1, ["--shadow", "a,b,c"])
+    assert "--config" in container["args"]
+    assert "MostAllocated" in stored["data"]["config.json"]
 
 
 def test_the_pods_mount_the_file_laid_over_the_preset(tmp_path):

@@ -1,10 +1,13 @@
 """`moorage run --shadow` against a real API server, with only the rights that `moorage install --shadow` prints."""
 
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from moorage.install.shadow import shadow_objects
+from tests.cli.command import moorage
 from tests.support import builders
 from tests.support.cluster import wait_until
 from tests.support.live import Installation, create, wait_bound
@@ -51,10 +54,37 @@ def test_it_reports_each_difference_and_sends_nothing_but_reads(cluster, shadow,
     assert "forbidden" not in process.log
     assert proxy.seen("GET", "pods")
     assert not proxy.seen("POST|PUT|PATCH|DELETE", "")
-    assert {verb for rule in cluster.get("ClusterRole", "shadow-moorage")["rules"] for verb in rule["verbs"]} == {
-        "list",
-        "watch",
-    }
+
+
+def test_with_its_installed_flags_it_names_pods_only_where_the_page_is_served(cluster, shadow):
+    create(cluster, builders.node("open"), builders.pod("secret-project"))
+    [container] = shadow_objects(["default-scheduler"])[-1]["spec"]["template"]["spec"]["containers"]
+    flags = [each for each in container["args"] if each not in ("--listen", ":10251")]
+    process = shadow.start(*flags, "--shadow-patience", "100ms", until="would have placed")
+    address = process.wait_for_log(r"address=(\S+)")[1]
+
+    def summary(host):
+        with closing(HTTPConnection(address)) as connection:
+            connection.request("GET", "/summary", headers={"Host": host})
+            return connection.getresponse().read().decode()
+
+    assert "secret-project" in summary("localhost")
+    assert "made 1 otherwise" in summary("elsewhere.example.com")
+    assert "secret-project" not in summary("elsewhere.example.com")
+
+
+BAD_FLAGS = {
+    "--shadow-patience needs --shadow": ["--shadow-patience", "1s"],
+    "expected more than 0": ["--shadow", "--shadow-patience", "0"],
+    "does not take --scheduler-name": ["--shadow", "--scheduler-name", "mine"],
+    "does not take --leader-elect": ["--shadow", "--leader-elect"],
+}
+
+
+@pytest.mark.parametrize(("cause", "flags"), BAD_FLAGS.items(), ids=BAD_FLAGS)
+def test_flags_that_make_no_sense_are_refused(tmp_path, cause, flags):
+    done = moorage("run", "--kubeconfig", str(tmp_path / "none"), *flags)
+    assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 @pytest.mark.slow

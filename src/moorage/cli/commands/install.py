@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from moorage.api.errors import InputError
-from moorage.cli import flags
+from moorage.cli import flags, shadow_flags
 from moorage.cli.output import ExitStatus
 
 SUMMARY = "print the manifests that run Moorage in a cluster"
@@ -18,6 +18,7 @@ _FLAGS = {
     "preset": "--preset",
 }
 _SCHEDULER_OPTIONS = ("scheduler_name", "namespace", "image", "policy_config_map", "config", "preset")
+_SHADOW_OPTIONS = ("namespace", "image", "config", "preset")
 # What each prints instead of the scheduler, and the options that it takes.
 _INSTEAD = {
     "--fleet-hub": ("the fleet's controller and its rights on the hub", ("namespace", "image", "resources")),
@@ -52,6 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     instead = parser.add_argument_group("instead of the scheduler").add_mutually_exclusive_group()
     for flag, (what, _) in _INSTEAD.items():
         instead.add_argument(flag, dest="instead", action="store_const", const=flag, help=f"print {what}")
+    shadow_flags.add_shadow(instead, "print a shadow of these schedulers, with rights only to list and watch")
 
 
 def run(arguments: Namespace) -> int:
@@ -65,6 +67,8 @@ def run(arguments: Namespace) -> int:
 
     options = {name: getattr(arguments, name) for name in _FLAGS if name in arguments}
     taken = _INSTEAD[arguments.instead][1] if arguments.instead else _SCHEDULER_OPTIONS
+    if shadowed := shadow_flags.shadowed(arguments):
+        arguments.instead, taken = "--shadow", _SHADOW_OPTIONS
     for flag in (_FLAGS[name] for name in options if name not in taken):
         if arguments.instead:
             raise InputError(f"{arguments.instead} does not take {flag}")
@@ -76,6 +80,14 @@ def run(arguments: Namespace) -> int:
             print_yaml(objects)
         case "--fleet-member":
             print_yaml(member_objects(**options))
+        case "--shadow":
+            from moorage.install.shadow import shadow_configuration, shadow_objects
+
+            if "config" in options or "preset" in options:
+                given = (options.pop(name, None) for name in ("config", "preset"))
+                options["configuration"], warnings = shadow_configuration(*given)
+                output.warnings(warnings)
+            print_yaml(shadow_objects(shadowed, **options))
         case "--crds":
             print_yaml(crds())
         case "--reader":
