@@ -16,7 +16,7 @@ from moorage.live.shadow.ignored import IgnoredFields
 from tests.support import builders
 from tests.support.builders import typed, with_metadata, with_spec
 from tests.support.live import NAME, pod
-from tests.support.live_gangs import WHOLE_NODE, filling, gang, leader_worker_set, racks, replica
+from tests.support.live_gangs import IN_A_RACK, RACK, WHOLE_NODE, filling, gang, leader_worker_set, racks, replica
 from tests.support.seeds import seeds
 
 PATIENCE = 30
@@ -117,6 +117,32 @@ def test_a_gang_has_one_verdict(topology, binds, outcome, detail):
     watched.bind(**binds)
     assert watched.after(100) == [f"{outcome} g"]
     assert detail in watched.verdicts[0].detail
+
+
+def divided_by_subgroups():
+    group, *pods = gang("g", 4, None)
+    policy = {"name": "pair", "subGroupSize": 2, "matchLabelKeys": ["pair"], "networkTopology": IN_A_RACK}
+    labelled = (with_metadata(each, labels={"pair": str(rank // 2)}) for rank, each in enumerate(pods))
+    return [with_spec(group, subGroupPolicy=[policy]), *labelled]
+
+
+def divided_by_pod_sets():
+    for rank in range(4):
+        annotations = {
+            "kueue.x-k8s.io/pod-group-total-count": "4",
+            "kueue.x-k8s.io/podset-required-topology": RACK,
+            "kueue.x-k8s.io/role-hash": f"set-{rank // 2}",
+        }
+        made = pod(f"g-{rank}", WHOLE_NODE, labels={"kueue.x-k8s.io/pod-group-name": "g"})
+        yield with_metadata(made, annotations=annotations)
+
+
+@pytest.mark.parametrize("divided", [divided_by_subgroups, divided_by_pod_sets])
+@pytest.mark.parametrize(("nodes", "outcome"), [("a0 a1 b0 b1", "same"), ("a0 b0 a1 b1", "refused")])
+def test_each_part_of_a_gang_must_keep_to_its_own_topology(divided, nodes, outcome):
+    watched = Watched(*racks(a=2, b=2), *divided())
+    watched.bind(**{f"g_{rank}": node for rank, node in enumerate(nodes.split())})
+    assert watched.after(100) == [f"{outcome} g"]
 
 
 def test_room_that_came_free_after_a_gang_was_bound_is_no_lower_tier():

@@ -5,21 +5,24 @@ about them. So one difference never leads to another. Watches lag behind each ot
 difference counts only if it is still there when it is looked at again.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from moorage.api.gangs import member_of
-from moorage.api.gangs.model import GangKey
+from moorage.api.gangs.model import Confinement, GangKey
 from moorage.api.meta import Condition, ObjectMeta, find_condition
 from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Succeeded, Upserted
 from moorage.framework.pacing import Paced, finish
+from moorage.gangs.ladder import ladder
 from moorage.gangs.status import GangStatus, status_of
 from moorage.live.shadow.questions import Answer, decide, objection
 from moorage.report.text import counted, some
+from moorage.state.cluster import Cluster
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 _SETTLING_SECONDS = 1
 _NAMES_SHOWN = 3
@@ -186,6 +189,8 @@ class Comparison:
         real = status_of(engine.cluster, gang)
         if real.violation:
             return same._replace(outcome=Outcome.REFUSED, detail=f"it {real.violation}")
+        if stray := _part_out_of_bounds(engine.cluster, gang):
+            return same._replace(outcome=Outcome.REFUSED, detail=stray)
         # Without a topology a gang goes by scores, and its tier is chance.
         has_topology = bool(gang.spec and gang.spec.confinement)
         if real.is_whole and not (has_topology and real.tier):
@@ -203,6 +208,25 @@ class Comparison:
     def _is_counted(self, pod: Pod) -> bool:
         """Its success may have come by the other watch."""
         return pod.key in self._engine.pods
+
+
+def _part_out_of_bounds(cluster: Cluster, gang: Gang) -> str:
+    """A subgroup or a pod set that is wider than its own hard topology allows, if there is one."""
+    if gang.spec is None or cluster.topology.problem:
+        return ""
+    parts: dict[tuple[Hashable, Confinement | None, str], list[PodRecord]] = {}
+    for pod in (each for each in gang.placed if each.row != NOWHERE):
+        seat = gang.seats[pod]
+        if seat.subgroup:
+            rule = seat.subgroup[0]
+            parts.setdefault((seat.subgroup, rule.confinement, rule.shared_label), []).append(pod)
+        if gang.spec.is_divided and (pod_set := seat.kueue.confined_with(gang.spec)):
+            parts.setdefault((pod_set, pod_set[-1], ""), []).append(pod)
+    for (_, confinement, shared_label), pods in parts.items():
+        allowed = ladder(cluster, confinement, shared_label, ())
+        if allowed and all(level.domain_of([pod.row for pod in pods]) is None for level in allowed):
+            return f"{some([pod.name for pod in pods], _NAMES_SHOWN)} must be within one {allowed[-1].noun}"
+    return ""
 
 
 def _named_like(pod: Pod, uid: str) -> Pod:
