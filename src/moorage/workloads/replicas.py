@@ -46,11 +46,15 @@ class Replicas:
         self.workload, self.kind = workload, kind_of(workload)
         self.owners: list[Object] = [workload] if isinstance(workload, Selecting) else []
         """What default spreading reads, such as a Deployment's ReplicaSet. Complete once a replica has been made."""
-        self._groups = list(groups)
+        self._given, self._groups = groups, list(groups)
         self._made: list[Replica] = []
         endless, lender = self.kind.endless(workload), self.kind.lender(workload)
-        lent = [each for each in groups if (type(each), each.metadata.name) == lender]
+        self.lent = lent = [each for each in groups if (type(each), each.metadata.name) == lender]
+        """The object from which its pods are made, if that is another and was given."""
         self._source = self._grouped(iter(self.kind.reconcile(endless, Inventory([endless, *nodes, *lent])).objects))
+
+    def with_lender(self, lender: Object) -> "Replicas":
+        return Replicas(self.workload, [*(each for each in self._given if each not in self.lent), lender])
 
     def __iter__(self) -> Iterator[Replica]:
         number = 0

@@ -8,8 +8,9 @@ from moorage.fleet.decide.optional_kinds import is_optional
 from moorage.workloads.kinds import KINDS
 from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support import kubeflow
-from tests.support.builders import document, with_metadata, with_spec
-from tests.support.small_fleets import cluster, policy_for
+from tests.support.builders import document, node, with_metadata, with_spec
+from tests.support.job_sets import runtime, train_job
+from tests.support.small_fleets import cluster, fleet_plan, policy_for
 from tests.workloads.test_kinds import ROWS, key_of
 
 WHOLE = {
@@ -78,6 +79,21 @@ def test_a_spark_application_takes_its_drivers_account_along():
     fleet = Fleet(*map(cluster, "abc"), spark, account, policy_for(spark), cores=ROOM_IN_B).run(5)
 
     assert having(fleet, account) == {"b"}
+
+
+def test_a_train_job_is_counted_from_each_members_own_runtime_by_the_plan_and_the_controller():
+    small, large = (runtime(policy={"numNodes": count}) for count in (2, 50))
+    runtimes = {"a": large, "b": runtime(name="other"), "c": small}
+    wanted = train_job(small, trainer={"resourcesPerNode": {"requests": {"cpu": "1"}}})
+    hub = [*map(cluster, "abc"), wanted, policy_for(wanted, groups=[{"names": [name]} for name in "abc"])]
+    fleet = Fleet(*hub)
+    for name, each in runtimes.items():
+        fleet[name].put(each)
+
+    plan = fleet_plan(hub, {name: [node("n", "40"), each] for name, each in runtimes.items()})
+
+    assert (plan.workloads[0].clusters, len(plan.pods), len(plan.gangs)) == ({"c": 1}, 2, 1)
+    assert having(fleet.run(5), wanted) == {"c"}
 
 
 def test_one_that_was_copied_as_an_unknown_kind_stays_as_it_is(monkeypatch):

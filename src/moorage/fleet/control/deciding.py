@@ -63,6 +63,7 @@ class MemberEngines:
             if (existing := view.objects.get(subject.ref)) is None:
                 wish = workload.wish(self._sites.by_name[name])
                 yield from (claim for claim in wish.claims if ref_of(claim) not in view.objects)
+                yield from (each for each in wish.replicas.lent if ref_of(each) not in view.objects)
                 yield workload.kind.with_count(wish.replicas.workload, entry.replicas)
             elif self._observed.own(name, subject.ref) and workload.kind.count(existing) < entry.replicas:
                 yield workload.kind.with_count(existing, entry.replicas)
@@ -254,7 +255,9 @@ class Decider:
         observed = self._observed
         connecting = (observed.healths.is_connecting(name, self._now) for name in observed.members)
         reachable = filter(observed.healths.is_reachable, observed.members)
-        is_listing = not all(observed.can_see(name, subject.ref) for name in reachable)
+        lender = subject.workload.lender if subject.workload else None
+        needed = [subject.ref, lender.ref] if lender else [subject.ref]
+        is_listing = not all(observed.can_see(name, ref) for name in reachable for ref in needed)
         if any(connecting) or (is_listing and not subject.has_waited(_LISTING_SECONDS, self._now)):
             subject.wake(self._now + 0.25)
             return True

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from moorage.api.documents import Ref
+from moorage.api.errors import InputError
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.hub_view import concerns_every_namespace
 from moorage.fleet.control.observed import Observed
@@ -95,6 +97,7 @@ class Roster:
     def index(self, subject: Subject) -> None:
         used = {ref: Kind(each.api_version, each.kind) for ref, each in subject.objects.items()}
         used[subject.ref] = Kind(subject.spec.workload.api_version, subject.ref.kind)
+        used |= _lender_of(subject)
         for contents in (subject.wanted or {}).values():
             used |= {ref: Kind(body["apiVersion"], ref.kind) for ref, body in contents.items() if ref not in used}
         if subject not in self._used:
@@ -124,3 +127,11 @@ class Roster:
         if namespace not in self._scopes:
             self._scopes[namespace] = NamespaceScope(namespace, self._observed.hub)
         return self._scopes[namespace]
+
+
+def _lender_of(subject: Subject) -> dict[Ref, Kind]:
+    """The object from which each member makes its pods, if that is another."""
+    with suppress(InputError):  # It is reported when the subject is decided.
+        if subject.workload and (lender := subject.workload.lender):
+            return {lender.ref: Kind(lender.model.api_version, lender.model.kind)}
+    return {}

@@ -21,6 +21,7 @@ from moorage.gangs.roles import Context
 from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
+from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import LabelIndex
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.making import is_active
@@ -73,8 +74,18 @@ class Member:
         self.cluster = engine.cluster
         self._creator = Creator(engine.cluster, prepared, traits)
         self._removed: set[str] = set()
+        self._with_own_lender: dict[Replicas, Replicas] = {}
+
+    def as_made_here(self, wish: Wish) -> Wish:
+        """A workload that takes its pods from another object takes them from the member's."""
+        own = self._own_replicas(wish.replicas)
+        return wish if own is wish.replicas or isinstance(own, str) else wish._replace(replicas=own)
 
     def estimate(self, wish: Wish) -> Estimate:
+        own = self._own_replicas(wish.replicas)
+        if isinstance(own, str) and self._existing(wish.replicas.workload) is None:
+            return Estimate(0, {}, own)
+        wish = self.as_made_here(wish)
         workload, kind, gang = wish.replicas.workload, wish.replicas.kind, wish.replicas.gang
         if kind.is_per_node:
             return Estimate(1, {})
@@ -99,7 +110,7 @@ class Member:
 
     def resize(self, wish: Wish, share: int) -> Resized:
         """Place or remove pods until the workload has this share. Call it within a trial."""
-        workload = wish.replicas.workload
+        wish, workload = self.as_made_here(wish), wish.replicas.workload
         if wish.replicas.kind.is_per_node and share and self._existing(workload) is None:
             return self._add_daemons(wish)
         running = self._make_way(workload)
@@ -130,6 +141,23 @@ class Member:
         count = most_copies(context, copy, gang)
         # The next replica has other claims, which may lead to other nodes.
         return MANY if count and replica.claims else count
+
+    def _own_replicas(self, replicas: Replicas) -> Replicas | str:
+        """Or why they cannot be made here."""
+        if (named := replicas.kind.lender(replicas.workload)) is None:
+            return replicas
+        (model, name), inventory = named, self._prepared.inventory
+        lender = inventory.find(model, replicas.workload.metadata.namespace if model.namespaced else "", name)
+        if lender is None or lender.unreadable:
+            # A member that shows none of the kind may only have been read without it.
+            is_lacking = lender is None and inventory.all(model) and not replicas.lent
+            return f"it has no {model.kind} {name}" if is_lacking else replicas
+        if replicas not in self._with_own_lender:
+            try:
+                self._with_own_lender[replicas] = replicas.with_lender(lender)
+            except FieldError as error:
+                return str(error)
+        return self._with_own_lender[replicas]
 
     def _existing(self, workload: Object) -> Object | None:
         return self._prepared.inventory.find(type(workload), workload.metadata.namespace, workload.metadata.name)

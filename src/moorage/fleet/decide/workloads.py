@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
+from typing import NamedTuple
 
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.decoding import convert_naming_fields
@@ -38,6 +39,11 @@ def typed(document: Document) -> Object | None:
 
 def makes_pods(document: Document) -> bool:
     return (kind := kind_for(document.ref[:2])) is not NO_WORKLOAD and not kind.runs
+
+
+class Lender(NamedTuple):
+    model: type[Object]
+    ref: Ref
 
 
 class Workload:
@@ -79,23 +85,24 @@ class Workload:
             needed = list(filter(None, map(typed, self.dependencies(site))))
             assert source is not None
             try:
-                replicas = Replicas(source, [*needed, *self._lender(source)])
+                replicas = Replicas(source, [*needed, *self._lent_by_hub()])
             except FieldError as error:
                 raise InputError(f"{self.document.origin}: {error}") from None
             self._wishes[key] = Wish(replicas, [each for each in needed if isinstance(each, PersistentVolumeClaim)])
         return self._wishes[key]
 
-    def _lender(self, source: Object) -> list[Object]:
-        """The object from which its pods are made, if that is another and the hub has it."""
-        if named := self.kind.lender(source):
-            model, name = named
-            ref = Ref(group_of(model.api_version), model.kind, self.ref.namespace if model.namespaced else "", name)
-            if found := self._hub.objects.get(ref):
-                try:
-                    return [convert_naming_fields(found.body, model)]
-                except InputError as error:
-                    raise InputError(f"{found.origin}: {error}") from None
-        return []
+    @cached_property
+    def lender(self) -> Lender | None:
+        """The object from which its pods are made, if that is another."""
+        if (named := self.kind.lender(self.source)) is None:
+            return None
+        model, name = named
+        namespace = self.ref.namespace if model.namespaced else ""
+        return Lender(model, Ref(group_of(model.api_version), model.kind, namespace, name))
+
+    def _lent_by_hub(self) -> list[Object]:
+        found = self._hub.objects.get(self.lender.ref) if self.lender else None
+        return list(filter(None, [typed(found)])) if found else []
 
     @cached_property
     def companions(self) -> Companions:

@@ -31,6 +31,7 @@ from moorage.planning import doubts
 from moorage.planning.inputs import Input
 from moorage.planning.results import Summary
 from moorage.workloads.kinds import kind_for
+from moorage.workloads.replicas import Replicas
 
 
 def read_hub(source: Input) -> Hub:
@@ -130,7 +131,7 @@ class FleetPlanning:
         dump = self.members.inputs[name]._manifests
         schedulers = doubts.Schedulers(dump, self._settings, (each.kind for each in given))
         for workload in given:
-            ref, replicas = workload.ref, workload.wish(self.members.sites[name]).replicas
+            ref, replicas = workload.ref, self._replicas_in(name, workload)
             found: dict[tuple[Code, str], None] = {}
             for pod in (pod for replica in islice(replicas, 1) for pod in replica.pods):
                 found[Code.UNKNOWN_SCHEDULER, schedulers.doubt(pod.spec.scheduler_name)] = None
@@ -181,6 +182,9 @@ class FleetPlanning:
         housed = (each.document for each in self.planner.copied() if has_one_home(each.document.ref, each.policy))
         return {(each.ref.kind, each.location, each.ref.name) for each in housed}
 
+    def _replicas_in(self, member: str, workload: Workload) -> Replicas:
+        return self.members.member(member).as_made_here(workload.wish(self.members.sites[member])).replicas
+
     def _members_in(self, name: str) -> list[str]:
         sites = self.members.sites
         if name in sites:
@@ -214,7 +218,7 @@ class FleetPlanning:
         for name in sorted({pod.cluster for pod in decision.pods}):
             cluster = self.members.member(name).cluster
             rows = {pod.name: cluster.nodes.row_of[pod.node] for pod in decision.pods if pod.cluster == name}
-            replicas = islice(workload.wish(self.members.sites[name]).replicas, decision.shares[name])
+            replicas = islice(self._replicas_in(name, workload), decision.shares[name])
             by_gang: dict[str, list[int]] = {}
             for pod in (pod for replica in replicas for pod in replica.pods if pod.metadata.name in rows):
                 if member := member_of(pod):

@@ -115,13 +115,13 @@ def pod_makers() -> tuple[type[Object], ...]:
 
 def known_types() -> tuple[type[Object], ...]:
     """All that a plan reads. Live, the cluster has already applied those that the engine does not read."""
-    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS, *RUNTIMES)))
+    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS)))
 
 
 def room_types() -> tuple[type[Object], ...]:
     """Those from which the fleet works out a member's room. It copies the others without planning their pods."""
     counted = (each for each in pod_makers() if kind_of(each).is_known_to_fleet)
-    return tuple(dict.fromkeys((*SCHEDULING_KINDS, *counted, *ADMISSION_KINDS)))
+    return tuple(dict.fromkeys((*SCHEDULING_KINDS, *counted, *ADMISSION_KINDS, *RUNTIMES)))
 
 
 def find_type(api_version: str, kind: str) -> type[Object] | None:
