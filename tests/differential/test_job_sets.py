@@ -235,6 +235,9 @@ def test_the_real_controllers_do_what_is_recorded():
     for left_out in ((), ("Job",), ("JobSet",), ("JobSet", "TrainJob")):
         plan = moorage.plan(moorage.load(objects=[each for each in dump if each["kind"] not in left_out]))
         assert [each.name for each in plan.pods if not each.already_pending] == []
+    again = moorage.plan(moorage.load(objects=[*dump, *given[1:]]))
+    assert [each for each in again.findings if each.code != "pending"] == []
+    assert again.removed == []
 
 
 @pytest.mark.cluster

@@ -203,6 +203,32 @@ def test_a_higher_priority_takes_the_whole_job_set():
     assert plan(*dump, priority_class("high", 9), urgent).summary.evicted == 2
 
 
+def test_a_job_that_a_quota_refuses_has_no_pods():
+    quota = document("v1", "ResourceQuota", "jobs", "default", spec={"hard": {"count/jobs.batch": "1"}})
+
+    result = plan(*racks(a=2), quota, job_set(role("w", 1, 2)))
+
+    assert [(each.name, each.node) for each in result.pods] == [("run-w-0-0-p0", None)]
+    assert "refused" in {each.code for each in result.findings}
+
+
+@pytest.mark.parametrize("documents", [[job_set(role("w", 2))], TRAINING], ids=["JobSet", "TrainJob"])
+def test_deleting_it_frees_its_room(documents, tmp_path):
+    (path := tmp_path / "old.json").write_text(json.dumps(documents[-1]))
+
+    result = plan(*settled(racks(a=2), *documents), job_set(role("w", 2), name="next"), delete=[path])
+
+    assert (result.summary.placed, result.summary.pending) == (2, 0)
+
+
+def test_a_train_jobs_pods_move_with_a_drain_also_in_a_snapshot():
+    dump = settled(racks(a=2), *TRAINING)
+
+    for given in (dump, snapshot(moorage.load(objects=dump)._manifests)["items"]):
+        result = plan(*given, *racks(b=1), drain=["a0"])
+        assert [(each.workload, each.node) for each in result.pods] == [("TrainJob/run", "b0")]
+
+
 def test_a_snapshot_keeps_exclusive_placement():
     given = [*racks(a=4, b=2), job_set(role("w", 2, 2), annotations={EXCLUSIVE: RACK})]
 
@@ -265,6 +291,14 @@ def test_the_overrides_of_earlier_versions_reach_their_targets_alone(spec):
         "run-fetch-0-0-*": None,
         "run-node-0-0-*": {"pool": "gpu"},
     }
+
+
+def test_earlier_versions_replace_the_runtimes_resources():
+    trainer = {"resourcesPerNode": {"requests": {"memory": "1Gi"}}}
+
+    [pod] = predicted([runtime(), train_job(runtime(), trainer=trainer, podSpecOverrides=[TARGETS])], ())
+
+    assert list(pod["requests"]) == ["memory"]
 
 
 def test_an_override_for_no_job_is_refused():

@@ -16,7 +16,7 @@ from moorage.api.decoding import decode
 from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
-from moorage.api.kinds import group_of
+from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object, OwnerReference
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -68,6 +68,7 @@ class _Collector:
         for each in insisted.objects:
             if (obj := self._objects.get(_ref(each))) and manifests.is_applied(obj) and not obj.is_new:
                 raise InputError(f"{manifests.origin(obj)}: it is both applied with -f and deleted with --delete")
+        self._inventory = Inventory(manifests.objects)
         self._is_handmade = manifests.is_handmade
         self._asked = self._refs_in(insisted)
         self._asked += (ref for ref in self._refs_in(named) if not self._is_applied(ref))
@@ -78,7 +79,7 @@ class _Collector:
         self._collect()
 
     def left(self) -> Manifests:
-        inventory, instead = Inventory(self._manifests.objects), dict[int, Object | None]()
+        inventory, instead = self._inventory, dict[int, Object | None]()
         for ref, cause in self._gone.items():
             if (obj := self._objects.get(ref)) is None:
                 continue
@@ -159,6 +160,15 @@ class _Collector:
             yield from (each for each in self._owners if each[:2] in kinds)
         elif ref[:2] in KINDS and ref.kind != Pod.kind:
             yield from self._claims_not_retained(ref)
+            yield from self._pods_behind_a_gap(ref)
+
+    def _pods_behind_a_gap(self, ref: Ref) -> Iterator[Ref]:
+        """Its labels tell whose a pod is where the input lacks what is between them, such as a JobSet's Job."""
+        label = KINDS[ref[:2]].name_label
+        for pod in self._inventory.labelled(ref.namespace, label, ref.name) if label else ():
+            owner = pod.metadata.controller
+            if owner and is_built_in(group_of(owner.api_version)) and self._inventory.owner_of(pod) is None:
+                yield _ref(pod)
 
     def _claims_not_retained(self, ref: Ref) -> Iterator[Ref]:
         """A snapshot does not keep the policy, and a fragment does not give it, so both are asked."""
@@ -179,6 +189,8 @@ class _Collector:
 
     def _is_replaced(self, pod: Pod) -> bool:
         ref = _ref(pod)
+        if self._gone[ref][:2] in KINDS and self._gone[ref].kind != Pod.kind:
+            return False  # It goes with its workload.
         with_its_node = pod.stays_with_its_node and self._gone[ref].kind == Node.kind
         return self._has_an_owner(ref) and not (with_its_node or pod.is_finished or _is_final(pod))
 

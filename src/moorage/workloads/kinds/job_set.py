@@ -14,7 +14,7 @@ from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.meta import Object, ObjectMeta, is_true
 from moorage.api.patterns import compile_pattern
 from moorage.api.pod import Pod, PodTemplate
-from moorage.api.policy import PriorityClass
+from moorage.api.policy import PriorityClass, ResourceQuota
 from moorage.api.selectors import as_integer
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.changes import Wanted, WorkloadEdit, is_steered
@@ -194,7 +194,12 @@ class JobSetKind(WorkloadKind[JobSet]):
     def reconcile(self, workload: JobSet, inventory: Inventory) -> Shortfall:
         check(workload.spec, "spec")
         meta, dependencies = workload.metadata, workload.dependencies()
-        jobs = [(role.name, _JOB.reconcile(job, inventory)) for role, job in _current_jobs(workload, inventory)]
+        jobs = [
+            (role.name, _JOB.reconcile(job, inventory))
+            for role, job in _current_jobs(workload, inventory)
+            # Where there are quotas, `expand` has asked for each Job, and one that is missing was refused.
+            if not inventory.all(ResourceQuota) or inventory.find(Job, meta.namespace, job.metadata.name)
+        ]
         active = [pod for pod in inventory.labelled(meta.namespace, jobset.NAME, meta.name) if is_active(pod)]
         lacking = {name for name, job in jobs if job.pods}
         started = set(map(_role_of, active))

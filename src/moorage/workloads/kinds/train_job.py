@@ -224,7 +224,8 @@ def _sized(role: ReplicatedJob, job: TrainJob, runtime: RuntimeSpec) -> Replicat
 
     def for_training(container: Container) -> Container:
         if (given := trainer.resources_per_node) and ((policy and is_trainer) or is_beside_launcher):
-            own = container.resources
+            # The versions that have the older overrides do not merge.
+            own = Resources() if job.spec.pod_spec_overrides or job.spec.pod_template_overrides else container.resources
             merged = Resources(ResourceList(own.requests | given.requests), ResourceList(own.limits | given.limits))
             container = replace(container, resources=merged)
         return replace(container, image=trainer.image) if is_trainer and trainer.image else container
