@@ -14,11 +14,13 @@ from moorage.sandbox.simulation import simulate
 from tests.support.builders import GPU, HOSTNAME, ZONE, document, node, with_metadata
 from tests.support.cluster import ApiError, Cluster, wait_until
 from tests.support.gang_builders import KUEUE, RACK, plan_of, template
+from tests.support.job_sets import JOB_SET, JOBSET
 from tests.support.kueue import VERSION, kueue, open_queue
 from tests.support.live import ALONE, NAME, Installation
 from tests.support.peers import LWS, at_rest
 
-PEER = kueue("batch/job", "pod", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
+PEER = kueue("batch/job", "pod", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset", "jobset.x-k8s.io/jobset")
+CONTROLLERS = (LWS, JOBSET)
 LWS_KIND = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet"
 QUEUED = {f"{KUEUE}queue-name": "main"}
 IN_A_RACK = {f"{KUEUE}podset-required-topology": RACK}
@@ -26,7 +28,8 @@ JOINED = IN_A_RACK | {f"{KUEUE}podset-group-name": "all"}
 PAIRS = {f"{KUEUE}podset-slice-required-topology": RACK, f"{KUEUE}podset-slice-size": "2"}
 LAYERS = [{"topology": ZONE, "size": 4}, {"topology": RACK, "size": 2}]
 LAYERED = {f"{KUEUE}podset-slice-required-topology-constraints": json.dumps(LAYERS)}
-UNREAD = re.compile("moorage.dev/|uid|revision|queue-name|prebuilt|group-key")
+AFTER_A = {"dependsOn": [{"name": "a", "status": "Ready"}]}
+UNREAD = re.compile("moorage.dev/|uid|revision|queue-name|prebuilt|-key$")
 
 
 def pods_of(case, asks, gpus=8, **spec):
@@ -57,6 +60,19 @@ def lws(size, workers, leader=None, **fields):
         templates |= {} if leader is None else {"leaderTemplate": pods_of(case, leader)}
         spec = {"replicas": 1, "leaderWorkerTemplate": templates, **fields}
         return [document(*LWS_KIND.rsplit("/", 1), "work", case, QUEUED, spec=spec)]
+
+    return make
+
+
+def job_set(**roles):
+    """For each replicated job: its Jobs, the pods of each, what they ask for, and further fields."""
+
+    def make(case):
+        replicated = [
+            {"name": name, "replicas": replicas, "template": {"spec": job(size, asks)(case)[0]["spec"]}, **fields}
+            for name, (replicas, size, asks, fields) in roles.items()
+        ]
+        return [document(*JOB_SET.rsplit("/", 1), "work", case, QUEUED, spec={"replicatedJobs": replicated})]
 
     return make
 
@@ -95,6 +111,11 @@ CASES = {
     "lws-joined": (lws(3, JOINED, JOINED), [[2, 3]]),
     "lws-joined-too-wide": (lws(3, JOINED, JOINED), [[1, 2]]),
     "lws-leader-ready": (lws(3, JOINED, JOINED, startupPolicy="LeaderReady"), [[2, 3]]),
+    "set-racks": (job_set(a=(2, 1, IN_A_RACK, {}), b=(1, 3, IN_A_RACK, {})), [[2, 3]]),
+    "set-too-wide": (job_set(a=(2, 2, IN_A_RACK, {})), [[2, 3]]),
+    "set-slices": (job_set(a=(1, 1, {}, {}), b=(2, 2, PAIRS, {})), [[1, 2, 2]]),
+    "set-joined": (job_set(a=(1, 1, JOINED, {}), b=(2, 1, JOINED, {})), [[2, 3]]),
+    "set-in-stages": (job_set(a=(1, 2, IN_A_RACK, {}), b=(1, 3, IN_A_RACK, AFTER_A)), [[2, 3]]),
 }
 # Kueue admits whole slices, and keeps the odd pod behind its gate. Moorage alone would place that too.
 UNEVEN = {"uneven-slices": (job(5, PAIRS), [[2, 2, 1]])}
@@ -181,7 +202,7 @@ class Run:
         wait_until(is_there, f"{name} of {case} to run in {racks}", 180)
 
     def finish(self, cases, name="work"):
-        """End each pod of these Jobs once it runs, until they are complete."""
+        """End each pod of these workloads once it runs, until they are complete."""
 
         def is_complete(case):
             for each in self.pods(case):
@@ -189,9 +210,13 @@ class Run:
                     with suppress(ApiError):
                         ending = {"metadata": {"annotations": {RUN_TIME: "1s"}}}
                         self.cluster.patch("Pod", each["metadata"]["name"], ending, case)
-            return "completionTime" in self.cluster.get("Job", name, case)["status"]
+            if whole := self.cluster.get(JOB_SET, name, case):
+                return whole["status"].get("terminalState") == "Completed"
+            if whole := self.cluster.get("Job", name, case):
+                return "completionTime" in whole["status"]
+            return not self.pods(case)
 
-        wait_until(lambda: sum(map(is_complete, cases)) == len(cases), f"the Jobs {name} to complete", 180)
+        wait_until(lambda: sum(map(is_complete, cases)) == len(cases), f"each {name} to complete", 180)
 
 
 @pytest.fixture
@@ -199,11 +224,12 @@ def run(monkeypatch):
     async def stand_aside(*_):
         return None
 
-    PEER.folder(), LWS.folder()
+    for peer in (*CONTROLLERS, PEER):
+        peer.folder()
     monkeypatch.setattr(LwsController, "reconcile", stand_aside)
     with ControlPlane() as plane, simulate(plane):
-        LWS.start(plane)
-        PEER.start(plane)
+        for peer in (*CONTROLLERS, PEER):
+            peer.start(plane)
         plane.start_controller_manager(["job", "statefulset", "garbagecollector"])
         cluster = Cluster(plane)
         for case in EVERY_CASE:
@@ -211,7 +237,8 @@ def run(monkeypatch):
                 cluster.create(each)
         open_queue(cluster, [ZONE, RACK, HOSTNAME], {"pool": "gpu"}, {GPU: 10_000}, EVERY_CASE)
         cluster.create(document(VERSION, "WorkloadPriorityClass", "urgent", value=100))
-        wait_until(lambda: "Serving webhook server" in plane.log(LWS.program).read_text(), "its webhooks")
+        logs = [plane.log(peer.program) for peer in CONTROLLERS]
+        wait_until(lambda: all("Serving webhook server" in log.read_text() for log in logs), "their webhooks")
         with Installation(cluster) as installation:
             installation.start(ALONE)
             yield Run(cluster)
@@ -231,6 +258,9 @@ def test_workloads_live_their_whole_lives_beside_the_real_kueue(run):
     assert [case for case in racks if not racks[case]] == REFUSED
     assert racks == {case: by_rack(pins_of(pods)) for case, pods in PEER.recorded().items()}
     assert racks == {case: by_rack(run.running(case).values()) for case in EVERY_CASE}
+
+    kinds = ("Node", "Pod", "Job", "StatefulSet", LWS_KIND, JOB_SET, f"{VERSION}/Topology")
+    assert plan_of(*(each for kind in kinds for each in cluster.list(kind))).summary.placed == 0
 
     # Nothing makes a plain pod again.
     controlled = [case for case in CASES if racks[case] and case != "pod-group"]
@@ -260,4 +290,4 @@ def test_workloads_live_their_whole_lives_beside_the_real_kueue(run):
         run.wait_running(case, {"z0r0": 3, "z0r1": 3})
     wait_until(lambda: len(run.running("job")) == len(run.pods("job")) == 2, "the Job to run with fewer pods", 180)
 
-    run.finish([case for case in controlled if workload_of(case)[0]["kind"] == "Job"])
+    run.finish([case for case in CASES if racks[case] and workload_of(case)[0]["kind"] in ("Job", "JobSet", "Pod")])

@@ -27,7 +27,7 @@ OPTIONAL_OWNERS = tuple(_DESCRIBERS)
 STATED_BY_PODS: tuple[type[Object], ...] = (Pod, lws.LeaderWorkerSet, *OPTIONAL_OWNERS)
 """Gangs of these kinds need not wait for their owner. A Job's pods do not say how many they are."""
 _LABELS = frozenset({lws.NAME, coscheduling.GROUP_LABEL, kueue.GROUP_NAME, *(each.label for each in TRANSLATORS)})
-_ANY_ONE_POD = GangSpec(1)
+_ANY_ONE_POD = GangSpec(1, eventual=kueue.UNTOLD)
 
 
 def member_of(pod: Pod) -> Membership | None:

@@ -19,6 +19,7 @@ from moorage.api.gangs.jobset import (
     exclusive_label_of,
     make_job,
 )
+from moorage.api.gangs.kueue import UNTOLD
 from moorage.api.gangs.model import COMPLETION_INDEX, RANKS_PER_LEADER, Followers, GangSpec, SubgroupRule
 from moorage.api.meta import Labels, Object, ObjectMeta, OwnerReference, is_true
 from moorage.api.pod import Pod
@@ -124,7 +125,7 @@ class Stage:
         if self._spec is None:
             self._spec = self._described(self._job_set) if self._job_set else GangSpec(1, subgroups=self._sampled())
         if self._job_set is None:
-            return replace(self._spec, minimum=max(1, self._members.total() + succeeded))
+            return replace(self._spec, minimum=max(1, self._members.total() + succeeded), eventual=UNTOLD)
         if leader is None or not self._spec.subgroups:
             return self._spec
         return replace(self._spec, followers=_followers(self._job_set, self._spec.subgroups, leader))

@@ -20,8 +20,9 @@ _RANKS = (f"{PREFIX}pod-group-pod-index", COMPLETION_INDEX, "apps.kubernetes.io/
 _OWNERS = {(kind.api_version, kind.kind): kind for kind in (Job, StatefulSet)}
 _OF_LONE_PODS = {("apps/v1", "ReplicaSet"), ("apps/v1", "DaemonSet"), ("v1", "ReplicationController"), ("v1", "Node")}
 """Kueue takes each of their pods as a workload of its own, which every topology holds."""
-_UNTOLD = 2**31
-_ANY_ONE, _ALL_THAT_COME = GangSpec(1), GangSpec(_UNTOLD, eventual=_UNTOLD)
+UNTOLD = 2**31
+"""The size of a gang whose members do not say how many they are."""
+_ANY_ONE, _ALL_THAT_COME = GangSpec(1), GangSpec(UNTOLD, eventual=UNTOLD)
 
 
 def is_managed(pod: Pod) -> bool:

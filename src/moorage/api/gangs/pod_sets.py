@@ -151,14 +151,19 @@ def overlay(spec: GangSpec | None, roles: Mapping[Role, int], succeeded: int = 0
     if spec and spec.remaining is not None:
         spec = replace(spec, minimum=min(spec.minimum, max(1, spec.remaining + succeeded)))
     if all(role is UNMARKED for role in roles):
-        return spec
-    if any(role.standing is Standing.RELEASED for role in roles):
+        # Without a topology, the first pods decide nothing for those that follow.
+        return replace(spec, eventual=0) if spec and spec.eventual else spec
+    if is_admitted := any(role.standing is Standing.RELEASED for role in roles):
         # Kueue has found room for the whole workload, and releases each pod when it sees fit.
         spec = spec or GangSpec(1)
         spec = replace(spec, eventual=max(spec.eventual, spec.minimum), followers=None)
     if spec is None:
         return None
-    return _with_topology(_of_those_present(spec, roles, succeeded) if spec.eventual else spec, roles)
+    if spec.eventual:
+        spec = _of_those_present(spec, roles, succeeded)
+    if spec.eventual and is_admitted:
+        spec = replace(spec, subgroups=())  # Or they would wait for their missing pods.
+    return _with_topology(spec, roles)
 
 
 def _of_those_present(spec: GangSpec, roles: Mapping[Role, int], succeeded: int) -> GangSpec:
@@ -168,7 +173,7 @@ def _of_those_present(spec: GangSpec, roles: Mapping[Role, int], succeeded: int)
     role_minimums = {task: min(minimum, tasks[task]) for task, minimum in spec.role_minimums.items()}
     if (present := tasks.total() + succeeded) >= spec.eventual:
         return replace(spec, role_minimums=role_minimums, eventual=0)
-    return replace(spec, minimum=max(1, min(spec.minimum, present)), role_minimums=role_minimums, subgroups=())
+    return replace(spec, minimum=max(1, min(spec.minimum, present)), role_minimums=role_minimums)
 
 
 def _with_topology(spec: GangSpec, roles: Mapping[Role, int]) -> GangSpec:
