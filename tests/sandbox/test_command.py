@@ -14,6 +14,7 @@ from moorage.sandbox.binaries import kubernetes_binaries
 from moorage.sandbox.contents import generate_nodes
 from tests.cli.command import SCRIPTS, deployment, listed, moorage, node, pod
 from tests.support.cluster import wait_until
+from tests.support.live_gangs import gang
 
 
 class Running:
@@ -76,6 +77,8 @@ def test_ordinary_workloads_run_and_sigterm_leaves_nothing(tmp_path):
             workload("Job", "sum", {"restartPolicy": "Never"}, {"sandbox.moorage.dev/run-time": "0s"}, completions=2),
             {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": budget},
         )
+        running.apply(*gang("train", 2, topology={"mode": "soft"}))
+        running.wait("podgroups/train", ".status.phase", "Running")
         for name in ("deployment/web", "deployment/named", "statefulset/db"):
             running.wait(name, ".status.availableReplicas", 2)
         running.wait("job/sum", ".status.succeeded", 2)

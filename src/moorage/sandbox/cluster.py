@@ -22,6 +22,7 @@ from moorage.sandbox.controller import create
 from moorage.sandbox.controlplane import HOST, ControlPlane
 from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.lws_crd import install_lws_crd
+from moorage.sandbox.pod_group_crd import install_pod_group_crd
 from moorage.sandbox.provisioner import DEFAULT_CLASS
 from moorage.sandbox.simulation import administrator, simulate
 
@@ -130,5 +131,6 @@ def start_sandbox(contents: Contents, scheduler: SchedulerProcess | None) -> Ite
 async def _furnish(plane: ControlPlane, contents: Contents) -> None:
     async with administrator(plane) as client:
         await create(client, StorageClass, DEFAULT_CLASS)
+        await install_pod_group_crd(client)
         await install_lws_crd(client)
         await fill(client, contents)

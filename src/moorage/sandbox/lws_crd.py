@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.api.documents import Body
 from moorage.api.gangs.lws import LeaderWorkerSet
+from moorage.api.meta import Object
 from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
@@ -90,13 +91,13 @@ async def add_network_topology(client: Client) -> None:
         await client.call("POST", f"/apis/{each['apiVersion']}/{plural}", each)
     patch = msgspec.json.encode(lws_patch())
     await client.request("PATCH", f"{CRDS}/{LWS_CRD}", patch, content_type="application/json-patch+json")
-    probe = {
-        "apiVersion": LeaderWorkerSet.api_version,
-        "kind": LeaderWorkerSet.kind,
-        "metadata": {"generateName": "probe-"},
-        "spec": {"leaderWorkerTemplate": {"workerTemplate": {}}, "networkTopology": {}},
-    }
-    dry_run = f"{collection_path(LeaderWorkerSet, 'default')}?dryRun=All&fieldValidation=Strict"
+    spec: Body = {"leaderWorkerTemplate": {"workerTemplate": {}}, "networkTopology": {}}
+    await wait_until_accepted(client, LeaderWorkerSet, spec)
+
+
+async def wait_until_accepted(client: Client, kind: type[Object], spec: Body) -> None:
+    probe = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"generateName": "probe-"}, "spec": spec}
+    dry_run = f"{collection_path(kind, 'default')}?dryRun=All&fieldValidation=Strict"
     deadline = time.monotonic() + _START_SECONDS
     while True:
         try:
@@ -104,5 +105,5 @@ async def add_network_topology(client: Client) -> None:
             return
         except ApiError as error:
             if time.monotonic() > deadline:
-                raise SandboxError(f"The API server does not serve LeaderWorkerSets: {error}") from None
+                raise SandboxError(f"The API server does not serve {kind.kind}s: {error}") from None
         await asyncio.sleep(0.05)
