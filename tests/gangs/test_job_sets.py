@@ -10,6 +10,7 @@ from moorage.api.errors import InputError
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.planning.snapshot import snapshot
 from tests.planning.test_capacity import command  # noqa: F401 - a fixture
+from tests.planning.test_resilience import tried
 from tests.support.builders import document, node, running, with_metadata, with_spec
 from tests.support.job_sets import EXCLUSIVE, PREFIX, dump_of, job_set, role, runtime, step, train_job
 from tests.support.live_gangs import RACK, priority_class, racks
@@ -66,6 +67,12 @@ def test_a_later_stage_is_a_gang_of_its_own_and_holds_nothing_up(is_in_order):
     assert sorted(placed(plan(*racks(a=3), wanted))) == ["run-a-0-0", "run-a-0-1"]
     assert plan(*racks(a=4), wanted).summary.placed == 4
     assert plan(*racks(a=1), wanted).pods[-1].message == "not created until a of JobSet run is ready"
+
+
+def test_a_pod_that_is_not_made_names_what_it_still_waits_for():
+    wanted = job_set(role("a"), role("b", 9, after={"a": "Ready"}), role("c", after={"a": "Ready", "b": "Complete"}))
+
+    assert plan(*racks(a=2), wanted).pods[-1].message == "not created until b of JobSet run has completed"
 
 
 def test_those_that_wait_for_the_same_start_together():
@@ -175,6 +182,41 @@ def test_a_restart_begins_with_the_first_stage():
     owner["status"] = {"replicatedJobsStatus": [{"name": "fetch", "succeeded": 1}]}
 
     assert list(placed(plan(*racks(a=3), owner, *pods, lose=["a1"]))) == ["run-fetch-0-0", "run-w-0-0", "run-w-0-1"]
+
+
+def random_job_set(dice, name):
+    roles = []
+    for own in "xyz"[: dice.randint(1, 3)]:
+        after = {each["name"]: dice.choice(["Ready", "Ready", "Complete"]) for each in roles if dice.random() < 0.5}
+        size, replicas = dice.randint(1, 2), dice.randint(1, 2)
+        roles.append(role(own, size, replicas, dice.choice("12"), after=after, backoffLimit=dice.randrange(2)))
+    policy = {"maxRestarts": dice.randrange(2), "rules": dice.choice([[], [{"action": "RestartJob"}]])}
+    return job_set(*roles, name=name, annotations=dice.choice([{}, {}, {EXCLUSIVE: RACK}]), failurePolicy=policy)
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_resilience_says_of_each_loss_what_a_plan_does(seed):
+    dice, nodes = random.Random(seed), racks(a=2, b=2, c=1, d=1)
+    objects = [*nodes, random_job_set(dice, "one"), random_job_set(dice, "two")]
+    # As it would be in the end: what must complete first has done so.
+    result, dump = plan(*objects), list(nodes)
+    for wanted in objects[len(nodes) :]:
+        roles, name = wanted["spec"]["replicatedJobs"], wanted["metadata"]["name"]
+        over = {each["name"] for own in roles for each in own.get("dependsOn", ()) if each["status"] == "Complete"}
+        own = [each for each in result.pods if each.workload == f"JobSet/{name}"]
+        if all(each.node for each in own):
+            owner, *pods = dump_of([wanted], {each.name: each.node for each in own if each.name[4] not in over}.get)
+            dump += [
+                owner | {"status": {"replicatedJobsStatus": [{"name": each, "succeeded": 2} for each in over]}},
+                *pods,
+            ]
+    losses = {each.domain: each for each in tried(dump, "node").losses}
+
+    assert plan(*dump).pods == []
+    for host in (each["metadata"]["name"] for each in nodes):
+        alone, loss = plan(*dump, lose=[host]), losses.get(host)
+        assert [each for each in alone.pods if not each.node] == (loss.stranded if loss else [])
+        assert alone.disruption.harmed == (loss.harmed if loss else [])
 
 
 TRAINING = [runtime(), train_job(runtime(), trainer=WHOLE_NODES)]

@@ -88,7 +88,9 @@ class _Reconciler(Reconciler[JobSet]):
                 continue
             unready = (key for each in earlier for key in by_role.get(each, ()) if not pods.is_ready(key))
             if awaited := next(unready, None):
-                first_awaited = first_awaited or awaited
+                first_awaited, holding = first_awaited or awaited, _role_of(pods[awaited])
+                for wanted in deferred:
+                    pods.defer(wanted, _why_deferred(self.workload, holding, earlier[holding]))
                 continue
             for each, is_over in earlier.items():
                 pods.finish(by_role.pop(each, ()) if is_over else ())
@@ -149,8 +151,8 @@ class _Reconciler(Reconciler[JobSet]):
                 else:
                     unused = next(taken.pod_names(pod.metadata.namespace, pod.metadata.name.rpartition("-")[0]))
                     wanted = Wanted(replace(pod, metadata=replace(pod.metadata, name=unused)))
-                if only is None and (awaited := self._dependencies.get(role.name)):
-                    pods.defer(wanted, _why_deferred(job_set, awaited))
+                if only is None and role.name in self._dependencies:
+                    pods.defer(wanted, "")
                 else:
                     pods.add(wanted)
 
@@ -218,7 +220,7 @@ class JobSetKind(WorkloadKind[JobSet]):
                 }
                 for pod in cast(Iterator[Pod], job.objects):
                     if awaited:
-                        shortfall.deferred[pod.key] = _why_deferred(workload, awaited)
+                        shortfall.deferred[pod.key] = _why_deferred(workload, *next(iter(awaited.items())))
                     yield _admitted(pod, inventory)
 
         shortfall.objects = objects()
@@ -346,8 +348,7 @@ def _warnings(job_set: JobSet) -> Iterator[str]:
         yield "every replicated job is taken to mount the claims of spec.volumeClaimPolicies"
 
 
-def _why_deferred(job_set: JobSet, awaited: dict[str, bool]) -> str:
-    name, is_over = list(awaited.items())[-1]
+def _why_deferred(job_set: JobSet, name: str, is_over: bool) -> str:
     return f"not created until {name} of JobSet {job_set.metadata.name} {'has completed' if is_over else 'is ready'}"
 
 
