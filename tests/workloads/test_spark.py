@@ -133,6 +133,13 @@ def test_an_executor_is_steered_apart_from_its_driver(app):
     assert [each.node for each in plan(node("large", "64", "256Gi"), special, app).pods] == ["large", "small"]
 
 
+@pytest.mark.parametrize(("conf", "placed"), [({}, 2), ({"spark.blockManager.port": "0"}, 3)])
+def test_on_the_hosts_network_a_node_takes_one_executor_for_each_port(conf, placed):
+    app = application(executor={"instances": 2, "hostNetwork": True}, conf=conf)
+
+    assert plan(node("a"), app).summary.placed == placed
+
+
 def test_the_applications_selector_holds_for_both():
     assert [each.spec.node_selector for each in pods_of(application(nodeSelector={"pool": "a"}))] == [{"pool": "a"}] * 2
 

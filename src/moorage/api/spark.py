@@ -13,6 +13,7 @@ PLACING_PROPERTIES = r"""(?x)spark\.(
         (driver|executor)\.(cores|instances|memory|(m|minM)emoryOverhead(Factor)?|pyspark\.memory)
       | (driver|executor)\.resource\.[^.]+\.(amount|vendor)
       | dynamicAllocation\.(enabled|initialExecutors|minExecutors)
+      | (driver|ui|(driver\.)?blockManager)\.port
       | memory\.offHeap\.(enabled|size)
       | kubernetes\.((driver|executor)\.)?(
             container\.image|label\..+|limit\.cores|memoryOverheadFactor|node\.selector\..+|pod\.name|podTemplateFile

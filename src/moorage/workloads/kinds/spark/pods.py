@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api import spark
 from moorage.api.meta import ObjectMeta
-from moorage.api.pod import Container, PodTemplate, Resources
+from moorage.api.pod import Container, ContainerPort, PodTemplate, Resources
 from moorage.api.quantity import ResourceList, parse_quantity
 from moorage.api.spark import DRIVER, SparkApplication, SparkPod, SparkSpec
 from moorage.api.storage import ClaimResources, ClaimSource, ClaimSpec, ClaimTemplate, EphemeralSource, Volume
@@ -31,7 +31,7 @@ def template_of(app: SparkApplication, role: str, path: str = "spec") -> PodTemp
         name=main.name or name,
         image=given.text(f"{prefix}container.image", "spark.kubernetes.container.image") or main.image or "spark",
         resources=_resources(spec, own, role, given, main.resources, f"{path}.{role}"),
-        ports=main.ports + own.ports,
+        ports=(*main.ports, *own.ports, *_ports(role, given)),
     )
     selector = pod.node_selector | given.under("spark.kubernetes.node.selector.") | spec.node_selector
     scheduler = spec.batch_scheduler or own.scheduler_name
@@ -57,6 +57,16 @@ def template_of(app: SparkApplication, role: str, path: str = "spec") -> PodTemp
     labels["sparkoperator.k8s.io/launched-by-spark-operator"] = "true"
     annotations = template.metadata.annotations | given.under(f"{prefix}annotation.") | own.annotations
     return PodTemplate(ObjectMeta(labels=labels, annotations=annotations), completed)
+
+
+def _ports(role: str, given: Properties) -> Iterator[ContainerPort]:
+    """On the host's network they keep pods apart. Port 0 stands for any that is free."""
+    usual: dict[tuple[str, ...], int] = {("spark.blockManager.port",): 7079}
+    if role == DRIVER:
+        usual = {("spark.driver.blockManager.port", "spark.blockManager.port"): 7079}
+        usual |= {("spark.driver.port",): 7078, ("spark.ui.port",): 4040}
+    numbers = (given.count(*keys) if given.text(*keys) else number for keys, number in usual.items())
+    return (ContainerPort(number) for number in numbers if 0 < number < 2**16)
 
 
 def _joined(first: tuple[Container, ...], added: tuple[Container, ...]) -> tuple[Container, ...]:
