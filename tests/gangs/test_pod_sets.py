@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import product
 from random import Random
 
 import pytest
@@ -115,6 +116,24 @@ def test_capacity_counts_groups_by_their_pod_sets(asks, groups):
     nodes = racks({"a/r1": 3, "a/r2": 2, "a/r3": 2, "a/r4": 2})
     given = listed(*nodes, two_templates(4, asks, asks, replicas=0))
     assert answer("capacity", "lws/llm", "-f", "-", stdin=given)["more"] == groups
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_pod_sets_are_placed_exactly_when_racks_can_be_found_for_them(seed):
+    rng = Random(seed)
+    rooms, sizes = [rng.randint(2, 7) for _ in range(3)], [rng.randint(1, 5) for _ in range(rng.randint(2, 5))]
+    loose = rng.randint(1, 2)
+    nodes = racks({f"a/r{rack}": room for rack, room in enumerate(rooms)})
+    plan = plan_of(*nodes, tasks(*((size, IN_A_RACK) for size in sizes), (loose, {})))
+
+    def holds(choice):
+        pairs = list(zip(sizes, choice, strict=True))
+        return all(sum(size for size, own in pairs if own == rack) <= room for rack, room in enumerate(rooms))
+
+    fits = sum(sizes) + loose <= sum(rooms) and any(map(holds, product(range(3), repeat=len(sizes))))
+    assert plan.summary.placed == (sum(sizes) + loose if fits else 0)
+    for number in range(len(sizes)):
+        assert len({rack for name, rack in racks_in(plan).items() if f"-t{number}-" in name}) == 1
 
 
 @pytest.mark.parametrize("seed", seeds(25))
