@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import moorage
+from moorage.fleet.offline.plan import FleetPlanning
 from tests.cli import command
 from tests.support.builders import (
     HOSTNAME,
@@ -19,6 +20,7 @@ from tests.support.builders import (
     with_metadata,
     with_spec,
 )
+from tests.support.small_fleets import policy_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
 KINDS = [EXAMPLES / "cloudnative-pg.yaml", EXAMPLES / "prometheus-operator.yaml"]
@@ -282,6 +284,44 @@ def test_each_command_that_plans_takes_the_flag(arguments, said):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert said in done.stdout
+
+
+def fleet_plan(workload, members, **options):
+    loaded = {name: moorage.load(objects=each, kinds=KINDS) for name, each in members.items()}
+    hub = moorage.load(objects=[workload, policy_for(workload)], kinds=KINDS)
+    return FleetPlanning(hub, loaded, **options).result()
+
+
+def test_a_fleet_gives_it_whole_to_a_member_with_room():
+    result = fleet_plan(postgres(cpu="3"), {"large": NODES, "small": NODES[:3]})
+
+    assert ([each.clusters for each in result.workloads], result.summary.placed) == ([{"large": 1}], 3)
+    assert result.findings == []
+
+
+def test_in_a_fleet_it_stays_where_it_runs_and_its_claims_hold_it_there():
+    members = {"a": NODES, "home": [*NODES, *running_postgres()]}
+
+    settled, lost = (fleet_plan(postgres(), members, lose=each).workloads[0] for each in ([], ["home"]))
+
+    assert (settled.clusters, settled.message) == ({"home": 1}, None)
+    assert "a" not in lost.clusters
+    assert "failover.stateful" in lost.message
+
+
+def test_fleet_plan_takes_the_flag(tmp_path):
+    (tmp_path / "eu.json").write_text(command.listed(*NODES))
+    flags = ["-f", "-", "--kinds", KINDS[0], f"--cluster=eu={tmp_path / 'eu.json'}", "--out", tmp_path / "out"]
+
+    result = command.answer("fleet", "plan", *flags, stdin=command.listed(postgres(), policy_for(postgres())))
+
+    assert (result["summary"]["placed"], result["unplanned"]) == (3, [])
+    assert any("instances: 3" in each.read_text() for each in (tmp_path / "out" / "eu").glob("*.yaml"))
+
+
+def test_a_fleet_names_the_field_of_a_bad_manifest():
+    with pytest.raises(moorage.InputError, match=r"Cluster default/pg: .*spec\.instances"):
+        fleet_plan(postgres("three"), {"a": NODES})
 
 
 @pytest.mark.parametrize(

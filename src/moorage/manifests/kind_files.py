@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, cast
 
 import msgspec
@@ -16,7 +17,7 @@ from moorage.api.meta import Model
 from moorage.api.suggestions import did_you_mean
 from moorage.api.taught import NAMES, POD, Lesson, PodSet, Taught
 from moorage.manifests.causes import describe
-from moorage.manifests.documents import read_documents
+from moorage.manifests.documents import read_documents, to_plain
 from moorage.manifests.spelling import SpellingCheck
 from moorage.workloads.kinds import find_type
 
@@ -45,7 +46,7 @@ def read_kinds(paths: Iterable[str | os.PathLike[str]]) -> dict[tuple[str, str],
         for location, document in documents:
             name = document.get("kind") if isinstance(document, dict) else None
             try:
-                kind = _taught(document, location)
+                kind = _taught(msgspec.json.encode(document), location)
                 if earlier := kinds.get((kind.api_version, kind.kind)):
                     raise InputError(f"kind: it is described already, at {earlier.lesson.location}")
             except (InputError, mapping.MappingError) as error:
@@ -60,7 +61,10 @@ def misspellings(pod_sets: Iterable[Any]) -> Iterator[str]:
     yield from dict.fromkeys(mistake for each in pod_sets for mistake in check.mistakes(msgspec.json.encode(each)))
 
 
-def _taught(document: Any, location: str) -> type[Taught]:
+@lru_cache(maxsize=256)
+def _taught(json: bytes, location: str) -> type[Taught]:
+    """The same words give the same type, so that a fleet's members and its hub can compare their objects."""
+    document = to_plain(json)
     if not isinstance(document, dict):
         raise InputError("expected a map with apiVersion, kind and podSets; put `---` between two kinds")
     if "metadata" in document and "podSets" not in document:

@@ -10,7 +10,17 @@ _FIELDS_OF_POD_MAKERS = frozenset(
 )
 _KINDS_OF_POD_MAKERS = ("Job", "Workflow", "Run", "Cluster", "Deployment", "HelmRelease")
 # These describe, constrain or only resemble other objects' pods.
-_KINDS_OF_RULES = ("Policy", "Template", "Runtime", "Definition", "Constraint", "Autoscaler", "Topic", "Repository")
+_KINDS_OF_RULES = (
+    "Policy",
+    "Template",
+    "Runtime",
+    "Definition",
+    "Constraint",
+    "Autoscaler",
+    "Topic",
+    "Repository",
+    "Catalog",
+)
 _GROUPS_OF_RULES = frozenset(
     {"authorization.k8s.io", "rbac.authorization.k8s.io", "scheduling.k8s.io", "kueue.x-k8s.io"}
     | {"constraints.gatekeeper.sh", "moorage.dev", "cluster.karmada.io", "core.kubefed.io", "clusters.clusternet.io"}

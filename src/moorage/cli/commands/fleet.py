@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     plan = command("plan", _plan, "decide which clusters get each workload, and prove that it fits their nodes")
     _add_plan_options(plan, "html")
     _add_offline_options(plan)
-    _add_members(plan)
+    flags.add_kinds(_add_members(plan))
     flags.add_scheduler(plan)
 
     apply = command("apply", _apply, "make the plan, show what it changes in each live member, and apply it")
@@ -92,7 +92,9 @@ def _add_apply_options(parser: ArgumentParser) -> None:
     )
 
 
-def _add_members(parser: ArgumentParser, *, offers_dumps: bool = True) -> None:
+def _add_members(parser: ArgumentParser, *, offers_dumps: bool = True) -> _ActionsContainer:
+    """Returns the group of the input's flags."""
+    parser.set_defaults(kinds=[])
     group = parser.add_argument_group("members")
     dump = "a dump of a member: a file or a folder. A name given again adds to it"
     _add_member(group, "--cluster", "PATH", dump if offers_dumps else None)
@@ -101,7 +103,7 @@ def _add_members(parser: ArgumentParser, *, offers_dumps: bool = True) -> None:
     group.add_argument(
         "--kubeconfig", metavar="FILE", help="for --member-context (default: $KUBECONFIG, else ~/.kube/config)"
     )
-    flags.add_files(parser)
+    return flags.add_files(parser)
 
 
 def _add_member(group: _ActionsContainer, flag: str, value: str, text: str | None) -> None:
@@ -122,10 +124,16 @@ def _members(arguments: Namespace) -> dict[str, MemberSource]:
         if name in files or name in contexts:
             kubeconfig = files.get(name, arguments.kubeconfig)
             members[name] = partial(
-                load, *dumps.get(name, ()), recursive=True, live=True, kubeconfig=kubeconfig, context=contexts.get(name)
+                load,
+                *dumps.get(name, ()),
+                recursive=True,
+                live=True,
+                kubeconfig=kubeconfig,
+                context=contexts.get(name),
+                kinds=arguments.kinds,
             )
         else:
-            members[name] = load(*dumps[name], recursive=True)
+            members[name] = load(*dumps[name], recursive=True, kinds=arguments.kinds)
     if not members:
         raise InputError(
             "no members: give each with --cluster NAME=PATH, --member NAME=KUBECONFIG or --member-context NAME=CONTEXT"
@@ -150,7 +158,9 @@ def _require_workloads(arguments: Namespace) -> None:
 def _hub(arguments: Namespace) -> Input:
     from moorage.planning.inputs import load
 
-    return load(*arguments.filename, recursive=arguments.recursive, namespace=arguments.namespace)
+    return load(
+        *arguments.filename, recursive=arguments.recursive, namespace=arguments.namespace, kinds=arguments.kinds
+    )
 
 
 def _plan(arguments: Namespace) -> int:

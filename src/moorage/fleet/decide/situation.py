@@ -1,9 +1,11 @@
 """Where a workload stands before a decision. `fleet plan`, `apply` and `run` each say what they see, and no more."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from moorage.api.documents import Body
+from moorage.api.taught import Taught
 from moorage.fleet.decide.claims import Claims, FindClaim, claims_of
 from moorage.fleet.decide.decision import Anchor, Situation
 from moorage.fleet.decide.webster import webster
@@ -103,7 +105,11 @@ def _shares(workload: Workload, holdings: Mapping[str, Holding]) -> dict[str, in
 def _claims(workload: Workload, holders: list[Holding]) -> Claims:
     """An override may add a claim, and a copy may have one that the hub's object has dropped."""
     versions = [workload.document.body, *(each.copy or workload.body_for(each.site) for each in holders)]
-    return claims_of(versions)
+    claims = claims_of(versions)
+    if issubclass(workload.kind.model, Taught):  # Only its description knows of those that its operator makes.
+        made = (claim.metadata.name for replica in islice(workload.wish().replicas, 1) for claim in replica.claims)
+        claims = claims._replace(shared=claims.shared.union(made))
+    return claims
 
 
 def _anchor(claims: Claims, shares: Mapping[str, int], holdings: Mapping[str, Holding]) -> Anchor | None:

@@ -11,6 +11,7 @@ from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.api.taught import Taught
 from moorage.fleet.decide.companions import Companions
 from moorage.fleet.decide.member import Wish
 from moorage.fleet.decide.once import may_make_pods
@@ -18,7 +19,7 @@ from moorage.fleet.formats.hub import Hub, overridden
 from moorage.fleet.formats.model import Policy, Site
 from moorage.workloads import MAX_PODS
 from moorage.workloads.errors import FieldError
-from moorage.workloads.kinds import NO_WORKLOAD, find_type, kind_for, room_types
+from moorage.workloads.kinds import NO_WORKLOAD, find_type, kind_for, kind_of, room_types
 from moorage.workloads.replicas import Replicas
 
 AUTOSCALING = ("autoscaling", "HorizontalPodAutoscaler")
@@ -28,11 +29,11 @@ def read_autoscaler(document: Document) -> AutoscalerSpec:
     return document.read("spec", AutoscalerSpec)
 
 
-def typed(document: Document) -> Object | None:
+def typed(document: Document, taught: type[Taught] | None = None) -> Object | None:
     """None for a kind that does not affect a member's room. Raises InputError."""
-    kind = find_type(document.body["apiVersion"], document.body["kind"])
+    kind = taught or find_type(document.body["apiVersion"], document.body["kind"])
     try:
-        return convert_naming_fields(document.body, kind) if kind and kind in room_types() else None
+        return convert_naming_fields(document.body, kind) if kind and (taught or kind in room_types()) else None
     except InputError as error:
         raise InputError(f"{document.origin}: {error}") from None
 
@@ -51,13 +52,14 @@ class Workload:
 
     def __init__(self, hub: Hub, document: Document, policy: Policy) -> None:
         self.ref, self.document, self.policy, self._hub = document.ref, document, policy, hub
-        self.kind = kind_for(self.ref[:2])
+        self._taught = hub.taught(document)
+        self.kind = kind_of(self._taught) if self._taught else kind_for(self.ref[:2])
         self._overrides = hub.overrides_of(document)
         self._wishes: dict[tuple[int, ...], Wish] = {}
 
     @cached_property
     def source(self) -> Object:
-        source = typed(self.document)
+        source = typed(self.document, self._taught)
         assert source is not None
         return source
 
@@ -81,7 +83,9 @@ class Workload:
         """Sites to which the same overrides apply share one, and with it the pods that have been made."""
         key = tuple(number for number, each in enumerate(self._overrides) if site and each.sites.matches(site))
         if key not in self._wishes:
-            source = typed(self.document._replace(body=self.body_for(site))) if site and key else self.source
+            source = (
+                typed(self.document._replace(body=self.body_for(site)), self._taught) if site and key else self.source
+            )
             needed = list(filter(None, map(typed, self.dependencies(site))))
             assert source is not None
             try:
@@ -143,7 +147,7 @@ class PolicySelection:
         """What the policies select besides workloads and what is divided with them."""
         for ref, document in hub.objects.items():
             policy = hub.policy_of(document)
-            if not makes_pods(document):
+            if not (makes_pods(document) or hub.taught(document)):
                 self.others |= {ref: (document, policy)} if policy else {}
             elif document.metadata.get("ownerReferences"):
                 continue  # Its owner makes it in each member.

@@ -8,9 +8,11 @@ from functools import cached_property
 from msgspec.structs import asdict, replace
 
 from moorage.api.bundle import API_VERSION, GROUP
+from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import NAMESPACE, Body, Catalogue, Document, Ref, Warn
 from moorage.api.errors import InputError
 from moorage.api.suggestions import did_you_mean
+from moorage.api.taught import Taught, TaughtKinds
 from moorage.fleet.formats import cluster_profile, clusternet, karmada, kubefed, native
 from moorage.fleet.formats.karmada_overrides import OverridePolicy
 from moorage.fleet.formats.model import Override, Policy, Site
@@ -41,8 +43,11 @@ _SYSTEM_NAMESPACE = re.compile("kube-.*|karmada-(system|cluster|es-.*)")
 class Hub:
     """Raises InputError for an object that cannot be read."""
 
-    def __init__(self, documents: Iterable[Document], policies: Iterable[Policy] = ()) -> None:
+    def __init__(
+        self, documents: Iterable[Document], policies: Iterable[Policy] = (), kinds: TaughtKinds | None = None
+    ) -> None:
         """`policies` have been translated already."""
+        self.kinds = kinds or {}
         self.sites: dict[str, Site] = {}
         self.objects = Catalogue()
         """Workloads, and whatever else could be placed."""
@@ -65,6 +70,11 @@ class Hub:
             for target in policy.targets:
                 naming.setdefault((target.kind, target.name), []).append(policy)
         return naming
+
+    def taught(self, document: Document) -> type[Taught] | None:
+        """Its type, if a file of kinds describes this object."""
+        kind = self.kinds.get((document.body["apiVersion"], document.body["kind"]))
+        return kind if kind and not convert_naming_fields(document.body, kind).derived.unmet else None
 
     def policy_of(self, document: Document) -> Policy | None:
         if federated := self._federated.get(document.ref):

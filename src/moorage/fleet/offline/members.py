@@ -14,6 +14,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.api.taught import Taught
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.optional_kinds import is_optional
@@ -35,10 +36,14 @@ MemberSource = Input | Callable[[], Input]
 _READ_AT_ONCE = 16
 
 
+def _is_described(obj: Object) -> bool:
+    return isinstance(obj, Taught) and not obj.derived.unmet
+
+
 def as_fleet_reads(source: Input) -> Input:
     """The fleet plans no run of a schedule and no autoscaler's minimum, so those kinds go among the `others`."""
     given, counted = source._manifests, set(room_types())
-    if not (copied := [each for each in given.objects if type(each) not in counted]):
+    if not (copied := [each for each in given.objects if type(each) not in counted and not _is_described(each)]):
         return source
     manifests = given.changed(dict.fromkeys(map(id, copied)), ())
     for each in copied:
@@ -87,7 +92,8 @@ class Holdings:
             self.doubt = str(error)
 
     def find(self, ref: Ref) -> Object | None:
-        kind = find_type(f"{ref.group}/", ref.kind)
+        taught = (each for each in self._manifests.kinds.values() if kind_of(each).key == ref[:2])
+        kind = next(taught, None) or find_type(f"{ref.group}/", ref.kind)
         return self._manifests.find(kind, f"{ref.namespace}/{ref.name}".lstrip("/")) if kind else None
 
     def has(self, ref: Ref) -> bool:
@@ -194,7 +200,10 @@ class Members:
         self.holdings: dict[str, Holdings] = {}
 
         def read(source: MemberSource) -> Holdings:
-            return Holdings(source if isinstance(source, Input) else source(), placed)
+            loaded = source if isinstance(source, Input) else source()
+            if loaded._manifests.kinds != hub.kinds:
+                raise InputError("it was not loaded with the same files of kinds as the workloads")
+            return Holdings(loaded, placed)
 
         with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
             for name, reading in {name: pool.submit(read, source) for name, source in sources.items()}.items():

@@ -35,7 +35,7 @@ from moorage.workloads.replicas import Replicas
 
 
 def read_hub(source: Input) -> Hub:
-    return Hub(hub_documents(source._manifests, source._namespace))
+    return Hub(hub_documents(source._manifests, source._namespace), kinds=source._manifests.kinds)
 
 
 class FleetPlanning:

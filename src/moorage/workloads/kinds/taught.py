@@ -47,7 +47,6 @@ class _Roller(Roller):
 class TaughtKind(WorkloadKind[Taught]):
     count_field = None
     reconciler = _Reconciler
-    is_known_to_fleet = False
     pods_path = ("podSets",)
 
     def __init__(self, model: type[Taught]) -> None:
@@ -81,6 +80,8 @@ class TaughtKind(WorkloadKind[Taught]):
         return isinstance(template, PodTemplate) and any(_set_of(each, template.metadata) for each in versions)
 
     def reconcile(self, workload: Taught, inventory: Inventory) -> Shortfall:
+        if workload.derived.fault:  # A fleet reconciles without expanding first.
+            self.expand(workload, inventory)
         earlier, is_touched = _earlier(workload, inventory), _is_touched(workload, inventory)
         deputies = [] if is_touched else _delegated(workload, inventory)
         seen: set[str] = set()
