@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.command import listed, moorage
 from tests.support import kubeflow
+from tests.support.builders import with_metadata
 from tests.support.live_fleet import ACCOUNT, ON_ONE_WORKER, PLACEMENT, deployment, policy, wait_for
 
 pytestmark = ON_ONE_WORKER
@@ -39,6 +40,18 @@ def test_a_plan_gives_it_to_the_member_that_can_take_it_and_doubts_nothing_else(
 
     assert (training["clusters"], training["message"]) == ({"eu": 1}, None)
     assert (others["findings"], others["summary"]["placed"]) == ([], 3)
+
+
+def test_apply_makes_it_where_it_is_served_and_passes_an_edit_on(uneven):
+    members = [f"--member={name}={uneven.kubeconfig(name, *ACCOUNT)}" for name in ("asia", "eu")]
+    namespace = uneven.namespace()
+
+    for workers in (2, 3):
+        wanted = kubeflow.job("PyTorchJob", {"Worker": workers}, namespace=namespace)
+        rules = with_metadata(policy(wanted), namespace=namespace)
+        moorage("fleet", "apply", "-f", "-", *members, "--fleet-name=once", stdin=listed(wanted, rules), check=True)
+        assert uneven["eu"].get(KIND, "fit", namespace)["spec"] == wanted["spec"]
+    uneven["eu"].delete(KIND, "fit", namespace)
 
 
 def test_the_controller_does_too_and_the_others_go_on_working(uneven):
