@@ -60,7 +60,7 @@ def pod_of(owner, role, index):
 
 
 def install_crd(cluster, kind, version=V1):
-    """A minimal one. Returns the kind as `Cluster` takes it."""
+    """A minimal one. Returns when it is served."""
     group, name = version.split("/")
     plural, anything = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     served = {"name": name, "served": True, "storage": True, "subresources": {"status": {}}}
@@ -72,13 +72,15 @@ def install_crd(cluster, kind, version=V1):
             document("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
         ),
     )
+    _wait_until_served(cluster, f"{version}/{kind}")
 
+
+def _wait_until_served(cluster, kind):
     def is_served():
         with suppress(ApiError, KeyError):
-            return cluster.list(f"{version}/{kind}") is not None
+            return cluster.list(kind) is not None
 
-    wait_until(is_served, f"{plural} to be served")
-    return f"{version}/{kind}"
+    wait_until(is_served, f"{kind} to be served")
 
 
 def _training_operator(plane):
@@ -111,9 +113,7 @@ def operating(peer, plane):
     require(peer)
     if peer is MPI_OPERATOR:
         # It spells the flag for a kubeconfig in its own way, and refuses the usual one.
-        crds = peer.folder() / "crds" / peer.project
-        plane.kubectl("apply", "--server-side", "-f", crds)
-        plane.kubectl("wait", "--for=condition=Established", "-f", crds)
+        peer.install_crds(plane)
         flags = [f"--kubeConfig={plane.kubeconfig}", *peer.configure(plane)]
         yield plane.spawn(peer.program, peer.folder() / peer.program, *flags, env={"HOME": str(plane.folder)})
         return
