@@ -1,4 +1,4 @@
-"""Installs other projects' CRDs: the real ones if MOORAGE_CRDS names a folder of them, else minimal ones."""
+"""Installs other projects' CRDs: the real ones that the folder in MOORAGE_CRDS has, else minimal ones."""
 
 import json
 import os
@@ -60,7 +60,8 @@ def install_crds(cluster, *names):
     names, folder = names or [name for name in _CRDS if name != _OWN], os.environ.get("MOORAGE_CRDS")
     for name in names:
         if not cluster.get("CustomResourceDefinition", name):
-            manifest = Path(folder, f"{name}.yaml").read_text() if folder else json.dumps(_minimal(name))
+            real = Path(folder, f"{name}.yaml") if folder else None
+            manifest = real.read_text() if real and real.exists() else json.dumps(_minimal(name))
             cluster.plane.kubectl("apply", "--server-side", "-f", "-", stdin=manifest)
     wait_until(lambda: all(_is_served(cluster, name) for name in names), f"{', '.join(names)} to be served")
 
