@@ -1,8 +1,7 @@
 """Every gang, kept in step with its members and with the object that describes it."""
 
 from moorage.api import gangs
-from moorage.api.controllers import Job
-from moorage.api.gangs import kueue, pod_sets
+from moorage.api.gangs import pod_sets
 from moorage.api.gangs.jobset_stages import Progress, Stage
 from moorage.api.gangs.model import GangKey, Membership
 from moorage.api.meta import Object
@@ -31,7 +30,7 @@ class Gangs:
         before = self._owners.pop(key, None)
         if present and gangs.may_describe_gangs(source):
             self._owners[key] = source
-        if _description(before) == _description(self._owners.get(key)):
+        if gangs.what_describes(before) == gangs.what_describes(self._owners.get(key)):
             return list(staged)
         for gang in (changed := list(self._by_owner.get(key, ()))):
             self._describe(gang)
@@ -135,10 +134,3 @@ def _overlay(gang: Gang) -> None:
 
 def _owner_key(gang: Gang) -> tuple[type[Object], str]:
     return gang.key.kind, f"{gang.key.namespace}/{gang.key.owner}"
-
-
-def _description(owner: Object | None) -> object:
-    if type(owner) in gangs.OPTIONAL_OWNERS:
-        return gangs.describe(owner)  # Its status may count too.
-    progress = kueue.remaining_pods(owner) if isinstance(owner, Job) else None
-    return owner and (getattr(owner, "spec", None), owner.metadata.annotations, progress)

@@ -14,13 +14,7 @@ from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
 # A pod belongs to the first that takes it.
-TRANSLATORS: tuple[Translator, ...] = (
-    jobset.TRANSLATOR,
-    # One line for each.
-    kubeflow.TRANSLATOR,
-    ray.TRANSLATOR,
-    spark.TRANSLATOR,
-)
+TRANSLATORS: tuple[Translator, ...] = (jobset.TRANSLATOR, kubeflow.TRANSLATOR, ray.TRANSLATOR, spark.TRANSLATOR)
 _DESCRIBERS = {kind: each.describe for each in TRANSLATORS for kind in each.owners}
 OPTIONAL_OWNERS = tuple(_DESCRIBERS)
 """Where these are missing, forbidden or unreadable, a gang is what its pods say."""
@@ -78,6 +72,14 @@ def describe(owner: Object | None, leader: Pod | None = None) -> GangSpec | None
         case Job() | StatefulSet():
             return kueue.describe(owner)
     return None
+
+
+def what_describes(owner: Object | None) -> object:
+    """While this stays equal, so do the descriptions of its gangs."""
+    if type(owner) in OPTIONAL_OWNERS:
+        return describe(owner)  # Its status may count too.
+    progress = kueue.remaining_pods(owner) if isinstance(owner, Job) else None
+    return owner and (getattr(owner, "spec", None), owner.metadata.annotations, progress)
 
 
 def formed_by(pods: Sequence[Pod], described: GangSpec, makers: Iterable[Object] = ()) -> GangSpec:
