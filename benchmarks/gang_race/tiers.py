@@ -2,7 +2,7 @@
 
 A case is a line of JSON. Its `objects` are nodes named ZONE-RACK-HOST, running pods, and a PodGroup or LeaderWorkerSet
 with a `networkTopology`. `expected.members` gives each member's CPUs and GPUs, and `expected.tier` the lowest possible
-tier, or null. Each case becomes a region, to which a node selector keeps its gang.
+tier, or null. Line N becomes the region `case-N`, to which a node selector keeps its gang.
 """
 
 import json
