@@ -55,10 +55,12 @@ def test_room_that_is_held_as_it_frees_up(cluster, moorage):
     create(cluster, *racks(a=2), *filling("a0", "a1"), *gang("g", 2))
     moorage.start(ALONE, config=configured(reserveAfter="0s"))
     wait_all_rejected(cluster, ranks("g", 2), "Room is held for g-")
+    before = condition(cluster.get("Pod", "g-0"))["message"]
     cluster.delete("Pod", "on-a0")
     create(cluster, pod("small"))
 
     assert_all_say(cluster, "small", held("g", 1, 1))
+    wait_until(lambda: condition(cluster.get("Pod", "g-0"))["message"] != before, "the gang's new message", timeout=15)
     of_member = answer("explain", "g-0", "--kubeconfig", str(cluster.plane.kubeconfig))
     assert of_member["gangs"][0]["notes"] == ["Room is held for it on a0, a1."]
     assert of_member["pods"][0]["recorded"]["disagreement"] is None

@@ -281,7 +281,10 @@ class Parking:
         """The gang may not fit yet, but its message must follow."""
         if self._up_to_date.pop(lot, True) is None:
             if self._live:
-                self._queue.hasten(next(iter(lot.units)), now + _RESTATE_SECONDS)
+                unit = next(iter(lot.units))
+                # Only one gang has room held as it frees up, and whoever is kept out of that looks at its message.
+                is_watched = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
+                self._queue.hasten(unit, max(now, unit.retry_at) if is_watched else now + _RESTATE_SECONDS)
             else:
                 self._called[lot] = True
 
