@@ -122,6 +122,13 @@ def members(cluster, name):
     return cluster.list("Pod", labelSelector=f"{lws.NAME}={name}")
 
 
+def has_orphans(cluster, name, pods):
+    """Until it is collected, the StatefulSet of a leader that has gone makes workers, and the next leader gets them."""
+    objects = [*pods, *cluster.list("StatefulSet", labelSelector=f"{lws.NAME}={name}")]
+    living = {each["metadata"]["uid"] for each in (*objects, cluster.get(KIND, name))}
+    return any(each["metadata"]["ownerReferences"][0]["uid"] not in living for each in objects)
+
+
 def wait_running(cluster, name, groups, size, image=None, without=()):
     """Until exactly these groups run, with none of the uids in `without`. Returns the pods."""
     names = {each for group in range(groups) for each in replica(name, size, group)}
@@ -134,7 +141,8 @@ def wait_running(cluster, name, groups, size, image=None, without=()):
 
     def running():
         pods = members(cluster, name)
-        return {each["metadata"]["name"] for each in pods} == names and all(map(is_wanted, pods)) and pods
+        is_whole = {each["metadata"]["name"] for each in pods} == names and all(map(is_wanted, pods))
+        return is_whole and not has_orphans(cluster, name, pods) and pods
 
     return wait_until(running, f"{groups} groups of {size} of {name} to run", PATIENCE)
 
