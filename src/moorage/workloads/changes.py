@@ -242,6 +242,11 @@ def _scaled(value: int | str, total: int, path: str, *, round_up: bool) -> int:
     raise FieldError(path, f"{value!r} is neither a count nor a percentage such as 25%")
 
 
+def is_as_stored(obj: Object, history: History | None) -> bool:
+    """It comes from a cluster, and no file is laid over it."""
+    return not obj.is_new and not (history and history.earlier(obj))
+
+
 def is_edited(workload: Object, pods: Sequence[Pod], history: History | None) -> bool:
     """Whether a file changes the template that `pods` run. Real pods need not run the first of two manifests."""
     if history is None or not pods or (earlier := history.earlier(workload)) is None:

@@ -7,6 +7,7 @@ from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.workloads.autoscaling import scaled_by
+from moorage.workloads.changes import is_as_stored
 from moorage.workloads.errors import FieldError, Unplannable
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kinds_in
@@ -48,9 +49,9 @@ class Expansion:
                     else:
                         made[id(actor)].append(each)
                         self._makers[type(each), each.key] = actor
-            except FieldError as error:
-                raise InputError(f"{self._origin(actor)}: {error}") from None
-            except Unplannable as error:
+            except (FieldError, Unplannable) as error:
+                if isinstance(error, FieldError) and not is_as_stored(actor, self.inventory.history):
+                    raise InputError(f"{self._origin(actor)}: {error}") from None
                 self.unplanned.append((actor, str(error)))
                 edited[id(actor)] = None
         if edited or made:

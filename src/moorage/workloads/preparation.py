@@ -13,14 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.errors import InputError
-from moorage.api.meta import Object
+from moorage.api.meta import UNREADABLE, Object
 from moorage.api.pod import Pod
 from moorage.api.policy import NAMESPACE_NAME, Namespace, PodDisruptionBudget, ResourceQuota
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
 from moorage.workloads.admission.object_counts import ObjectAdmission
-from moorage.workloads.changes import History, WorkloadEdit
+from moorage.workloads.changes import History, WorkloadEdit, is_as_stored
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
@@ -77,8 +77,13 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
     objects, inventory, origin = counts.admitted(expansion.objects), expansion.inventory, expansion.origin
     if objects is not expansion.objects:
         inventory = Inventory(objects, history)
-    shortfalls = _shortfalls(inventory, origin)
+    shortfalls, broken = _shortfalls(inventory, origin)
+    if broken:
+        objects = [broken.get(id(each), each) for each in objects]
+        inventory = Inventory(objects, history)
+        shortfalls, _ = _shortfalls(inventory, origin)
     warnings = list(gang_notes(inventory))
+    warnings += (f"{_kind_and_key(each)}: not planned, because {each.unreadable}" for each in broken.values())
     warnings += (f"{origin(each)}: not planned, because {why}" for each, why in expansion.unplanned)
     admission = Admission(inventory, warnings)
     creator = _Creator(inventory, admission)
@@ -169,13 +174,16 @@ def _blaming(obj: Object, origin: Origin) -> Iterator[None]:
         raise InputError(f"{origin(obj)}: {error}") from None
 
 
-def _shortfalls(inventory: Inventory, origin: Origin) -> dict[int, Shortfall]:
-    """By the id of the workload."""
+def _shortfalls(inventory: Inventory, origin: Origin) -> tuple[dict[int, Shortfall], dict[int, Object]]:
+    """By the id of the workload. With them come the stored ones that their controllers refuse, marked as unreadable.
+
+    Operators check much that no API server does, and one team's mistake must not stop everyone's plans.
+    """
     pods = inventory.all(Pod)
     total = len(pods)
     if total > MAX_PODS:
         raise InputError(f"{origin(pods[MAX_PODS])}: the input has {total:,} pods; the limit is {MAX_PODS:,}")
-    shortfalls = {}
+    shortfalls, broken = {}, {}
     present = [kind for kind in kinds_in(inventory) if kind.model is not Pod]
     for kind in present:
         for workload in inventory.all(kind.model):
@@ -184,12 +192,23 @@ def _shortfalls(inventory: Inventory, origin: Origin) -> dict[int, Shortfall]:
             if any(each.manages(workload, inventory) for each in present):
                 continue
             with _blaming(workload, origin):
-                shortfall = shortfalls[id(workload)] = kind.reconcile(workload, inventory)
+                try:
+                    shortfall = shortfalls[id(workload)] = kind.reconcile(workload, inventory)
+                except FieldError as error:
+                    if not is_as_stored(workload, inventory.history):
+                        raise
+                    broken[id(workload)] = _unreadable(workload, str(error))
+                    continue
                 total += shortfall.pods
                 if total > MAX_PODS:
                     cause = f"would bring the number of pods to {total:,}; the limit is {MAX_PODS:,}"
                     raise FieldError(f"spec.{kind.count_field or kind.pods_path[0]}", cause)
-    return shortfalls
+    return shortfalls, broken
+
+
+def _unreadable(workload: Object, why: str) -> Object:
+    meta = workload.metadata
+    return replace(workload, metadata=replace(meta, annotations=meta.annotations | {UNREADABLE: why}))
 
 
 class _Creator:

@@ -105,12 +105,7 @@ class TrainingJobKind(WorkloadKind[J]):
         return workload.spec.run_policy.scheduling_policy.queue
 
     def reconcile(self, workload: J, inventory: Inventory) -> Shortfall:
-        try:
-            self._check(workload)
-        except FieldError as error:
-            if workload.is_new or (inventory.history and inventory.history.earlier(workload)):
-                raise
-            return Shortfall(warnings=[f"not planned, because {error}"])  # No webhook need have kept it out.
+        self._check(workload)
         meta, counts = workload.metadata, workload.counts
         labelled = inventory.labelled(meta.namespace, self.name_label, meta.name)
         present = [pod for pod in labelled if self.owns(workload, pod, inventory)]
