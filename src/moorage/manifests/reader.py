@@ -23,6 +23,7 @@ from moorage.api.pod import Pod
 from moorage.api.salvage import salvage
 from moorage.api.taught import Taught
 from moorage.manifests import limits
+from moorage.manifests.annotations import idle_in_workload, idle_on_pod
 from moorage.manifests.batches import documents_in
 from moorage.manifests.causes import describe
 from moorage.manifests.cluster_info import is_dump_folder, lacks_namespaces
@@ -233,9 +234,11 @@ class _Reader:
         try:
             if type_ is Pod and meta is not None:
                 obj, mistakes = self._pods.decode(json, meta, parts)
+                if obj.metadata.annotations and obj.is_new:
+                    mistakes = (*mistakes, *idle_on_pod(obj.metadata.annotations))
             else:
                 obj = decode(json, type_)
-                mistakes = _spelling_check(type_).mistakes(json) if obj.is_new else ()
+                mistakes = _spelling_check(type_).mistakes(json) + idle_in_workload(json) if obj.is_new else ()
                 if isinstance(obj, Taught) and obj.is_new:
                     mistakes += tuple(f"its pod set's {each}" for each in misspellings(obj.derived.plain))
         except msgspec.ValidationError as error:
