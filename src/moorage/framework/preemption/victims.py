@@ -233,6 +233,12 @@ class VictimSearch:
                 outcome = reprieve(
                     cluster, spots, lambda _: judge.passes(row), self.policy, partial(self._is_too_dear, place)
                 )
+            # A gang that falls also loses members on other nodes, which the pod's affinity or spread may count on.
+            fallen = {pod.gang for pod in outcome[0] if pod.gang} if outcome and judge.wide_filters else None
+            if fallen and (rejection := judge.first_rejection(row)):
+                self._reasons[rejection.reason] += 1
+                self._gangs_in_the_way |= fallen
+                return None
         if outcome is None:
             # The reasons are read only if nothing was found, and then no gang was too dear.
             self._reasons["node(s) had only victims whose gang has more important members"] += 1
