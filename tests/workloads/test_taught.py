@@ -378,6 +378,16 @@ def test_a_stored_object_that_cannot_be_read_only_gets_a_warning(kinds):
     assert "not planned, because" in result.warnings[0]
 
 
+def test_a_slip_for_a_field_that_the_file_reads_is_a_doubt():
+    slipped = postgres(affinity={"nodeSelecter": {"pool": "db"}}, walStorage=disk("1Gi"))
+    slipped["spec"]["instancs"] = slipped["spec"].pop("instances")
+
+    assert [each.message.split(": ", 2)[2] for each in plan(slipped).findings] == [
+        "spec.affinity.nodeSelecter: not read; did you mean nodeSelector?",
+        "spec.instancs: not read; did you mean instances?",
+    ]
+
+
 def test_a_misspelling_in_the_object_is_a_doubt():
     [doubt] = plan(postgres(affinity={"tolerations": [{"key": "db", "efect": "NoSchedule"}]})).findings
 

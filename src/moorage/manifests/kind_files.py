@@ -14,7 +14,7 @@ from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
 from moorage.api.meta import Model
-from moorage.api.suggestions import did_you_mean
+from moorage.api.suggestions import closest, did_you_mean
 from moorage.api.taught import NAMES, POD, Lesson, PodSet, Taught
 from moorage.manifests.causes import describe
 from moorage.manifests.documents import read_documents, to_plain
@@ -26,6 +26,8 @@ _SYNTAX = {
     "kind": (re.compile(r"[A-Za-z][A-Za-z0-9-]*"), "Database"),
 }
 _POD_SET_FIELDS = tuple(each.encode_name for each in msgspec.structs.fields(PodSet))
+_SLIP = 0.87
+"""Stricter than elsewhere, since the kind's other fields are unknown: `walStorage` is no slip for `storage`."""
 
 
 class _Entry(Model, frozen=True):
@@ -59,6 +61,24 @@ def misspellings(pod_sets: Iterable[Any]) -> Iterator[str]:
     """Of the fields that were meant to affect placement."""
     check = SpellingCheck(PodSet)
     yield from dict.fromkeys(mistake for each in pod_sets for mistake in check.mistakes(msgspec.json.encode(each)))
+
+
+def near_misses(obj: Taught) -> Iterator[str]:
+    """The fields that its lesson does not read, and that look like one which it sought in vain."""
+    sources = dict.fromkeys(each.source for each in obj.derived.reads if each.source[0] == "spec")
+    sought = {source[:length] for source in sources for length in range(2, len(source) + 1)}
+    for *parent, key in sorted(sought, key=mapping.dotted):
+        value: Any = obj.spec
+        for step in parent[1:]:
+            value = value[step] if isinstance(step, int) and isinstance(value, list) else _field(value, step)
+        if isinstance(value, dict) and isinstance(key, str) and key not in value:
+            unread = tuple(each for each in value if (*parent, each) not in sought)
+            if slip := closest(key, unread, _SLIP):
+                yield f"{mapping.dotted((*parent, slip))}: not read; did you mean {key}?"
+
+
+def _field(value: Any, key: str | int) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
 
 
 @lru_cache(maxsize=256)

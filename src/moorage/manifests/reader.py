@@ -38,7 +38,7 @@ from moorage.manifests.identity import (
     kind_from_path,
     makes_pods,
 )
-from moorage.manifests.kind_files import misspellings
+from moorage.manifests.kind_files import misspellings, near_misses
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -241,6 +241,7 @@ class _Reader:
                 mistakes = _spelling_check(type_).mistakes(json) + idle_in_workload(json) if obj.is_new else ()
                 if isinstance(obj, Taught) and obj.is_new:
                     mistakes += tuple(f"its pod set's {each}" for each in misspellings(obj.derived.plain))
+                    mistakes += tuple(near_misses(obj))
         except msgspec.ValidationError as error:
             obj = _salvaged(json, type_, error)
             mistakes = (f"{obj.unreadable}; {_consequence(obj)}",)
