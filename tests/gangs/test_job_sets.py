@@ -370,3 +370,16 @@ def test_the_fleet_gives_a_train_job_to_the_member_that_holds_it(hub_has_runtime
     result = FleetPlanning(hub, {name: moorage.load(objects=each) for name, each in members.items()}).result()
 
     assert (result.workloads[0].clusters, len(result.pods)) == ({"free": 1}, 2)
+
+
+@pytest.mark.parametrize("joined_by", ["a group name", "a PodGroup"])
+def test_the_first_stage_leaves_room_in_its_domain_for_the_next(joined_by):
+    homes = {"a": "small", "b": "small", "c": "large", "d": "large", "e": "large"}
+    nodes = [with_metadata(node(name, cpu="4"), labels={RACK: rack}) for name, rack in homes.items()]
+    spec = {"minMember": 3, "networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+    marks, groups = {GROUP: "run"}, [document("scheduling.volcano.sh/v1beta1", "PodGroup", "run", "default", spec=spec)]
+    if joined_by == "a group name":
+        marks, groups = {REQUIRED: RACK, "kueue.x-k8s.io/podset-group-name": "all"}, []
+    stages = role("leader", annotations=marks), role("workers", 2, annotations=marks, after={"leader": "Ready"})
+
+    assert {each.node for each in plan(*nodes, *groups, job_set(*stages)).pods} == {"c", "d", "e"}

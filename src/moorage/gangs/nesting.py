@@ -62,7 +62,7 @@ class Nesting:
         may_dissolve = not any(each.is_binding for each in inner) and all(each.may_dissolve for each in children)
         part = Part(loose, levels, anchors, children, may_dissolve=may_dissolve, title=nest.title)
         # The first pods choose the domain for those that follow.
-        more_follow = is_partial or self._spec.eventual > 0
+        more_follow = is_partial or self._spec.eventual > 0 or self._spec.has_later_stage
         return part.with_most_room() if more_follow and nest.is_binding and not anchors else part
 
     def _sort(self, pods: Sequence[PodRecord]) -> None:

@@ -141,6 +141,8 @@ class Stage:
         limits = {role.name: now.role_minimums.get(role.name, 0) for role in roles if now.role_minimums}
         tasks = {name: min(count, limits.get(name, minimum)) for name, count in group.role_minimums.items()}
         subgroups = group.subgroups or now.subgroups
+        if now.has_later_stage or (group.confinement and self._later(self._job_set)):
+            group = replace(group, has_later_stage=True)
         return replace(group, minimum=minimum, role_minimums=tasks, subgroups=subgroups, followers=now.followers)
 
     def _described(self, job_set: JobSet) -> GangSpec:
@@ -159,7 +161,9 @@ class Stage:
         )
         total, remaining = sum(role.replicas * role.size for role in roles), sum(left.values())
         minimums = left if len(job_set.spec.replicated_jobs) > 1 else {}
-        return GangSpec(total, minimums, subgroups=subgroups, remaining=remaining if remaining < total else None)
+        spec = GangSpec(total, minimums, subgroups=subgroups, remaining=remaining if remaining < total else None)
+        joint = {_joint_name_of(role) for role in roles} & {_joint_name_of(role) for role in self._later(job_set)}
+        return replace(spec, has_later_stage=any(joint))
 
     def _roles(self, job_set: JobSet) -> list[ReplicatedJob]:
         """Those that name the same PodGroup as its members, or none like them."""
@@ -178,6 +182,13 @@ class Stage:
             if not reached.get(role.name) and all(reached.get(name, -1) >= is_over for name, is_over in awaited):
                 yield role
 
+    def _later(self, job_set: JobSet) -> list[ReplicatedJob]:
+        """Those that have yet to start."""
+        dependencies = job_set.dependencies()
+        begun = {role.name for role in self._started(job_set)}
+        begun.update(earlier for name in self._members for earlier in dependencies.get(name, ()))
+        return [role for role in self._roles(job_set) if role.name not in begun]
+
     def _sampled(self) -> tuple[SubgroupRule, ...]:
         labels = {role: exclusive_label_of(pod) for role, pod in sorted(self._samples.items())}
         return tuple(_each_job(role, 1, label) for role, label in labels.items() if label)
@@ -186,6 +197,10 @@ class Stage:
 def _group_named_by(role: ReplicatedJob) -> str | None:
     meta = role.template.spec.template.metadata
     return meta.annotations.get(volcano.GROUP_NAME) or meta.labels.get(coscheduling.GROUP_LABEL)
+
+
+def _joint_name_of(role: ReplicatedJob) -> str:
+    return role.template.spec.template.metadata.annotations.get(kueue.JOINT_POD_SETS, "")
 
 
 def _each_job(role: str, size: int, label: str) -> SubgroupRule:

@@ -94,6 +94,8 @@ class GangSpec(Model, frozen=True):
     """Its leader is made from the same template as the others."""
     is_divided: bool = False
     """Its members ask for a topology that `confinement` does not cover: that of a pod set, or of its slices."""
+    has_later_stage: bool = False
+    """Pods that are made only once these run will have to share a domain with them."""
 
     def ranks_led_by(self, rank: int, labels: Mapping[str, str]) -> range:
         """Of the members that are created only after this one has a node."""
