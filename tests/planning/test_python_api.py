@@ -11,7 +11,17 @@ from tests.support.questions import explained
 
 
 def test_the_public_names():
-    questions = {"load", "plan", "explain", "replay", "Input", "Plan", "Explanation", "InputError"}
+    questions = {
+        "load",
+        "plan",
+        "explain",
+        "replay",
+        "Input",
+        "Plan",
+        "Explanation",
+        "InputError",
+        "with_network_topology",
+    }
     plugins = {"Plugin", "PodView", "Nodes", "ApiClient", "Rejection", "Refusal", "Room", "Wait", "Eviction", "SKIP"}
     assert set(moorage.__all__) == questions | plugins
     assert all(hasattr(moorage, name) for name in moorage.__all__)
