@@ -15,7 +15,8 @@ from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Event, Foreseen, Succeeded, Upserted
 from moorage.engine.units import Stage
 from tests.engine import gangs as g
-from tests.properties.churn import PREEMPTED, extenders_answer, random_pod, shrink_caches, with_status
+from tests.properties import operators
+from tests.properties.churn import CLAIMS, PREEMPTED, extenders_answer, identity, random_pod, shrink_caches, with_status
 from tests.properties.gang_churn import GangChurn
 from tests.support import builders as b
 from tests.support.seeds import seeds
@@ -37,6 +38,30 @@ class Story(GangChurn):
         for number in range(MOMENTS):
             self._batch(self.rng.choice([1, 1, 1, 2, 4, 12]))
             yield self._newcomers(f"new-{number}")
+
+    def change(self):
+        if self.rng.random() < 0.3 * self._share:
+            self._operators_workload()
+        else:
+            super().change()
+
+    def _owner(self):
+        owners = [*self.of_kind("Job"), *self.of_kind("PodGroup")]
+        self.delete(self.rng.choice(owners)) if owners and self.rng.random() < 0.25 else super()._owner()
+
+    def _operators_workload(self):
+        rng = self.rng
+        owner = operators.random_owner(rng, rng.choice(operators.KINDS))
+        if identity(owner) in self.objects and rng.random() < 0.6:
+            self.delete(owner)
+            return
+        claims = rng.sample(CLAIMS, rng.choice([0, 0, 1]))
+        spec = b.pod("", rng.choice(["300m", "1"]), priority=rng.choice([0, 10, 100]), claims=claims)["spec"]
+        pods = [{**b.with_metadata(each, uid=str(next(self._uids))), "spec": spec} for each in operators.pods_of(owner)]
+        coming = [owner, *(each for each in pods if identity(each) not in self.objects and rng.random() < 0.6)]
+        coming += [each for name in claims for each in (b.claim(name), b.storage_class())]
+        for each in rng.sample(coming, len(coming)):
+            self.put(each)
 
     def _batch(self, size):
         for _ in range(size):

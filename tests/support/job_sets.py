@@ -8,7 +8,7 @@ from moorage.manifests.overlay import to_fields
 from moorage.sandbox.controlplane import HOST, free_port
 from moorage.workloads.preparation import prepare
 from tests.support.builders import document, pod_spec, with_metadata, with_spec
-from tests.support.peers import Peer, _register, mutating_webhooks
+from tests.support.peers import Peer, mutating_webhooks, register_webhooks
 from tests.workloads.documents import typed
 
 VERSION, TRAINER_VERSION = "jobset.x-k8s.io/v1alpha2", "trainer.kubeflow.org/v1alpha1"
@@ -57,7 +57,7 @@ def _job_set(plane):
     port = free_port()
     paths = {"/mutate--v1-pod": "/v1/pods", "/mutate-jobset-x-k8s-io-v1alpha2-jobset": f"{VERSION}/jobsets"}
     checks = {path.replace("mutate", "validate"): resource for path, resource in paths.items()}
-    _register("ValidatingWebhookConfiguration", plane, port, checks)
+    register_webhooks("ValidatingWebhookConfiguration", plane, port, checks)
     config = {
         "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
         "kind": "Configuration",

@@ -74,29 +74,29 @@ def at_rest(look, seconds=20):
 def mutating_webhooks(plane, port, paths):
     """Have the API server call these paths, each for a `group/version/plural`. Returns the folder with the keys."""
     plane.authority.issue("tls")
-    _register("MutatingWebhookConfiguration", plane, port, paths)
+    register_webhooks("MutatingWebhookConfiguration", plane, port, paths)
     return plane.folder
 
 
-def _register(kind, plane, port, paths):
-    webhooks = []
-    for path, resource in paths.items():
-        group, version, plural = resource.split("/")
-        operations = ["CREATE"] if plural == "pods" else ["CREATE", "UPDATE"]
-        webhooks.append(
-            {
-                "name": f"{plural}.peers.example.com",
-                "clientConfig": {
-                    "url": f"https://{HOST}:{port}{path}",
-                    "caBundle": base64.b64encode(plane.ca.read_bytes()).decode(),
-                },
-                "rules": [
-                    {"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations}
-                ],
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-            }
-        )
+def webhook(plane, port, path, resource, operations):
+    group, version, plural = resource.split("/")
+    return {
+        "name": f"{plural}.peers.example.com",
+        "clientConfig": {
+            "url": f"https://{HOST}:{port}{path}",
+            "caBundle": base64.b64encode(plane.ca.read_bytes()).decode(),
+        },
+        "rules": [{"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+
+
+def register_webhooks(kind, plane, port, paths):
+    webhooks = [
+        webhook(plane, port, path, resource, ["CREATE"] if resource.endswith("/pods") else ["CREATE", "UPDATE"])
+        for path, resource in paths.items()
+    ]
     Cluster(plane).create(document("admissionregistration.k8s.io/v1", kind, f"peer-{port}", webhooks=webhooks))
 
 
@@ -112,7 +112,7 @@ def _lws(plane, **settings):
         "/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset": "leaderworkerset.x-k8s.io/v1/leaderworkersets",
     }
     checks = {path.replace("mutate", "validate"): resource for path, resource in paths.items()}
-    _register("ValidatingWebhookConfiguration", plane, port, checks)
+    register_webhooks("ValidatingWebhookConfiguration", plane, port, checks)
     config = {
         "apiVersion": "config.lws.x-k8s.io/v1alpha1",
         "kind": "Configuration",

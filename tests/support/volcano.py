@@ -3,13 +3,12 @@
 Their probes and metrics are off unless asked for, so only the webhooks listen, on loopback.
 """
 
-import base64
 import json
 
 from moorage.sandbox.controlplane import HOST, free_port
 from tests.support.builders import document
 from tests.support.cluster import ApiError, Cluster, wait_until
-from tests.support.peers import Peer
+from tests.support.peers import Peer, webhook
 
 JOB = "batch.volcano.sh/v1alpha1/Job"
 QUEUE = "scheduling.volcano.sh/v1beta1/Queue"
@@ -41,23 +40,11 @@ def _webhooks(plane):
     port = free_port()
     certificate, key = plane.authority.issue("volcano")
     for path, (resource, operations) in _WEBHOOKS.items():
-        group, version, plural = resource.split("/")
-        webhook = {
-            "name": f"{plural}.peers.example.com",
-            "clientConfig": {
-                "url": f"https://{HOST}:{port}{path}",
-                "caBundle": base64.b64encode(plane.ca.read_bytes()).decode(),
-            },
-            "rules": [
-                {"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations}
-            ],
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-        }
+        webhooks = [webhook(plane, port, path, resource, operations)]
         # The program waits for configurations of just these names.
         name = "volcano-admission-service" + path.replace("/", "-")
         kind = ("Mutating" if path.endswith("mutate") else "Validating") + "WebhookConfiguration"
-        Cluster(plane).create(document("admissionregistration.k8s.io/v1", kind, name, webhooks=[webhook]))
+        Cluster(plane).create(document("admissionregistration.k8s.io/v1", kind, name, webhooks=webhooks))
     return [
         f"--listen-address={HOST}",
         f"--port={port}",

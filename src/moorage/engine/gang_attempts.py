@@ -226,7 +226,7 @@ class GangAttempts:
         if unit.profile.preempts and all(pod.may_preempt for pod in pods):
             self._attempts.victim_searches += 1
             if clearance := (yield from Evictor(placement, policy, preempted).run()):
-                return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
+                return self._preempt(unit, clearance, held, now)
         if reservation and is_intact and now < reservation.since + PARKED_SECONDS:
             self._keep(held)
         elif now >= unit.queued_at + self._reserve_after and not cluster.reserved_for:
@@ -234,6 +234,14 @@ class GangAttempts:
             patient = ByPriority(policy.below + 1, gang, spares_daemons=True)
             if clearance := (yield from Evictor(placement, patient, preempted).run()):
                 self._keep({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in clearance.nodes.items()})
+        return []
+
+    def _preempt(self, unit: Unit, clearance: Clearance, held: _Holds, now: float) -> list[Action]:
+        nominated = {pod: hold.node for pod, hold in held.items() if hold.purpose is Purpose.NOMINATION}
+        if clearance.victims or clearance.nodes != nominated:
+            return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
+        # Nominating afresh would displace the lesser holds that were made beside these, and the two would take turns.
+        self._keep(held)
         return []
 
     def _make_room_for_spares(
@@ -261,8 +269,7 @@ class GangAttempts:
                 for_more: Clearance | None = None
                 while len(batches) > 1 and not (for_more := (yield from search(batches))):
                     batches = batches[: len(batches) // 2]
-                clearance = for_more or for_one
-                return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
+                return self._preempt(unit, for_more or for_one, held, now)
         return []
 
     def _borrow_reservation(self, unit: Unit, now: float) -> _Holds:
