@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 
-from moorage.api.kinds import group_of
+from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object
 from moorage.kube import informer as informers
 from moorage.kube.client import ApiError, Client
@@ -87,7 +87,7 @@ async def test_every_built_in_kind_is_served_at_its_path(connection):
         names = [
             json.loads(item)["metadata"]["name"]
             for kind in known_types()
-            if "." not in (group := group_of(kind.api_version)) or group.endswith(".k8s.io")
+            if is_built_in(group_of(kind.api_version))
             for item in await list_objects(client, kind, namespace="default")
         ]
         assert {"kube-system", "system-node-critical"} <= set(names)

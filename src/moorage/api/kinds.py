@@ -47,4 +47,5 @@ def group_of(api_version: str) -> str:
 
 def is_built_in(group: str) -> bool:
     """Whether it may be one of Kubernetes' own. A custom resource's group must have a dot."""
-    return "." not in group or group.endswith(".k8s.io")
+    # Spark's operator took its name before that suffix was reserved.
+    return "." not in group or (group.endswith(".k8s.io") and group != "sparkoperator.k8s.io")

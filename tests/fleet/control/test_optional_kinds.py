@@ -4,7 +4,7 @@ import pytest
 
 from moorage.api.documents import Document
 from moorage.fleet.control.writes import HUB
-from moorage.fleet.decide.optional_kinds import is_optional
+from moorage.fleet.decide.optional_kinds import is_optional, needed_types
 from moorage.workloads.kinds import KINDS
 from tests.fleet.control.simulation import GRACE, Fleet
 from tests.support import kubeflow
@@ -107,3 +107,8 @@ def test_one_that_was_copied_as_an_unknown_kind_stays_as_it_is(monkeypatch):
 
     assert having(fleet.run(GRACE), TRAINING) == {"a"}
     assert [each for each in fleet.written if each.cluster != HUB] == []
+
+
+def test_a_member_need_grant_no_operators_kind():
+    needed = {each.kind for each in needed_types()}
+    assert needed.isdisjoint({"JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayCluster", "SparkApplication"})
