@@ -92,9 +92,20 @@ class Cluster:
         self._created_kinds[kind] = None
         self._namespaces.add(namespace)
         stored = self.call("POST", self.path(kind, namespace=namespace), obj)
+        if obj["kind"] == "PriorityClass":
+            wait_until(lambda: self._admits_priority(stored["metadata"]["name"]), "admission to know the class")
         if "status" in obj and obj["kind"] != "Node":
             stored = self.patch(kind, stored["metadata"]["name"], {"status": obj["status"]}, namespace, "status")
         return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **stored}
+
+    def _admits_priority(self, name):
+        """Admission reads the classes from a cache, which lags."""
+        spec = {"priorityClassName": name, "containers": [{"name": "main", "image": "none"}]}
+        try:
+            self.call("POST", f"{self.path('Pod')}?dryRun=All", {"metadata": {"generateName": "probe-"}, "spec": spec})
+        except ApiError as error:
+            return "no PriorityClass" not in str(error)
+        return True
 
     def get(self, kind, name, namespace="default"):
         """The object, or None if there is none."""
