@@ -282,9 +282,8 @@ class Parking:
         if self._up_to_date.pop(lot, True) is None:
             if self._live:
                 unit = next(iter(lot.units))
-                # Only one gang has room held as it frees up, and whoever is kept out of that looks at its message.
-                is_watched = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
-                self._queue.hasten(unit, max(now, unit.retry_at) if is_watched else now + _RESTATE_SECONDS)
+                # While few wait, their messages follow quickly, at about one attempt a second between them.
+                self._queue.hasten(unit, max(unit.retry_at, now + min(len(self._lots), _RESTATE_SECONDS)))
             else:
                 self._called[lot] = True
 
