@@ -12,6 +12,7 @@ from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
 from moorage.kube.discovery import collection_path
+from moorage.sandbox.crds import namespaced_crd
 from moorage.sandbox.errors import SandboxError
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -61,22 +62,9 @@ def _definition() -> Body:
         ("Ready", "integer", ".status.readyReplicas"),
         ("Desired", "integer", ".spec.replicas"),
         ("Up-to-date", "integer", ".status.updatedReplicas"),
-        ("Age", "date", ".metadata.creationTimestamp"),
     )
-    group, version_name = LeaderWorkerSet.api_version.split("/")
-    version = {
-        "name": version_name,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": [{"name": name, "type": type_, "jsonPath": path} for name, type_, path in columns],
-        "schema": {"openAPIV3Schema": _fields("spec", spec=spec, status=_ANYTHING)},
-    }
-    names = {"kind": LeaderWorkerSet.kind, "plural": LeaderWorkerSet.plural, "shortNames": ["lws"]}
-    return {
-        "metadata": {"name": LWS_CRD},
-        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
-    }
+    schema = _fields("spec", spec=spec, status=_ANYTHING)
+    return namespaced_crd(LeaderWorkerSet, "lws", schema, columns, subresources={"status": {}, "scale": scale})
 
 
 async def install_lws_crd(client: Client) -> None:

@@ -3,6 +3,7 @@
 from moorage.api.documents import Body
 from moorage.api.gangs.volcano import PodGroup
 from moorage.kube.client import Client
+from moorage.sandbox.crds import namespaced_crd
 from moorage.sandbox.lws_crd import CRDS, wait_until_accepted
 
 
@@ -22,22 +23,9 @@ def _definition() -> Body:
         ("Status", "string", ".status.phase"),
         ("MinMember", "integer", ".spec.minMember"),
         ("Running", "integer", ".status.running"),
-        ("Age", "date", ".metadata.creationTimestamp"),
     )
-    group, version_name = PodGroup.api_version.split("/")
     # As upstream, it has no status subresource.
-    version = {
-        "name": version_name,
-        "served": True,
-        "storage": True,
-        "additionalPrinterColumns": [{"name": name, "type": type_, "jsonPath": path} for name, type_, path in columns],
-        "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": _open()}}},
-    }
-    names = {"kind": PodGroup.kind, "plural": PodGroup.plural, "shortNames": ["pg"]}
-    return {
-        "metadata": {"name": f"{PodGroup.plural}.{group}"},
-        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
-    }
+    return namespaced_crd(PodGroup, "pg", {"type": "object", "properties": {"spec": spec, "status": _open()}}, columns)
 
 
 async def install_pod_group_crd(client: Client) -> None:
