@@ -15,7 +15,16 @@ from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import PolicySelection, Workload, makes_pods
 from moorage.fleet.formats.status import Basis, PlacementSpec
 
-_NOT_ABOUT_SHARES = ("demand", "mesh", "failover", "rebalance", "rollout", "suspension", "preserveResourcesOnDeletion")
+_NOT_ABOUT_SHARES = (
+    "demand",
+    "mesh",
+    "mirror",
+    "failover",
+    "rebalance",
+    "rollout",
+    "suspension",
+    "preserveResourcesOnDeletion",
+)
 
 
 class NamespaceScope:

@@ -7,6 +7,7 @@ from moorage.fleet.decide.claims import Claims
 from moorage.fleet.decide.problem import Shares
 from moorage.fleet.decide.programme import Routing
 from moorage.fleet.decide.workloads import Workload
+from moorage.fleet.formats.traffic import Split
 
 
 class Anchor(NamedTuple):
@@ -72,3 +73,5 @@ class Decision(NamedTuple):
     figures: Figures = Figures()
     displaced: Mapping[str, int] = {}
     """Of an anchored workload, the replicas that each member would lose although they are still asked for."""
+    split: Split | None = None
+    """Overrides the routing, while a roll-out tries a version on a part of the traffic."""

@@ -12,7 +12,8 @@ from moorage.api.meta import Labels, Model
 from moorage.api.node import REGION
 from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.webster import webster
-from moorage.fleet.formats.model import Mesh, Site
+from moorage.fleet.formats.model import Site
+from moorage.fleet.formats.traffic import Mesh
 
 _OUTLIER_DETECTION = {"consecutive5xxErrors": 5, "interval": "10s", "baseEjectionTime": "30s"}
 # A lost cluster's endpoints stay listed until Envoy ejects them, and by default it ejects a tenth at most.
@@ -213,4 +214,5 @@ MESHES: dict[Mesh, Callable[[Exposure], Iterator[Body]]] = {
     "Istio": _istio,
     "Linkerd": _linkerd,
     "Skupper": _skupper,
+    "GatewayAPI": _submariner,
 }

@@ -17,7 +17,8 @@ from moorage.fleet.decide.meshes import MESHES, Exposure
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.formats.hub import Hub, overridden
-from moorage.fleet.formats.model import Mesh, Site
+from moorage.fleet.formats.model import Site
+from moorage.fleet.formats.traffic import Mesh
 from moorage.workloads import MAX_PODS
 
 Contents = dict[Ref, Body]

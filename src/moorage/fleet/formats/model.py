@@ -13,11 +13,11 @@ from moorage.api.meta import Labels, Model
 from moorage.api.node import Taint, Toleration
 from moorage.api.quantity import NO_RESOURCES, ResourceList
 from moorage.api.selectors import EVERYTHING, Selector
+from moorage.fleet.formats.traffic import Mesh, Mirror
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Strategy = Literal["Replicate", "Divide", "Hybrid"]
-Mesh = Literal["Submariner", "Cilium", "Istio", "Linkerd", "Skupper"]
 
 
 def as_written(number: float) -> Fraction:
@@ -236,6 +236,7 @@ class Policy(Model, frozen=True):
     replicas: int | None = None
     """Replaces the workload's own number."""
     mesh: Mesh | None = None
+    mirror: Mirror | None = None
     owner_marks: Mapping[str, str] = {}
     """The annotations of an object that this policy already owns. It keeps it, unless a better rival `preempts`."""
     preempts: bool = False
@@ -263,6 +264,7 @@ class Policy(Model, frozen=True):
     def named_clusters(self) -> set[str]:
         filters = [sites for choice in self.choices for tier in choice for sites in tier]
         filters += [sites for sites, _ in self.weights or ()] + [bound.sites for bound in self.bounds]
+        filters += [SiteFilter(frozenset([self.mirror.cluster]))] if self.mirror else []
         return {name for sites in filters for name in (*(sites.names or ()), *sites.exclude)}
 
     def weight_of(self, site: Site) -> float:

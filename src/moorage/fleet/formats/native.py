@@ -16,7 +16,6 @@ from moorage.fleet.formats.model import (
     Bound,
     Conduct,
     Failover,
-    Mesh,
     NodePool,
     Objective,
     Policy,
@@ -32,6 +31,7 @@ from moorage.fleet.formats.model import (
     Strategy,
     Target,
 )
+from moorage.fleet.formats.traffic import Mesh, Mirror, check_mesh_can
 
 GroupedBy = Literal["cluster", "zone", "region", "provider"]
 
@@ -141,6 +141,7 @@ class PlacementPolicySpec(Model, frozen=True):
     apart: tuple[Neighbour, ...] = ()
     together: bool = False
     mesh: Mesh | None = None
+    mirror: Mirror | None = None
     take_over: bool = False
     failover: Failover = Failover()
     rebalance: Rebalance = Rebalance()
@@ -155,6 +156,8 @@ class PlacementPolicySpec(Model, frozen=True):
             raise ValueError("strategy Replicate divides nothing, so it takes no weights, fewestClusters or groups")
         if self.weights is not None and not any(self.weights.values()):
             raise ValueError("weights needs one that is above 0")
+        if self.mirror:
+            check_mesh_can(self.mesh, "mirror", "mirror")
         if self.minimize == Objective():
             raise ValueError("minimize needs one of cost, latency, slowness and risk above 0")
         needs_demand = self.slo.latency_ms is not None or (self.minimize and self.minimize.latency)
@@ -195,5 +198,6 @@ def policy(document: Document) -> Policy:
         relations=(*near, *apart),
         together=spec.together,
         mesh=spec.mesh,
+        mirror=spec.mirror,
         conduct=Conduct(spec.take_over, spec.failover, spec.rebalance, one_at_a_time=spec.rollout == "OneAtATime"),
     )
