@@ -13,6 +13,7 @@ from msgspec import inspect as types
 from moorage.api.bundle import API_VERSION, GROUP, BundleSpec
 from moorage.api.quantity import ResourceList
 from moorage.api.selectors import LabelSelectorRequirement
+from moorage.fleet.formats.canary import Condition
 from moorage.fleet.formats.native import ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadSpec
 from moorage.fleet.formats.status import ClusterStatus, PlacementSpec, PlacementStatus
 
@@ -35,6 +36,10 @@ _RULES: dict[type, dict[str, str]] = {
         "maxReplicas is less than minReplicas": (
             "!has(self.maxReplicas) || !has(self.minReplicas) || self.maxReplicas >= self.minReplicas"
         ),
+    },
+    Condition: {
+        "a condition needs min or max": "has(self.min) || has(self.max)",
+        "max is less than min": "!has(self.min) || !has(self.max) || self.max >= self.min",
     },
     SpreadSpec: {
         "maxGroups is less than minGroups": (
@@ -151,7 +156,9 @@ def _schema(info: types.Type) -> Schema:
             # The server drops a null, and an absent field reads as None.
             return _schema(only)
         case types.VarTupleType():
-            return _given(type="array", items=_schema(info.item_type), minItems=info.min_length)
+            return _given(
+                type="array", items=_schema(info.item_type), minItems=info.min_length, maxItems=info.max_length
+            )
         case types.DictType(value_type=types.AnyType()):
             return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         case types.DictType():

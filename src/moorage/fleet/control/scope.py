@@ -22,6 +22,7 @@ _NOT_ABOUT_SHARES = (
     "failover",
     "rebalance",
     "rollout",
+    "canary",
     "suspension",
     "preserveResourcesOnDeletion",
 )

@@ -13,6 +13,7 @@ from moorage.api.meta import Labels, Model
 from moorage.api.node import Taint, Toleration
 from moorage.api.quantity import NO_RESOURCES, ResourceList
 from moorage.api.selectors import EVERYTHING, Selector
+from moorage.fleet.formats.canary import Canary
 from moorage.fleet.formats.traffic import Mesh, Mirror
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -195,6 +196,11 @@ class Conduct(Model, frozen=True):
     leaves_copies: bool = False
     """Whether the copies outlive the hub's object."""
     is_suspended: bool = False
+    canary: Canary | None = None
+
+    @property
+    def goes_in_steps(self) -> bool:
+        return self.one_at_a_time or self.canary is not None
 
 
 class Rank(IntEnum):
@@ -265,6 +271,8 @@ class Policy(Model, frozen=True):
         filters = [sites for choice in self.choices for tier in choice for sites in tier]
         filters += [sites for sites, _ in self.weights or ()] + [bound.sites for bound in self.bounds]
         filters += [SiteFilter(frozenset([self.mirror.cluster]))] if self.mirror else []
+        if (canary := self.conduct.canary) and canary.cluster:
+            filters.append(SiteFilter(frozenset([canary.cluster])))
         return {name for sites in filters for name in (*(sites.names or ()), *sites.exclude)}
 
     def weight_of(self, site: Site) -> float:

@@ -10,6 +10,7 @@ from moorage.api.meta import Count, Int32, Model
 from moorage.api.node import Taint, Toleration
 from moorage.api.pod import Positive
 from moorage.api.selectors import EVERYTHING, LabelSelector, Requirement, Selector, compile_selector
+from moorage.fleet.formats.canary import Canary
 from moorage.fleet.formats.model import (
     ANY_SITE,
     Amount,
@@ -146,6 +147,7 @@ class PlacementPolicySpec(Model, frozen=True):
     failover: Failover = Failover()
     rebalance: Rebalance = Rebalance()
     rollout: Literal["AllAtOnce", "OneAtATime"] = "AllAtOnce"
+    canary: Canary | None = None
 
     def __post_init__(self) -> None:
         if (self.strategy == "Hybrid") != (self.alpha is not None):
@@ -158,6 +160,8 @@ class PlacementPolicySpec(Model, frozen=True):
             raise ValueError("weights needs one that is above 0")
         if self.mirror:
             check_mesh_can(self.mesh, "mirror", "mirror")
+        if self.canary and any(each.traffic for each in self.canary.steps):
+            check_mesh_can(self.mesh, "weigh", "canary.steps.traffic")
         if self.minimize == Objective():
             raise ValueError("minimize needs one of cost, latency, slowness and risk above 0")
         needs_demand = self.slo.latency_ms is not None or (self.minimize and self.minimize.latency)
@@ -199,5 +203,11 @@ def policy(document: Document) -> Policy:
         together=spec.together,
         mesh=spec.mesh,
         mirror=spec.mirror,
-        conduct=Conduct(spec.take_over, spec.failover, spec.rebalance, one_at_a_time=spec.rollout == "OneAtATime"),
+        conduct=Conduct(
+            spec.take_over,
+            spec.failover,
+            spec.rebalance,
+            one_at_a_time=spec.rollout == "OneAtATime",
+            canary=spec.canary,
+        ),
     )
