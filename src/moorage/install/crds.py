@@ -14,6 +14,7 @@ from moorage.api.bundle import API_VERSION, GROUP, BundleSpec
 from moorage.api.quantity import ResourceList
 from moorage.api.selectors import LabelSelectorRequirement
 from moorage.fleet.formats.canary import Condition
+from moorage.fleet.formats.measured import Measured, Total
 from moorage.fleet.formats.native import ClusterSpec, PlacementPolicySpec, ReplicaBounds, SpreadSpec
 from moorage.fleet.formats.status import ClusterStatus, PlacementSpec, PlacementStatus
 
@@ -40,6 +41,11 @@ _RULES: dict[type, dict[str, str]] = {
     Condition: {
         "a condition needs min or max": "has(self.min) || has(self.max)",
         "max is less than min": "!has(self.min) || !has(self.max) || self.max >= self.min",
+    },
+    Total: {"maxReplicas is less than minReplicas": "!has(self.minReplicas) || self.maxReplicas >= self.minReplicas"},
+    Measured: {
+        "give demand or latency": "has(self.demand) || has(self.latency)",
+        "total follows the measured demand, so give demand too": "!has(self.total) || has(self.demand)",
     },
     SpreadSpec: {
         "maxGroups is less than minGroups": (
@@ -70,6 +76,12 @@ _RULES: dict[type, dict[str, str]] = {
             "!(has(self.slo) && has(self.slo.latencyMs)"
             " || has(self.minimize) && has(self.minimize.latency) && self.minimize.latency > 0.0)"
             " || has(self.demand) && self.demand.exists(place, self.demand[place] > 0.0)"
+        ),
+        "demand is required with measured: it names the places, and holds until they are measured": (
+            "!has(self.measured) || has(self.demand) && self.demand.exists(place, self.demand[place] > 0.0)"
+        ),
+        "strategy Replicate divides nothing, so it takes no measured.total": (
+            "!has(self.strategy) || self.strategy != 'Replicate' || !has(self.measured) || !has(self.measured.total)"
         ),
     },
 }

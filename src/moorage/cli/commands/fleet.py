@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from moorage.api.errors import InputError
 from moorage.api.names import is_label_value
-from moorage.cli import flags, output, service_flags
+from moorage.cli import flags, output, prometheus_flags, service_flags
 from moorage.cli.check import Check, add_check
 from moorage.cli.output import ExitStatus, failed_if
 from moorage.cli.progress import progress
@@ -265,6 +265,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
     parser.set_defaults(failover_after=_FAILOVER_SECONDS)
     _add_fleet_name(group)
     _add_latency(group)
+    prometheus_flags.add_prometheus(parser, polls=True)
     flags.add_scheduler(parser)
     service_flags.add_service(parser)
 
@@ -282,6 +283,7 @@ def _run(arguments: Namespace) -> int:
     from moorage.live.service import Lease
 
     service_flags.start_logging(arguments)
+    prometheus = prometheus_flags.server(arguments)
     settings, warnings = load_settings(**flags.scheduler_options(arguments))
     for warning in warnings:
         logging.getLogger(__name__).warning(warning)
@@ -290,7 +292,8 @@ def _run(arguments: Namespace) -> int:
         lease = Lease(election.resource_namespace or "kube-system", election.resource_name or CONTROLLER_NAME, election)
     hub, members = Connection.load(arguments.kubeconfig, arguments.context), _member_connections(arguments)
     options = Options(arguments.fleet_name, arguments.failover_after, members.keys(), read_latency(arguments.latency))
-    setup = FleetSetup(hub, members, options, Surveyor(settings, arguments.seed))
+    options = options._replace(max_sample_age=prometheus.max_age if prometheus else None)
+    setup = FleetSetup(hub, members, options, Surveyor(settings, arguments.seed), prometheus)
     return run_fleet(setup, lease, service_flags.address(arguments))
 
 

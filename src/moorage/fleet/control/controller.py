@@ -31,6 +31,7 @@ from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Sync, list_objects, render
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.once import refusal
+from moorage.fleet.decide.readings import Answer, Readings
 from moorage.fleet.decide.sites import Matrix, Sites
 
 _REPORT_SECONDS = 0.5
@@ -43,6 +44,8 @@ class Options(NamedTuple):
     members: Collection[str]
     """Those that have credentials without a Cluster's Secret."""
     latency: Matrix = {}
+    max_sample_age: float | None = None
+    """None if there is no Prometheus to ask."""
 
 
 class FleetController:
@@ -50,7 +53,7 @@ class FleetController:
 
     def __init__(self, options: Options, settle: Settle, measure: Measure) -> None:
         self._options, self._settle = options, settle
-        self.observed = Observed(options.fleet, options.failover_after)
+        self.observed = Observed(options.fleet, options.failover_after, Readings(options.max_sample_age))
         self._clusters = ClusterReporter(self.observed, measure)
         self._roster = Roster(self.observed)
         self._loose_ends = LooseEnds()
@@ -68,6 +71,9 @@ class FleetController:
             case Failed(write, why):
                 observed.pending.failed(write, why)
                 self._roster.touch(write.cluster, write.ref)
+            case Answer(query):
+                observed.readings.take(event)
+                self._roster.touch_readers(query)
             case _ if event.cluster == HUB:
                 self._handle_hub(event)
             case _ if event.cluster in observed.members:
@@ -93,6 +99,7 @@ class FleetController:
         for _, subjects in due:
             for subject in subjects:
                 actions += self._act(subject, now)
+        observed.readings.keep(self.queries())
         return [*actions, *self._reports(now)]
 
     def next_timer(self, now: float) -> float:
@@ -105,6 +112,10 @@ class FleetController:
     def kinds_in_members(self) -> set[Kind]:
         """To be watched, besides those that always are."""
         return self._roster.kinds()
+
+    def queries(self) -> set[str]:
+        """To be asked of Prometheus again and again. Each outcome is told as an `Answer`."""
+        return set(self._roster.readers)
 
     def _handle_hub(self, event: Connected | Seen | Gone | Listed | Heard | Silent) -> None:
         observed = self.observed
@@ -182,6 +193,7 @@ class FleetController:
         observed = self.observed
         for subject in subjects:
             subject.remarks, subject.wake_at, subject.error = {}, math.inf, ""
+            subject.queries = set()
             scope.classify(subject)
             if subject.is_deleting:
                 for name, entry in subject.entries.items():

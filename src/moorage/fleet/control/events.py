@@ -7,6 +7,7 @@ from moorage.api.documents import Body, Ref
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.fleet.control.writes import Write
+from moorage.fleet.decide.readings import Answer
 
 
 class Kind(NamedTuple):
@@ -69,7 +70,7 @@ class Failed(NamedTuple):
     """Empty if the object had only changed in the meantime."""
 
 
-Event = Connected | Seen | Gone | Listed | Heard | Silent | Written | Failed
+Event = Connected | Seen | Gone | Listed | Heard | Silent | Written | Failed | Answer
 
 
 def ref_of(source: Object) -> Ref:

@@ -9,6 +9,7 @@ from moorage.fleet.control.health import Healths
 from moorage.fleet.control.hub_view import CLUSTER, HubView
 from moorage.fleet.control.member_view import MemberView
 from moorage.fleet.control.writes import Write
+from moorage.fleet.decide.readings import Readings
 from moorage.fleet.formats.hub import filled_in
 from moorage.fleet.formats.model import Site
 
@@ -105,8 +106,8 @@ class Pending:
 
 
 class Observed:
-    def __init__(self, fleet: str, grace: float) -> None:
-        self.fleet = fleet
+    def __init__(self, fleet: str, grace: float, readings: Readings) -> None:
+        self.fleet, self.readings = fleet, readings
         self.hub = HubView()
         self.members: dict[str, MemberView] = {}
         self.healths = Healths(grace)

@@ -23,6 +23,9 @@ class Roster:
         self._scopes: dict[str, NamespaceScope] = {}
         self.users: dict[Ref, dict[Subject, None]] = {}
         """For each object in a member, the subjects that want it or have listed it."""
+        self.readers: dict[str, set[Subject]] = {}
+        """By query."""
+        self._queries: dict[Subject, set[str]] = {}
         self._used: dict[Subject, dict[Ref, Kind]] = {}
         self._by_placement: dict[Ref, Subject] = {}
         self._touched: set[Ref] = set()
@@ -55,6 +58,9 @@ class Roster:
 
     def touch_namespace(self, namespace: str) -> None:
         self._touched.update(self._scopes[namespace].subjects if namespace in self._scopes else ())
+
+    def touch_readers(self, query: str) -> None:
+        self._touched.update(each.ref for each in self.readers.get(query, ()))
 
     def touch_all(self) -> None:
         self._touched.update(each.ref for each in self.subjects())
@@ -103,9 +109,11 @@ class Roster:
         if subject not in self._used:
             self._by_placement[placement_ref(subject.ref)] = subject
         self._use(subject, used)
+        self._read(subject, set(subject.queries))
 
     def drop(self, subject: Subject) -> None:
         self._use(subject, {})
+        self._read(subject, set())
         del self._used[subject], self._by_placement[placement_ref(subject.ref)]
         scope = self._scopes[subject.ref.namespace]
         del scope.subjects[subject.ref]
@@ -122,6 +130,15 @@ class Roster:
         for ref in used:
             self.users.setdefault(ref, {})[subject] = None
         self._used[subject] = used
+
+    def _read(self, subject: Subject, queries: set[str]) -> None:
+        for query in self._queries.pop(subject, set()) - queries:
+            self.readers[query].remove(subject)
+            if not self.readers[query]:
+                del self.readers[query]
+        for query in queries:
+            self.readers.setdefault(query, set()).add(subject)
+            self._queries[subject] = queries
 
     def _scope(self, namespace: str) -> NamespaceScope:
         if namespace not in self._scopes:

@@ -11,6 +11,7 @@ from moorage.fleet.control.health import Healths
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.once import has_one_home
+from moorage.fleet.decide.readings import Reading, Readings
 from moorage.fleet.decide.rendering import Contents
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Conduct, Policy
@@ -50,6 +51,8 @@ class Subject:
     remarks: dict[str, list[str]] = field(default_factory=dict)
     """What its Placement should say, by reason."""
     notes: list[Note] = field(default_factory=list)
+    queries: set[str] = field(default_factory=set)
+    """Those that it read when it was last looked at. An answer to one brings another look."""
     wake_at: float = math.inf
     tried_at: float = -math.inf
     tried_on: int = -1
@@ -113,6 +116,11 @@ class Subject:
 
     def remark(self, reason: str, text: str) -> None:
         self.remarks.setdefault(reason, []).append(text)
+
+    def read(self, query: str, readings: Readings, now: float) -> Reading:
+        """Prometheus is asked for as long as each look at the subject reads the query."""
+        self.queries.add(query)
+        return readings.read(query, now)
 
     def wake(self, at: float) -> None:
         self.wake_at = min(self.wake_at, at)

@@ -14,6 +14,7 @@ from moorage.api.node import Taint, Toleration
 from moorage.api.quantity import NO_RESOURCES, ResourceList
 from moorage.api.selectors import EVERYTHING, Selector
 from moorage.fleet.formats.canary import Canary
+from moorage.fleet.formats.measured import Measured
 from moorage.fleet.formats.traffic import Mesh, Mirror
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -234,6 +235,9 @@ class Policy(Model, frozen=True):
     fewest: bool = False
     minimize: Objective | None = None
     demand: Mapping[str, float] = {}
+    measured: Measured | None = None
+    latency_ms: Mapping[str, Mapping[str, float]] = {}
+    """As measured, from a place to a cluster. It comes before all that is written down."""
     slo: Slo = Slo()
     bounds: tuple[Bound, ...] = ()
     spread: tuple[Spread, ...] = ()

@@ -11,6 +11,7 @@ from moorage.api.node import Taint, Toleration
 from moorage.api.pod import Positive
 from moorage.api.selectors import EVERYTHING, LabelSelector, Requirement, Selector, compile_selector
 from moorage.fleet.formats.canary import Canary
+from moorage.fleet.formats.measured import Measured
 from moorage.fleet.formats.model import (
     ANY_SITE,
     Amount,
@@ -132,6 +133,7 @@ class PlacementPolicySpec(Model, frozen=True):
     fewest_clusters: bool = False
     minimize: Objective | None = None
     demand: dict[str, Amount] = {}
+    measured: Measured | None = None
     slo: Slo = Slo()
     clusters: Clusters = Clusters()
     groups: tuple[Clusters, ...] = ()
@@ -167,6 +169,10 @@ class PlacementPolicySpec(Model, frozen=True):
         needs_demand = self.slo.latency_ms is not None or (self.minimize and self.minimize.latency)
         if needs_demand and not any(self.demand.values()):
             raise ValueError("demand is required with slo.latencyMs and with minimize.latency")
+        if self.measured and not any(self.demand.values()):
+            raise ValueError("demand is required with measured: it names the places, and holds until they are measured")
+        if self.measured and self.measured.total and self.strategy == "Replicate":
+            raise ValueError("strategy Replicate divides nothing, so it takes no measured.total")
 
     def tiers(self) -> tuple[Preference, ...]:
         allowed, groups = self.clusters.compile(), [each.compile() for each in self.groups]
@@ -196,6 +202,7 @@ def policy(document: Document) -> Policy:
         fewest=spec.fewest_clusters,
         minimize=spec.minimize,
         demand={place: amount for place, amount in spec.demand.items() if amount},
+        measured=spec.measured,
         slo=spec.slo,
         bounds=tuple(each.compile() for each in spec.bounds),
         spread=tuple(each.compile() for each in spec.spread),

@@ -5,6 +5,7 @@ from typing import Literal
 from moorage.api.documents import Ref
 from moorage.api.kinds import group_of
 from moorage.api.meta import Count, Model, Timestamp
+from moorage.fleet.formats.measured import Believed
 
 Health = Literal["Ready", "Unreachable", "Lost", "Returning"]
 Reason = Literal["Settled", "Progressing", "Moving", "Degraded", "Shortfall", "Conflict", "Failed", "Held", "Deleting"]
@@ -61,6 +62,9 @@ class Basis(Model, frozen=True):
     """Why the shares last changed."""
     shortfall: str = ""
     rebalanced_at: Timestamp | None = None
+    measured: Believed | None = None
+    total: Count | None = None
+    """The count that was divided, if it follows the load."""
 
 
 class PlacementStatus(Model, frozen=True):

@@ -24,6 +24,7 @@ class FleetMetrics(Collector):
         labels = ["cluster", "verb", "result"]
         self._writes = Counter("moorage_fleet_writes", "Writes; the hub's have no cluster.", labels, registry=registry)
         self._events = Counter("moorage_fleet_events", "Moves and other events.", ["reason"], registry=registry)
+        self._queries = Counter("moorage_fleet_queries", "Queries of Prometheus.", ["result"], registry=registry)
         self._steps = Histogram(
             "moorage_fleet_step_duration_seconds",
             "One turn of deciding.",
@@ -33,6 +34,9 @@ class FleetMetrics(Collector):
 
     def wrote(self, write: Write, *, succeeded: bool) -> None:
         self._writes.labels(write.cluster, write.verb, "success" if succeeded else "error").inc()
+
+    def asked(self, *, succeeded: bool) -> None:
+        self._queries.labels("success" if succeeded else "error").inc()
 
     def noted(self, reason: str) -> None:
         self._events.labels(reason).inc()

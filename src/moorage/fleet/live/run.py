@@ -13,8 +13,10 @@ from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.events import Event, Failed, Written
 from moorage.fleet.control.hub_view import PLACEMENT, Remark
 from moorage.fleet.control.writes import HUB, Note, Write
+from moorage.fleet.decide.readings import Answer
 from moorage.fleet.live.link import Ends, Link
 from moorage.fleet.live.metrics import FleetMetrics
+from moorage.fleet.live.prometheus import Poller, Server
 from moorage.fleet.live.writer import require_distinct
 from moorage.fleet.offline.surveyor import Surveyor
 from moorage.fleet.report.running_picture import FleetSighting
@@ -40,6 +42,7 @@ class FleetSetup(NamedTuple):
     members: Mapping[str, Connection]
     options: Options
     surveyor: Surveyor
+    prometheus: Server | None = None
 
 
 def run_fleet(setup: FleetSetup, lease: Lease | None, address: Address | None) -> int:
@@ -133,12 +136,15 @@ class _Lead:
         self._events: list[tuple[Event, float]] = []
         self._woken = asyncio.Event()
         self._links: dict[str, _Linked] = {}
+        self._poller = Poller(setup.prometheus, self._clock, self._tell) if setup.prometheus else None
 
     async def run(self) -> None:
         log.info("leading the fleet", extra={"fleet": self._setup.options.fleet})
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._recorder.run())
+                if self._poller:
+                    self._tasks.create_task(self._poller.run())
                 self._link(HUB, self._setup.hub)
                 while True:
                     await self._take_turn()
@@ -153,6 +159,8 @@ class _Lead:
             actions, due = await asyncio.to_thread(self._decide, events)
         self._metrics.show(self.controller)
         self._keep_links()
+        if self._poller:
+            self._poller.want(self.controller.queries())
         for action in actions:
             if isinstance(action, Remark):
                 self._record(action.about, action.note)
@@ -195,6 +203,8 @@ class _Lead:
     def _tell(self, event: Event) -> None:
         if isinstance(event, Written | Failed):
             self._metrics.wrote(event.write, succeeded=isinstance(event, Written))
+        elif isinstance(event, Answer):
+            self._metrics.asked(succeeded=not event.failure)
         self._events.append((event, self._clock()))
         self._woken.set()
 
