@@ -85,8 +85,7 @@ class Attempt:
     def kept(self, why: str) -> Decision:
         """Nothing is added or moved. A workload that asks for fewer replicas than it has still loses the rest."""
         present = dict(self._situation.present)
-        if self.policy.strategy == "Divide" and self._total < sum(present.values()):
-            shares = self._trimmed(present)
+        if (shares := self._trimmed(present)) != present:
             self._prove(shares)
             return self._decision(shares, f"{why}; the present shares are only scaled down", [], ())
         return self._decision(present, why + ("; the present shares are kept" if any(present.values()) else ""), [], ())
@@ -97,6 +96,11 @@ class Attempt:
 
     def _trimmed(self, present: Shares) -> Shares:
         """Replicas that have no room are the first to go."""
+        if self.policy.strategy == "Replicate" and not self._workload.autoscaler:
+            asked = {name: max(each.least, self._asked_in(name)) for name, each in self.offers.items()}
+            return {name: min(share, asked.get(name, share)) for name, share in present.items()}
+        if self.policy.strategy != "Divide" or self._total >= sum(present.values()):
+            return present
         fitting = present | {name: min(each.present, each.room) for name, each in self.offers.items()}
         shares = webster(self._total, fitting, fitting, descending=self._descending)
         return webster(self._total - sum(shares.values()), present, present, shares, descending=self._descending)
