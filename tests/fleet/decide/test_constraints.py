@@ -197,3 +197,14 @@ def test_an_application_that_fails_says_why_and_uses_no_room():
     assert decided["next"].clusters == {"a": 5}
     assert "together or not at all" in decided["web"].message
     assert "db" in decided["web"].message
+
+
+def test_a_limit_on_clusters_divides_between_the_roomiest_as_if_there_were_no_others():
+    rooms = {"a": 76, "b": 20, "c": 91, "d": 20, "e": 42}
+    assert decide(21, rooms, spread("cluster", most=3)).clusters == {"a": 8, "c": 9, "e": 4}
+
+
+def test_a_replicated_workload_is_scaled_down_even_if_its_spread_cannot_be_met():
+    decision = decide(2, ROOMY, {"strategy": "Replicate"} | spread("cluster", 4), present={"a": 5, "b": 1})
+    assert decision.clusters == {"a": 2, "b": 1}
+    assert "cannot be met" in decision.message

@@ -15,7 +15,7 @@ from moorage.fleet.decide.problem import Offer, Problem, Shares
 from moorage.fleet.decide.programme import Programme, route
 from moorage.fleet.decide.solver import OutOfBudget, Terms
 from moorage.fleet.decide.webster import webster
-from moorage.fleet.formats.model import Policy, Slo, Spread, as_written
+from moorage.fleet.formats.model import ANY_SITE, Policy, Slo, Spread, as_written
 
 _LISTED_CLUSTERS = 6
 
@@ -43,10 +43,26 @@ def divide(policy: Policy, replicas: int, offers: Sequence[Offer], *, descending
     problem = Problem(policy, replicas, replicas + floor * (len(offers) - 1), offers, floor, descending)
     if reason := _beyond_bounds(problem):
         return Division(None, reason)
+    if shares := _among_the_roomiest(problem):
+        return Division(shares)
     wanted = by_rule(problem)
     if policy.minimize is None and _meets_rules(problem, wanted):
         return Division(wanted, notes=list(_overflow(problem, wanted)))
     return _by_programme(problem, wanted)
+
+
+def _among_the_roomiest(problem: Problem) -> Shares | None:
+    """Where room decides and the clusters are limited, the rule divides between the best of them, if that will do."""
+    policy = problem.policy
+    limits = [rule.most for rule in policy.spread if rule.by == "cluster" and rule.among == ANY_SITE and rule.most]
+    if not limits or problem.floor or policy.weights is not None or policy.minimize:
+        return None
+    ranked = _ranked([each for each in problem.offers if each.most])
+    chosen, others = ranked[: min(limits)], ranked[min(limits) :]
+    if any(each.present or each.least for each in others):
+        return None
+    shares = dict.fromkeys((each.name for each in problem.offers), 0) | by_rule(replace(problem, offers=chosen))
+    return shares if sum(shares.values()) == problem.total and _meets_rules(problem, shares) else None
 
 
 def as_much_as_fits(policy: Policy, replicas: int, offers: Sequence[Offer], *, descending: bool = False) -> Shares:
@@ -103,7 +119,7 @@ def replicate(problem: Problem, wanted: Mapping[str, int]) -> Division:
 def _best_clusters(problem: Problem) -> list[Offer] | None:
     """Those that get the floor: as many as the spread allows, and the best for the objective and the SLOs."""
     policy = problem.policy
-    chosen = choose_clusters(policy, problem.offers, problem.descending)
+    chosen = choose_clusters(policy, problem.offers)
     if not chosen or len(chosen) == len(problem.offers):
         return chosen
     total = problem.replicas + problem.floor * (len(chosen) - 1)
@@ -119,7 +135,7 @@ def _best_clusters(problem: Problem) -> list[Offer] | None:
     return [each for each in problem.offers if solved.shares[each.name]] if solved else chosen
 
 
-def choose_clusters(policy: Policy, offers: Sequence[Offer], descending: bool) -> list[Offer] | None:
+def choose_clusters(policy: Policy, offers: Sequence[Offer]) -> list[Offer] | None:
     """As many as the spread allows: first those that hold the workload, then the roomiest."""
     seats = [replace(each, least=0, room=1, limit=None) for each in offers]
     problem = Problem(replace(policy, slo=Slo(), minimize=None), len(seats), len(seats), seats)
@@ -127,15 +143,15 @@ def choose_clusters(policy: Policy, offers: Sequence[Offer], descending: bool) -
         return list(offers)
     if not offers:
         return None
-    ranked = sorted(
-        sorted(offers, key=lambda each: each.name, reverse=descending),
-        key=lambda each: (each.tier, not each.present, -each.room),
-    )
     # One more cluster gains nearly 1, which outweighs all the ranks together.
-    gains = {each.name: place / len(offers) ** 2 - 1 for place, each in enumerate(ranked)}
+    gains = {each.name: place / len(offers) ** 2 - 1 for place, each in enumerate(_ranked(offers))}
     programme = Programme(problem, exact_total=False)
     solved = programme.best(programme.clusters_used(gains))
     return [each for each in offers if solved.shares[each.name]] if solved else None
+
+
+def _ranked(offers: Sequence[Offer]) -> list[Offer]:
+    return sorted(offers, key=lambda each: (each.tier, not each.present, -each.room, each.name))
 
 
 def floor_of(policy: Policy, replicas: int) -> int:
@@ -193,9 +209,10 @@ def _by_programme(problem: Problem, wanted: Shares) -> Division:
     shares = solved.shares
     if problem.policy.minimize is None:
         # The programme has chosen the clusters. Among those, the rule's own rounding is kept if it can be.
-        chosen = [replace(each, least=max(each.least, 1)) for each in problem.offers if shares[each.name]]
-        if _meets_rules(problem, rounded := by_rule(replace(problem, offers=chosen))):
-            shares = rounded
+        chosen = [each for each in problem.offers if shares[each.name]]
+        each_used = [replace(each, least=max(each.least, 1)) for each in chosen]
+        roundings = (by_rule(replace(problem, offers=offers)) for offers in (chosen, each_used))
+        shares = next((each for each in roundings if _meets_rules(problem, each)), shares)
     full = [each for each in problem.offers if 0 < each.room == shares.get(each.name, 0) < problem.total]
     notes = [f"{each.name} is full at {each.room}" for each in full]
     if not solved.is_optimal:

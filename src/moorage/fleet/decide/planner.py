@@ -133,7 +133,7 @@ class Planner:
         for choice in policy.choices:
             allowed = [name for name in sites.tiers(policy, choice, holders)[0] if name not in self._survey.absent]
             offers = [Offer(sites.by_name[name], present=int(name in holders), room=1) for name in allowed]
-            if chosen := choose_clusters(policy, offers, descending=False):
+            if chosen := choose_clusters(policy, offers):
                 return [each.name for each in chosen]
         return []
 
