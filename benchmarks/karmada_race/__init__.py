@@ -1,0 +1,1 @@
+"""Moorage's fleet controller against the real Karmada."""
