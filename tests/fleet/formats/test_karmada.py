@@ -182,7 +182,7 @@ def test_dependencies_follow_the_workload():
 @cases(
     ("name", "value"),
     {
-        "failover": ("failover", {"application": {"purgeMode": "Graciously"}}),
+        "failover": ("failover", {"application": {"statePreservation": {"rules": [{"aliasLabelName": "a"}]}}}),
         "suspension": ("suspension", {"dispatchingOnClusters": {"clusterNames": ["a"]}}),
         "another scheduler": ("schedulerName", "mine"),
         "no dependencies": ("propagateDeps", False),

@@ -39,6 +39,8 @@ class ClusterReporter:
     def __init__(self, observed: Observed, measure: Measure) -> None:
         self._observed, self._measure = observed, measure
         self._last: dict[str, _Measurement] = {}
+        self._has_older_crd = False
+        """It refuses NoNodes as a health, so only the condition says it."""
 
     def writes(self, now: float) -> Iterator[Write]:
         observed = self._observed
@@ -52,19 +54,24 @@ class ClusterReporter:
 
     def _write(self, cluster: Document, now: float) -> Write | None:
         name, healths, before = cluster.ref.name, self._observed.healths, cluster.body.get("status") or {}
-        health, message = healths.of(name), healths.why(name)
+        health, message = self._observed.shown_health(name)
         if health == "Unreachable" and healths.is_blackout:
             message = f"{message}; {BLACKOUT}"
         earlier = next(iter(cluster.read("status", ClusterStatus).conditions), None)
         since = earlier.last_transition_time if earlier and earlier.reason == health else None
-        ready = "True" if health == "Ready" else "False" if health == "Returning" else "Unknown"
+        ready = "True" if health == "Ready" else "False" if health in ("Returning", "NoNodes") else "Unknown"
         condition = ClusterCondition("Ready", ready, health, message, since or datetime.fromtimestamp(int(now), UTC))  # type: ignore[arg-type]
         nodes, resources = self._measured(name, now)
-        status = ClusterStatus(health, message, (condition,), nodes, dict(resources))
+        if "Unsupported value" in self._observed.pending.problem((HUB, cluster.ref)):
+            self._has_older_crd = True
+        shown = None if health == "NoNodes" and self._has_older_crd else health
+        status = ClusterStatus(shown, message, (condition,), nodes, dict(resources))
         if not (change := merge_patch(before, msgspec.json.decode(msgspec.json.encode(status)))):
             return None
-        is_news = health != before.get("health") or (BLACKOUT in message and BLACKOUT not in before.get("message", ""))
-        notes = (Note(health, message or "it answers", is_warning=ready == "Unknown"),) if is_news else ()
+        is_news = shown != before.get("health") or (BLACKOUT in message and BLACKOUT not in before.get("message", ""))
+        notes = (
+            (Note(health, message or "it answers", is_warning=health not in ("Ready", "Returning")),) if is_news else ()
+        )
         return Write(HUB, "patch status", CLUSTER.api_version, cluster.ref, {"status": change}, notes)
 
     def _measured(self, name: str, now: float) -> Measured:

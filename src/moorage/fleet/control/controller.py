@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
-from moorage.fleet.control import moves, placements
+from moorage.fleet.control import failing, moves, placements
 from moorage.fleet.control.clusters import ClusterReporter, Measure
 from moorage.fleet.control.deciding import Decider, MemberEngines, Settle
 from moorage.fleet.control.events import (
@@ -184,7 +184,10 @@ class FleetController:
         if (sites := observed.sites()) != self._sites.by_name:
             self._sites = Sites(sites, self._options.latency)
             self._roster.refresh_all()
-        states = {name: (observed.healths.of(name), name in observed.hub.clusters) for name in observed.members}
+        states = {
+            name: (observed.shown_health(name)[0], observed.is_down(name), name in observed.hub.clusters)
+            for name in observed.members
+        }
         if (seen := (states, observed.healths.is_blackout, len(observed.hub.broken))) != self._members_seen:
             self._members_seen = seen
             self._roster.touch_all()
@@ -199,10 +202,12 @@ class FleetController:
                 for name, entry in subject.entries.items():
                     subject.change(name, replicas=0, held=0 if observed.healths.is_reachable(name) else entry.held)
             moves.observe(subject, observed)
+            failing.judge_copies(subject, observed, now)
         decider = Decider(scope, observed, self._sites, rooms, now)
         decider.decide(subjects)
         for subject in subjects:
             if subject.is_active and not subject.error:
+                failing.purge(subject, now)
                 moves.release(subject, decider.allowed[subject.ref], observed, now)
         for subject in subjects:
             if subject.is_active and not subject.error:

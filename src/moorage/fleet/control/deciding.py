@@ -4,6 +4,7 @@ Room changes with every pod, and following it would move replicas for ever. So s
 a member is lost or becomes available, a shortfall may be mended, or following the load is worth it.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from moorage.api.documents import Ref
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control import following, moves
+from moorage.fleet.control import failing, following, moves
 from moorage.fleet.control.events import ref_of
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.scope import NamespaceScope
@@ -84,7 +85,7 @@ def state_of(name: str, ref: Ref, observed: Observed) -> State:
 
 def assess(subject: Subject, observed: Observed, sites: Mapping[str, Site]) -> Assessment:
     assert subject.workload is not None
-    ref, refused, conflicts = subject.ref, {}, []
+    ref, refused, conflicts = subject.ref, failing.refusals(subject), []
     for name, view in observed.members.items():
         if not observed.can_see(name, ref):
             refused[name] = observed.unusable(name) or f"has not listed its {ref.kind}s yet"
@@ -110,7 +111,7 @@ def assess(subject: Subject, observed: Observed, sites: Mapping[str, Site]) -> A
     unplaced = {name: held for name, held in failed_over.items() if holdings[name].state != "usable"}
     is_after_loss = bool(situation.lost or situation.pinned or failed_over)
     situation = situation._replace(after_loss=is_after_loss, unplaced=unplaced if subject.basis.shortfall else {})
-    return Assessment(situation, conflicts)
+    return Assessment(failing.limited(subject, situation), conflicts)
 
 
 def _find_claim(observed: Observed, member: str, namespace: str, name: str) -> PersistentVolumeClaim | None:
@@ -194,7 +195,14 @@ class Decider:
             assert subject.workload is not None
             subject.request = subject.request or self._scope.request_of(subject.workload, self._sites)
             subject.asked = subject.workload.replicas
-            assessments[subject.ref] = assessment = assess(subject, observed, self._sites.by_name)
+            assessment = assess(subject, observed, self._sites.by_name)
+            if failing.Review(subject, observed, self._now).revise_evictions(assessment.situation):
+                assessment, subject.tried_at, subject.tried_on = (
+                    assess(subject, observed, self._sites.by_name),
+                    -math.inf,
+                    -1,
+                )
+            assessments[subject.ref] = assessment
             subject.situation = assessment.situation
             allowed, refusals = self._planner.allowed(subject.workload, assessment.situation)
             self.allowed[subject.ref], self._situations[subject.ref] = allowed, assessment.situation
@@ -222,9 +230,12 @@ class Decider:
 
     def _cause(self, subject: Subject, assessment: Assessment, refusals: Mapping[str, str]) -> _Cause | None:
         basis, situation, allowed = subject.basis, assessment.situation, self.allowed[subject.ref]
+        failed, owed = failing.exceeding(subject), failing.owed(subject)
         if situation.lost and not (subject.runs_once and self._has_tried(subject)):
-            causes = "; ".join(f"{name} was lost: {self._observed.healths.why(name)}" for name in situation.lost)
-            return _Cause("FailedOver", causes, situation)
+            lost = {name: f"{name} was lost: {self._observed.healths.why(name)}" for name in situation.lost}
+            return _Cause("FailedOver", "; ".join((lost | failed).values()), situation)
+        if failed.keys() & situation.present.keys() and not subject.must_wait_to_retry(self._changes, self._now):
+            return _Cause("FailedOver", "; ".join(failed.values()), situation)
         if basis.request != subject.request:
             text = "the workload or its policy changed" if basis.request else "it was placed"
             return _Cause("Placed", text, situation)
@@ -238,7 +249,7 @@ class Decider:
             return _Cause(
                 "Moved", "; ".join(f"{name} {refusals.get(name, 'is not allowed')}" for name in barred), situation
             )
-        if fresh := sorted(allowed.difference(basis.allowed)):
+        if fresh := sorted(allowed.difference(basis.allowed) | (owed.keys() & allowed)):
             return _Cause("Moved", f"{', '.join(fresh)} became available", _on_return(subject, situation, fresh))
         if HELD in basis.shortfall:
             if situation.anchor is None:
@@ -315,7 +326,12 @@ class Decider:
 
     def _adopt(self, subject: Subject, decision: Decision, assessment: Assessment, reason: str, text: str) -> None:
         shares = decision.shares
-        lost = [name for name in assessment.situation.lost if name not in shares]
+        # A member in which only the replicas failed is not lost.
+        lost = [
+            name
+            for name in assessment.situation.lost
+            if name not in shares and self._observed.healths.of(name) != "Ready"
+        ]
         shortfall = decision.message
         if shortfall and not decision.allowed and HELD not in shortfall:
             shortfall += "".join(f"; {name} {why}" for name, why in decision.passed_over.items())
@@ -325,6 +341,7 @@ class Decider:
         basis = {"request": subject.request, "market": self._market(subject), "shortfall": shortfall}
         subject.basis = replace(subject.basis, allowed=allowed, **basis)
         subject.tried_at, subject.tried_on = self._now, self._changes
+        failing.note_decision(subject)
         self._record(subject, shares, lost, reason, text)
         if shortfall:
             subject.wake(self._now + RETRY_SECONDS)
@@ -339,12 +356,13 @@ class Decider:
         _share_completions(subject, before)
         subject.basis = replace(subject.basis, cause=why)
         change = f"{spelled(before.items())} -> {spelled(subject.shares.items())}"
-        subject.notes.append(Note(reason, f"{change}: {why}", is_warning=bool(lost)))
+        subject.notes.append(Note(reason, f"{change}: {why}", is_warning=reason == "FailedOver"))
 
 
 def _on_return(subject: Subject, situation: Situation, fresh: Collection[str]) -> Situation:
     policy = subject.policy
     held = {name: each.held for name in fresh if (each := subject.entries.get(name)) and each.failed_over}
+    held |= {name: share for name, share in failing.owed(subject).items() if name in fresh}
     if not held or policy is None or policy.strategy == "Replicate":
         return situation
     if not subject.conduct.failover.move_back:

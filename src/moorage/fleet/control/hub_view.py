@@ -12,6 +12,7 @@ from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
+from moorage.fleet.control.pruning import restored
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import check_companion
@@ -167,7 +168,7 @@ class HubView:
     def _record(self, document: Document, is_leaving: bool) -> None:
         meta = document.metadata
         try:
-            placement = convert_naming_fields(document.body, Placement)
+            placement = convert_naming_fields(restored(document), Placement)
         except InputError as error:
             self.remarks.append(Remark(document, Note("Invalid", f"{document.origin}: {error}", is_warning=True)))
         else:

@@ -41,8 +41,11 @@ class History:
         """Time counts only while the copy can be seen."""
         self._unready_since, self._progressed_at = {}, math.inf
 
-    def judge(self, copy: Copy, now: float, grace: float, *, is_down: bool = False) -> Verdict:
-        """Call it whenever the copy changes. If its member `is_down`, no node is alive, whatever the status says."""
+    def judge(self, copy: Copy, now: float, grace: float, *, is_down: bool = False, patience: float = 0) -> Verdict:
+        """Call it whenever the copy changes.
+
+        If its member `is_down`, no node is alive, whatever the status says. New replicas get at least `patience`.
+        """
         status, spec, replicas = copy.body.get("status") or {}, copy.body.get("spec") or {}, copy.replicas
         if self._of not in (None, (copy.uid, copy.revision)):
             self.proven = 0
@@ -68,7 +71,7 @@ class History:
             sound = min(overdue) - 1
             why = f"{replicas - sound} of {replicas} replicas have not been ready for {grace:g} s"
             return Verdict("failing", why, sound, next_grace)
-        deadline = progress_deadline(copy)
+        deadline = max(progress_deadline(copy), patience)
         due = max(self._progressed_at, self._unready_since.get(max(ready, were_ready) + 1, -math.inf)) + deadline
         if graces:
             return Verdict(

@@ -10,6 +10,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
+from moorage.fleet.control.nodes import NodeTally
 from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
@@ -32,6 +33,7 @@ class MemberView:
         self.served: dict[tuple[str, str], bool] = {}
         """For each kind that has been listed, whether the member has it."""
         self.objects: dict[Ref, Object] = {}
+        self.nodes = NodeTally()
         self._copies: dict[Ref, Copy] = {}
         self._autoscalers: dict[str, dict[str, AutoscalerSpec]] = {}
         self._waiting: dict[str, dict[str, float]] = {}
@@ -41,6 +43,7 @@ class MemberView:
     def see(self, source: Object, body: Body | None, now: float) -> Ref:
         ref = ref_of(source)
         if isinstance(source, Node):
+            self.nodes.see(source)
             before = self.objects.get(ref)
             self._nodes_changed |= before is None or before.metadata.labels != source.metadata.labels
         elif isinstance(source, Pod) and not source.spec.node_name and not source.spec.scheduling_gates:
@@ -63,7 +66,9 @@ class MemberView:
         self._copies.pop(ref, None)
         self.changes += type(source) in self._room_types
         self._nodes_changed |= isinstance(source, Node)
-        if isinstance(source, Pod):
+        if isinstance(source, Node):
+            self.nodes.forget(source)
+        elif isinstance(source, Pod):
             _discard(self._waiting, ref)
         elif ref[:2] == AUTOSCALER.key:
             _discard(self._autoscalers, ref)

@@ -12,6 +12,7 @@ from moorage.fleet.control.writes import Write
 from moorage.fleet.decide.readings import Readings
 from moorage.fleet.formats.hub import filled_in
 from moorage.fleet.formats.model import Site
+from moorage.fleet.formats.status import Health
 
 Key = tuple[str, Ref]
 _WATCH_SECONDS = 10
@@ -131,6 +132,25 @@ class Observed:
             return f"is {health.lower()}: {self.healths.why(member)}"
         broken = self.hub.broken.get(Ref(*CLUSTER.key, "", member))
         return f"cannot be used: {broken}" if broken else ""
+
+    def node_trouble(self, member: str) -> str:
+        """Why none of its nodes can take a pod; empty if one can, or if they cannot be seen."""
+        is_seen = self.healths.is_reachable(member)
+        return self.members[member].nodes.trouble(can_grow=self._can_grow(member)) if is_seen else ""
+
+    def is_down(self, member: str) -> bool:
+        """Whether it is seen to have no node that is alive."""
+        return self.healths.is_reachable(member) and self.members[member].nodes.is_down(can_grow=self._can_grow(member))
+
+    def shown_health(self, member: str) -> tuple[Health, str]:
+        """And why. `healths` knows only whether it answers."""
+        health = self.healths.of(member)
+        trouble = self.node_trouble(member) if health == "Ready" else ""
+        return ("NoNodes", trouble) if trouble else (health, self.healths.why(member))
+
+    def _can_grow(self, member: str) -> bool:
+        site = self.hub.sites.get(member)
+        return site is not None and any(pool.count for pool in site.node_pools)
 
     def own(self, member: str, ref: Ref) -> Copy | None:
         copy = self.members[member].copy(ref)

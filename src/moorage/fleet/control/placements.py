@@ -4,11 +4,12 @@ from typing import get_args
 
 import msgspec
 
-from moorage.api.documents import Ref
+from moorage.api.documents import Body, Ref
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import PLACEMENT, StoredPlacement
 from moorage.fleet.control.observed import Observed
+from moorage.fleet.control.pruning import with_spare_basis, with_whole_fields
 from moorage.fleet.control.subject import Subject, spelled
 from moorage.fleet.control.writes import HUB, Note, Write, bring_in_step
 from moorage.fleet.decide.situation import why_stuck
@@ -78,10 +79,10 @@ def placement_of(subject: Subject, observed: Observed) -> Placement:
 
 
 def _absence(subject: Subject, entry: MemberShare, observed: Observed) -> str:
-    health = observed.healths.of(entry.name)
+    health, why = observed.shown_health(entry.name)
     if health == "Ready" or not (entry.held or subject.is_deleting) or entry.run == "Finished":
         return ""
-    text = f"{entry.name} is {health.lower()}"
+    text = f"in {entry.name}, {why}" if health == "NoNodes" else f"{entry.name} is {health.lower()}"
     if entry.failed_over and not subject.is_deleting:
         return f"{text}: it has no share, and may still run {entry.held}"
     return text
@@ -109,12 +110,13 @@ def record(subject: Subject, placement: Placement, recorded: StoredPlacement | N
     is_news = recorded is None or recorded.placement.status.reason != status.reason
     if is_news and status.reason in _WORTH_A_WARNING and all(each.reason != status.reason for each in subject.notes):
         subject.notes.append(Note(status.reason, status.message, is_warning=True))
-    meta = {"namespace": ref.namespace, "name": ref.name, "finalizers": [_FINALIZER]}
-    body = {"apiVersion": PLACEMENT.api_version, "kind": PLACEMENT.kind, "metadata": meta} | _plain(placement)
+    fields = _plain(placement)
+    meta = fields["metadata"] | {"namespace": ref.namespace, "name": ref.name, "finalizers": [_FINALIZER]}
+    body = fields | {"apiVersion": PLACEMENT.api_version, "kind": PLACEMENT.kind, "metadata": meta}
     if recorded is None:
         write = bring_in_step(HUB, body, None)
     else:
-        change = merge_patch(_plain(recorded.placement), _plain(placement))
+        change = with_whole_fields(merge_patch(_plain(recorded.placement), fields), fields)
         write = _patch(ref, recorded, change) if change or subject.notes else None
     crd = f"bundles.{ref.group}" if subject.is_deleting and subject.spec.bundle else ""
     return write and write._replace(notes=tuple(subject.notes), unless_uninstalling=crd)
@@ -135,14 +137,13 @@ def merge_patch(before: dict[str, object], after: dict[str, object]) -> dict[str
     return change
 
 
-def _patch(ref: Ref, recorded: StoredPlacement, change: dict[str, object], **meta: object) -> Write:
-    return Write(
-        HUB, "patch", PLACEMENT.api_version, ref, change | {"metadata": {"resourceVersion": recorded.version, **meta}}
-    )
+def _patch(ref: Ref, recorded: StoredPlacement, change: Body, **meta: object) -> Write:
+    meta |= change.get("metadata", {}) | {"resourceVersion": recorded.version}
+    return Write(HUB, "patch", PLACEMENT.api_version, ref, change | {"metadata": meta})
 
 
-def _plain(placement: Placement) -> dict[str, object]:
+def _plain(placement: Placement) -> Body:
     """The reason is written even when it is the default, for the printer column."""
     fields = msgspec.json.decode(msgspec.json.encode(placement))
     fields.setdefault("status", {})["reason"] = placement.status.reason
-    return dict(fields)
+    return with_spare_basis(fields)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.api.documents import Document, Ref
 from moorage.fleet.control.health import Healths
+from moorage.fleet.control.judging import History, Verdict
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.once import has_one_home
@@ -53,6 +54,13 @@ class Subject:
     notes: list[Note] = field(default_factory=list)
     queries: set[str] = field(default_factory=set)
     """Those that it read when it was last looked at. An answer to one brings another look."""
+    histories: dict[str, History] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    """On its copies, in the members that can be seen."""
+    unserved: set[str] = field(default_factory=set)
+    """The members that should get none of its traffic."""
+    sound_since: dict[str, float] = field(default_factory=dict)
+    """Of the members where it failed."""
     wake_at: float = math.inf
     tried_at: float = -math.inf
     tried_on: int = -1

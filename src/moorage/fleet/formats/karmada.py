@@ -16,6 +16,7 @@ from moorage.fleet.formats.model import (
     Failover,
     Policy,
     Preference,
+    Purge,
     Rank,
     Relation,
     Site,
@@ -168,8 +169,29 @@ class _ClusterFailover(Model, frozen=True):
     purge_mode: Literal["Gracefully", "Directly"] = "Gracefully"
 
 
+class _DecisionConditions(Model, frozen=True):
+    toleration_seconds: Count = 300
+
+
+class _ApplicationFailover(Model, frozen=True):
+    decision_conditions: _DecisionConditions = _DecisionConditions()
+    purge_mode: Literal["Gracefully", "Graciously", "Directly", "Immediately", "Never"] = "Gracefully"
+    grace_period_seconds: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)] = 600
+
+    def purge(self) -> Purge:
+        """`Graciously` and `Immediately` are the spellings of earlier releases."""
+        if self.purge_mode in ("Gracefully", "Graciously"):
+            return Purge("Gracefully", self.grace_period_seconds)
+        return Purge("Never" if self.purge_mode == "Never" else "Directly")
+
+
 class _Failover(Model, frozen=True):
     cluster: _ClusterFailover | None = None
+    application: _ApplicationFailover | None = None
+
+    def compile(self) -> Failover:
+        seconds = self.application.decision_conditions.toleration_seconds if self.application else None
+        return Failover(stateful=self.cluster is not None, unready_seconds=seconds)
 
 
 class _Suspension(Model, frozen=True):
@@ -221,7 +243,9 @@ def policy(document: Document, warn: Warn) -> Policy:
         preempts=spec.preemption == "Always",
         conduct=Conduct(
             take_over=spec.conflict_resolution == "Overwrite",
-            failover=Failover(stateful=spec.failover.cluster is not None),
+            failover=spec.failover.compile(),
+            purge=spec.failover.application.purge() if spec.failover.application else Purge(),
+            tries_elsewhere=spec.failover.application is not None,
             leaves_copies=spec.preserve_resources_on_deletion,
             is_suspended=spec.suspension.dispatching,
         ),

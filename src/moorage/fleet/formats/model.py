@@ -174,6 +174,17 @@ class Failover(Model, frozen=True):
     stateful: bool = False
     """Whether a Job, a CronJob or a workload with claims may start afresh in another cluster."""
     move_back: bool = False
+    application: bool = True
+    """Whether replicas that fail in one member, and are healthy in another, are moved."""
+    unready_seconds: Amount | None = None
+    """How long replicas that were ready may be unready. By default, the controller's --failover-after."""
+
+
+class Purge(Model, frozen=True):
+    """When replicas that failed are removed. `Gracefully` waits for those that stay, for at most `seconds`."""
+
+    mode: Literal["Gracefully", "Directly", "Never"] = "Gracefully"
+    seconds: float | None = None
 
 
 class Rebalance(Model, frozen=True):
@@ -198,6 +209,9 @@ class Conduct(Model, frozen=True):
     """Whether the copies outlive the hub's object."""
     is_suspended: bool = False
     canary: Canary | None = None
+    purge: Purge = Purge()
+    tries_elsewhere: bool = False
+    """Whether a workload that fails in its only member is tried in another."""
 
     @property
     def goes_in_steps(self) -> bool:

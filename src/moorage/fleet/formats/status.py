@@ -7,7 +7,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Count, Model, Timestamp
 from moorage.fleet.formats.measured import Believed
 
-Health = Literal["Ready", "Unreachable", "Lost", "Returning"]
+Health = Literal["Ready", "NoNodes", "Unreachable", "Lost", "Returning"]
 Reason = Literal["Settled", "Progressing", "Moving", "Degraded", "Shortfall", "Conflict", "Failed", "Held", "Deleting"]
 
 
@@ -49,6 +49,21 @@ class PlacementSpec(Model, frozen=True):
     leaves_copies: bool = False
 
 
+class Eviction(Model, frozen=True):
+    """A member in which replicas failed."""
+
+    name: str
+    since: Timestamp
+    why: str
+    keeps: Count | None = None
+    """The most replicas that it may have. Unset once it may be used again."""
+    share: Count = 0
+    """What it had before."""
+    relapses: Count = 0
+    for_nodes: bool = False
+    """Whether it had no usable node."""
+
+
 class Basis(Model, frozen=True):
     """What the shares were decided from. They are decided again only when some of it changes."""
 
@@ -62,6 +77,9 @@ class Basis(Model, frozen=True):
     """Why the shares last changed."""
     shortfall: str = ""
     rebalanced_at: Timestamp | None = None
+    evictions: tuple[Eviction, ...] = ()
+    proven: dict[str, Count] = {}
+    """By member, how many replicas of the present template have been ready at once."""
     measured: Believed | None = None
     total: Count | None = None
     """The count that was divided, if it follows the load."""
