@@ -8,6 +8,7 @@ from typing import NamedTuple
 from moorage.api.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.fleet.control.copies import Copy, counted, marked, takes_edits, workload_kind
 from moorage.fleet.control.member_view import AUTOSCALER
+from moorage.fleet.control.versions import versioned
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.decision import Decision
@@ -106,7 +107,8 @@ class Changes:
         wanted = {
             name: marked(counted(contents[name][ref], share), self._fleet) for name, share in decision.shares.items()
         }
-        if refusals := list(self._objections(decision, copies, wanted)):
+        refusals = [*self._objections(decision, copies, wanted), *self._skipped_steps(decision, wanted, contents)]
+        if refusals:
             for member, why in refusals:
                 self._refuse(member, ref, why)
             return
@@ -136,14 +138,29 @@ class Changes:
         self, decision: Decision, copies: Mapping[str, Copy], wanted: Mapping[str, Body]
     ) -> Iterator[tuple[str, str]]:
         policy, staying = decision.workload.policy, copies.keys() & wanted.keys()
-        is_gradual = policy.conduct.one_at_a_time and len(staying) > 1 and not decision.workload.kind.runs_once
         for name, copy in copies.items():
             if not may_write(copy, self._fleet, take_over=policy.conduct.take_over):
                 whose = f"it belongs to the fleet {copy.fleet}" if copy.fleet else "no fleet made it"
                 yield name, f"not ours: {whose}, and {policy.ref} does not allow taking it over"
             elif name in staying and copy.is_leaving:
                 yield name, "it is being deleted; apply again when it has gone"
-            elif name in staying and is_gradual and copy.revision != Copy(wanted[name]).revision:
+
+    def _skipped_steps(
+        self, decision: Decision, wanted: Mapping[str, Body], contents: Mapping[str, Contents]
+    ) -> Iterator[tuple[str, str]]:
+        ref, policy = decision.workload.ref, decision.workload.policy
+        staying = [name for name in wanted if ref in self._copies[name]]
+        for name in staying if not decision.workload.kind.runs_once else ():
+            copies = self._copies[name]
+            is_new = copies[ref].revision != Copy(wanted[name]).revision
+            if policy.conduct.canary:
+                ours = [each for each in versioned(ref, contents[name])[1:] if each in copies and copies[each].revision]
+                changed = (
+                    Copy(marked(contents[name][each], self._fleet)).revision != copies[each].revision for each in ours
+                )
+                if is_new or any(changed):
+                    yield name, f"{policy.ref} tries changes in a canary first, which only `fleet run` does"
+            elif is_new and policy.conduct.one_at_a_time and len(staying) > 1:
                 yield name, f"{policy.ref} rolls changes out one member at a time, which only `fleet run` does"
 
     def _autoscalers(

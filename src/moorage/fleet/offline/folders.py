@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from moorage.api.documents import NAMESPACE, SECRET, Body, Catalogue, Document, Ref, maps_in
 from moorage.api.errors import InputError
+from moorage.fleet.control.versions import is_another_version, versioned
 from moorage.fleet.control.writes import NEVER_DELETED
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.companions import Companions
@@ -20,7 +21,7 @@ from moorage.fleet.decide.handover import is_move
 from moorage.fleet.decide.meshes import service_of
 from moorage.fleet.decide.once import may_make_pods
 from moorage.fleet.decide.rendering import Contents, is_stand_in
-from moorage.fleet.decide.workloads import AUTOSCALING, makes_pods, read_autoscaler
+from moorage.fleet.decide.workloads import AUTOSCALING, Workload, makes_pods, read_autoscaler
 from moorage.fleet.formats.model import Policy
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.manifests.batches import documents_in
@@ -42,6 +43,7 @@ class Folders:
             self._folders = [_Folder(root / member, wanted) for member, wanted in contents.items()]
             for folder in self._folders:
                 folder.check_none_is_dropped(planning.planner.unselected)
+                folder.check_no_step_is_skipped(planning.planner.workloads.values())
                 folder.choose_removals(placed, with_secrets=with_secrets, prune=prune)
             others = (each for each in sorted(root.glob("*/")) if each.name not in contents)
             unseen = [each for each in others if any(map(_is_ours, each.glob("*")))]
@@ -145,6 +147,22 @@ class _Folder:
                 f"--out: no policy selects {ref} any more, but there is {self._paths[ref]}. Give it a policy, "
                 "or leave it out of the input and withdraw it with --prune. Nothing was written."
             )
+
+    def check_no_step_is_skipped(self, workloads: Iterable[Workload]) -> None:
+        """Whoever applies the folders gives a new template to every member at once."""
+        for workload in (each for each in workloads if each.policy.conduct.goes_in_steps and not each.kind.runs_once):
+            ref, policy = workload.ref, workload.policy
+            refs = versioned(ref, self._wanted) if ref in self._ours and ref in self._wanted else []
+            if not policy.conduct.canary:
+                if refs and is_another_version(self._ours[ref].body, self._wanted[ref]):
+                    self.warnings.append(f"{self._paths[ref]} changes at once: only `fleet run` goes one at a time")
+                continue
+            for each in refs:
+                if each in self._ours and is_another_version(self._ours[each].body, self._wanted[each]):
+                    raise InputError(
+                        f"--out: {self._paths[each]} would change, and {policy.ref} asks for a canary, which only "
+                        "`fleet run` does. Remove spec.canary to change every member at once. Nothing was written."
+                    )
 
     def check_none_starts_afresh(self, starting: Iterable[Ref]) -> None:
         """For a member that the plan could not see, and that goes on running what its folder holds."""
