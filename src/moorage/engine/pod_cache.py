@@ -45,6 +45,9 @@ class PodCache:
     def foresee(self, key: str) -> None:
         self._foreseen[key] = next(self._arrivals)
 
+    def forget_foreseen(self) -> None:
+        self._foreseen.clear()
+
     def put(self, pod: Pod, now: float) -> None:
         meta, phase = pod.metadata, pod.status.phase
         old = self.pods.get(f"{meta.namespace}/{meta.name}")

@@ -35,9 +35,14 @@ class Unmade(NamedTuple):
 
 class World:
     def __init__(self, prepared: Prepared, settings: Settings, seed: int) -> None:
-        self._seed, self.prepared = seed, prepared
-        self.engine = Engine(settings, seed=seed)
-        self.pods: dict[str, Pod] = {}
+        self._load(prepared, Engine(settings, seed=seed), seed, {})
+        self.warnings = [*prepared.warnings, *self._strays()]
+        conflicts = self.engine.cluster.topology.conflicts
+        self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
+
+    def _load(self, prepared: Prepared, engine: Engine, seed: int, pods: dict[str, Pod]) -> None:
+        self._seed, self.prepared, self.engine = seed, prepared, engine
+        self.pods = pods
         """The last of each name, as admitted. Those that have left stay here, and are no longer in the engine."""
         self.unmade = {pod.key: Unmade(self._wanted(pod), why) for pod, why in prepared.refused}
         self.unmade |= {key: Unmade(self._wanted(pod), why, True) for key, (pod, why) in prepared.deferred.items()}
@@ -65,9 +70,6 @@ class World:
                 handle(Upserted(pod))
         if problem := self.engine.cluster.topology.problem:
             raise InputError(problem)
-        self.warnings = [*prepared.warnings, *self._strays()]
-        conflicts = self.engine.cluster.topology.conflicts
-        self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
 
     def context_for(self, scheduler_name: str) -> Context:
         return Context(self.engine.cluster, self.engine.profile_for(scheduler_name), self._seed)

@@ -23,16 +23,16 @@ class Expansion:
         self.objects, self.inventory, self._origin = objects, inventory, origin
         self.unplanned: list[tuple[Object, str]] = []
         """Each with the reason. They are no longer among the objects."""
-        self._makers: dict[tuple[type[Object], str], Object] = {}
+        self.makers: dict[tuple[type[Object], str], Object] = {}
 
     def run_all(self) -> None:
         """Counts come first, since a controller may read them."""
-        self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.all(kind))
+        self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.given(kind))
         expanding = (kind for kind in kinds_in(self.inventory) if kind.expands)
-        self.run((each, kind.expand) for kind in expanding for each in self.inventory.all(kind.model))
+        self.run((each, kind.expand) for kind in expanding for each in self.inventory.given(kind.model))
 
     def origin(self, obj: Object) -> str:
-        maker = self._makers.get((type(obj), obj.key))
+        maker = self.makers.get((type(obj), obj.key))
         return f"{self._origin(maker)}: its {obj.kind}" if maker else self._origin(obj)
 
     def run(self, actors: Iterable[tuple[Object, Controller]]) -> None:
@@ -48,7 +48,7 @@ class Expansion:
                         edited[id(earlier)] = each
                     else:
                         made[id(actor)].append(each)
-                        self._makers[type(each), each.key] = actor
+                        self.makers[type(each), each.key] = actor
             except (FieldError, Unplannable) as error:
                 if isinstance(error, FieldError) and not is_as_stored(actor, self.inventory.history):
                     raise InputError(f"{self._origin(actor)}: {error}") from None
@@ -57,4 +57,4 @@ class Expansion:
         if edited or made:
             now = (each for obj in self.objects for each in (edited.get(id(obj), obj), *made.get(id(obj), ())))
             self.objects = [each for each in now if each is not None]
-            self.inventory = Inventory(self.objects, self.inventory.history)
+            self.inventory = self.inventory.over(self.objects)

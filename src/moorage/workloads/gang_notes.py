@@ -28,15 +28,15 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     repeating = {kind.revisions for kind in KINDS.values()}
     types: list[type[Object]] = [volcano.PodGroup]
     types += (kind.model for kind in reversed(KINDS.values()) if kind.may_have_gangs and kind.model not in repeating)
-    workloads = [each for kind in types for each in inventory.all(kind)]
+    workloads = [each for kind in types for each in inventory.given(kind)]
     marked = (
-        pod for pod in inventory.all(Pod) if pod.metadata.annotations or not _LABELS.isdisjoint(pod.metadata.labels)
+        pod for pod in inventory.given(Pod) if pod.metadata.annotations or not _LABELS.isdisjoint(pod.metadata.labels)
     )
     pods = [pod for pod in marked if not pod.spec.node_name and not pod.is_finished]
     yield from _foreign_markers([*workloads, *pods])
     if queued := next((each for each in (*workloads, *pods) if _queue(each)), None):
         yield f"{_title(queued)} names the queue {_queue(queued)}; queues and their quotas are not enforced"
-    if ranked := next((each for each in inventory.all(volcano.PodGroup) if each.spec.priority_class_name), None):
+    if ranked := next((each for each in inventory.given(volcano.PodGroup) if each.spec.priority_class_name), None):
         yield f"{_title(ranked)}: spec.priorityClassName is ignored; a gang has the priority of its pods"
     templates = [
         (each, template.metadata)

@@ -68,19 +68,33 @@ def _kind_and_key(obj: Object) -> str:
 
 def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: History | None = None) -> Prepared:
     """`objects` have their namespaces and no duplicates. `origin` names one of them in an InputError."""
-    inventory = Inventory(objects, history)
+    return prepare_in(Inventory(objects, history), objects, origin)
+
+
+def restless(inventory: Inventory, workloads: Sequence[Object]) -> list[Object]:
+    """Those of its given workloads for which `prepare_in` would make or change anything. Raises InputError."""
+    expansion = Expansion(workloads, inventory, _kind_and_key)
+    expansion.run_all()
+    shortfalls, _ = _shortfalls(expansion.inventory, _kind_and_key)
+    resting = {id(each) for each in expansion.objects} - {id(each) for each in expansion.makers.values()}
+    resting -= {key for key, each in shortfalls.items() if each.pods or next(iter(each.objects), None)}
+    return [each for each in workloads if id(each) not in resting]
+
+
+def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin = _kind_and_key) -> Prepared:
+    """As `prepare`. `objects` are those that the inventory was given."""
     counts = ObjectAdmission(objects, inventory.all(ResourceQuota))
     if (admitted := counts.admitted(objects)) is not objects:
-        inventory = Inventory(admitted, history)
+        inventory = inventory.over(admitted)
     expansion = Expansion(admitted, inventory, origin)
     expansion.run_all()
     objects, inventory, origin = counts.admitted(expansion.objects), expansion.inventory, expansion.origin
     if objects is not expansion.objects:
-        inventory = Inventory(objects, history)
+        inventory = inventory.over(objects)
     shortfalls, broken = _shortfalls(inventory, origin)
     if broken:
         objects = [broken.get(id(each), each) for each in objects]
-        inventory = Inventory(objects, history)
+        inventory = inventory.over(objects)
         shortfalls, _ = _shortfalls(inventory, origin)
     warnings = list(gang_notes(inventory))
     warnings += (f"{_kind_and_key(each)}: not planned, because {each.unreadable}" for each in broken.values())
@@ -116,7 +130,7 @@ def prepare(objects: Sequence[Object], origin: Origin = _kind_and_key, history: 
         if creator.superseded:
             prepared = [obj for obj in prepared if not (type(obj) is Pod and creator.is_superseded(obj))]
 
-    storage = BoundClaims(inventory, list(creator.claims.values()), inventory.all(PersistentVolume))
+    storage = BoundClaims(inventory, list(creator.claims.values()), inventory.given(PersistentVolume))
     warnings += storage.notes()
     refused_claims = list(creator.refused_claims.values())
     warnings += (
@@ -179,14 +193,14 @@ def _shortfalls(inventory: Inventory, origin: Origin) -> tuple[dict[int, Shortfa
 
     Operators check much that no API server does, and one team's mistake must not stop everyone's plans.
     """
-    pods = inventory.all(Pod)
+    pods = inventory.given(Pod)
     total = len(pods)
     if total > MAX_PODS:
         raise InputError(f"{origin(pods[MAX_PODS])}: the input has {total:,} pods; the limit is {MAX_PODS:,}")
     shortfalls, broken = {}, {}
     present = [kind for kind in kinds_in(inventory) if kind.model is not Pod]
     for kind in present:
-        for workload in inventory.all(kind.model):
+        for workload in inventory.given(kind.model):
             if workload.metadata.deletion_timestamp is not None or workload.unreadable:
                 continue
             if any(each.manages(workload, inventory) for each in present):

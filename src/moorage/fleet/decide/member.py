@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
+from moorage.api.selectors import Selector
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.capacity.copies import MANY, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
-from moorage.engine.engine import Engine
 from moorage.gangs.roles import Context
+from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
 from moorage.state.traits import TraitsInterner
-from moorage.workloads import Prepared
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import LabelIndex
 from moorage.workloads.kinds import kind_of
@@ -59,16 +59,15 @@ class _Running(NamedTuple):
 
 
 class Member:
-    """Its engine never steps again: it changes only in trials, and a committed one uses up room for later workloads."""
+    """It changes its engine only in trials, and a committed one uses up room for later workloads."""
 
-    def __init__(
-        self, engine: Engine, prepared: Prepared, seed: int, traits: TraitsInterner, *, has_user_plugins: bool
-    ) -> None:
-        """The engine holds the prepared objects, and has placed what it could of their pending pods.
+    def __init__(self, world: World, seed: int, traits: TraitsInterner, *, has_user_plugins: bool) -> None:
+        """The world has placed what it could of its pending pods.
 
         Members share `traits`, so that a workload's template is analysed once for the whole fleet.
         """
-        self._engine, self._prepared, self._seed = engine, prepared, seed
+        engine, prepared = world.engine, world.prepared
+        self._engine, self._prepared, self._stored, self._seed = engine, prepared, world.pods, seed
         # A user's plugin may read anything of a pod, so no verdict on one pod holds for another.
         self._may_reuse_verdicts = not has_user_plugins
         self.cluster = engine.cluster
@@ -189,15 +188,16 @@ class Member:
                 self.cluster.unplace(pod)
             if pod.key not in self._removed:
                 self._removed.add(pod.key)
-                admission.release(self._stored[pod.key])
+                stored = self._stored[pod.key]
+                admission.release(stored)
                 self.cluster.on_rollback(partial(self._removed.remove, pod.key))
-                self.cluster.on_rollback(partial(admission.restore, self._stored[pod.key]))
+                self.cluster.on_rollback(partial(admission.restore, stored))
 
     def _pods_by_replica(self, existing: Object) -> list[list[PodRecord | None]]:
         """In the order of their ordinals. None stands for a pod that the member refused."""
         kind = kind_of(existing)
         selector = kind.selector(existing)
-        sources = [existing] if selector is None else self._pods.select(existing.metadata.namespace, selector)
+        sources = [existing] if selector is None else self._selected(existing.metadata.namespace, selector)
         groups: dict[str, list[PodRecord | None]] = {}
         for source in sources:
             if isinstance(source, Pod) and is_active(source) and kind.owns(existing, source, self._prepared.inventory):
@@ -223,13 +223,14 @@ class Member:
     def _context(self, replica: Replica) -> Context:
         return Context(self.cluster, self._engine.profile_for(replica.pods[0].spec.scheduler_name), self._seed)
 
-    @cached_property
-    def _stored(self) -> dict[str, Pod]:
-        return {each.key: each for each in self._prepared.objects if type(each) is Pod}
+    def _selected(self, namespace: str, selector: Selector) -> Iterable[Pod]:
+        given = self._prepared.inventory.selected(namespace, selector)
+        return {each.key: each for each in (*given, *self._new_pods.select(namespace, selector))}.values()
 
     @cached_property
-    def _pods(self) -> LabelIndex[Pod]:
-        return LabelIndex([*self._stored.values(), *(each.pod for each in self._prepared.refused)])
+    def _new_pods(self) -> LabelIndex[Pod]:
+        made = (each for each in self._prepared.objects if type(each) is Pod and each.is_new)
+        return LabelIndex([*made, *(each.pod for each in self._prepared.refused)])
 
 
 @contextmanager

@@ -185,7 +185,7 @@ def settled_member(
 
 def as_member(world: InputWorld, settings: Settings, seed: int, traits: TraitsInterner | None = None) -> Member:
     has_plugins = bool(settings.plugins)
-    return Member(world.engine, world.prepared, seed, traits or TraitsInterner(), has_user_plugins=has_plugins)
+    return Member(world, seed, traits or TraitsInterner(), has_user_plugins=has_plugins)
 
 
 class Members:

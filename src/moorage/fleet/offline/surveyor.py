@@ -7,15 +7,18 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.fleet.control.clusters import Measured
+from moorage.fleet.decide.engine import MemberEngine
 from moorage.fleet.decide.member import Member
 from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import Quantities
 from moorage.fleet.offline.members import as_member, settled_member
 from moorage.fleet.offline.status import member_status
 from moorage.manifests import Manifests
+from moorage.manifests.templates import Templates
 from moorage.planning.inputs import Input
 from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
+from moorage.state.traits import TraitsInterner
 
 _GIBIBYTE = 2**30
 
@@ -23,6 +26,10 @@ _GIBIBYTE = 2**30
 class Surveyor:
     def __init__(self, settings: Settings, seed: int) -> None:
         self._settings, self._seed, self._nothing = settings, seed, Input(Manifests(), "default")
+        self._traits = TraitsInterner()
+
+    def engine(self) -> MemberEngine:
+        return MemberEngine(self._settings, self._seed, self._traits, Templates(self._nothing._manifests))
 
     def settle(self, objects: Sequence[Object], site: Site) -> Member:
         return settled_member(self._nothing, site, self._settings, self._seed, objects=objects)[0]

@@ -4,9 +4,8 @@ A workload's newest pod is held against the template that it was made from, and 
 A well-known injector also follows its switches, and its sidecar may be taken from a neighbour in the namespace.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,7 +22,7 @@ from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.kinds.making import is_made_from
 
-_INJECTOR_OF = {name: each for each in INJECTORS for name in each.containers}
+SIDECARS = {name: each for each in INJECTORS for name in each.containers}
 
 
 class _Precedent(NamedTuple):
@@ -32,45 +31,20 @@ class _Precedent(NamedTuple):
     """What it was made from, if that is known."""
 
 
-class _Seen:
-    """The stored pods of one namespace."""
-
-    def __init__(self, pods: list[Pod], inventory: Inventory) -> None:
-        self._pods, self._inventory = pods, inventory
-        meshed = [
-            pod for pod in pods for each in pod.spec.containers + pod.spec.init_containers if each.name in _INJECTOR_OF
-        ]
-        self.injected: dict[Injector, list[Pod]] = {}
-        """The newest first."""
-        for pod in _newest(meshed):
-            for injector in {_INJECTOR_OF[name] for name in container_names(pod.spec) & _INJECTOR_OF.keys()}:
-                self.injected.setdefault(injector, []).append(pod)
-
-    @cached_property
-    def by_workload(self) -> dict[str | None, list[Pod]]:
-        found: dict[str | None, list[Pod]] = defaultdict(list)
-        for pod in _newest(self._pods):
-            found[self._inventory.workload_of(pod)].append(pod)
-        found.pop(None, None)
-        return found
-
-
 class Injection:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._namespaces: dict[str, _Seen] = {}
+        self._namespaces: dict[str, dict[Injector, list[Pod]]] = {}
         self._precedents: dict[Hashable, _Precedent | None] = {}
 
     def marks(self, pod: Pod) -> Hashable:
         """What besides its spec and its owner decides what it gets."""
-        if pod.metadata.namespace not in self._stored or not (injected := self._seen(pod).injected):
+        if not (injected := self._injected(pod)):
             return None
         return tuple((each.switch(pod.metadata), *each.size(pod.metadata).items()) for each in injected)
 
     def added_to(self, spec: PodSpec, pod: Pod, *, has_limit_ranges: bool) -> PodSpec:
         """`spec` is the pod's, with its defaults. What the input's own policies add is left to them."""
-        if pod.metadata.namespace not in self._stored:
-            return spec
         precedent = self._precedent(pod)
         if precedent and precedent.asked:
             model, asked = precedent.pod.spec, with_defaults(precedent.asked.spec)
@@ -84,9 +58,9 @@ class Injection:
                 spec = additions.with_rules_among_pods(spec, pod, precedent.pod, asked)
             spec = self._with_names(spec, precedent.pod, asked)
             spec = additions.with_claims(spec, model, asked, partial(self._is_shared, pod.metadata.namespace))
-            extra = container_names(model) - container_names(asked) - _INJECTOR_OF.keys()
+            extra = container_names(model) - container_names(asked) - SIDECARS.keys()
             spec = additions.with_containers(spec, model, extra)
-        for injector in self._seen(pod).injected:
+        for injector in self._injected(pod):
             if self._is_due(injector, pod, precedent) and (donor := self._donor(injector, pod, precedent)):
                 spec = additions.with_containers(spec, donor.spec, set(injector.containers))
         return spec
@@ -147,33 +121,29 @@ class Injection:
         # A gateway is the proxy alone, and is sized by its own template.
         meshed = (
             each
-            for each in self._seen(pod).injected.get(injector, ())
+            for each in self._injected(pod).get(injector, ())
             if any(container.name not in injector.containers for container in each.spec.containers)
         )
         return next((each for each in meshed if injector.size(each.metadata) == size), None)
 
-    def _seen(self, pod: Pod) -> _Seen:
+    def _injected(self, pod: Pod) -> dict[Injector, list[Pod]]:
+        """The stored pods of its namespace that have a sidecar, the newest first."""
         namespace = pod.metadata.namespace
         if namespace not in self._namespaces:
-            self._namespaces[namespace] = _Seen(self._stored.get(namespace, []), self._inventory)
+            injected = self._namespaces[namespace] = {}
+            for each in self._inventory.newest_with(namespace, SIDECARS):
+                for injector in {SIDECARS[name] for name in container_names(each.spec) & SIDECARS.keys()}:
+                    injected.setdefault(injector, []).append(each)
         return self._namespaces[namespace]
-
-    @cached_property
-    def _stored(self) -> dict[str, list[Pod]]:
-        found: dict[str, list[Pod]] = defaultdict(list)
-        for pod in self._inventory.all(Pod):
-            if (meta := pod.metadata).uid:
-                found[meta.namespace].append(pod)
-        return found
 
     def _precedent(self, pod: Pod) -> _Precedent | None:
         owner = pod.metadata.controller
-        if owner is None or pod.metadata.namespace not in self._stored:
+        if owner is None:
             return None
         names = frozenset(container_names(pod.spec))
         key = pod.metadata.namespace, owner, names
         if key not in self._precedents:
-            siblings = self._seen(pod).by_workload.get(self._inventory.workload_of(pod), ())
+            siblings = self._inventory.newest_siblings(pod)
             model = max(siblings, key=lambda each: len(names & container_names(each.spec)), default=None)
             self._precedents[key] = _Precedent(model, self._template_of(model)) if model else None
         return self._precedents[key]
@@ -207,18 +177,3 @@ def _has(injector: Injector, spec: PodSpec) -> bool:
 def _is_in_group(pod: Pod) -> bool:
     """Its controller may confine each group to a domain of its own."""
     return any(kind.group_label in pod.metadata.labels for kind in KINDS.values())
-
-
-def _newest(pods: list[Pod]) -> list[Pod]:
-    """One for each controller and number of containers, since a group's leader and its workers may differ."""
-    found: dict[Hashable, Pod] = {}
-    for pod in pods:
-        key = pod.metadata.controller or pod.metadata.name, len(pod.spec.containers)
-        if key not in found or _age(pod) < _age(found[key]):
-            found[key] = pod
-    return sorted(found.values(), key=_age)
-
-
-def _age(pod: Pod) -> float:
-    created = pod.metadata.creation_timestamp
-    return -created.timestamp() if created else 0

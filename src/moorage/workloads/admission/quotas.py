@@ -39,10 +39,10 @@ class Quotas:
         for quota in inventory.all(ResourceQuota):
             self._ledgers[quota.metadata.namespace].append((quota, Counter()))
         if self._ledgers:
-            for claim in inventory.all(PersistentVolumeClaim):
+            for claim in inventory.given(PersistentVolumeClaim):
                 if not claim.is_new:
                     self.count_claim(stored_claim(claim, inventory))
-            self._count(pod for pod in inventory.all(Pod) if not pod.is_new)
+            self._count(pod for pod in inventory.given(Pod) if not pod.is_new)
 
     def used(self, quota: ResourceQuota) -> Counter[str]:
         return next(used for each, used in self._ledgers[quota.metadata.namespace] if each is quota)

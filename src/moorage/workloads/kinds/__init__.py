@@ -88,8 +88,9 @@ def kind_of(source: Object | type[Object]) -> WorkloadKind[Any]:
 
 def kinds_in(inventory: Inventory) -> list[WorkloadKind[Any]]:
     """Those of which it has an object, in the order in which they reconcile."""
-    taught = (TaughtKind(each) for each in inventory.types if issubclass(each, Taught))
-    return [*taught, *(kind for kind in KINDS.values() if inventory.all(kind.model))]
+    types = inventory.types
+    taught = (TaughtKind(each) for each in types if issubclass(each, Taught))
+    return [*taught, *(kind for kind in KINDS.values() if kind.model in types)]
 
 
 def controller_of(pod: Pod, inventory: Inventory) -> Object | None:
