@@ -23,6 +23,7 @@ from moorage.install.parts import (
 )
 from moorage.workloads.kinds import KINDS, room_types
 
+HUB_ROLE = f"{FLEET}:hub"
 _NEVER_DELETED = {
     "namespaces",
     "persistentvolumeclaims",
@@ -75,7 +76,7 @@ def hub_objects(
     ]
     return [
         *_account(namespace, "hub", rules),
-        *grant(subject(FLEET, namespace), f"{FLEET}:hub", namespace, lease_rules(FLEET)),
+        *grant(subject(FLEET, namespace), HUB_ROLE, namespace, lease_rules(FLEET)),
         deployment(FLEET, namespace, image, ["fleet", "run"], []),
     ]
 
@@ -90,7 +91,20 @@ def member_objects(*, namespace: str = "kube-system", resources: Iterable[str] =
         *rules_for(placed & _NEVER_DELETED, *writing),
         *rules_for(placed - _NEVER_DELETED, *writing, "delete"),
     ]
-    return _account(namespace, "member", rules)
+    renewal = [rule("", ["serviceaccounts/token"], ["create"], only=FLEET)]
+    return [
+        *_account(namespace, "member", rules),
+        *grant(subject(FLEET, namespace), f"{FLEET}:member", namespace, renewal),
+    ]
+
+
+def token_objects(member: str, namespace: str, controllers_namespace: str) -> list[Body]:
+    """For the hub: first the member's Secret, still empty, and then the right to change that one alone."""
+    name, account = f"{FLEET}-{member}", subject(FLEET, controllers_namespace)
+    return [
+        labelled("v1", "Secret", name, namespace, FLEET),
+        *grant(account, f"{FLEET}:token:{member}", namespace, [rule("", ["secrets"], ["patch"], only=name)]),
+    ]
 
 
 def _placed(resources: Iterable[str]) -> set[str]:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from moorage.api.errors import InputError
 from moorage.api.meta import Timestamp
 from moorage.kube.exec_plugin import run_plugin
@@ -62,9 +64,17 @@ class Connection:
 
     @classmethod
     def from_secret(cls, data: bytes, source: str) -> Self:
-        """From a kubeconfig that may run no command and name no file. A changed Secret needs a new connection."""
+        """From a kubeconfig that may run no command and name no file. See `take_token` for a changed one."""
         selection = select_from_secret(data, source)
         return cls(selection, lambda: selection)
+
+    def take_token(self, data: bytes, source: str) -> bool:
+        """From a changed Secret, with open requests left alone. Returns False if more than the token has changed."""
+        old, new = self._select_again(), select_from_secret(data, source)
+        if new.cluster != old.cluster or replace(new.user, token=old.user.token) != old.user:
+            return False
+        self.credentials, self._select_again = self._sign_in(new, self.credentials), lambda: new
+        return True
 
     def __repr__(self) -> str:
         return f"<Connection to {self.server}>"

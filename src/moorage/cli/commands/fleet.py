@@ -13,6 +13,7 @@ from moorage.api.errors import InputError
 from moorage.api.names import is_label_value
 from moorage.cli import flags, output, prometheus_flags, service_flags
 from moorage.cli.check import Check, add_check
+from moorage.cli.commands import fleet_membership
 from moorage.cli.output import ExitStatus, failed_if
 from moorage.cli.progress import progress
 
@@ -53,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     _add_members(status)
 
     _add_run_options(command("run", _run, "keep the members in step with a hub, through outages"))
+    fleet_membership.add_commands(command)
 
 
 def run(arguments: Namespace) -> int:

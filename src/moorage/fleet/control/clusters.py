@@ -13,6 +13,7 @@ from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import CLUSTER
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import merge_patch
+from moorage.fleet.control.standing import conditions_of
 from moorage.fleet.control.writes import HUB, Note, Write
 from moorage.fleet.formats.status import ClusterCondition, ClusterStatus, Quantities
 
@@ -59,18 +60,23 @@ class ClusterReporter:
             message = f"{message}; {BLACKOUT}"
         earlier = next(iter(cluster.read("status", ClusterStatus).conditions), None)
         since = earlier.last_transition_time if earlier and earlier.reason == health else None
-        ready = "True" if health == "Ready" else "False" if health in ("Returning", "NoNodes") else "Unknown"
+        ready = "True" if health == "Ready" else "False" if health in ("Returning", "NoNodes", "Left") else "Unknown"
         condition = ClusterCondition("Ready", ready, health, message, since or datetime.fromtimestamp(int(now), UTC))  # type: ignore[arg-type]
         nodes, resources = self._measured(name, now)
         if "Unsupported value" in self._observed.pending.problem((HUB, cluster.ref)):
             self._has_older_crd = True
-        shown = None if health == "NoNodes" and self._has_older_crd else health
-        status = ClusterStatus(shown, message, (condition,), nodes, dict(resources))
+        shown = None if health in ("NoNodes", "Left") and self._has_older_crd else health
+        status = ClusterStatus(
+            shown, message, (condition, *conditions_of(cluster, self._observed, now)), nodes, dict(resources)
+        )
         if not (change := merge_patch(before, msgspec.json.decode(msgspec.json.encode(status)))):
             return None
         is_news = shown != before.get("health") or (BLACKOUT in message and BLACKOUT not in before.get("message", ""))
+        is_news |= name in healths.twins and message != before.get("message")
         notes = (
-            (Note(health, message or "it answers", is_warning=health not in ("Ready", "Returning")),) if is_news else ()
+            (Note(health, message or "it answers", is_warning=health not in ("Ready", "Returning", "Left")),)
+            if is_news
+            else ()
         )
         return Write(HUB, "patch status", CLUSTER.api_version, cluster.ref, {"status": change}, notes)
 

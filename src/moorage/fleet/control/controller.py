@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
-from moorage.fleet.control import failing, moves, placements
+from moorage.fleet.control import failing, moves, placements, standing
 from moorage.fleet.control.clusters import ClusterReporter, Measure
 from moorage.fleet.control.deciding import Decider, MemberEngines, Settle
 from moorage.fleet.control.events import (
@@ -83,6 +83,7 @@ class FleetController:
         observed, roster = self.observed, self._roster
         if self.has_hub:
             self._take_in_members(now)
+            standing.set_aside(observed, now)
         observed.healths.advance(now, has_hub=self.has_hub)
         if not self.has_hub:
             return []
@@ -202,6 +203,7 @@ class FleetController:
                 for name, entry in subject.entries.items():
                     subject.change(name, replicas=0, held=0 if observed.healths.is_reachable(name) else entry.held)
             moves.observe(subject, observed)
+            standing.keep_left_shares(subject, observed)
             failing.judge_copies(subject, observed, now)
         decider = Decider(scope, observed, self._sites, rooms, now)
         decider.decide(subjects)

@@ -189,7 +189,7 @@ class Review:
         counted = [
             name
             for name in self._observed.members
-            if healths.of(name) not in ("Lost", "Returning") and name not in given_up
+            if healths.of(name) not in ("Lost", "Returning", "Left") and name not in given_up
         ]
         troubled = {name for name, each in subject.verdicts.items() if each.state in ("faltering", "failing")}
         return 2 * sum(name in troubled or healths.of(name) != "Ready" for name in counted) > len(counted)

@@ -1,13 +1,14 @@
 """Which members can be trusted, and when a silent one is given up."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from moorage.fleet.control.events import Heard, Silent
 from moorage.fleet.formats.status import Health
 
 BLACKOUT = "most members are silent at once, so the fault may be ours, and nothing is moved"
+_LEFT = "it has left the fleet; its shares still count until its Cluster is deleted"
 _CONNECTING_SECONDS = 3
 """How long decisions wait for a member that has just joined."""
 _MOST_DOUBLINGS = 5
@@ -34,6 +35,9 @@ class Healths:
     def __init__(self, grace: float) -> None:
         self.grace = grace
         self.is_blackout = False
+        self.left: set[str] = set()
+        self.twins: Mapping[str, str] = {}
+        """For each second name of a cluster, the name in use."""
         self._contacts: dict[str, _Contact] = {}
 
     def keep(self, names: Collection[str], lost: Collection[str], now: float) -> None:
@@ -42,6 +46,12 @@ class Healths:
             name: self._contacts.get(name) or _Contact(now, now + _CONNECTING_SECONDS, is_lost=name in lost)
             for name in sorted(names)
         }
+
+    def set_aside(self, left: set[str], twins: Mapping[str, str], now: float) -> None:
+        """These are never given up, and are no witnesses. One that comes back starts its grace period afresh."""
+        for name in ({*self.left, *self.twins} - {*left, *twins}) & self._contacts.keys():
+            self._contacts[name] = _Contact(now, now + _CONNECTING_SECONDS, is_lost=self._contacts[name].is_lost)
+        self.left, self.twins = left, twins
 
     def heard(self, event: Heard, now: float) -> None:
         if contact := self._contacts.get(event.cluster):
@@ -61,7 +71,7 @@ class Healths:
             contact.why = "it is being listed"
 
     def advance(self, now: float, *, has_hub: bool) -> None:
-        counted = [each for each in self._contacts.values() if not each.is_lost]
+        counted = [each for name, each in self._contacts.items() if not (each.is_lost or self._is_aside(name))]
         silent = [each for each in counted if not each.is_answering]
         self.is_blackout = 2 * sum(each.has_failed for each in silent) > len(counted)
         for contact in silent:
@@ -85,7 +95,9 @@ class Healths:
         return min((each for each in moments if each > now), default=math.inf)
 
     def of(self, name: str) -> Health:
-        """What has left the fleet is lost."""
+        """What the fleet no longer knows is lost."""
+        if self._is_aside(name):
+            return "Left" if name in self.left else "Unreachable"
         contact = self._contacts.get(name)
         if contact is None or contact.is_lost:
             return "Lost" if contact is None or contact.why else "Returning"
@@ -95,6 +107,8 @@ class Healths:
         contact = self._contacts.get(name)
         if contact is None:
             return "it has left the fleet"
+        if self._is_aside(name):
+            return _LEFT if name in self.left else f"it is the same cluster as {self.twins[name]}, and is not used"
         if self.of(name) == "Returning":
             return f"it must keep answering for {self._probation(contact):g} s"
         return contact.why
@@ -104,7 +118,7 @@ class Healths:
 
     def is_connecting(self, name: str, now: float) -> bool:
         contact = self._contacts[name]
-        return bool(contact.why) and now < contact.connecting_until
+        return bool(contact.why) and now < contact.connecting_until and not self._is_aside(name)
 
     def has_just_answered(self, name: str, now: float) -> bool:
         """And is still being listed, which is not worth a status."""
@@ -112,7 +126,11 @@ class Healths:
         return contact.is_answering and bool(contact.why) and now < contact.since + _CONNECTING_SECONDS
 
     def heard_at(self, name: str) -> float:
-        return self._contacts[name].heard_at
+        """Nothing waits to hear from a member that has left."""
+        return math.inf if name in self.left else self._contacts[name].heard_at
+
+    def _is_aside(self, name: str) -> bool:
+        return name in self.left or name in self.twins
 
     def _probation(self, contact: _Contact) -> float:
         return float(self.grace * 2 ** min(contact.relapses, _MOST_DOUBLINGS))

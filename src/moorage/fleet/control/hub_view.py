@@ -19,6 +19,7 @@ from moorage.fleet.decide.companions import check_companion
 from moorage.fleet.decide.workloads import makes_pods, typed
 from moorage.fleet.formats import native
 from moorage.fleet.formats.hub import Hub
+from moorage.fleet.formats.membership import MEMBER_LABEL, TOKEN_SECONDS, note
 from moorage.fleet.formats.model import Policy, Site
 from moorage.fleet.formats.status import Placement
 
@@ -94,6 +95,8 @@ class HubView:
         self._by_source: dict[str, dict[Ref, list[Template]]] = {}
         """By namespace, the templates that each of the hub's objects holds."""
         self._named_kinds: dict[Ref, set[Kind]] = {}
+        self._tokens: dict[Ref, Document] = {}
+        """The Secrets that `fleet join` made. They are no templates, so no policy sends one member another's token."""
 
     def see(self, document: Document) -> None:
         ref, is_leaving = document.ref, bool(document.metadata.get("deletionTimestamp"))
@@ -104,11 +107,16 @@ class HubView:
             self.changed.setdefault(ref.name, set()).add(ref)
         elif is_leaving or (document.metadata.get("ownerReferences") and makes_pods(document)):
             self.forget(ref)
+        elif ref[:2] == SECRET and MEMBER_LABEL in document.labels and note(document.body, TOKEN_SECONDS):
+            self.forget(ref)
+            self._tokens[ref] = document
         else:
+            self._tokens.pop(ref, None)
             self._take(document)
 
     def forget(self, ref: Ref) -> None:
         self.recorded.pop(ref, None)
+        self._tokens.pop(ref, None)
         self._named_kinds.pop(ref, None)
         if self.broken.pop(ref, None):
             self.changed.setdefault(ref.namespace, set()).add(ref)
@@ -162,8 +170,14 @@ class HubView:
             else:
                 ref = Ref("", "Secret", key.namespace, key.name)
                 held = self._by_source.get(ref.namespace, {}).get(ref)
-                encoded = (held[0].document.body.get("data") or {}).get(key.key) if held else None
+                secret = held[0].document if held else self._tokens.get(ref)
+                encoded = (secret.body.get("data") or {}).get(key.key) if secret else None
                 yield name, base64.b64decode(encoded) if encoded else f"there is no {ref} with the key {key.key}"
+
+    def joined_secret(self, name: str) -> Document | None:
+        """Of a Cluster that can be read, the Secret whose token is to be renewed."""
+        key = self.clusters[name].read("spec", native.ClusterSpec).kubeconfig_secret
+        return self._tokens.get(Ref(*SECRET, key.namespace, key.name)) if key else None
 
     def _record(self, document: Document, is_leaving: bool) -> None:
         meta = document.metadata

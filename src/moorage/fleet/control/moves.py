@@ -145,6 +145,8 @@ def _unplaced(subject: Subject) -> int:
 
 
 def _surely_ready(subject: Subject, entry: MemberShare, observed: Observed) -> int:
+    if entry.name in observed.healths.left:
+        return entry.replicas
     if entry.name not in observed.members or not observed.is_steady(entry.name, subject.ref):
         return 0
     copy = observed.own(entry.name, subject.ref)

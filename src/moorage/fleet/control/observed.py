@@ -128,6 +128,8 @@ class Observed:
     def unusable(self, member: str) -> str:
         """Why its shares cannot change; empty if they can."""
         health = self.healths.of(member)
+        if health == "Left":
+            return "has left the fleet"
         if health != "Ready":
             return f"is {health.lower()}: {self.healths.why(member)}"
         broken = self.hub.broken.get(Ref(*CLUSTER.key, "", member))

@@ -82,6 +82,8 @@ def _absence(subject: Subject, entry: MemberShare, observed: Observed) -> str:
     health, why = observed.shown_health(entry.name)
     if health == "Ready" or not (entry.held or subject.is_deleting) or entry.run == "Finished":
         return ""
+    if health == "Left":
+        return f"{entry.name} has left the fleet, and its {entry.replicas} count until its Cluster is deleted"
     text = f"in {entry.name}, {why}" if health == "NoNodes" else f"{entry.name} is {health.lower()}"
     if entry.failed_over and not subject.is_deleting:
         return f"{text}: it has no share, and may still run {entry.held}"

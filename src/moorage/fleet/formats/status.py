@@ -7,7 +7,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Count, Model, Timestamp
 from moorage.fleet.formats.measured import Believed
 
-Health = Literal["Ready", "NoNodes", "Unreachable", "Lost", "Returning"]
+Health = Literal["Ready", "NoNodes", "Unreachable", "Lost", "Returning", "Left"]
 Reason = Literal["Settled", "Progressing", "Moving", "Degraded", "Shortfall", "Conflict", "Failed", "Held", "Deleting"]
 
 

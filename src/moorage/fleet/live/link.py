@@ -41,6 +41,8 @@ class Ends(NamedTuple):
     clock: Callable[[], float]
     guard: Callable[[], None] | None
     grace: float
+    advice: Callable[[str], str]
+    """What to do about a cluster that refuses its credentials, if that is known."""
 
     @property
     def probe_period(self) -> float:
@@ -62,6 +64,14 @@ class Link:
         self._queue: asyncio.Queue[Write] | None = None
         self._news = asyncio.Event()
         self._asked_at = 0.0
+        self._connection: Connection | None = None
+
+    def take_token(self, kubeconfig: bytes) -> bool:
+        """Returns whether it goes on with this one. Else it must be replaced, and all listed anew."""
+        try:
+            return self._connection is not None and self._connection.take_token(kubeconfig, f"Cluster {self._name}")
+        except InputError:
+            return False
 
     def watch(self, kinds: Iterable[Kind]) -> None:
         for kind in sorted(kinds):
@@ -77,12 +87,11 @@ class Link:
 
     async def run(self) -> None:
         """Never returns."""
-        connection: Connection | None = None
         was_silent = False
         while True:
             try:
                 self._asked_at = self._ends.clock()
-                connection = connection or await asyncio.to_thread(self._connect)
+                self._connection = connection = self._connection or await asyncio.to_thread(self._connect)
                 async with Client(connection) as client:
                     client.guard = self._ends.guard
                     await probe(client, self._ends.probe_timeout)
@@ -91,6 +100,8 @@ class Link:
                     await self._session(Writer(client))
             except* (InputError, ApiError, Unreachable) as errors:
                 why = str(errors.exceptions[0])
+                if getattr(errors.exceptions[0], "status", 0) == HTTPStatus.UNAUTHORIZED:
+                    why = self._ends.advice(self._name) or why
                 self._ends.tell(Silent(self._name, why, self._asked_at))
                 if not was_silent:
                     log.warning("a cluster is silent", extra={"cluster": self._name or "the hub", "cause": why})

@@ -1,7 +1,7 @@
 """The fleet controller's metrics."""
 
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
@@ -44,13 +44,21 @@ class FleetMetrics(Collector):
     def stepped(self, seconds: float) -> None:
         self._steps.observe(seconds)
 
-    def show(self, controller: FleetController | None) -> None:
+    def show(self, controller: FleetController | None, expiries: Mapping[str, int] = {}) -> None:
         """A scrape must not read the controller, which another thread may be changing."""
-        self._gauges = list(_gauges(controller)) if controller else []
+        self._gauges = [*_gauges(controller), _token_gauge(expiries)] if controller else []
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("moorage_fleet_leader", "Whether this copy decides.", bool(self._gauges))
         yield from self._gauges
+
+
+def _token_gauge(expiries: Mapping[str, int]) -> Metric:
+    name = "moorage_fleet_token_expiry_timestamp_seconds"
+    tokens = GaugeMetricFamily(name, "When the token in its Secret expires.", labels=["cluster"])
+    for cluster, expiry in expiries.items():
+        tokens.add_metric([cluster], expiry)
+    return tokens
 
 
 def _gauges(controller: FleetController) -> Iterator[Metric]:

@@ -17,6 +17,7 @@ from moorage.fleet.decide.readings import Answer
 from moorage.fleet.live.link import Ends, Link
 from moorage.fleet.live.metrics import FleetMetrics
 from moorage.fleet.live.prometheus import Poller, Server
+from moorage.fleet.live.tokens import TokenKeeper
 from moorage.fleet.live.writer import require_distinct
 from moorage.fleet.offline.surveyor import Surveyor
 from moorage.fleet.report.running_picture import FleetSighting
@@ -132,7 +133,9 @@ class _Lead:
         """Held by whoever has the controller in another thread."""
         epoch = time.time() - time.monotonic()
         self._clock: Callable[[], float] = lambda: epoch + time.monotonic()
-        self._ends = Ends(self._tell, self._written, self._clock, client.guard, setup.options.failover_after)
+        self._tokens = TokenKeeper(client, self._record)
+        grace = setup.options.failover_after
+        self._ends = Ends(self._tell, self._written, self._clock, client.guard, grace, self._advice)
         self._events: list[tuple[Event, float]] = []
         self._woken = asyncio.Event()
         self._links: dict[str, _Linked] = {}
@@ -157,8 +160,8 @@ class _Lead:
             events, self._events = self._events, []
             # A large decision takes seconds, during which the members must still be probed.
             actions, due = await asyncio.to_thread(self._decide, events)
-        self._metrics.show(self.controller)
         self._keep_links()
+        self._metrics.show(self.controller, self._tokens.expiries())
         if self._poller:
             self._poller.want(self.controller.queries())
         for action in actions:
@@ -186,10 +189,17 @@ class _Lead:
     def _keep_links(self) -> None:
         observed = self.controller.observed
         if self.controller.has_hub:
-            credentials = dict(observed.hub.kubeconfigs()) | dict(self._setup.members)
+            left = observed.healths.left
+            stored = {name: each for name, each in observed.hub.kubeconfigs() if name not in left}
+            self._tokens.follow(observed.hub, stored, self._tasks)
+            credentials = stored | {name: each for name, each in self._setup.members.items() if name not in left}
             for name in self._links.keys() - {HUB}:
-                if self._links[name].credentials != credentials.get(name):
-                    self._links.pop(name).task.cancel()
+                linked, new = self._links[name], credentials.get(name)
+                if linked.credentials != new:
+                    if isinstance(new, bytes) and linked.link.take_token(new):
+                        self._links[name] = linked._replace(credentials=new)
+                    else:
+                        self._links.pop(name).task.cancel()
             for name in credentials.keys() - self._links.keys():
                 self._link(name, credentials[name])
         in_members = self.controller.kinds_in_members()
@@ -199,6 +209,9 @@ class _Lead:
     def _link(self, name: str, credentials: Connection | bytes | str) -> None:
         link = Link(name, partial(_connect, name, credentials), self._ends)
         self._links[name] = _Linked(credentials, link, self._tasks.create_task(link.run()))
+
+    def _advice(self, name: str) -> str:
+        return "" if name in self._setup.members else self._tokens.advice(name)
 
     def _tell(self, event: Event) -> None:
         if isinstance(event, Written | Failed):
