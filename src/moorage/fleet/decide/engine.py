@@ -12,6 +12,7 @@ from moorage.fleet.decide.sites import nodes_of_pool
 from moorage.fleet.formats.model import Site
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Simulation
+from moorage.simulation.unrest import Unrest
 from moorage.simulation.world import World
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
@@ -19,7 +20,6 @@ from moorage.workloads.catalogue import Catalogue, Key, in_order, key_of
 from moorage.workloads.changes import History
 from moorage.workloads.kinds import controller_of, kind_of
 from moorage.workloads.preparation import prepare_in
-from moorage.workloads.unrest import Unrest
 
 
 class MemberEngine:
