@@ -240,7 +240,7 @@ class Fleet:
     def restart(self):
         self.kill()
         options = Options("default", GRACE, frozenset(self.flagged))
-        self.controller = FleetController(options, _SURVEYOR.settle, lambda _: Measured())
+        self.controller = FleetController(options, _SURVEYOR.engine, lambda _: Measured())
 
     def cut(self, *names, silently=False):
         for link in map(self.links.get, names):

@@ -1,14 +1,13 @@
 """The status of the Cluster objects."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
 from moorage.api.documents import Document
-from moorage.api.meta import Object
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import CLUSTER
 from moorage.fleet.control.observed import Observed
@@ -16,10 +15,10 @@ from moorage.fleet.control.placements import merge_patch
 from moorage.fleet.control.standing import conditions_of
 from moorage.fleet.control.writes import HUB, Note, Write
 from moorage.fleet.formats.status import ClusterCondition, ClusterStatus, Quantities
+from moorage.state.cluster import Cluster
 
-_SHORTEST_PERIOD_SECONDS = 2
-_OBJECTS_PER_SECOND = 1000
-"""Measuring costs about 50 µs an object, so at this rate it takes a twentieth of a core."""
+_PERIOD_SECONDS = 2
+"""So that the status does not follow every pod."""
 
 
 class Measured(NamedTuple):
@@ -27,7 +26,7 @@ class Measured(NamedTuple):
     resources: Mapping[str, Quantities] = {}
 
 
-Measure = Callable[[Sequence[Object]], Measured]
+Measure = Callable[[Cluster], Measured]
 
 
 class _Measurement(NamedTuple):
@@ -86,7 +85,6 @@ class ClusterReporter:
             return Measured()
         view, last = self._observed.members[name], self._last.get(name, _Measurement(Measured(), -1, -math.inf))
         if view.changes != last.changes and now >= last.good_until:
-            objects = list(view.room_objects().values())
-            period = max(_SHORTEST_PERIOD_SECONDS, len(objects) / _OBJECTS_PER_SECOND)
-            last = self._last[name] = _Measurement(self._measure(objects), view.changes, now + period)
+            measured = self._measure(view.engine.cluster)
+            last = self._last[name] = _Measurement(measured, view.changes, now + _PERIOD_SECONDS)
         return last.measured

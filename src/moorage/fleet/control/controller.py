@@ -8,7 +8,7 @@ from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control import failing, moves, placements, standing
 from moorage.fleet.control.clusters import ClusterReporter, Measure
-from moorage.fleet.control.deciding import Decider, MemberEngines, Settle
+from moorage.fleet.control.deciding import Decider, Rooms
 from moorage.fleet.control.events import (
     Connected,
     Event,
@@ -23,7 +23,7 @@ from moorage.fleet.control.events import (
     ref_of,
 )
 from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Remark, StoredPlacement
-from moorage.fleet.control.member_view import AUTOSCALER, MemberView
+from moorage.fleet.control.member_view import AUTOSCALER, MemberView, NewEngine
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster
 from moorage.fleet.control.scope import NamespaceScope
@@ -51,8 +51,8 @@ class Options(NamedTuple):
 class FleetController:
     """Its clock is in seconds since the epoch, and never jumps."""
 
-    def __init__(self, options: Options, settle: Settle, measure: Measure) -> None:
-        self._options, self._settle = options, settle
+    def __init__(self, options: Options, new_engine: NewEngine, measure: Measure) -> None:
+        self._options, self._new_engine = options, new_engine
         self.observed = Observed(options.fleet, options.failover_after, Readings(options.max_sample_age))
         self._clusters = ClusterReporter(self.observed, measure)
         self._roster = Roster(self.observed)
@@ -92,9 +92,11 @@ class FleetController:
         self._notice_members()
         observed.hub.remarks += self._loose_ends.remarks(observed.hub, observed.hub.changed, observed.members, now)
         due = roster.due(now)
-        rooms = MemberEngines(observed, self._sites, roster.subjects, self._settle)
-        for scope, subjects in due:
-            self._intend(scope, subjects, rooms, now)
+        with Rooms(observed, self._sites, roster.subjects) as rooms:
+            for scope, subjects in due:
+                self._intend(scope, subjects, rooms, now)
+        for name in filter(observed.healths.is_reachable, observed.members):
+            observed.members[name].rest(now)
         actions: list[Write | Remark] = [*observed.hub.remarks]
         observed.hub.remarks.clear()
         for _, subjects in due:
@@ -178,7 +180,9 @@ class FleetController:
         if names != observed.members.keys():
             recorded = (each.placement.status.clusters for each in observed.hub.recorded.values())
             observed.healths.keep(names, {each.name for held in recorded for each in held if each.failed_over}, now)
-            observed.members = {name: observed.members.get(name) or MemberView(name) for name in sorted(names)}
+            observed.members = {
+                name: observed.members.get(name) or MemberView(name, self._new_engine) for name in sorted(names)
+            }
 
     def _notice_members(self) -> None:
         observed = self.observed
@@ -193,7 +197,7 @@ class FleetController:
             self._members_seen = seen
             self._roster.touch_all()
 
-    def _intend(self, scope: NamespaceScope, subjects: Sequence[Subject], rooms: MemberEngines, now: float) -> None:
+    def _intend(self, scope: NamespaceScope, subjects: Sequence[Subject], rooms: Rooms, now: float) -> None:
         observed = self.observed
         for subject in subjects:
             subject.remarks, subject.wake_at, subject.error = {}, math.inf, ""

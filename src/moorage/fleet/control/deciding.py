@@ -6,6 +6,7 @@ a member is lost or becomes available, a shortfall may be mended, or following t
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -32,27 +33,28 @@ from moorage.fleet.decide.situation import Holding, State, for_newcomers, situat
 from moorage.fleet.formats.model import Site
 from moorage.workloads.kinds import kind_for
 
-Settle = Callable[[Sequence[Object], Site], Member]
-"""From a member's objects to the member once its own scheduler has placed what is pending."""
 _LISTING_SECONDS = 3
 
 
-class MemberEngines:
-    """Built from the caches when a decision needs them, and good for one step."""
+class Rooms(ExitStack):
+    """For one step, the members that a decision asks about, each with what it has been promised.
 
-    def __init__(self, observed: Observed, sites: Sites, subjects: Callable[[], Iterable[Subject]], settle: Settle):
-        self._observed, self._sites, self._subjects, self._settle = observed, sites, subjects, settle
-        self._built: dict[str, Member] = {}
+    Until the step ends, a decision uses up room there. From then on it is one of the promises.
+    """
+
+    def __init__(self, observed: Observed, sites: Sites, subjects: Callable[[], Iterable[Subject]]) -> None:
+        super().__init__()
+        self._observed, self._sites, self._subjects = observed, sites, subjects
+        self._asked: dict[str, Member] = {}
 
     def member(self, name: str) -> Member:
-        if name not in self._built:
-            objects = self._observed.members[name].room_objects()
-            objects |= {ref_of(each): each for each in self._promised(name)}
+        if name not in self._asked:
+            engine, site = self._observed.members[name].engine, self._sites.by_name[name]
             try:
-                self._built[name] = self._settle(list(objects.values()), self._sites.by_name[name])
+                self._asked[name] = self.enter_context(engine.expecting(list(self._promised(name)), site))
             except InputError as error:
                 raise InputError(f"cluster {name}: {error}") from None
-        return self._built[name]
+        return self._asked[name]
 
     def _promised(self, name: str) -> Iterator[Object]:
         """Shares that the member does not show yet use up room too, or a burst of workloads would overbook it."""
@@ -130,9 +132,7 @@ class _Cause(NamedTuple):
 class Decider:
     """For one namespace and one step."""
 
-    def __init__(
-        self, scope: NamespaceScope, observed: Observed, sites: Sites, rooms: MemberEngines, now: float
-    ) -> None:
+    def __init__(self, scope: NamespaceScope, observed: Observed, sites: Sites, rooms: Rooms, now: float) -> None:
         self._scope, self._observed, self._sites, self._rooms, self._now = scope, observed, sites, rooms, now
         self._situations: dict[Ref, Situation] = {}
         self._changes = sum(view.changes for view in observed.members.values())

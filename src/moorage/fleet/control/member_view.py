@@ -1,6 +1,6 @@
 """What has been seen of one member."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.documents import Body, Document, Ref
@@ -11,19 +11,23 @@ from moorage.api.pod import Pod
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
 from moorage.fleet.control.nodes import NodeTally
+from moorage.fleet.decide.engine import MemberEngine
 from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of, room_types
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler")
+NewEngine = Callable[[], MemberEngine]
+_REST_SECONDS = 2
 
 
 class MemberView:
     """A member's watched objects. Only for a kind in `served` does a missing object mean that there is none."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, new_engine: NewEngine) -> None:
         self._name, self._room_types = name, frozenset(room_types())
+        self._new_engine, self._next_rest = new_engine, 0.0
         self.changes = 0
         """Grows whenever its room may have changed."""
         self._site: Site | None = None
@@ -33,6 +37,7 @@ class MemberView:
         self.served: dict[tuple[str, str], bool] = {}
         """For each kind that has been listed, whether the member has it."""
         self.objects: dict[Ref, Object] = {}
+        self.engine = self._new_engine()
         self.nodes = NodeTally()
         self._copies: dict[Ref, Copy] = {}
         self._autoscalers: dict[str, dict[str, AutoscalerSpec]] = {}
@@ -53,7 +58,7 @@ class MemberView:
         elif body and ref[:2] == AUTOSCALER.key:
             self._autoscalers.setdefault(ref.namespace, {})[ref.name] = Document(body).read("spec", AutoscalerSpec)
         self.objects[ref] = source
-        self.changes += type(source) in self._room_types
+        self._feed(source, present=True)
         if body:
             self._copies[ref] = Copy(body)
         else:
@@ -64,7 +69,7 @@ class MemberView:
         ref = ref_of(source)
         self.objects.pop(ref, None)
         self._copies.pop(ref, None)
-        self.changes += type(source) in self._room_types
+        self._feed(source, present=False)
         self._nodes_changed |= isinstance(source, Node)
         if isinstance(source, Node):
             self.nodes.forget(source)
@@ -74,10 +79,16 @@ class MemberView:
             _discard(self._autoscalers, ref)
         return ref
 
+    def rest(self, now: float) -> None:
+        """Now and then, so that no decision finds much to catch up with."""
+        if now >= self._next_rest:
+            self._next_rest = now + _REST_SECONDS
+            self.engine.rest()
+
     def site(self, *, is_listed: bool) -> Site:
         """What its nodes say of it, or said when they were last all known."""
         if is_listed and self._nodes_changed:
-            nodes = [each for each in self.objects.values() if isinstance(each, Node)]
+            nodes = [each for each in self.engine.catalogue.by_type.under(Node) if isinstance(each, Node)]
             self._site, self._nodes_changed = site_from_nodes(self._name, nodes), False
         return self._site or Site(self._name)
 
@@ -115,6 +126,11 @@ class MemberView:
             if source and selector and selector.matches(pod.metadata.labels) and self._owns(source, pod):
                 groups.setdefault(kind_of(source).replica_of(pod), since)
         return iter(groups.values())
+
+    def _feed(self, source: Object, *, present: bool) -> None:
+        if type(source) in self._room_types:
+            self.changes += 1
+            self.engine.observe(source, present=present)
 
     def _owns(self, workload: Object, pod: Pod) -> bool:
         if (owner := pod.metadata.controller) is None:

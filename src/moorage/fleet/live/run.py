@@ -128,7 +128,7 @@ class _Linked(NamedTuple):
 class _Lead:
     def __init__(self, setup: FleetSetup, client: Client, metrics: FleetMetrics, pulse: Pulse) -> None:
         self._setup, self._metrics, self._pulse, self._recorder = setup, metrics, pulse, EventRecorder(client)
-        self.controller = FleetController(setup.options, setup.surveyor.settle, setup.surveyor.measure)
+        self.controller = FleetController(setup.options, setup.surveyor.engine, setup.surveyor.measure)
         self.turn = asyncio.Lock()
         """Held by whoever has the controller in another thread."""
         epoch = time.time() - time.monotonic()
