@@ -124,6 +124,17 @@ class Storage:
                 self._pools[class_name].set_open(volume, False)
         return self._pools[class_name]
 
+    def is_awaited(self, claim: PersistentVolumeClaim) -> bool:
+        """Whether a volume names it."""
+        return claim.key in self._reserved
+
+    def open_volumes(self, class_name: str) -> list[PersistentVolume]:
+        """Those that are free, and that no pod relies on."""
+        return [each for key, each in self._free.get(class_name, {}).items() if key not in self._chosen]
+
+    def reports_of(self, class_name: str) -> list[CSIStorageCapacity]:
+        return list(self._reports.get(class_name, {}).values())
+
     def largest_provisionable(self, class_name: str) -> Numbers:
         """In bytes, the largest volume of the class that its driver reports room for on each node; -1 for none."""
         if class_name not in self._reports:

@@ -141,7 +141,7 @@ def provisioned(
     claim: PersistentVolumeClaim, storage_class: StorageClass, reach: NodeSelector | None, taken: Container[str]
 ) -> PersistentVolume:
     """A new volume for the claim, under a name that is not `taken`."""
-    name = f"pvc-{claim.metadata.namespace}.{claim.metadata.name}"
+    name = _name_for(_reference(claim))
     while name in taken:
         name += "-new"
     spec = PersistentVolumeSpec(
@@ -155,6 +155,16 @@ def provisioned(
         csi=CsiSource(storage_class.provisioner, name),
     )
     return PersistentVolume(ObjectMeta(name=name), spec, _BOUND)
+
+
+def is_supposed(volume: PersistentVolume) -> bool:
+    """Whether `provisioned` made it, so that no driver knows of it yet."""
+    claim = volume.spec.claim_ref
+    return volume.is_new and claim is not None and volume.key.startswith(_name_for(claim))
+
+
+def _name_for(claim: ClaimReference) -> str:
+    return f"pvc-{claim.namespace}.{claim.name}"
 
 
 def bound_volume(volume: PersistentVolume, claim: PersistentVolumeClaim) -> PersistentVolume:

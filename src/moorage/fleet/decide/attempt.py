@@ -17,6 +17,7 @@ from moorage.fleet.decide.member import Member, trials
 from moorage.fleet.decide.problem import Offer, Problem, Shares
 from moorage.fleet.decide.programme import best_routing
 from moorage.fleet.decide.sites import Sites, hourly_cost
+from moorage.fleet.decide.storage import StorageOffer, StoragePrices, storage_offer
 from moorage.fleet.decide.webster import breaks_ties_descending, webster
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Objective, Policy, Spread
@@ -57,7 +58,9 @@ class Attempt:
         if situation.has_started:
             self._refused |= {name: "did not start it" for name in tiers if name not in situation.present}
             tiers = {name: tier for name, tier in tiers.items() if name in situation.present}
-        self.offers = {name: self._offer(name, tier) for name, tier in tiers.items()}
+        storage = {name: self._storage_in(name) for name in tiers}
+        self._storage_prices = StoragePrices(storage, self.replicas)
+        self.offers = {name: self._offer(name, tier, storage[name]) for name, tier in tiers.items()}
         self._stranded = self._keep_started() if situation.has_started else []
         is_weightless = self.policy.weights is not None and not any(each.weight for each in self.offers.values())
         if is_weightless and self.policy.weights_are_optional:
@@ -172,9 +175,16 @@ class Attempt:
         started = self._situation.present if self._situation.has_started else ()
         return shares | {name: 1 for name in started if not shares.get(name)}
 
-    def _offer(self, name: str, tier: int) -> Offer:
+    def _storage_in(self, name: str) -> StorageOffer:
+        site, member = self._sites.by_name[name], self._member_of(name)
+        wish = member.as_made_here(self._workload.wish(site))
+        return storage_offer(member.cluster, site, wish.replicas, wish.claims, self._situation.present.get(name, 0))
+
+    def _offer(self, name: str, tier: int, storage: StorageOffer) -> Offer:
         site, policy, present = self._sites.by_name[name], self.policy, self._situation.present.get(name, 0)
         estimate = self._member_of(name).estimate(self._workload.wish(site))
+        if storage.room <= estimate.room:
+            estimate = estimate._replace(room=int(storage.room), obstacle=storage.obstacle)
         self._obstacles[name] = estimate.obstacle
         price, unpriced = hourly_cost(site, estimate.requests)
         if unpriced and policy.minimize and policy.minimize.cost:
@@ -194,7 +204,7 @@ class Attempt:
             limit=min(limits, default=None),
             weight=policy.weight_of(site),
             tier=tier,
-            price=None if unpriced or not site.prices else price,
+            price=None if unpriced or not site.prices else price + self._storage_prices.per_replica(name),
             latency_ms=self._sites.latencies(site, policy),
         )
 
@@ -248,6 +258,8 @@ class Attempt:
         shares = {name: share for name, share in sorted(self._with_started(shares).items()) if share}
         problem = self._problem()
         notes = [*notes, *(f"it has started in {name}, so it stays there" for name in self._stranded)]
+        if self._storage_prices.omission and self.policy.minimize and self.policy.minimize.cost:
+            notes.append(self._storage_prices.omission)
         passed_over = {
             name: self._why_nothing(name, problem, shares, is_short=bool(message))
             for name in self._sites.by_name
@@ -327,7 +339,8 @@ class Attempt:
         routing = None
         if self.policy.demand:
             routing = best_routing(self._problem(), shares)
-        return Figures(sum(costs) if len(costs) == len(used) else None, routing, survivors)
+        cost = sum(costs) + self._storage_prices.remainder(shares)
+        return Figures(cost if len(costs) == len(used) else None, routing, survivors)
 
 
 def _effective_policy(workload: Workload, *, has_started: bool) -> Policy:

@@ -50,6 +50,7 @@ class Site(Model, frozen=True):
     speed: float = 1
     latency_ms: dict[str, float] = {}
     node_pools: tuple[NodePool, ...] = ()
+    storage: ResourceList = NO_RESOURCES
 
     def values_of(self, by: str) -> tuple[str, ...]:
         """The groups that it is in: by cluster, zone, region or provider, or else by that label."""

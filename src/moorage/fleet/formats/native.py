@@ -9,6 +9,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Count, Int32, Model
 from moorage.api.node import Taint, Toleration
 from moorage.api.pod import Positive
+from moorage.api.quantity import NO_RESOURCES, ResourceList
 from moorage.api.selectors import EVERYTHING, LabelSelector, Requirement, Selector, compile_selector
 from moorage.fleet.formats.canary import Canary
 from moorage.fleet.formats.measured import Measured
@@ -53,6 +54,8 @@ class ClusterSpec(Model, frozen=True):
     speed: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 1
     latency_ms: dict[str, Amount] = {}
     node_pools: tuple[NodePool, ...] = ()
+    storage: ResourceList = NO_RESOURCES
+    """By storage class, the most that its volumes may add up to, those that exist included."""
     kubeconfig_secret: SecretKey | None = None
 
 

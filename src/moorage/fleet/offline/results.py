@@ -92,6 +92,15 @@ class Usage(Struct):
     """The fraction of the total that is free."""
 
 
+class StorageUsage(Struct):
+    """In bytes. Only `used` is known of a class whose room neither a driver nor the Cluster gives."""
+
+    total: float | None
+    used: float
+    free: float | None
+    available: float | None
+
+
 class MemberStatus(Struct):
     name: str
     state: str
@@ -104,8 +113,10 @@ class MemberStatus(Struct):
     largest_pod: dict[str, float] | None = None
     """What is free on the node that has the most GPUs free, then the most CPU."""
     hourly_cost: float | None = None
-    """Of all its nodes; None if something that they have is `unpriced`."""
+    """Of all its nodes, and of the storage in use that has a price; None if something of its nodes is `unpriced`."""
     unpriced: list[str] = []
+    storage: dict[str, StorageUsage] = {}
+    """By `storage/CLASS`."""
 
 
 class FleetStatus(Struct):
@@ -113,3 +124,4 @@ class FleetStatus(Struct):
     resources: dict[str, Usage]
     hourly_cost: float | None
     warnings: list[str]
+    storage: dict[str, StorageUsage] = {}

@@ -6,10 +6,12 @@ import numpy as np
 
 from moorage.config.settings import load_settings
 from moorage.fleet.decide.sites import hourly_cost
+from moorage.fleet.decide.stock import resource_of, storage_amounts
+from moorage.fleet.decide.storage import hourly_storage_cost
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.members import Members, MemberSource
 from moorage.fleet.offline.plan import read_hub
-from moorage.fleet.offline.results import FleetStatus, MemberStatus, Usage
+from moorage.fleet.offline.results import FleetStatus, MemberStatus, StorageUsage, Usage
 from moorage.planning.inputs import Input
 from moorage.planning.network import accelerators, free_by_node, in_display_units, open_nodes
 from moorage.planning.world import InputWorld
@@ -31,12 +33,16 @@ def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetSta
             world = InputWorld(members.inputs[name], settings, 0, [])
             warnings += (f"cluster {name}: {warning}" for warning in world.warnings)
             statuses.append(member_status(site, world.engine.cluster))
+            strangers = (each for each in site.storage if resource_of(each) not in statuses[-1].storage)
+            warnings += (f"Cluster {name}: spec.storage: it has no storage class {each}" for each in strangers)
     known = [each for each in statuses if each.state == "ready"]
     names = dict.fromkeys(name for each in known for name in each.resources)
     totals = {name: _sum(each.resources[name] for each in known if name in each.resources) for name in names}
     costs = [each.hourly_cost for each in known]
     cost = round(sum(filter(None, costs)), 4) if costs and None not in costs else None
-    return FleetStatus(statuses, totals, cost, warnings)
+    classes = sorted({name for each in known for name in each.storage})
+    storage = {name: _storage_sum([each.storage[name] for each in known if name in each.storage]) for name in classes}
+    return FleetStatus(statuses, totals, cost, warnings, storage)
 
 
 def member_status(site: Site, cluster: Cluster) -> MemberStatus:
@@ -50,6 +56,8 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
     if "ephemeral-storage" not in site.prices:
         del allocatable["ephemeral-storage"]  # A node's disk comes with it.
     cost, unpriced = hourly_cost(site, allocatable)
+    storage = storage_amounts(cluster, site.storage)
+    cost += hourly_storage_cost(site, {name: each.used for name, each in storage.items()})[0]
     return MemberStatus(
         site.name,
         "ready",
@@ -61,6 +69,7 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
         largest_pod=_largest_pod(cluster, is_open, devices),
         hourly_cost=None if unpriced else round(cost, 4),
         unpriced=unpriced,
+        storage={name: _storage_usage(*each) for name, each in storage.items()},
     )
 
 
@@ -75,6 +84,17 @@ def _largest_pod(cluster: Cluster, is_open: Mask, devices: Sequence[str]) -> dic
 
 def _usage(total: float, used: float, free: float) -> Usage:
     return Usage(total, used, free, round(free / total, 4) if total else 0)
+
+
+def _storage_usage(used: float, free: float | None) -> StorageUsage:
+    if free is None:
+        return StorageUsage(None, used, None, None)
+    return StorageUsage(used + free, used, free, _usage(used + free, used, free).available)
+
+
+def _storage_sum(usages: Sequence[StorageUsage]) -> StorageUsage:
+    free = [each.free for each in usages]
+    return _storage_usage(sum(each.used for each in usages), None if None in free else sum(filter(None, free)))
 
 
 def _sum(usages: Iterable[Usage]) -> Usage:

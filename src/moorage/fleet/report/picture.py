@@ -1,9 +1,11 @@
 """The picture of a fleet's plan."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from moorage.api.quantity import format_amount
 from moorage.fleet.decide.sites import pool_nodes
+from moorage.fleet.decide.stock import STORAGE, Amounts, storage_amounts
 from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.results import FleetPlan, PlannedWorkload
@@ -67,9 +69,14 @@ def cost_figure(workloads: list[DrawnWorkload]) -> Iterator[Figure]:
         yield Figure(round(sum(filter(None, costs)), 2), "cost an hour")
 
 
-def described(cluster: DrawnCluster, site: Site, state: str, why: str = "") -> DrawnCluster:
+def described(
+    cluster: DrawnCluster, site: Site, state: str, why: str = "", storage: Mapping[str, Amounts] = {}
+) -> DrawnCluster:
     cluster.name, cluster.state = site.name, "" if state == "ready" else state
     cluster.facts = [each for each in (site.provider, site.region, why) if each]
+    for name, (used, free) in storage.items():
+        left = "" if free is None else f", {format_amount(STORAGE, free)} free"
+        cluster.facts.append(f"{name} {format_amount(STORAGE, used)} used{left}")
     return cluster
 
 
@@ -81,7 +88,7 @@ def _member(planning: FleetPlanning, name: str, state: str, new: set[str]) -> Dr
     states: dict[str, NodeState] = {node: "added" if used else "addable" for node, used in pool_nodes(cluster).items()}
     if state == "lost":
         states = dict.fromkeys(cluster.nodes.names, "lost")
-    return described(drawn(cluster, new, states), site, state)
+    return described(drawn(cluster, new, states), site, state, storage=storage_amounts(cluster, site.storage))
 
 
 def _workload(workload: PlannedWorkload) -> DrawnWorkload:

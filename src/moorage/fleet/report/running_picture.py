@@ -10,6 +10,7 @@ from moorage.fleet.decide.attempt import Attempt
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import Matrix, Sites
+from moorage.fleet.decide.stock import storage_in
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import PlacementStatus
@@ -58,7 +59,7 @@ class FleetSighting:
                     picture.warnings.append(f"cluster {name}: {error}")
                 pods = (each for each in objects if type(each) is Pod and not (each.spec.node_name or each.is_finished))
                 waiting += ((f"{name}: {pod.key}", recorded_reason(pod)) for pod in pods)
-            picture.clusters.append(described(cluster, site, health, why))
+            picture.clusters.append(described(cluster, site, health, why, storage_in(objects or (), site.storage)))
         sites = Sites({name: each.site for name, each in self._members.items()}, latency)
         for ref, status, workload in self._placed:
             picture.workloads.append(row := _workload(f"{ref.kind} {ref.namespace}/{ref.name}", status))

@@ -4,7 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.api.findings import Code, Finding, object_path
 from moorage.api.quantity import format_amount
-from moorage.fleet.offline.results import FleetPlan, FleetStatus, MemberChange, MemberStatus, PlannedWorkload, Usage
+from moorage.fleet.decide.stock import STORAGE
+from moorage.fleet.offline.results import (
+    FleetPlan,
+    FleetStatus,
+    MemberChange,
+    MemberStatus,
+    PlannedWorkload,
+    StorageUsage,
+    Usage,
+)
 from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
 
 _MAX_WORKLOADS, _MAX_NAMES, _MAX_REASONS, _MAX_TITLES = 40, 6, 4, 3
@@ -117,8 +126,8 @@ def _member_cells(member: MemberStatus) -> list[str]:
 
 
 def _resource_table(status: FleetStatus) -> Iterator[Line]:
-    rows = [row for each in status.members for row in _usages(each.name, each.resources, "none")]
-    rows += _usages("(fleet)", status.resources, "bold")
+    rows = [row for each in status.members for row in _usages(each.name, {**each.resources, **each.storage}, "none")]
+    rows += _usages("(fleet)", {**status.resources, **status.storage}, "bold")
     if rows:
         yield from table(("CLUSTER", "RESOURCE", "TOTAL", "USED", "FREE", "AVAILABLE"), rows, numeric=(2, 3, 4, 5))
 
@@ -129,9 +138,11 @@ def _missing_prices(status: FleetStatus) -> Iterator[Line]:
         yield Line(f"No cost for {some(names, _MAX_NAMES)}: a Cluster's spec.prices must give {resources}.", "dim")
 
 
-def _usages(cluster: str, resources: Mapping[str, Usage], style: str) -> Iterator[tuple[list[str], str]]:
+def _usages(cluster: str, resources: Mapping[str, Usage | StorageUsage], style: str) -> Iterator[tuple[list[str], str]]:
     for name, usage in resources.items():
-        if usage.total or usage.used:
+        if usage.total is None or usage.free is None:
+            yield [cluster, name, "?", _amount(name, usage.used), "?", "?"], style
+        elif usage.total or usage.used:
             amounts = [_amount(name, amount) for amount in (usage.total, usage.used, usage.free)]
             yield [cluster, name, *amounts, f"{usage.available:.0%}"], style
 
@@ -139,7 +150,8 @@ def _usages(cluster: str, resources: Mapping[str, Usage], style: str) -> Iterato
 def _amount(resource: str, amount: float) -> str:
     if resource == "cpu":
         return f"{amount:,.3f}".rstrip("0").rstrip(".")
-    if resource in ("memory", "ephemeral-storage") and amount >= _GIBIBYTE:
+    resource = STORAGE if resource.partition("/")[0] == STORAGE else resource
+    if resource in ("memory", "ephemeral-storage", STORAGE) and amount >= _GIBIBYTE:
         # One unit down a column, whatever the exact amounts would be written in.
         return f"{amount / _GIBIBYTE:,.1f}".removesuffix(".0") + "Gi"
     return format_amount(resource, int(amount))
