@@ -59,6 +59,9 @@ class Server:
         self.objects, self.version, self.watchers = {}, 1, []
         self.is_stalled = False
         """No more replicas become ready."""
+        self.healthy = {}
+        """By name, the most replicas of a workload that can be ready here."""
+        self.are_nodes_dead = False
         self.collected = []
         """The claims that the garbage collector has deleted."""
 
@@ -118,6 +121,23 @@ class Server:
             return 0
         return min(body["spec"]["replicas"], body.get("status", {}).get("readyReplicas", 0))
 
+    def kill_nodes(self, *, are_dead=True):
+        """As the node lifecycle controller reports it."""
+        self.are_nodes_dead = are_dead
+        taints = [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}] * are_dead
+        conditions = [{"type": "Ready", "status": "Unknown" if are_dead else "True"}]
+        for ref in [ref for ref in self.objects if ref.kind == "Node"]:
+            self.edit(ref.name, {"spec": {"taints": taints}, "status": {"conditions": conditions}}, "Node")
+
+    def _with_faults(self, ref, status):
+        """Pods that fail are of the present template all the same."""
+        most = 0 if self.are_nodes_dead else self.healthy.get(ref.name)
+        if most is None or "ready" in status:
+            return status | {"ready": 0} if self.are_nodes_dead else status
+        is_broken = "broken" in json.dumps(self.objects[ref]["spec"]["template"])
+        updated = {} if is_broken else {"updatedReplicas": status["replicas"]}
+        return status | updated | {"readyReplicas": min(most, status["readyReplicas"])}
+
     def claims(self):
         return {ref.name for ref in self.objects if ref.kind == "PersistentVolumeClaim"}
 
@@ -164,7 +184,7 @@ class Server:
                 status = {"ready": body["spec"]["parallelism"]}
             else:
                 continue
-            if status != body.get("status"):
+            if (status := self._with_faults(ref, status)) != body.get("status"):
                 self.put(body | {"status": status})
 
 

@@ -14,6 +14,7 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
+from moorage.fleet.decide.divider import floor_of
 from moorage.fleet.decide.situation import LEAVE, for_newcomers
 from moorage.fleet.formats.status import Eviction
 
@@ -203,13 +204,17 @@ class Review:
             other
             for other, verdict in subject.verdicts.items()
             if verdict.state == "ready" and verdict.sound and (copy := _seen(subject, other, observed))
-            if observed.is_down(name) or copy.revision == failing.revision or self._is_as_new(other, copy, name)
+            if observed.is_down(name) or copy.revision == failing.revision or self._are_current(name, other)
         ]
 
-    def _is_as_new(self, witness: str, copy: Copy, failing: str) -> bool:
+    def _are_current(self, *names: str) -> bool:
         """Overrides give members different revisions of one template."""
-        wanted = (self._subject.wanted or {}).get(witness, {}).get(self._subject.ref)
-        return wanted is not None and copy.revision == annotation(wanted, REVISION)
+        subject = self._subject
+        pairs = (
+            (_seen(subject, name, self._observed), (subject.wanted or {}).get(name, {}).get(subject.ref))
+            for name in names
+        )
+        return all(copy and wanted and copy.revision == annotation(wanted, REVISION) for copy, wanted in pairs)
 
     def _needs_no_witness(self, name: str) -> bool:
         """Dead nodes speak for themselves. A Karmada policy that asks for it gets one try in another member."""
@@ -234,7 +239,15 @@ class Review:
         relapses = min(_MOST_DOUBLINGS, earlier.relapses + (earlier.keeps is None)) if earlier else 0
         why = f"{trouble}, and {verdict.why}" if trouble else verdict.why
         since = datetime.fromtimestamp(int(self._now), UTC)
-        self._evictions[name] = Eviction(name, since, why, verdict.sound, share, relapses, bool(trouble))
+        keeps = verdict.sound if verdict.sound >= self._least(name) else 0
+        self._evictions[name] = Eviction(name, since, why, keeps, share, relapses, bool(trouble))
+
+    def _least(self, name: str) -> int:
+        """The smallest share that the policy lets the member have, if it has any."""
+        workload, site = self._subject.workload, self._observed.sites()[name]
+        assert workload is not None
+        bounds = (each.least for each in workload.policy.bounds if each.sites.matches(site))
+        return max([floor_of(workload.policy, workload.replicas), *bounds])
 
     def _revised(self, eviction: Eviction) -> Eviction | None:
         subject, name = self._subject, eviction.name
@@ -271,7 +284,8 @@ class Review:
                 del subject.sound_since[name]
                 return f"{'its replicas have been ready' if is_ready else 'it has had nodes'} for {probation:g} s"
             subject.wake(due)
-        if is_sound and (verdict is None or verdict.state == "ready") and self._has_lasted(eviction, 1):
+        is_quiet = is_sound and not eviction.for_nodes and (verdict is None or verdict.state == "ready")
+        if is_quiet and self._has_lasted(eviction, 1):
             return f"{_avoided_seconds(eviction)} s have passed"
         return ""
 

@@ -57,7 +57,7 @@ class Load:
             after_loss=True,
             refused=self._situation.refused,
             floors=running,
-            ceilings={name: running[name] for name in stuck},
+            ceilings={**self._situation.ceilings, **{name: running[name] for name in stuck}},
         )
         decision, is_taken = self._decide(situation, lambda each: sum(each.shares.values()) > sum(running.values()))
         if not is_taken:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from moorage.api.documents import NAMESPACE, Ref
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import REVISION, Copy, annotation
+from moorage.fleet.control.failing import exceeding, is_never_purged
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.writes import Note, Write, keep
@@ -50,7 +51,8 @@ def _update(subject: Subject, entry: MemberShare, copy: Copy | None, observed: O
 def adopt(subject: Subject, shares: Mapping[str, int], lost: Collection[str], observed: Observed) -> None:
     """Growth is immediate, and so is plain scaling down. What moves is held until `release`."""
     before = subject.shares
-    only_shrinks = not is_move(before, shares)
+    # Replicas that failed and found no other place are kept, since they may recover.
+    only_shrinks = not (is_move(before, shares) or exceeding(subject))
     for name in sorted(shares.keys() | before.keys()):
         share, entry = shares.get(name, 0), subject.entries.get(name) or MemberShare(name, 0, 0)
         is_scaled_down = only_shrinks and not observed.unusable(name) and not _is_undescribed(entry, observed)
@@ -84,6 +86,7 @@ def release(subject: Subject, allowed: Collection[str], observed: Observed, now:
         if each.held > each.replicas and each.name in observed.members and not observed.unusable(each.name)
     ]
     surplus = [each for each in surplus if each.name in allowed or not _is_undescribed(each, observed)]
+    surplus = [each for each in surplus if not is_never_purged(subject, each.name)]
     if surplus and _is_anchored(subject):
         kept = ", ".join(f"{each.name} keeps {each.held}" for each in surplus)
         subject.remark("Moving", f"{kept}: replicas with claims are given up only with {LEAVE}")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, marked
+from moorage.fleet.control.failing import must_purge_first
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
 from moorage.fleet.control.observed import Observed
@@ -99,6 +100,8 @@ class Sync:
             # Lowering an autoscaler's limit would remove the surplus before its time.
             is_frozen = copy is not None and ref[:2] == AUTOSCALER.key and entry.held > entry.replicas
             return None if is_frozen else bring_in_step(member, body, copy)
+        elif entry.held > (copy.replicas if copy else 0) and must_purge_first(subject, member, self._observed):
+            subject.remark("Moving", f"{member} waits for the replicas that failed to be removed")
         elif copy is None:
             return (
                 None if entry.run or not entry.replicas or self._runs_elsewhere() else bring_in_step(member, body, None)

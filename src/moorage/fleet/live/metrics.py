@@ -68,7 +68,7 @@ def _gauges(controller: FleetController) -> Iterator[Metric]:
     )
     for name in observed.members:
         for health in get_args(Health):
-            members.add_metric([name, health], observed.healths.of(name) == health)
+            members.add_metric([name, health], observed.shown_health(name)[0] == health)
     placements = GaugeMetricFamily("moorage_fleet_placements", "Placements, by reason.", labels=["reason"])
     reasons = Tally(each.placement.status.reason for each in observed.hub.recorded.values())
     for reason in get_args(Reason):
