@@ -8,12 +8,14 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.api.documents import Document
+from moorage.api.quantity import NO_RESOURCES
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import CLUSTER
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import merge_patch
 from moorage.fleet.control.standing import conditions_of
 from moorage.fleet.control.writes import HUB, Note, Write
+from moorage.fleet.decide.stock import storage_amounts
 from moorage.fleet.formats.status import ClusterCondition, ClusterStatus, Quantities
 from moorage.state.cluster import Cluster
 
@@ -33,6 +35,7 @@ class _Measurement(NamedTuple):
     measured: Measured
     changes: int
     good_until: float
+    stated: Mapping[str, int] = {}
 
 
 class ClusterReporter:
@@ -84,7 +87,18 @@ class ClusterReporter:
         if not self._observed.healths.is_reachable(name):
             return Measured()
         view, last = self._observed.members[name], self._last.get(name, _Measurement(Measured(), -1, -math.inf))
-        if view.changes != last.changes and now >= last.good_until:
+        stated = site.storage if (site := self._observed.hub.sites.get(name)) else NO_RESOURCES
+        if (view.changes, stated) != (last.changes, last.stated) and now >= last.good_until:
             measured = self._measure(view.engine.cluster)
-            last = self._last[name] = _Measurement(measured, view.changes, now + _PERIOD_SECONDS)
+            storage = {key: _quantities(*each) for key, each in storage_amounts(view.engine.cluster, stated).items()}
+            measured = measured._replace(resources={**measured.resources, **storage})
+            last = self._last[name] = _Measurement(measured, view.changes, now + _PERIOD_SECONDS, stated)
         return last.measured
+
+
+def _quantities(used: int, free: int | None) -> Quantities:
+    """Rounded, because a driver's report changes with every file that is written."""
+    amounts = None if free is None else used + free, used, free
+    return Quantities(
+        *("unknown" if each is None else f"{each / 2**30:.1f}".removesuffix(".0") + "Gi" for each in amounts)
+    )

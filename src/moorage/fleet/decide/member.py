@@ -17,6 +17,7 @@ from moorage.api.storage import PersistentVolumeClaim
 from moorage.capacity.copies import MANY, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
+from moorage.fleet.decide.stock import Meter
 from moorage.gangs.roles import Context
 from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
@@ -127,10 +128,13 @@ class Member:
         if not batches:
             return Resized(0, [])
         context, gang = self._context(batches[0][0]), wish.replicas.gang
-        replicas = (joined(batch, wish.claims) for batch in batches)
-        count, pods, reason, unplaced = fill(
-            context, self._creator, replicas, gang, {} if self._may_reuse_verdicts else None
-        )
+        with Meter(self.cluster) as meter:
+            replicas = meter.over(joined(batch, wish.claims) for batch in batches)
+            count, pods, reason, unplaced = fill(
+                context, self._creator, replicas, gang, {} if self._may_reuse_verdicts else None
+            )
+        if meter.overdrawn:
+            return Resized(count - 1, pods, meter.overdrawn)
         if unplaced and (gang or len(unplaced.pods) > 1):
             reason = f"the group of {unplaced.pods[0].metadata.name} {reason}"
         return Resized(count, pods, reason)

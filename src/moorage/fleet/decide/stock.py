@@ -6,22 +6,21 @@ not count on the same bytes twice. All is worked out from the member's claims, s
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.meta import Labels, Object
+from moorage.api.meta import Labels
 from moorage.api.quantity import Quantity
 from moorage.api.selectors import Selector, compile_selector
 from moorage.api.storage import CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim, is_free, suits
 from moorage.state.cluster import Cluster
 from moorage.state.nodes import NodeTable
 from moorage.state.selector_index import SelectorIndex
-from moorage.state.storage import Storage, StorageObject
+from moorage.state.storage import Storage
 from moorage.workloads.replicas import Replica
-from moorage.workloads.volumes import is_supposed
+from moorage.workloads.volumes import default_class, is_supposed, with_class
 
 STORAGE = "storage"
 MILLI = 1000
@@ -74,15 +73,14 @@ class Stock:
         left = {key: _capacity(each) for key, each in self.reports.items()}
         for claim in self._claims if left else ():
             self._charge(left, claim)
-        return left
+        return {key: max(0, each) for key, each in left.items()}
 
-    def take(self, claim: PersistentVolumeClaim) -> CSIStorageCapacity | None:
-        """For a claim that has got a node or a volume since `left` was first read. Returns the report that changed."""
-        key = self._charge(self.left, claim)
-        return self.lowered(key) if key else None
+    def take(self, claim: PersistentVolumeClaim) -> str | None:
+        """For a claim that has got a node or a volume since `left` was first read. Returns its report's key."""
+        return self._charge(self.left, claim)
 
-    def lowered(self, key: str) -> CSIStorageCapacity:
-        report, left = self.reports[key], self.left[key]
+    def lowered(self, key: str, margin: int) -> CSIStorageCapacity:
+        report, left = self.reports[key], max(0, self.left[key] - margin)
         if left == _capacity(report):
             return report
         largest = Quantity(int(min(left, self._largest(key))))
@@ -131,7 +129,7 @@ class Stock:
             return None
         near = sorted(key for key, selector in self._reach.candidates("", labels) if selector.matches(labels))
         key = max(near or left, key=lambda each: (claim.size <= self._largest(each), left[each]))
-        left[key] = max(0, left[key] - claim.size)
+        left[key] -= claim.size
         return key
 
     def _destination(self, claim: PersistentVolumeClaim) -> Labels | None:
@@ -161,46 +159,55 @@ def storage_amounts(cluster: Cluster, stated: Mapping[str, int]) -> dict[str, Am
     return {resource_of(name): Stock(storage, cluster.nodes, name, stated.get(name)).amounts() for name in names}
 
 
-def storage_in(objects: Iterable[Object], stated: Mapping[str, int]) -> dict[str, Amounts]:
-    """As `storage_amounts`, of a member that has no engine."""
-    cluster = Cluster()
-    for each in objects:
-        if isinstance(each, StorageObject):
-            cluster.storage.put(each)
-    return storage_amounts(cluster, stated)
+class Meter:
+    """For whoever places replicas one by one: the engine sees each report lowered by the volumes still to be made."""
 
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._storage = cluster, cluster.storage
+        self._stocks: dict[str, Stock] = {}
+        self._margins: dict[str, int] = {}
+        self.overdrawn = ""
+        """Why the last replica that was placed does not fit after all. The pods of a group are placed at once."""
 
-@contextmanager
-def using_up_reports(cluster: Cluster, replicas: Iterable[Replica]) -> Iterator[Iterable[Replica]]:
-    """For whoever places these one by one: before each, the reports are lowered by the volumes still to be made."""
-    storage, stocks = cluster.storage, dict[str, Stock]()
-    originals: dict[str, CSIStorageCapacity] = {}
+    def __enter__(self) -> "Meter":
+        return self
 
-    def put(stock: Stock, report: CSIStorageCapacity | None) -> None:
-        if report and report is not stock.reports[report.key]:
-            originals[report.key] = stock.reports[report.key]
-            storage.put(report)
+    def __exit__(self, *_: object) -> None:
+        for stock in self._stocks.values():
+            for report in stock.reports.values():
+                self._show(report)
 
-    def undecided(claims: Sequence[PersistentVolumeClaim]) -> Iterator[str]:
-        for claim in claims:
-            stored = storage.claims.get(claim.key)
-            if stored is None or not (stored.spec.volume_name or storage.selected_node(stored)):
-                yield claim.key
+    def over(self, replicas: Iterable[Replica]) -> Iterable[Replica]:
+        return self._metered(replicas) if self._storage.capacities else replicas
 
-    def metered() -> Iterator[Replica]:
+    def _metered(self, replicas: Iterable[Replica]) -> Iterator[Replica]:
+        storage = self._storage
+        default = default_class(list(storage.classes.values()))
         for replica in replicas:
-            keys = list(undecided(replica.claims))
-            for name in storage.classes if keys and not stocks else ():
-                stocks[name] = stock = Stock(storage, cluster.nodes, name)
-                for key in stock.left:
-                    put(stock, stock.lowered(key))
+            claims = {each.key: storage.claims.get(each.key) or with_class(each, default) for each in replica.claims}
+            new = [each for each in claims.values() if not (each.spec.volume_name or storage.selected_node(each))]
+            for name in {each.class_name for each in new}:
+                self._lower(name, [each.size for each in new if each.class_name == name], len(replica.pods))
             yield replica
-            for claim in filter(None, map(storage.claims.get, keys)):
-                if claim.class_name in stocks:
-                    put(stocks[claim.class_name], stocks[claim.class_name].take(claim))
+            for claim in (storage.claims[each.key] for each in new):
+                stock = self._stocks[claim.class_name]
+                if key := stock.take(claim):
+                    if stock.left[key] < 0:
+                        self.overdrawn = f"it has too little storage of class {claim.class_name} where the pods fit"
+                        return
+                    self._show(stock.lowered(key, self._margins[claim.class_name]))
 
-    try:
-        yield metered() if storage.capacities else replicas
-    finally:
-        for report in originals.values():
-            storage.put(report)
+    def _lower(self, name: str, sizes: Sequence[int], pods: int) -> None:
+        """The engine judges each claim alone, so beside a pod's largest, room is kept for its others."""
+        if name not in self._stocks:
+            self._stocks[name] = Stock(self._storage, self._cluster.nodes, name)
+        stock = self._stocks[name]
+        margin = 0 if pods > 1 or stock.volumes else sum(sizes) - max(sizes)
+        if margin != self._margins.get(name):
+            self._margins[name] = margin
+            for key in stock.left:
+                self._show(stock.lowered(key, margin))
+
+    def _show(self, report: CSIStorageCapacity) -> None:
+        if self._storage.capacities[report.key] is not report:
+            self._storage.put(report)

@@ -32,7 +32,7 @@ def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetSta
         else:
             world = InputWorld(members.inputs[name], settings, 0, [])
             warnings += (f"cluster {name}: {warning}" for warning in world.warnings)
-            statuses.append(member_status(site, world.engine.cluster))
+            statuses.append(_with_storage(member_status(site, world.engine.cluster), site, world.engine.cluster))
             strangers = (each for each in site.storage if resource_of(each) not in statuses[-1].storage)
             warnings += (f"Cluster {name}: spec.storage: it has no storage class {each}" for each in strangers)
     known = [each for each in statuses if each.state == "ready"]
@@ -56,8 +56,6 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
     if "ephemeral-storage" not in site.prices:
         del allocatable["ephemeral-storage"]  # A node's disk comes with it.
     cost, unpriced = hourly_cost(site, allocatable)
-    storage = storage_amounts(cluster, site.storage)
-    cost += hourly_storage_cost(site, {name: each.used for name, each in storage.items()})[0]
     return MemberStatus(
         site.name,
         "ready",
@@ -69,8 +67,16 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
         largest_pod=_largest_pod(cluster, is_open, devices),
         hourly_cost=None if unpriced else round(cost, 4),
         unpriced=unpriced,
-        storage={name: _storage_usage(*each) for name, each in storage.items()},
     )
+
+
+def _with_storage(status: MemberStatus, site: Site, cluster: Cluster) -> MemberStatus:
+    amounts = storage_amounts(cluster, site.storage)
+    status.storage = {name: _storage_usage(*each) for name, each in amounts.items()}
+    if status.hourly_cost is not None:
+        cost, _ = hourly_storage_cost(site, {name: each.used for name, each in amounts.items()})
+        status.hourly_cost = round(status.hourly_cost + cost, 4)
+    return status
 
 
 def _largest_pod(cluster: Cluster, is_open: Mask, devices: Sequence[str]) -> dict[str, float] | None:

@@ -10,7 +10,7 @@ from moorage.fleet.decide.attempt import Attempt
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import Matrix, Sites
-from moorage.fleet.decide.stock import storage_in
+from moorage.fleet.decide.stock import Amounts, storage_amounts
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.model import Site
 from moorage.fleet.formats.status import PlacementStatus
@@ -50,16 +50,19 @@ class FleetSighting:
             picture.warnings.append("The hub cannot be reached: the shares are the last that were seen.")
         members, waiting = {}, list[tuple[str, str]]()
         for name, (site, health, why, objects) in self._members.items():
-            cluster = DrawnCluster()
+            cluster, storage = DrawnCluster(), dict[str, Amounts]()
             if objects is not None:
                 try:
                     members[name] = surveyor.as_it_stands(objects)
-                    cluster = drawn(members[name].cluster)
+                    cluster, storage = (
+                        drawn(members[name].cluster),
+                        storage_amounts(members[name].cluster, site.storage),
+                    )
                 except InputError as error:
                     picture.warnings.append(f"cluster {name}: {error}")
                 pods = (each for each in objects if type(each) is Pod and not (each.spec.node_name or each.is_finished))
                 waiting += ((f"{name}: {pod.key}", recorded_reason(pod)) for pod in pods)
-            picture.clusters.append(described(cluster, site, health, why, storage_in(objects or (), site.storage)))
+            picture.clusters.append(described(cluster, site, health, why, storage))
         sites = Sites({name: each.site for name, each in self._members.items()}, latency)
         for ref, status, workload in self._placed:
             picture.workloads.append(row := _workload(f"{ref.kind} {ref.namespace}/{ref.name}", status))
