@@ -17,6 +17,12 @@ RAY_CLUSTERS = "rayclusters.ray.io"
 SERVICE_EXPORTS = "serviceexports.multicluster.x-k8s.io"
 DESTINATION_RULES = "destinationrules.networking.istio.io"
 PROVISIONING_REQUESTS = "provisioningrequests.autoscaling.x-k8s.io"
+KUBEFED = (
+    "federateddeployments.types.kubefed.io",
+    "replicaschedulingpreferences.scheduling.kubefed.io",
+    "kubefedclusters.core.kubefed.io",
+)
+CLUSTERNET = ("subscriptions.apps.clusternet.io", "managedclusters.clusters.clusternet.io")
 _OWN = "campaigns.example.com"
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -51,13 +57,21 @@ _CRDS = {
     SERVICE_EXPORTS: _Crd("ServiceExport", ("v1alpha1",)),
     DESTINATION_RULES: _Crd("DestinationRule", ("v1",)),
     PROVISIONING_REQUESTS: _Crd("ProvisioningRequest", ("v1beta1", "v1")),
+    KUBEFED[0]: _Crd("FederatedDeployment", ("v1beta1",)),
+    KUBEFED[1]: _Crd("ReplicaSchedulingPreference", ("v1alpha1",)),
+    KUBEFED[2]: _Crd("KubeFedCluster", ("v1beta1",)),
+    CLUSTERNET[0]: _Crd("Subscription", ("v1alpha1",)),
+    CLUSTERNET[1]: _Crd("ManagedCluster", ("v1beta1",)),
     _OWN: _Crd("Campaign", ("v1",), "Cluster"),
 }
 
 
 def install_crds(cluster, *names):
     """Returns when they are served. No names means all. They outlast `wipe`, and one that is there is left as it is."""
-    names, folder = names or [name for name in _CRDS if name != _OWN], os.environ.get("MOORAGE_CRDS")
+    names, folder = (
+        names or [name for name in _CRDS if name not in (_OWN, *KUBEFED, *CLUSTERNET)],
+        os.environ.get("MOORAGE_CRDS"),
+    )
     for name in names:
         if not cluster.get("CustomResourceDefinition", name):
             real = Path(folder, f"{name}.yaml") if folder else None

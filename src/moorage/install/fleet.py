@@ -7,6 +7,7 @@ from moorage.api.bundle import GROUP
 from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
+from moorage.fleet.control.foreign import FOREIGN_KINDS, WRAPPERS, resource_of
 from moorage.install.crds import PLURALS
 from moorage.install.parts import (
     DEFAULT_IMAGE,
@@ -53,6 +54,7 @@ _PLACED = {
     "listeners.skupper.io",
 }
 _INSTRUCTIONS = {
+    *(resource_of(each.key) for each in FOREIGN_KINDS),
     *(f"{plural}.{GROUP}" for plural in PLURALS.values()),
     *(f"{scope}{kind}policies.policy.karmada.io" for scope in ("", "cluster") for kind in ("propagation", "override")),
 }
@@ -71,8 +73,9 @@ def hub_objects(
         rule(GROUP, ["placements"], ["create", "patch", "delete"]),
         rule(GROUP, ["clusters/status"], ["patch"]),
         rule("events.k8s.io", ["events"], ["create", "patch"]),
-        # To tell a deleted Bundle from an uninstalled Moorage.
-        rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"], only=f"bundles.{GROUP}"),
+        # To tell a deleted Bundle from an uninstalled Moorage, and likewise for KubeFed.
+        rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"])
+        | {"resourceNames": [f"bundles.{GROUP}", *sorted(resource_of(each.key) for each in WRAPPERS)]},
     ]
     return [
         *_account(namespace, "hub", rules),

@@ -1,7 +1,8 @@
 """What has been seen of the hub: templates by namespace, and what Moorage has recorded there."""
 
 import base64
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from moorage.api.autoscalers import AutoscalerSpec
@@ -10,6 +11,7 @@ from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
+from moorage.fleet.control import foreign
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.pruning import restored
@@ -18,10 +20,10 @@ from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import check_companion
 from moorage.fleet.decide.workloads import makes_pods, typed
 from moorage.fleet.formats import native
-from moorage.fleet.formats.hub import Hub
+from moorage.fleet.formats.hub import SITES, Hub, filled_in
 from moorage.fleet.formats.membership import MEMBER_LABEL, TOKEN_SECONDS, note
 from moorage.fleet.formats.model import Policy, Site
-from moorage.fleet.formats.status import Placement
+from moorage.fleet.formats.status import Placement, PlacementSpec
 
 CLUSTER, POLICY, PLACEMENT, BUNDLE = (
     Kind(API_VERSION, kind) for kind in ("Cluster", "PlacementPolicy", "Placement", "Bundle")
@@ -35,6 +37,7 @@ HUB_KINDS = (
     BUNDLE,
     *_PLACING,
     *_OVERRIDING,
+    *foreign.FOREIGN_KINDS,
     AUTOSCALER,
     Kind("policy/v1", "PodDisruptionBudget"),
     Kind("networking.k8s.io/v1", "NetworkPolicy"),
@@ -48,8 +51,8 @@ HUB_KINDS = (
 )
 """Watched from the start. Any other kind is watched once a policy names it."""
 _PLACING_KEYS, _OVERRIDING_KEYS = ({each.key for each in kinds} for kinds in (_PLACING, _OVERRIDING))
-# A Subscription reaches any namespace, and none of these is watched outside a Bundle.
-_OFFLINE_ONLY = ("apps.clusternet.io", "clusters.clusternet.io", "kubefed.io")
+_DESCRIBING_KEYS = [CLUSTER.key, *(each.key for each in foreign.DESCRIPTIONS)]
+_NEVER_BUNDLED = ("apps.clusternet.io", "clusters.clusternet.io", "kubefed.io")
 _PATIENCE_SECONDS = 5
 """A policy often arrives just before its workload."""
 
@@ -68,6 +71,8 @@ class Template(NamedTuple):
     bundle: str = ""
     policy: Policy | None = None
     """The document translated, if it is one."""
+    is_wrapped: bool = False
+    """Whether it is the template of one of KubeFed's objects."""
 
 
 class Remark(NamedTuple):
@@ -95,6 +100,10 @@ class HubView:
         self._by_source: dict[str, dict[Ref, list[Template]]] = {}
         """By namespace, the templates that each of the hub's objects holds."""
         self._named_kinds: dict[Ref, set[Kind]] = {}
+        self._reach: dict[Ref, Collection[str]] = {}
+        """For each Subscription, the namespaces under which it is filed."""
+        self._descriptions: dict[str, dict[Ref, Site]] = {}
+        """By member, what each object says of it."""
         self._tokens: dict[Ref, Document] = {}
         """The Secrets that `fleet join` made. They are no templates, so no policy sends one member another's token."""
 
@@ -105,6 +114,8 @@ class HubView:
         elif ref[:2] == NAMESPACE and is_leaving:
             self.ending_namespaces.add(ref.name)
             self.changed.setdefault(ref.name, set()).add(ref)
+        elif ref[:2] in _DESCRIBING_KEYS[1:]:
+            self._take_description(document)
         elif is_leaving or (document.metadata.get("ownerReferences") and makes_pods(document)):
             self.forget(ref)
         elif ref[:2] == SECRET and MEMBER_LABEL in document.labels and note(document.body, TOKEN_SECONDS):
@@ -122,10 +133,11 @@ class HubView:
             self.changed.setdefault(ref.namespace, set()).add(ref)
         if ref[:2] == CLUSTER.key:
             self.clusters.pop(ref.name, None)
-            self.sites.pop(ref.name, None)
         elif ref[:2] == NAMESPACE:
             self.ending_namespaces.discard(ref.name)
-        self._replace(ref, [])
+        if ref[:2] in _DESCRIBING_KEYS:
+            self._describe(ref, None)
+        self._replace(ref, {})
 
     def namespaces(self) -> list[str]:
         return list(self._by_source)
@@ -139,7 +151,7 @@ class HubView:
             for each in held
         )
         own = (each for held in self._by_source.get(namespace, {}).values() for each in held)
-        ordered = sorted(own, key=lambda each: (not each.bundle, each.bundle))
+        ordered = sorted(own, key=lambda each: (each.is_wrapped, not each.bundle, each.bundle))
         return {each.document.ref: each for each in (*everywhere, *ordered)}
 
     def obstacle(self, namespace: str) -> str:
@@ -150,14 +162,19 @@ class HubView:
         return ""
 
     def has_policies(self, namespace: str) -> bool:
-        return any(ref.namespace in ("", namespace) for ref in self._named_kinds)
+        is_reached = any(namespace in each for each in self._reach.values())
+        return is_reached or any(ref.namespace in ("", namespace) for ref in self._named_kinds)
 
     def has_broken_bundle(self, namespace: str) -> bool:
         return any(ref[:3] == (*BUNDLE.key, namespace) for ref in self.broken)
 
     def kinds(self) -> set[Kind]:
         placed = (each.placement.spec for each in self.recorded.values())
-        plain = {Kind(spec.workload.api_version, spec.workload.kind) for spec in placed if not spec.bundle}
+        plain = {
+            Kind(spec.workload.api_version, spec.workload.kind)
+            for spec in placed
+            if holder_of(spec) == spec.workload.ref[:2]
+        }
         return plain.union(*self._named_kinds.values())
 
     def kubeconfigs(self) -> Iterator[tuple[str, bytes | str]]:
@@ -198,43 +215,104 @@ class HubView:
             else:
                 templates = [Template(Document(cleaned(document.body)), uid)]
             before = self._by_source.get(ref.namespace, {}).get(ref, [])
-            if ref not in self.broken and [each[:2] for each in templates] == [each[:2] for each in before]:
+            if ref not in self.broken and [each[:2] for each in templates] == [
+                each[:2] for each in before if not each.is_wrapped
+            ]:
                 return
             hub = Hub(each.document for each in templates)
+            wrapped = [
+                Template(_placeable(each) if each.ref.namespace else each, uid, is_wrapped=True)
+                for each in hub.objects.values()
+                if foreign.is_wrapper(ref)
+            ]
         except InputError as error:
-            if self.broken.get(ref) != str(error):
-                self.remarks.append(Remark(document, Note("Invalid", str(error), is_warning=True)))
-                self.changed.setdefault(ref.namespace, set()).add(ref)
-            self.broken[ref] = str(error)
+            self._refuse(document, error)
             return
         if self.broken.pop(ref, None):
             self.changed.setdefault(ref.namespace, set()).add(ref)
         self.remarks += (Remark(document, Note("NotHonoured", each, is_warning=True)) for each in hub.warnings)
-        self.sites |= hub.sites
-        if named := {Kind(each.api_version, each.kind) for policy in hub.policies for each in policy.targets}:
+        if ref[:2] == CLUSTER.key:
+            self._describe(ref, hub.sites[ref.name])
+        named = {Kind(each.api_version, each.kind) for policy in hub.policies for each in policy.targets}
+        if named or wrapped or ref[:2] == foreign.PREFERENCE.key:
             self._named_kinds[ref] = named
         policies = {each.ref: each for each in hub.policies}
-        self._replace(ref, [each._replace(policy=policies.get(each.document.ref)) for each in templates])
+        filed = {
+            ref.namespace: [*(each._replace(policy=policies.get(each.document.ref)) for each in templates), *wrapped]
+        }
+        unplaced = [
+            (each.document.ref.kind, each.document.ref.name) for each in wrapped if not each.document.ref.namespace
+        ]
+        if ref[:2] == foreign.SUBSCRIPTION.key:
+            filed = {
+                name: [templates[0]._replace(policy=each)] for name, each in foreign.by_namespace(policies[ref]).items()
+            }
+            unplaced = [(each.kind, each.name) for each in policies[ref].targets if not each.namespace]
+        self.remarks += (
+            Remark(document, Note("NotHonoured", each, is_warning=True)) for each in foreign.out_of_reach(ref, unplaced)
+        )
+        self._replace(ref, filed)
 
-    def _replace(self, source: Ref, templates: list[Template]) -> None:
-        held = self._by_source.setdefault(source.namespace, {})
+    def _take_description(self, document: Document) -> None:
+        """It is read as it is stored, since its status has the member's region and health."""
+        try:
+            document.check_metadata()
+            self._describe(document.ref, SITES[document.ref[:2]](document))
+            self.broken.pop(document.ref, None)
+        except InputError as error:
+            self._refuse(document, error)
+
+    def _describe(self, source: Ref, site: Site | None) -> None:
+        said = self._descriptions.pop(source.name, {})
+        said.pop(source, None)
+        self.sites.pop(source.name, None)
+        if said := said | ({source: site} if site else {}):
+            order = sorted(said, key=lambda each: (_DESCRIBING_KEYS.index(each[:2]), each))
+            self._descriptions[source.name], self.sites[source.name] = (
+                said,
+                reduce(filled_in, (said[each] for each in order)),
+            )
+
+    def _refuse(self, document: Document, error: InputError) -> None:
+        ref = document.ref
+        if self.broken.get(ref) != str(error):
+            self.remarks.append(Remark(document, Note("Invalid", str(error), is_warning=True)))
+            self.changed.setdefault(ref.namespace, set()).add(ref)
+        self.broken[ref] = str(error)
+
+    def _replace(self, source: Ref, filed: Mapping[str, list[Template]]) -> None:
+        """By namespace. Only a Subscription is filed under others than its own."""
+        for namespace in dict.fromkeys((source.namespace, *self._reach.pop(source, ()), *filed)):
+            self._file(source, namespace, filed.get(namespace, []))
+        if filed and source[:2] == foreign.SUBSCRIPTION.key:
+            self._reach[source] = list(filed)
+
+    def _file(self, source: Ref, home: str, templates: list[Template]) -> None:
+        held = self._by_source.setdefault(home, {})
         before = held.pop(source, [])
         if templates:
             held[source] = templates
         elif not held:
-            del self._by_source[source.namespace]
+            del self._by_source[home]
         changed = [each for each in before if each not in templates] + [
             each for each in templates if each not in before
         ]
         for ref in (each.document.ref for each in changed):
             # Of all that is cluster-scoped, only a Namespace concerns just one namespace.
-            for namespace in ("", ref.name) if ref[:2] == NAMESPACE else (ref.namespace,):
+            for namespace in ("", ref.name) if ref[:2] == NAMESPACE else (ref.namespace and home,):
                 self.changed.setdefault(namespace, set()).add(ref)
 
 
 def hub_of(templates: Collection[Template]) -> Hub:
     plain = (each.document for each in templates if each.policy is None)
     return Hub(plain, (each.policy for each in templates if each.policy))
+
+
+def holder_of(spec: PlacementSpec) -> tuple[str, str]:
+    """The kind of the hub's object that is or holds what a Placement places."""
+    if spec.policy and foreign.is_wrapper(spec.policy.ref):
+        return spec.policy.ref[:2]
+    return BUNDLE.key if spec.bundle else spec.workload.ref[:2]
 
 
 def is_placing(ref: Ref) -> bool:
@@ -246,8 +324,8 @@ def concerns_every_namespace(ref: Ref) -> bool:
 
 
 def _placeable(document: Document) -> Document:
-    if document.ref.group.endswith(_OFFLINE_ONLY):
-        raise InputError(f"{document.origin}: only `fleet plan` and `fleet apply` read this kind")
+    if document.ref.group.endswith(_NEVER_BUNDLED):
+        raise InputError(f"{document.origin}: `fleet run` reads this kind only outside a Bundle")
     # No API server has checked what a Bundle holds.
     document.check_metadata()
     check_companion(document)
@@ -275,7 +353,7 @@ class LooseEnds:
             del self._due[namespace]
             templates, told = hub.templates(namespace), self._told.pop(namespace, set())
             for ref, text in hub_of(templates.values()).loose_ends(members, "on the hub"):
-                if ref.namespace and ref.namespace == namespace:
+                if ref.namespace:
                     self._told.setdefault(namespace, set()).add(text)
                     if text not in told:
                         yield Remark(_as_stored(templates[ref]), Note("Unmatched", text, is_warning=True))

@@ -6,8 +6,9 @@ import msgspec
 
 from moorage.api.documents import Body, Ref
 from moorage.fleet.control.copies import digest
+from moorage.fleet.control.foreign import resource_of
 from moorage.fleet.control.health import BLACKOUT
-from moorage.fleet.control.hub_view import PLACEMENT, StoredPlacement
+from moorage.fleet.control.hub_view import PLACEMENT, StoredPlacement, holder_of
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.pruning import with_spare_basis, with_whole_fields
 from moorage.fleet.control.subject import Subject, spelled
@@ -120,7 +121,8 @@ def record(subject: Subject, placement: Placement, recorded: StoredPlacement | N
     else:
         change = with_whole_fields(merge_patch(_plain(recorded.placement), fields), fields)
         write = _patch(ref, recorded, change) if change or subject.notes else None
-    crd = f"bundles.{ref.group}" if subject.is_deleting and subject.spec.bundle else ""
+    holder = holder_of(subject.spec)
+    crd = resource_of(holder) if subject.is_deleting and holder != subject.ref[:2] else ""
     return write and write._replace(notes=tuple(subject.notes), unless_uninstalling=crd)
 
 

@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.documents import Ref
+from moorage.fleet.control import foreign
 from moorage.fleet.control.copies import digest
-from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, hub_of, is_placing
+from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, holder_of, hub_of, is_placing
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.decide.member import footprint
 from moorage.fleet.decide.once import refusal
@@ -73,7 +74,8 @@ class NamespaceScope:
         view, spec, template = self._view, subject.spec, self._templates.get(subject.ref)
         was_deleting = subject.is_deleting
         bundle = Ref(*BUNDLE.key, self.namespace, spec.bundle)
-        subject.hold = view.broken.get(bundle) or view.broken.get(subject.ref) or ""
+        sources = bundle, subject.ref, *foreign.sources_of(subject.policy or spec.policy)
+        subject.hold = next(filter(None, map(view.broken.get, sources)), "")
         is_another = bool(template and subject.runs_once and spec.uid and template.uid != spec.uid)
         subject.is_deleting = self.namespace in view.ending_namespaces or (
             not subject.hold and (template is None or is_another)
@@ -83,7 +85,7 @@ class NamespaceScope:
             subject.spec, subject.is_deleting = replace(spec, leaves_copies=True), True
         elif subject.is_deleting:
             # Only a kind that has been listed can be seen to lack an object.
-            is_known = view.served.get(BUNDLE.key if spec.bundle else subject.ref[:2])
+            is_known = view.served.get(holder_of(spec))
             subject.is_deleting = bool(is_known or self.namespace in view.ending_namespaces)
             subject.hold = "" if subject.is_deleting else f"the hub has not listed its {spec.workload.kind}s"
         elif template and not subject.hold:
@@ -99,8 +101,11 @@ class NamespaceScope:
 
     def request_of(self, workload: Workload, sites: Sites) -> str:
         """A digest of all that the shares depend on, of the workload and its policy. Raises InputError."""
-        spec = self._templates[workload.policy.ref].document.body["spec"]
+        spec = self._templates[workload.policy.ref].document.body.get("spec", {})
         rules = {key: value for key, value in spec.items() if key not in _NOT_ABOUT_SHARES}
+        if shaping := foreign.sources_of(workload.policy):
+            found = filter(None, map(self._templates.get, shaping))
+            rules = {each.document.ref.kind: each.document.body.get("spec", {}) | {"template": None} for each in found}
         wishes = {id(wish): wish for wish in map(workload.wish, (None, *sites.by_name.values()))}
         variants = {digest(_plain([footprint(each.replicas.workload), each.replicas.gang])) for each in wishes.values()}
         counts = workload.autoscaler[1] if workload.autoscaler else workload.replicas

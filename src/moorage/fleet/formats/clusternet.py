@@ -72,6 +72,8 @@ class _SubscriptionSpec(Model, frozen=True):
     dividing_scheduling: _Dividing = _Dividing()
     scheduling_by_sub_group: bool = False
     scheduler_name: str = "default"
+    preemption_policy: str = "PreemptLowerPriority"
+    """The server fills this in."""
 
     @property
     def dividing(self) -> Literal["Static", "Dynamic"] | None:
@@ -91,6 +93,8 @@ def policy(document: Document, warn: Warn) -> Policy:
     spec, ref = document.read("spec", _SubscriptionSpec, warn=warn), document.ref
     if spec.scheduler_name != "default":
         warn(f"{document.origin}: spec.schedulerName is not honoured")
+    if spec.preemption_policy != "PreemptLowerPriority":
+        warn(f"{document.origin}: spec.preemptionPolicy is not honoured")
     weights = tuple((each.sites, float(each.weight)) for each in spec.subscribers)
     return Policy(
         ref,

@@ -104,6 +104,7 @@ class Hub:
             for target in policy.targets:
                 if target.name and not any(map(target.specificity, candidates[id(target)])):
                     yield policy.ref, f"{policy.ref} names {target.kind} {target.name}, which is not {where}"
+        yield from ((ref, f"{text} {where}") for ref, text in self._strays.items())
         for policy in (*self.policies, *(each.policy for each in self._federated.values())):
             if strangers := sorted(policy.named_clusters().difference(clusters)):
                 yield policy.ref, f"{policy.ref} names clusters that are not in the fleet: {', '.join(strangers)}"
@@ -146,7 +147,7 @@ class Hub:
                 federated.document.check_metadata()
                 self.objects[federated.document.ref] = federated.document
                 self._federated[federated.document.ref] = federated
-        self.warnings += (f"{each.origin}: its target {ref} is not in the input" for ref, each in preferences.items())
+        self._strays = {each.ref: f"{each.origin}: its target {ref} is not" for ref, each in preferences.items()}
 
     def _overruled_replicas(self) -> Iterator[str]:
         if not any(each.sets_replicas for policy in self._override_policies for each in policy.overrides):

@@ -16,7 +16,7 @@ from moorage.fleet.formats.patches import patched, value_at
 
 TYPES_GROUP = "types.kubefed.io"
 SCHEDULING_GROUP = "scheduling.kubefed.io"
-_API_VERSIONS = {
+API_VERSIONS = {
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps/v1"),
     **dict.fromkeys(("ConfigMap", "Secret", "Service", "ServiceAccount", "Namespace", "PersistentVolumeClaim"), "v1"),
     **dict.fromkeys(("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), "rbac.authorization.k8s.io/v1"),
@@ -141,7 +141,7 @@ def target_of(preference: Document) -> Ref:
 def _inner(wrapper: Document, template: Body) -> Document:
     ref = wrapper.ref
     kind = ref.kind.removeprefix("Federated")
-    api_version = template.get("apiVersion") or _API_VERSIONS.get(kind)
+    api_version = template.get("apiVersion") or API_VERSIONS.get(kind)
     if api_version is None:
         raise InputError(f"{wrapper.origin}: spec.template.apiVersion: is needed for the kind {kind}")
     is_global = is_cluster_scoped(api_version, kind)

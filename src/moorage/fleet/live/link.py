@@ -14,6 +14,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
+from moorage.fleet.control.foreign import FOREIGN_KINDS
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
@@ -52,6 +53,10 @@ class Ends(NamedTuple):
     def probe_timeout(self) -> float:
         """Giving up lists everything anew, which slows a busy server further. So it is patient, within the grace."""
         return min(10, max(2, min(5, self.grace), self.grace / 4))
+
+
+class _NewlyInstalled(Exception):
+    """Its objects may mean something else beside those of a kind that came with it, so all is listed anew."""
 
 
 class Link:
@@ -98,6 +103,8 @@ class Link:
                     log.info("connected", extra={"cluster": self._name or "the hub", "server": connection.server})
                     was_silent = False
                     await self._session(Writer(client))
+            except* _NewlyInstalled as news:
+                self._ends.tell(Silent(self._name, f"it has begun to serve {news.exceptions[0]}", self._asked_at))
             except* (InputError, ApiError, Unreachable) as errors:
                 why = str(errors.exceptions[0])
                 if getattr(errors.exceptions[0], "status", 0) == HTTPStatus.UNAUTHORIZED:
@@ -178,6 +185,8 @@ class _Watch:
 
     async def run(self) -> None:
         found = await self._discover()
+        if self.is_served is False and self._cluster == HUB and self._kind in FOREIGN_KINDS:
+            raise _NewlyInstalled(self._kind.kind)
         type_ = found if self._cluster == HUB else _TYPED.get(self._kind, found)
         self._informer = Informer(self._writer.client, type_, self._upserted, self._deleted)
         self._informer.reports_silence = False
