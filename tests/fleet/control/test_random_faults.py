@@ -8,6 +8,7 @@ from moorage.fleet.control import moves as keeping
 from moorage.fleet.control import subject
 from moorage.fleet.control.writes import HUB
 from moorage.fleet.decide import anchoring, planner
+from tests.fleet.control.illness import Illness
 from tests.fleet.control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
 from tests.support.seeds import seeds
@@ -32,6 +33,7 @@ class Storm:
         self.fleet = fleet = Fleet(SETTINGS, cores=dict.fromkeys("abc", 60), seed=seed, flakiness=0.1)
         self.random = fleet.random
         self.names = self.random.sample(sorted(POLICIES), 2)
+        self.illness = Illness(fleet, self.names, seed)
         self.asked = {name: [] for name in self.names}
         """Each count that was asked for, and until when the controller may believe in it."""
         self.died, self.job_starts, self.outlasted_grace, self.hub_back_at = {}, Counter(), set(), 0
@@ -55,6 +57,8 @@ class Storm:
     def strike(self):
         fleet, chosen, name = self.fleet, self.random.choice("abc"), self.random.choice(self.names)
         exists, copy = fleet.hub.get(name), fleet[chosen].get(name)
+        for each, count in self.illness.strike().items():
+            self.died.setdefault(each, []).append((count, fleet.now + STALE_SECONDS))
         match self.random.randrange(16):
             case 0 | 1:
                 fleet.cut(chosen, silently=self.random.random() < 0.5)
@@ -99,6 +103,7 @@ class Storm:
         for _ in range(int(2 * seconds)):
             before = {name: self.shares(name) for name in self.names}
             fleet.run(0.5)
+            self.illness.check()
             cut = {name: link.cut_at for name, link in fleet.links.items() if link.cut_at is not None}
             self.outlasted_grace.update(name for name, since in cut.items() if fleet.now >= since + GRACE - 1)
             for name in self.names:
@@ -141,8 +146,11 @@ class Storm:
         fleet.flakiness = 0
         for member in fleet.members.values():
             member.is_stalled = False
+        self.illness.end()
         for _ in range(40):
             self.wait(GRACE)
+            if self.illness.outlast_avoidance():
+                continue
             statuses = filter(None, map(fleet.status, self.names))
             healths = {fleet.hub.get(name, "Cluster")["status"]["health"] for name in fleet.members}
             if healths == {"Ready"} and all(each["reason"] in ("Settled", "Conflict") for each in statuses):
@@ -197,6 +205,7 @@ class DataStorm:
         self.free = [database(3, "free", **DELETING), batch_job(2, 8, "retry"), cron_job("report")]
         self.unwanted, self.may_collect = 0, 0
         """By how many replicas `held` was scaled down, less those that have gone, and less the claims that have."""
+        self.illness = Illness(fleet, ["held", "free"], seed, "StatefulSet")
         self.reachable_since = dict.fromkeys("abc", fleet.now)
         for each in self.held + self.free:
             fleet.put(each)
@@ -214,6 +223,7 @@ class DataStorm:
 
     def strike(self):
         fleet, chosen = self.fleet, self.random.choice("abc")
+        self.illness.strike()
         match self.random.randrange(12):
             case 0 | 1 | 2:
                 for each in self.random.sample(self.held + self.free, 4):
@@ -236,6 +246,7 @@ class DataStorm:
         fleet = self.fleet
         for _ in range(int(2 * seconds)):
             fleet.run(0.5)
+            self.illness.check()
             for name, member in fleet.members.items():
                 if fleet.links[name].cut_at is not None:
                     self.reachable_since[name] = fleet.now
@@ -276,11 +287,14 @@ class DataStorm:
             self.wait(self.random.choice([0.5, 2, 5, 14]))
         fleet.restore()
         fleet.flakiness = 0
+        self.illness.end()
         fleet.put(
             *map(cluster, "abc"), *map(policy_for, self.held), *(policy_for(each, **AFRESH) for each in self.free)
         )
         for _ in range(40):
             self.wait(GRACE)
+            if self.illness.outlast_avoidance():
+                continue
             if {fleet.hub.get(name, "Cluster")["status"]["health"] for name in fleet.members} == {"Ready"}:
                 break
         self.wait(GRACE)
