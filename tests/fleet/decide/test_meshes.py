@@ -49,7 +49,8 @@ def test_a_cluster_that_the_policy_rules_out_gets_nothing(tmp_path):
 )
 def test_linkerd_labels_the_service_unless_the_user_did(tmp_path, own, value):
     out = meshed(tmp_path, "Linkerd", service=with_metadata(SERVICE, labels=own))
-    assert out["eu"]["Service/web"] == with_metadata(SERVICE, labels=own | {"mirror.linkerd.io/exported": value})
+    marks = {"mirror.linkerd.io/exported": value, "mirror.linkerd.io/federated": "member"}
+    assert out["eu"]["Service/web"] == with_metadata(SERVICE, labels=own | marks)
     assert set(out["ap"]) == {"Namespace/shop"}
 
 

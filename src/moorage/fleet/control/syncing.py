@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
+from moorage.api.errors import InputError
 from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, marked
 from moorage.fleet.control.failing import must_purge_first
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
 from moorage.fleet.control.observed import Observed
+from moorage.fleet.control.route_order import RouteOrder
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.control.writes import NEVER_DELETED, Write, as_seen, bring_in_step, may_write, remove, rescale
 from moorage.fleet.decide.decision import Decision, Figures
+from moorage.fleet.decide.meshes import is_route, services_reached
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.problem import Offer, Problem
 from moorage.fleet.decide.programme import best_routing
@@ -29,6 +32,7 @@ class Sync:
 
     def __init__(self, subject: Subject, observed: Observed, users: Users, now: float) -> None:
         self._subject, self._observed, self._users, self._now = subject, observed, users, now
+        self._routes = RouteOrder(observed, users)
 
     def take_stock(self) -> None:
         """Forget the objects and members that hold nothing of it any more."""
@@ -96,7 +100,10 @@ class Sync:
         elif not may_write(copy, self._observed.fleet, take_over=subject.conduct.take_over):
             if ref[:2] != NAMESPACE:
                 subject.remark("Conflict", f"in {member}, {ref} is not Moorage's, and is left as it is")
+        elif is_route(ref) and (awaited := self._routes.awaited(member, body)):
+            subject.remark("Progressing", f"in {member}, {ref} waits for {awaited}")
         elif ref != subject.ref:
+            body = self._routes.keeping_subsets(member, body)
             # Lowering an autoscaler's limit would remove the surplus before its time.
             is_frozen = copy is not None and ref[:2] == AUTOSCALER.key and entry.held > entry.replicas
             return None if is_frozen else bring_in_step(member, body, copy)
@@ -151,6 +158,7 @@ class Sync:
             is_kept = ref != subject.ref and observed.hub.has_broken_bundle(subject.ref.namespace)
             copy = self._leftover(member, ref) if observed.is_steady(member, ref) and not is_kept else None
             may_go = copy and (ref != subject.ref or self._may_shrink(member, copy, 0))
+            may_go = copy and may_go and not self._routes.is_in_use(member, copy.body)
             if copy and may_go and (write := remove(member, copy, leaves_work=not subject.is_deleting)):
                 yield from self._when_due(as_seen(write, copy))
 
@@ -182,6 +190,8 @@ class Sync:
         wanted = user.wanted.get(member, {})
         if ref in wanted or ref == user.ref:
             return ref in wanted or entry.held > 0
+        if is_route(ref):
+            return False
         # The pods of an older template may still use it.
         if not self._observed.is_steady(member, user.ref):
             return True
@@ -206,7 +216,7 @@ def list_objects(subject: Subject) -> None:
 def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) -> dict[str, Contents]:
     """Raises InputError."""
     peers = _peers(subject, scope)
-    inputs = [(each.ref, each.policy, each.serving, each.basis.allowed) for each in (subject, *peers)]
+    inputs = [(each.ref, each.policy, each.serving, each.basis.allowed, _unready(each)) for each in (subject, *peers)]
     if subject.wanted is not None and subject.rendered_from == inputs:
         return subject.wanted
     assert subject.document and subject.policy
@@ -214,7 +224,9 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
     if subject.workload:
         contents = renderer.one(_decision(subject, sites), [_decision(each, sites) for each in peers])
     else:
-        contents = renderer.everything((), [Copied(subject.document, subject.policy, list(subject.serving))])
+        copied = Copied(subject.document, subject.policy, list(subject.serving))
+        behind = [_decision(each, sites) for each in peers]
+        contents = renderer.route(copied, behind) if behind else renderer.everything((), [copied])
     for name, share in subject.serving.items():
         if subject.workload and name in contents:
             contents[name][subject.ref] = counted(contents[name][subject.ref], share, subject.entries[name].completions)
@@ -224,11 +236,32 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
 
 def _peers(subject: Subject, scope: NamespaceScope) -> list[Subject]:
     """A budget's parts, and a mesh's objects for a Service, follow the shares of all that it selects."""
+    if scope.has_mesh and is_route(subject.ref):
+        return _behind_route(subject, scope)
     if subject.workload is None or not (scope.has_mesh or scope.selection.has_shared_budget):
         return []
     own = {each.ref for each in (subject.workload.selected_by if scope.has_mesh else subject.workload.budgets)}
     others = (each for each in scope.subjects.values() if each is not subject and each.is_active and not each.error)
     return [each for each in others if each.workload and any(other.ref in own for other in each.workload.selected_by)]
+
+
+def _behind_route(route: Subject, scope: NamespaceScope) -> list[Subject]:
+    """Raises InputError while one is held, so that the route keeps its weights as the workload keeps its objects."""
+    assert route.document
+    services, behind = services_reached(route.document), []
+    for each in scope.subjects.values():
+        if each.workload and not each.is_deleting and any(one.ref in services for one in each.workload.services):
+            if each.is_active and not each.error:
+                behind.append(each)
+            elif each.workload.policy.steers_traffic or each.workload.policy.mesh == "GatewayAPI":
+                raise InputError(f"it follows {each.ref}, which is held")
+    return behind
+
+
+def _unready(subject: Subject) -> frozenset[str]:
+    if not (subject.policy and subject.policy.steers_traffic):
+        return frozenset()
+    return frozenset(name for name, each in subject.entries.items() if not (each.ready and each.replicas))
 
 
 def _decision(subject: Subject, sites: Sites) -> Decision:
@@ -243,4 +276,5 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
         routing = best_routing(problem, shares)
     replicas = workload.autoscaler[1].within_limits(workload.replicas) if workload.autoscaler else workload.replicas
     allowed = [name for name in subject.basis.allowed if name in sites.by_name]
-    return Decision(workload, shares, max(1, replicas), allowed=allowed, figures=Figures(routing=routing))
+    figures = Figures(routing=routing)
+    return Decision(workload, shares, max(1, replicas), allowed=allowed, figures=figures, unready=_unready(subject))

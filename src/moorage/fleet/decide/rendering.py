@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.documents import BUDGET, NAMESPACE, RBAC, ROLE_BINDING, SECRET, Body, Document, Ref
@@ -13,7 +14,7 @@ from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import Companions, read_binding
 from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.handover import with_asked
-from moorage.fleet.decide.meshes import MESHES, Exposure
+from moorage.fleet.decide.meshes import Exposure, exposing, is_route, services_reached, steer
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.formats.hub import Hub, overridden
@@ -43,6 +44,9 @@ class Renderer:
         self.warnings += (caveat for decision in placed for caveat in _caveats(decision))
         self.warnings += self._rights_left_behind(placed, copies)
         contents = {member: self._contents(member, copies, placed, behind) for member in self._sites}
+        routes = [each for each in copies if is_route(each.document.ref)]
+        for member, each in contents.items():
+            self._steer(member, each, routes, behind)
         if names := ", ".join(f"{ref.namespace}/{ref.name}" for ref in sorted(self._withheld)):
             self.warnings.append(f"Secrets are left out unless you ask with --secrets: {names}")
         return contents
@@ -53,6 +57,14 @@ class Renderer:
         placed = sorted((each for each in (decision, *others) if each.shares), key=lambda each: each.workload.ref)
         behind = {ref: each for ref, each in _behind(placed).items() if ref in own}
         return {member: self._contents(member, (), [decision], behind) for member in self._sites}
+
+    def route(self, copied: Copied, decisions: Iterable[Decision]) -> dict[str, Contents]:
+        """One of the user's routes, with the weights and mirrors of the workloads that it leads to."""
+        contents = {member: self._contents(member, [copied], (), {}) for member in self._sites}
+        behind = _behind(sorted((each for each in decisions if each.shares), key=lambda each: each.workload.ref))
+        for member, each in contents.items():
+            self._steer(member, each, [copied], behind)
+        return contents
 
     def _contents(
         self, member: str, copies: Iterable[Copied], decisions: Iterable[Decision], behind: Mapping[Ref, list[Decision]]
@@ -69,8 +81,8 @@ class Renderer:
             serves = any(member in each.shares for each in selected)
             if ref[:2] == BUDGET:
                 bodies += [self._budget(self._hub.objects[ref], selected, member)] if serves else []
-            elif (mesh := _mesh_of(ref, selected)) and (serves or any(member in each.allowed for each in selected)):
-                bodies += self._exposed(mesh, self._hub.objects[ref], selected, member)
+            elif mesh := _mesh_in(member, ref, selected):
+                bodies += exposing(mesh, self._exposure(ref, selected, member))
                 namespaces.add(ref.namespace)  # Even a member that only calls needs it.
         # A later version of an object wins: a Service with its mesh's marks, or a budget's part.
         contents = {Document(body).ref: body for body in bodies}
@@ -129,12 +141,23 @@ class Renderer:
                 if account.namespace != each.ref.namespace:
                     yield f"{each.ref} gives {account} rights outside its namespace, so it needs a policy of its own"
 
-    def _exposed(self, mesh: Mesh, service: Document, decisions: Sequence[Decision], member: str) -> Iterator[Body]:
-        def users_own(ref: Ref) -> Body | None:
-            return self._own(self._hub.objects[ref], member) if ref in self._hub.objects else None
+    def _steer(
+        self, member: str, contents: Contents, routes: Iterable[Copied], behind: Mapping[Ref, list[Decision]]
+    ) -> None:
+        for route in (each.document for each in routes if behind and each.document.ref in contents):
+            copy = route._replace(body=contents[route.ref])
+            for ref in sorted(services_reached(copy) & behind.keys()):
+                if mesh := _mesh_in(member, ref, behind[ref]):
+                    steer(mesh, self._exposure(ref, behind[ref], member), copy)
 
-        own = service._replace(body=self._own(service, member))
-        return MESHES[mesh](Exposure(own, member, decisions, self._sites, users_own))
+    def _exposure(self, ref: Ref, decisions: Sequence[Decision], member: str) -> Exposure:
+        copy_of, service = partial(self._own, member=member), self._hub.objects[ref]
+        own = service._replace(body=copy_of(service))
+        return Exposure(own, member, decisions, self._sites, self._hub, copy_of, self._warn_once)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
 
 
 def is_stand_in(body: Body) -> bool:
@@ -155,12 +178,14 @@ def _is_made_by_each_cluster(ref: Ref) -> bool:
     return ref in (Ref("", "Service", "default", "kubernetes"), Ref("", "ConfigMap", ref.namespace, "kube-root-ca.crt"))
 
 
-def _mesh_of(service: Ref, decisions: Iterable[Decision]) -> Mesh | None:
+def _mesh_in(member: str, service: Ref, decisions: Sequence[Decision]) -> Mesh | None:
+    """None too in a member that neither serves nor may."""
     policies = {policy.mesh: policy.ref for each in decisions if (policy := each.workload.policy).mesh}
     if len(policies) > 1:
         named = " and ".join(f"{ref} names {mesh}" for mesh, ref in policies.items())
         raise InputError(f"{service} can be in only one mesh, but in spec.mesh {named}")
-    return next(iter(policies), None)
+    is_reached = any(member in each.shares or member in each.allowed for each in decisions)
+    return next(iter(policies), None) if is_reached else None
 
 
 def _limits(decision: Decision, limits: AutoscalerSpec, member: str, sites: Mapping[str, Site]) -> Body:
@@ -191,6 +216,8 @@ def _caveats(decision: Decision) -> Iterator[str]:
     workload, policy = decision.workload, decision.workload.policy
     if policy.mesh and not workload.services:
         yield f"{policy.ref} names the mesh {policy.mesh}, but no Service in the input selects {workload.ref}"
+    if policy.mirror and workload.services and policy.mirror.cluster not in decision.shares:
+        yield f"{workload.ref} has no replicas in {policy.mirror.cluster}, so nothing is mirrored"
     is_split = len(decision.shares) > 1 and policy.strategy != "Replicate"
     if is_split and workload.kind.is_indexed(workload.source):
         yield f"{workload.ref} is Indexed and divided: each cluster counts its indexes from 0"

@@ -278,6 +278,12 @@ class Policy(Model, frozen=True):
         return self.ref.kind == "Subscription"
 
     @property
+    def steers_traffic(self) -> bool:
+        """Whether it mirrors traffic, or weighs it in some step of a roll-out."""
+        steps = self.conduct.canary.steps if self.conduct.canary else ()
+        return self.mirror is not None or any(each.traffic is not None for each in steps)
+
+    @property
     def says_where(self) -> bool:
         """Whether replicas belong in certain clusters, and not just wherever there is room."""
         return self.weights is not None or self.minimize is not None

@@ -11,8 +11,8 @@ Mesh = Literal["Submariner", "Cilium", "Istio", "Linkerd", "Skupper", "GatewayAP
 _CANNOT: dict[Mesh, str] = {
     "Submariner": "it picks a cluster in DNS, and sees no requests",
     "Cilium": "a global Service balances connections over the pods of all clusters alike",
-    "Linkerd": "its callers pick a cluster by name",
-    "Skupper": "a Listener sends each connection to the least busy Connector, and sees no requests",
+    "Linkerd": "it has no mirrors, and names a cluster only after the Link that each caller has to it",
+    "Skupper": "it routes whole connections, and sees no requests",
 }
 
 

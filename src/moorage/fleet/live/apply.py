@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import asdict
 
 from moorage.api.decoding import decode
-from moorage.api.documents import NAMESPACE, Ref
+from moorage.api.documents import NAMESPACE, SERVICE, Document, Ref
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.writes import keep
 from moorage.fleet.decide.claims import endangered
 from moorage.fleet.decide.handover import needed_ready
+from moorage.fleet.decide.meshes import made_for, made_with
 from moorage.fleet.decide.once import has_one_home
 from moorage.fleet.decide.rendering import Contents, Renderer
 from moorage.fleet.decide.workloads import PolicySelection
@@ -103,7 +104,19 @@ class FleetApply:
                 changes.add_object(name, contents[name][ref], take_over=ref in claimed[name])
         for decision in decisions:
             changes.add_workload(decision, contents)
+        for name, copies in self._made_in_vain(contents).items():
+            for copy in (each for each in copies.values() if made_for(each.body)):
+                changes.remove_made(name, copy)
         return changes
+
+    def _made_in_vain(self, contents: Mapping[str, Contents]) -> dict[str, dict[Ref, Copy]]:
+        """By member, what its copies of the Services say was made for them, and is no longer wanted."""
+        to_read: dict[str, dict[Ref, str]] = {name: {} for name in self._connections}
+        for name, wanted in contents.items():
+            services = (each for ref, each in self._copies[name].items() if ref[:2] == SERVICE and ref in wanted)
+            made = (entry for each in services for entry in made_with(Document(each.body)).items())
+            to_read[name] = {ref: version for ref, version in made if ref not in wanted}
+        return asyncio.run(read_members(self._connections, to_read)) if any(to_read.values()) else {}
 
     def _render(self, is_chosen: Callable[[Conduct], bool]) -> tuple[dict[str, Contents], list[str]]:
         """What some of the policies send to each member, and warnings."""

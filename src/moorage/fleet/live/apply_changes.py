@@ -13,6 +13,7 @@ from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.decision import Decision
 from moorage.fleet.decide.handover import is_move, must_keep_claims
+from moorage.fleet.decide.meshes import is_route
 from moorage.fleet.decide.planner import Copied
 from moorage.fleet.decide.rendering import Contents, is_stand_in
 from moorage.fleet.live.writer import Copies
@@ -24,11 +25,16 @@ from moorage.workloads.kinds import kind_for
 class WriteStage(IntEnum):
     NAMESPACES = 0
     DEFINITIONS = 1
-    NEEDS = 2
-    BINDINGS = 3
+    OLD_ROUTES = 2
+    """They go before the subsets that they lead to, and new ones come after."""
+    NEEDS = 3
+    ROUTES = 4
+    BINDINGS = 5
     """A member refuses one whose role is not there yet."""
-    WORKLOADS = 4
-    AUTOSCALERS = 5
+    WORKLOADS = 6
+    AUTOSCALERS = 7
+    OLD_TARGETS = 8
+    """What only those routes led to."""
 
 
 _STAGES = {
@@ -79,7 +85,8 @@ class Changes:
     def add_object(self, member: str, body: Body, *, take_over: bool) -> Step | None:
         """Anything but a workload."""
         ref = Document(body).ref
-        copy, stage = self._copies[member].get(ref), _STAGES.get(ref[:2], WriteStage.NEEDS)
+        copy = self._copies[member].get(ref)
+        stage = WriteStage.ROUTES if is_route(ref) else _STAGES.get(ref[:2], WriteStage.NEEDS)
         if copy and is_stand_in(body):
             return None
         if copy and copy.is_leaving:
@@ -89,6 +96,12 @@ class Changes:
         elif stage != WriteStage.NAMESPACES:
             self.warnings.append(f"cluster {member}: {ref} is not ours, so it is left as it is")
         return None
+
+    def remove_made(self, member: str, copy: Copy) -> None:
+        """Something that was made to steer a Service's traffic, and that no policy asks for any more."""
+        if copy.fleet == self._fleet:
+            is_first = is_route(Document(copy.body).ref)
+            self._delete(member, WriteStage.OLD_ROUTES if is_first else WriteStage.OLD_TARGETS, copy)
 
     def remove_all_but(self, single: Copied) -> None:
         """Our other copies of what must run in one member."""

@@ -18,7 +18,7 @@ from moorage.fleet.control.writes import NEVER_DELETED
 from moorage.fleet.decide.claims import claims_of
 from moorage.fleet.decide.companions import Companions
 from moorage.fleet.decide.handover import is_move
-from moorage.fleet.decide.meshes import service_of
+from moorage.fleet.decide.meshes import made_for, service_of
 from moorage.fleet.decide.once import may_make_pods
 from moorage.fleet.decide.rendering import Contents, is_stand_in
 from moorage.fleet.decide.workloads import AUTOSCALING, Workload, makes_pods, read_autoscaler
@@ -77,6 +77,8 @@ class _Placed(NamedTuple):
     """It falls short or is suspended, so the plan is no reason to take it from anywhere."""
     given: Collection[Ref]
     """All that the input holds, selected or not."""
+    served: set[Ref]
+    """The Services of the workloads that are settled."""
 
 
 def _placed_by(planning: FleetPlanning) -> _Placed:
@@ -86,7 +88,8 @@ def _placed_by(planning: FleetPlanning) -> _Placed:
         (each.document.ref, each.policy, bool(each.clusters) and not each.message) for each in planner.copied()
     ]
     settled = {ref for ref, policy, is_whole in outcomes if is_whole and not policy.conduct.is_suspended}
-    return _Placed(settled, {ref for ref, _, _ in outcomes} - settled, planning.hub.objects)
+    served = {each.ref for ref, workload in planner.workloads.items() if ref in settled for each in workload.services}
+    return _Placed(settled, {ref for ref, _, _ in outcomes} - settled, planning.hub.objects, served)
 
 
 def _starting_afresh(planning: FleetPlanning) -> Iterator[Ref]:
@@ -131,8 +134,8 @@ class _Folder:
             else:
                 self._unclear.append(file)
         self._exposing: dict[Ref, list[Ref]] = {}
-        for ref in self._ours:
-            if service := service_of(ref):
+        for ref, document in self._ours.items():
+            if service := service_of(document):
                 self._exposing.setdefault(service, []).append(ref)
         self._name_new_files()
 
@@ -180,11 +183,13 @@ class _Folder:
             going -= {ref for ref in placed.given if ref[:2] in NEVER_DELETED}
         else:
             going = unwanted & self._with_belongings(placed.settled & unwanted) - placed.unsettled
-            going = {ref for ref in going if ref[:2] not in NEVER_DELETED and (ref in placed.given or service_of(ref))}
+            going = {ref for ref in going if ref[:2] not in NEVER_DELETED}
+            going = {ref for ref in going if ref in placed.given or service_of(self._ours[ref])}
+            going |= self._made_in_vain(placed) - self._with_belongings(placed.unsettled)
         if not with_secrets and (secrets := sorted(ref for ref in going if ref[:2] == SECRET)):
             going.difference_update(secrets)
             self.warnings += (f"{self._paths[ref]} stays: only --secrets changes or removes it" for ref in secrets)
-        going -= self._needed_by_others(going, prune)
+        going -= self._needed_by_others(going - self._made_in_vain(placed), prune)
         emptied = {ref.namespace for ref in going}
         inhabited = {ref.namespace for ref in (*(self._paths.keys() - going), *(each.ref for each in self._users))}
         for ref in (ref for ref in unwanted if ref[:2] == NAMESPACE):
@@ -193,6 +198,11 @@ class _Folder:
             elif ref.name in emptied and is_stand_in(self._ours[ref].body):
                 going.add(ref)
         self.removals = sorted([*(self._paths[ref] for ref in going), *(self._unclear if prune else ())])
+
+    def _made_in_vain(self, placed: _Placed) -> set[Ref]:
+        """What was made to steer a Service of this input, and would go on mirroring after its policy has stopped."""
+        exposing = (ref for service, refs in self._exposing.items() if service in placed.served for ref in refs)
+        return {ref for ref in exposing if ref not in self._wanted and made_for(self._ours[ref].body)}
 
     def write(self, as_yaml: Callable[[Body], str]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
