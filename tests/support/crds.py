@@ -23,6 +23,7 @@ KUBEFED = (
     "kubefedclusters.core.kubefed.io",
 )
 CLUSTERNET = ("subscriptions.apps.clusternet.io", "managedclusters.clusters.clusternet.io")
+CACHES = "caches.example.com"
 _OWN = "campaigns.example.com"
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -62,6 +63,7 @@ _CRDS = {
     KUBEFED[2]: _Crd("KubeFedCluster", ("v1beta1",)),
     CLUSTERNET[0]: _Crd("Subscription", ("v1alpha1",)),
     CLUSTERNET[1]: _Crd("ManagedCluster", ("v1beta1",)),
+    CACHES: _Crd("Cache", ("v1",)),
     _OWN: _Crd("Campaign", ("v1",), "Cluster"),
 }
 
@@ -69,7 +71,7 @@ _CRDS = {
 def install_crds(cluster, *names):
     """Returns when they are served. No names means all. They outlast `wipe`, and one that is there is left as it is."""
     names, folder = (
-        names or [name for name in _CRDS if name not in (_OWN, *KUBEFED, *CLUSTERNET)],
+        names or [name for name in _CRDS if name not in (_OWN, CACHES, *KUBEFED, *CLUSTERNET)],
         os.environ.get("MOORAGE_CRDS"),
     )
     for name in names:

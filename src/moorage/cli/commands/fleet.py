@@ -46,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     apply = command("apply", _apply, "make the plan, show what it changes in each live member, and apply it")
     _add_plan_options(apply)
     _add_apply_options(apply)
-    _add_members(apply, offers_dumps=False)
+    flags.add_kinds(_add_members(apply, offers_dumps=False))
     flags.add_scheduler(apply)
 
     status = command("status", _status, "show what each cluster has, uses and has free, and what it costs")
@@ -266,6 +266,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
     flags.add_failover_after(group, _FAILOVER_SECONDS)
     parser.set_defaults(failover_after=_FAILOVER_SECONDS)
     _add_fleet_name(group)
+    flags.add_kinds(group)
     _add_latency(group)
     prometheus_flags.add_prometheus(parser, polls=True)
     flags.add_scheduler(parser)
@@ -283,6 +284,7 @@ def _run(arguments: Namespace) -> int:
     from moorage.fleet.offline.surveyor import Surveyor
     from moorage.kube.connection import Connection
     from moorage.live.service import Lease
+    from moorage.manifests.kind_files import read_kinds
 
     service_flags.start_logging(arguments)
     prometheus = prometheus_flags.server(arguments)
@@ -294,7 +296,9 @@ def _run(arguments: Namespace) -> int:
         lease = Lease(election.resource_namespace or "kube-system", election.resource_name or CONTROLLER_NAME, election)
     hub, members = Connection.load(arguments.kubeconfig, arguments.context), _member_connections(arguments)
     options = Options(arguments.fleet_name, arguments.failover_after, members.keys(), read_latency(arguments.latency))
-    options = options._replace(max_sample_age=prometheus.max_age if prometheus else None)
+    options = options._replace(
+        max_sample_age=prometheus.max_age if prometheus else None, kinds=read_kinds(arguments.kinds)
+    )
     setup = FleetSetup(hub, members, options, Surveyor(settings, arguments.seed), prometheus)
     return run_fleet(setup, lease, service_flags.address(arguments))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
+from moorage.api.taught import TaughtKinds
 from moorage.fleet.control import failing, moves, placements, standing
 from moorage.fleet.control.clusters import ClusterReporter, Measure
 from moorage.fleet.control.deciding import Decider, Rooms
@@ -46,6 +47,7 @@ class Options(NamedTuple):
     latency: Matrix = {}
     max_sample_age: float | None = None
     """None if there is no Prometheus to ask."""
+    kinds: TaughtKinds = {}
 
 
 class FleetController:
@@ -124,7 +126,7 @@ class FleetController:
         observed = self.observed
         match event:
             case Connected():
-                observed.hub, self.has_hub = HubView(), False
+                observed.hub, self.has_hub = HubView(self._options.kinds), False
                 self._roster = Roster(observed)
             case Seen(_, source, body):
                 assert body is not None
@@ -153,14 +155,14 @@ class FleetController:
             case Seen(_, source, body):
                 ref = view.see(source, body, now)
                 self._notice_object(name, ref, source.metadata.resource_version, body["metadata"] if body else {})
-                if ref[:2] == AUTOSCALER.key:
+                if ref[:2] == AUTOSCALER.key or view.may_speak_for_a_copy(ref):
                     self._roster.touch_namespace(ref.namespace)
                 elif view.is_newly_waiting(ref, now):
                     self._roster.touch_unready(ref.namespace, name)
             case Gone(_, source):
                 ref = view.forget(source)
                 self._notice_object(name, ref, None, {})
-                if ref[:2] == AUTOSCALER.key:
+                if ref[:2] == AUTOSCALER.key or view.may_speak_for_a_copy(ref):
                     self._roster.touch_namespace(ref.namespace)
             case Listed(_, kind, is_served):
                 view.served[kind.key] = is_served

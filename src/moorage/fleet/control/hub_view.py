@@ -11,6 +11,7 @@ from moorage.api.decoding import convert_naming_fields
 from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
+from moorage.api.taught import TaughtKinds
 from moorage.fleet.control import foreign
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
@@ -85,7 +86,8 @@ class Remark(NamedTuple):
 class HubView:
     """The hub's objects, translated. Whatever changes one notes it in `changed`, until the roster takes that."""
 
-    def __init__(self) -> None:
+    def __init__(self, taught: TaughtKinds | None = None) -> None:
+        self.taught = taught
         self.served: dict[tuple[str, str], bool] = {}
         self.recorded: dict[Ref, StoredPlacement] = {}
         """By the Placement's own name."""
@@ -219,7 +221,9 @@ class HubView:
                 each[:2] for each in before if not each.is_wrapped
             ]:
                 return
-            hub = Hub(each.document for each in templates)
+            hub = Hub((each.document for each in templates), kinds=self.taught)
+            for each in hub.objects.values():
+                hub.taught(each)
             wrapped = [
                 Template(_placeable(each) if each.ref.namespace else each, uid, is_wrapped=True)
                 for each in hub.objects.values()
@@ -303,9 +307,9 @@ class HubView:
                 self.changed.setdefault(namespace, set()).add(ref)
 
 
-def hub_of(templates: Collection[Template]) -> Hub:
+def hub_of(templates: Collection[Template], taught: TaughtKinds | None = None) -> Hub:
     plain = (each.document for each in templates if each.policy is None)
-    return Hub(plain, (each.policy for each in templates if each.policy))
+    return Hub(plain, (each.policy for each in templates if each.policy), taught)
 
 
 def holder_of(spec: PlacementSpec) -> tuple[str, str]:

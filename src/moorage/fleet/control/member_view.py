@@ -1,6 +1,7 @@
 """What has been seen of one member."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.documents import Body, Document, Ref
@@ -8,9 +9,12 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
+from moorage.api.selectors import Selector
+from moorage.api.taught import Taught
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
 from moorage.fleet.control.nodes import NodeTally
+from moorage.fleet.control.taught import TaughtCopy
 from moorage.fleet.decide.engine import MemberEngine
 from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.formats.model import Site
@@ -40,6 +44,8 @@ class MemberView:
         self.engine = self._new_engine()
         self.nodes = NodeTally()
         self._copies: dict[Ref, Copy] = {}
+        self._taught: dict[str, set[Ref]] = {}
+        """By namespace, the copies whose pods speak for them."""
         self._autoscalers: dict[str, dict[str, AutoscalerSpec]] = {}
         self._waiting: dict[str, dict[str, float]] = {}
         """By namespace and name, since when each pod has been without a node."""
@@ -59,7 +65,10 @@ class MemberView:
             self._autoscalers.setdefault(ref.namespace, {})[ref.name] = Document(body).read("spec", AutoscalerSpec)
         self.objects[ref] = source
         self._feed(source, present=True)
-        if body:
+        if body and isinstance(source, Taught) and not source.derived.unmet:
+            self._copies[ref] = TaughtCopy(body, source, partial(self._pods_matching, ref.namespace))
+            self._taught.setdefault(ref.namespace, set()).add(ref)
+        elif body:
             self._copies[ref] = Copy(body)
         else:
             self._copies.pop(ref, None)
@@ -77,6 +86,10 @@ class MemberView:
             _discard(self._waiting, ref)
         elif ref[:2] == AUTOSCALER.key:
             _discard(self._autoscalers, ref)
+        elif ref in (held := self._taught.get(ref.namespace, set())):
+            held.remove(ref)
+            if not held:
+                del self._taught[ref.namespace]
         return ref
 
     def rest(self, now: float) -> None:
@@ -93,7 +106,7 @@ class MemberView:
         return self._site or Site(self._name)
 
     def room_objects(self) -> dict[Ref, Object]:
-        return {ref: each for ref, each in self.objects.items() if type(each) in self._room_types}
+        return {ref: each for ref, each in self.objects.items() if self._takes_room(each)}
 
     def copy(self, ref: Ref) -> Copy | None:
         """Whoever's it is."""
@@ -113,6 +126,9 @@ class MemberView:
     def is_autoscaled(self, ref: Ref) -> bool:
         return any(each.scales(ref) for each in self._autoscalers.get(ref.namespace, {}).values())
 
+    def may_speak_for_a_copy(self, ref: Ref) -> bool:
+        return ref.namespace in self._taught and ref[:2] == ("", "Pod")
+
     def is_newly_waiting(self, ref: Ref, now: float) -> bool:
         return ref[:2] == ("", "Pod") and self._waiting.get(ref.namespace, {}).get(ref.name) == now
 
@@ -128,9 +144,15 @@ class MemberView:
         return iter(groups.values())
 
     def _feed(self, source: Object, *, present: bool) -> None:
-        if type(source) in self._room_types:
+        if self._takes_room(source):
             self.changes += 1
             self.engine.observe(source, present=present)
+
+    def _takes_room(self, source: Object) -> bool:
+        return type(source) in self._room_types or isinstance(source, Taught)
+
+    def _pods_matching(self, namespace: str, selector: Selector) -> Iterator[Pod]:
+        return (each for each in self.engine.catalogue.selected(Pod, namespace, selector) if isinstance(each, Pod))
 
     def _owns(self, workload: Object, pod: Pod) -> bool:
         if (owner := pod.metadata.controller) is None:

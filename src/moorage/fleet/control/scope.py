@@ -39,7 +39,7 @@ class NamespaceScope:
         """Returns the subjects that these changes concern. None stands for any change. Call it first."""
         before = self._templates
         self._templates = templates = self._view.templates(self.namespace)
-        self.hub = hub_of(templates.values())
+        self.hub = hub_of(templates.values(), self._view.taught)
         self.selection = selection = PolicySelection(self.hub)
         self.has_mesh = any(each.mesh for each in self.hub.policies)
         is_related = any(each.relations or each.together for each in self.hub.policies)

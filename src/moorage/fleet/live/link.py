@@ -12,11 +12,13 @@ import msgspec
 from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
+from moorage.api.taught import TaughtKinds
 from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
 from moorage.fleet.control.foreign import FOREIGN_KINDS
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
+from moorage.fleet.control.taught import read_as
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.optional_kinds import needed_types
 from moorage.fleet.live.writer import Writer
@@ -44,6 +46,7 @@ class Ends(NamedTuple):
     grace: float
     advice: Callable[[str], str]
     """What to do about a cluster that refuses its credentials, if that is known."""
+    taught: TaughtKinds = {}
 
     @property
     def probe_period(self) -> float:
@@ -126,7 +129,7 @@ class Link:
                 while True:
                     self._news.clear()
                     for key in self._kinds.keys() - watches.keys():
-                        watches[key] = _Watch(self._name, self._kinds[key], writer, tell, self._news.set)
+                        watches[key] = _Watch(self._name, self._kinds[key], writer, self._ends, self._news.set)
                         tasks.create_task(watches[key].run())
                     for watch in watches.values():
                         watch.report()
@@ -175,10 +178,9 @@ async def _refuse_if_uninstalling(writer: Writer, write: Write) -> None:
 class _Watch:
     """One kind in one cluster, which may come to serve it later."""
 
-    def __init__(
-        self, cluster: str, kind: Kind, writer: Writer, tell: Callable[[Event], None], listed: Callable[[], None]
-    ) -> None:
-        self._cluster, self._kind, self._writer, self._tell, self._listed = cluster, kind, writer, tell, listed
+    def __init__(self, cluster: str, kind: Kind, writer: Writer, ends: Ends, listed: Callable[[], None]) -> None:
+        self._cluster, self._kind, self._writer, self._tell, self._listed = cluster, kind, writer, ends.tell, listed
+        self._taught = None if cluster == HUB else ends.taught.get(kind)
         self._informer: Informer | None = None
         self.is_served: bool | None = None
         """As the controller has been told."""
@@ -216,10 +218,11 @@ class _Watch:
             self._listed()
 
     def _upserted(self, source: Object, json: bytes) -> None:
+        source = read_as(self._taught, source, json) if self._taught else source
         is_wanted_whole = self._cluster == HUB or self._kind == AUTOSCALER or FLEET_LABEL in source.metadata.labels
         identity = {"apiVersion": self._kind.api_version, "kind": self._kind.kind}
         self._tell(Seen(self._cluster, source, msgspec.json.decode(json) | identity if is_wanted_whole else None))
 
     def _deleted(self, source: Object) -> None:
         self.report()  # If the whole kind has gone, that must be known before its objects are missed.
-        self._tell(Gone(self._cluster, source))
+        self._tell(Gone(self._cluster, self._taught(source.metadata) if self._taught else source))

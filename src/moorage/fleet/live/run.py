@@ -135,7 +135,9 @@ class _Lead:
         self._clock: Callable[[], float] = lambda: epoch + time.monotonic()
         self._tokens = TokenKeeper(client, self._record)
         grace = setup.options.failover_after
-        self._ends = Ends(self._tell, self._written, self._clock, client.guard, grace, self._advice)
+        self._ends = Ends(
+            self._tell, self._written, self._clock, client.guard, grace, self._advice, setup.options.kinds
+        )
         self._events: list[tuple[Event, float]] = []
         self._woken = asyncio.Event()
         self._links: dict[str, _Linked] = {}
