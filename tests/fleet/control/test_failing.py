@@ -97,6 +97,12 @@ def test_what_fails_in_most_members_at_once_moves_nothing(names):
     assert fleet.status()["reason"] == "Degraded" and "but nothing moves" in fleet.status()["message"]
 
 
+def test_one_failing_replica_elsewhere_is_no_mass_failure():
+    fleet = crash(web(), "a", leaving=2)
+    fleet["c"].kill_nodes()
+    assert fleet.run(3 * GRACE).replicas() == {"a": 2, "b": 7}
+
+
 def test_a_version_that_fails_wherever_it_runs_is_not_tried_in_an_empty_member():
     fleet = Fleet(deployment(), policy(groups=[{"names": ["a", "b"]}, {}]), cores=dict.fromkeys("abcde", 40)).run(5)
     before = fleet.replicas()

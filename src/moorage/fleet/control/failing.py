@@ -192,7 +192,11 @@ class Review:
             for name in self._observed.members
             if healths.of(name) not in ("Lost", "Returning", "Left") and name not in given_up
         ]
-        troubled = {name for name, each in subject.verdicts.items() if each.state in ("faltering", "failing")}
+        # A replica that fails here and there must not hold up the failover of a whole member.
+        unwell = (
+            subject.entries[name] for name, each in subject.verdicts.items() if each.state in ("faltering", "failing")
+        )
+        troubled = subject.unserved | {each.name for each in unwell if 2 * each.ready < each.held}
         return 2 * sum(name in troubled or healths.of(name) != "Ready" for name in counted) > len(counted)
 
     def _witnesses(self, name: str) -> list[str]:

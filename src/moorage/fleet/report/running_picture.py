@@ -37,7 +37,9 @@ class FleetSighting:
         self._members = {}
         for name, site in observed.sites().items():
             objects = list(observed.members[name].room_objects().values()) if healths.is_reachable(name) else None
-            self._members[name] = _SeenMember(site, healths.of(name).lower(), healths.why(name), objects)
+            health, why = observed.shown_health(name)
+            state = "without usable nodes" if health == "NoNodes" else health.lower()
+            self._members[name] = _SeenMember(site, state, why, objects)
         workloads = {each.ref: each.workload for each in controller.subjects()}
         placements = {each.placement.spec.workload.ref: each.placement for each in observed.hub.recorded.values()}
         self._placed = [(ref, placements[ref].status, workloads.get(ref)) for ref in sorted(placements)]
