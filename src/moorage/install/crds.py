@@ -66,6 +66,9 @@ _RULES: dict[type, dict[str, str]] = {
             "!has(self.strategy) || self.strategy != 'Replicate'"
             f" || !(has(self.weights) || {_FEWEST} || has(self.groups) && size(self.groups) > 0)"
         ),
+        "mirror needs a mesh to mirror traffic: Istio or GatewayAPI": (
+            "!has(self.mirror) || has(self.mesh) && self.mesh in ['Istio', 'GatewayAPI']"
+        ),
         "weights needs one that is above 0": "!has(self.weights) || self.weights.exists(key, self.weights[key] > 0.0)",
         "minimize needs one of cost, latency, slowness and risk above 0": "!has(self.minimize)"
         + "".join(

@@ -50,6 +50,9 @@ _PLACED = {
     "podgroups.scheduling.x-k8s.io",
     "serviceexports.multicluster.x-k8s.io",
     "destinationrules.networking.istio.io",
+    "virtualservices.networking.istio.io",
+    "httproutes.gateway.networking.k8s.io",
+    "grpcroutes.gateway.networking.k8s.io",
     "connectors.skupper.io",
     "listeners.skupper.io",
 }

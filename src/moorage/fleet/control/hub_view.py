@@ -13,12 +13,14 @@ from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
 from moorage.api.taught import TaughtKinds
 from moorage.fleet.control import foreign
+from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.pruning import restored
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import check_companion
+from moorage.fleet.decide.meshes import is_rendered, kinds_read
 from moorage.fleet.decide.workloads import makes_pods, typed
 from moorage.fleet.formats import native
 from moorage.fleet.formats.hub import SITES, Hub, filled_in
@@ -120,6 +122,8 @@ class HubView:
             self._take_description(document)
         elif is_leaving or (document.metadata.get("ownerReferences") and makes_pods(document)):
             self.forget(ref)
+        elif FLEET_LABEL in document.labels and is_rendered(document):
+            self.forget(ref)  # The hub is a member too, and this is not the user's.
         elif ref[:2] == SECRET and MEMBER_LABEL in document.labels and note(document.body, TOKEN_SECONDS):
             self.forget(ref)
             self._tokens[ref] = document
@@ -238,6 +242,7 @@ class HubView:
         if ref[:2] == CLUSTER.key:
             self._describe(ref, hub.sites[ref.name])
         named = {Kind(each.api_version, each.kind) for policy in hub.policies for each in policy.targets}
+        named |= {Kind(*each) for policy in hub.policies for each in kinds_read(policy)}
         if named or wrapped or ref[:2] == foreign.PREFERENCE.key:
             self._named_kinds[ref] = named
         policies = {each.ref: each for each in hub.policies}

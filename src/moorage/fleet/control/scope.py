@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from moorage.api.documents import Ref
 from moorage.fleet.control import foreign
 from moorage.fleet.control.copies import digest
+from moorage.fleet.control.events import Kind
 from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, holder_of, hub_of, is_placing
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.decide.member import footprint
+from moorage.fleet.decide.meshes import is_route, kinds_read
 from moorage.fleet.decide.once import refusal
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import PolicySelection, Workload, makes_pods
@@ -68,7 +70,10 @@ class NamespaceScope:
         """These subjects, and those whose shares or objects may follow theirs."""
         followers = self.subjects if self._is_entangled else self.selection.others
         wanted = refs.union(followers) if self._is_entangled or refs & self.selection.workloads.keys() else refs
-        return [subject for ref, subject in self.subjects.items() if ref in wanted]
+        # A route is rendered from the workloads that it leads to.
+        return sorted(
+            (each for ref, each in self.subjects.items() if ref in wanted), key=lambda each: is_route(each.ref)
+        )
 
     def classify(self, subject: Subject) -> None:
         view, spec, template = self._view, subject.spec, self._templates.get(subject.ref)
@@ -120,6 +125,9 @@ class NamespaceScope:
             return why
         if subject.policy is None:
             return "no policy selects it, so its copies are left as they are"
+        for kind in (Kind(*each) for each in kinds_read(subject.policy) if subject.workload):
+            if kind.key not in self._view.served:
+                return f"the hub has not listed its {kind.kind}s"
         if subject.document and not subject.workload and (why := refusal(subject.document, subject.policy)):
             return why
         return f"{subject.policy.ref} suspends dispatching" if subject.conduct.is_suspended else ""

@@ -13,6 +13,7 @@ from moorage.fleet.formats.traffic import Mesh
 __all__ = [
     "Exposure",
     "exposing",
+    "is_rendered",
     "is_route",
     "kinds_read",
     "made_for",
@@ -90,8 +91,13 @@ def made_for(body: Body) -> str:
     return str(map_at(body, "metadata", "annotations").get(MADE_FOR, ""))
 
 
+def is_rendered(document: Document) -> bool:
+    """Whether it is of a kind that only meshes have, or was made for one."""
+    return is_route(document.ref) or service_of(document) is not None
+
+
 def made_with(service: Document) -> dict[Ref, str]:
-    """Those objects, with their versions, for a member's copy of the Service."""
+    """What was made for a member's copy of the Service, with the version of each."""
     entries = (each.partition("/") for each in str(map_at(service.body, "metadata", "annotations").get(_MADE)).split())
     known = ((_VERSIONS[kind], kind, name) for kind, _, name in entries if kind in _VERSIONS and name)
     return {Ref(group_of(version), kind, service.ref.namespace, name): version for version, kind, name in known}
