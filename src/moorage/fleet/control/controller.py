@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.api.documents import Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.taught import TaughtKinds
-from moorage.fleet.control import failing, moves, placements, standing
+from moorage.fleet.control import failing, moves, placements, rollouts, standing
 from moorage.fleet.control.clusters import ClusterReporter, Measure
 from moorage.fleet.control.deciding import Decider, Rooms
 from moorage.fleet.control.events import (
@@ -29,7 +29,7 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.control.syncing import Sync, list_objects, render
+from moorage.fleet.control.syncing import Sync, agreed, list_objects, render
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.once import refusal
 from moorage.fleet.decide.readings import Answer, Readings
@@ -209,6 +209,7 @@ class FleetController:
                 for name, entry in subject.entries.items():
                     subject.change(name, replicas=0, held=0 if observed.healths.is_reachable(name) else entry.held)
             moves.observe(subject, observed)
+            rollouts.choose_edition(subject, scope, observed, self._sites)
             standing.keep_left_shares(subject, observed)
             failing.judge_copies(subject, observed, now)
         decider = Decider(scope, observed, self._sites, rooms, now)
@@ -220,14 +221,24 @@ class FleetController:
         for subject in subjects:
             if subject.is_active and not subject.error:
                 try:
-                    subject.wanted = render(subject, scope, self._sites, observed.fleet)
+                    self._render(subject, scope, now)
                 except InputError as error:
                     subject.error = str(error)
             if subject.is_deleting or subject.hold or subject.error:
                 subject.wanted, subject.rendered_from = {} if subject.is_deleting else None, None
             list_objects(subject)
-            moves.roll_out(subject, observed, now)
+            moves.tell_revisions(subject, observed)
             self._roster.index(subject)
+
+    def _render(self, subject: Subject, scope: NamespaceScope, now: float) -> None:
+        """Raises InputError."""
+        observed, users = self.observed, self._roster.users
+        subject.wanted = render(subject, scope, self._sites, observed.fleet)
+        if subject.trial.newest:
+            rollouts.Stepper(
+                subject, observed, lambda member, ref: agreed((subject, *users.get(ref, ())), member, ref), now
+            ).advance()
+            subject.wanted = render(subject, scope, self._sites, observed.fleet)
 
     def _act(self, subject: Subject, now: float) -> Iterator[Write]:
         """Members are written to only once the hub shows a Placement that records the intention."""

@@ -305,7 +305,11 @@ class Decider:
     def _follow_load(self, subject: Subject, assessment: Assessment) -> None:
         is_moving = any(each.held > each.replicas and not each.failed_over for each in subject.entries.values())
         is_tied = assessment.situation.pinned or assessment.situation.anchor or subject.runs_once
-        if self._observed.healths.is_blackout or is_moving or is_tied:
+        # Replicas of a new version that find no node are the roll-out's to put back.
+        is_trying = any(
+            each.state != "ready" and subject.trial.is_tried_in(name) for name, each in subject.verdicts.items()
+        )
+        if self._observed.healths.is_blackout or is_moving or is_tied or is_trying:
             return
 
         def decide(situation: Situation, accept: Callable[[Decision], bool]) -> tuple[Decision, bool]:

@@ -164,6 +164,8 @@ class Review:
         failover, is_down = subject.conduct.failover, observed.is_down(name)
         if not failover.application:
             return "the policy turns failover.application off"
+        if _is_on_trial(subject, name, observed) and not observed.node_trouble(name):
+            return "it has a version that is being rolled out"
         if observed.unusable(name):
             return f"{name} {observed.unusable(name)}"
         if not failover.stateful and (subject.runs_once or situation.anchor):
@@ -303,6 +305,12 @@ class Review:
 def without(shares: Mapping[str, int], unserved: Collection[str]) -> dict[str, int]:
     """The shares that traffic follows. If no member can serve it, there is nowhere better to send it."""
     return {name: share for name, share in shares.items() if name not in unserved} or dict(shares)
+
+
+def _is_on_trial(subject: Subject, name: str, observed: Observed) -> bool:
+    """Or still has a version that has been put back."""
+    copy = _seen(subject, name, observed) if subject.trial.progress else None
+    return copy is not None and (subject.trial.is_tried_in(name) or copy.revision != subject.entries[name].revision)
 
 
 def _avoided_seconds(eviction: Eviction) -> int:

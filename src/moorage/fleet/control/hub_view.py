@@ -17,6 +17,7 @@ from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.pruning import restored
+from moorage.fleet.control.trial import MARKS
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.companions import check_companion
@@ -65,6 +66,8 @@ class StoredPlacement(NamedTuple):
     version: str
     uid: str
     is_leaving: bool
+    marks: Mapping[str, str] = {}
+    """The annotations about its roll-out."""
 
 
 class Template(NamedTuple):
@@ -209,7 +212,9 @@ class HubView:
         except InputError as error:
             self.remarks.append(Remark(document, Note("Invalid", f"{document.origin}: {error}", is_warning=True)))
         else:
-            self.recorded[document.ref] = StoredPlacement(placement, meta["resourceVersion"], meta["uid"], is_leaving)
+            marks = {key: text for key, text in (meta.get("annotations") or {}).items() if key in MARKS}
+            stored = StoredPlacement(placement, meta["resourceVersion"], meta["uid"], is_leaving, marks)
+            self.recorded[document.ref] = stored
 
     def _take(self, document: Document) -> None:
         ref, uid = document.ref, document.metadata["uid"]

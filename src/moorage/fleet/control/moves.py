@@ -1,4 +1,4 @@
-"""From shares to what each member runs meanwhile: new before old, with its claims kept, and one template at a time."""
+"""From shares to what each member runs meanwhile: new before old, and with its claims kept."""
 
 from collections.abc import Collection, Mapping
 
@@ -105,30 +105,17 @@ def release(subject: Subject, allowed: Collection[str], observed: Observed, now:
         subject.remark("Moving", f"{kept} until the replicas that stay are {'ready' if unready else 'confirmed'}")
 
 
-def roll_out(subject: Subject, observed: Observed, now: float) -> None:
-    """Tell members to run the new template: all at once, or each when those before it are ready."""
-    ref, wanted = subject.ref, subject.wanted or {}
-    revisions = {name: annotation(each[ref], REVISION) for name, each in wanted.items() if ref in each}
-    outdated = []
-    for name, revision in sorted(revisions.items()):
-        if subject.entries[name].revision != revision and observed.can_see(name, ref):
+def tell_revisions(subject: Subject, observed: Observed) -> None:
+    """Members are to run the template that was rendered for them, unless a roll-out has yet to reach them."""
+    ref = subject.ref
+    for name, contents in sorted((subject.wanted or {}).items()):
+        revision = annotation(contents[ref], REVISION) if ref in contents else None
+        if revision not in (None, subject.entries[name].revision) and observed.can_see(name, ref):
             copy = observed.own(name, ref)
             if copy and subject.runs_once and copy.revision:
                 subject.remark("Failed", f"in {name} it has started and cannot change: delete it and create it again")
-            elif copy and subject.conduct.one_at_a_time:
-                outdated.append(name)
-            else:
+            elif not (copy and name in subject.trial.frozen):
                 subject.change(name, revision=revision)
-    updated = [name for name in subject.shares if subject.entries[name].revision == revisions.get(name)]
-    behind = [name for name in updated if not _has_rolled_out(subject, name, observed)] if outdated else []
-    if subject.is_confirmed("rolled out", bool(outdated) and not behind, updated, observed.healths, now):
-        name = outdated.pop(0)
-        subject.change(name, revision=revisions[name])
-        subject.notes.append(Note("RollingOut", f"{name} gets the new template"))
-        behind = [name]
-    if outdated and behind:
-        waiting = ", ".join(outdated)
-        subject.remark("Progressing", f"the new template is not ready in {', '.join(behind)}, so {waiting} must wait")
 
 
 def _is_anchored(subject: Subject) -> bool:
@@ -161,11 +148,6 @@ def _is_ready(subject: Subject, entry: MemberShare, observed: Observed) -> bool:
     copy = observed.own(entry.name, subject.ref) if ready else None
     is_autoscaled = copy is not None and observed.members[entry.name].is_autoscaled(subject.ref)
     return ready >= needed_ready(entry.replicas, copy.replicas if copy else 0, is_autoscaled=is_autoscaled)
-
-
-def _has_rolled_out(subject: Subject, name: str, observed: Observed) -> bool:
-    copy = observed.own(name, subject.ref) if observed.is_steady(name, subject.ref) else None
-    return copy is not None and copy.revision == subject.entries[name].revision and copy.is_rolled_out
 
 
 def unkept(subject: Subject, member: str, observed: Observed) -> list[Write]:

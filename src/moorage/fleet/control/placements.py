@@ -1,5 +1,6 @@
 """A subject as a Placement on the hub. It is written before any member is, so it is also the log of intentions."""
 
+from collections.abc import Mapping
 from typing import get_args
 
 import msgspec
@@ -99,6 +100,7 @@ def is_recorded(subject: Subject, recorded: StoredPlacement | None) -> bool:
     orders = {each.name: (each.replicas, each.held, each.revision, each.completions) for each in status.clusters}
     return (
         subject.is_deleting == (status.reason == "Deleting")
+        and subject.trial.marks == recorded.marks
         and subject.objects.keys() <= {each.ref for each in status.objects}
         and all(
             orders.get(name) == (each.replicas, each.held, each.revision, each.completions)
@@ -113,13 +115,14 @@ def record(subject: Subject, placement: Placement, recorded: StoredPlacement | N
     is_news = recorded is None or recorded.placement.status.reason != status.reason
     if is_news and status.reason in _WORTH_A_WARNING and all(each.reason != status.reason for each in subject.notes):
         subject.notes.append(Note(status.reason, status.message, is_warning=True))
-    fields = _plain(placement)
+    fields = _with_marks(_plain(placement), subject.trial.marks)
     meta = fields["metadata"] | {"namespace": ref.namespace, "name": ref.name, "finalizers": [_FINALIZER]}
     body = fields | {"apiVersion": PLACEMENT.api_version, "kind": PLACEMENT.kind, "metadata": meta}
     if recorded is None:
         write = bring_in_step(HUB, body, None)
     else:
-        change = with_whole_fields(merge_patch(_plain(recorded.placement), fields), fields)
+        before = _with_marks(_plain(recorded.placement), recorded.marks)
+        change = with_whole_fields(merge_patch(before, fields), fields)
         write = _patch(ref, recorded, change) if change or subject.notes else None
     holder = holder_of(subject.spec)
     crd = resource_of(holder) if subject.is_deleting and holder != subject.ref[:2] else ""
@@ -144,6 +147,11 @@ def merge_patch(before: dict[str, object], after: dict[str, object]) -> dict[str
 def _patch(ref: Ref, recorded: StoredPlacement, change: Body, **meta: object) -> Write:
     meta |= change.get("metadata", {}) | {"resourceVersion": recorded.version}
     return Write(HUB, "patch", PLACEMENT.api_version, ref, change | {"metadata": meta})
+
+
+def _with_marks(fields: Body, marks: Mapping[str, str]) -> Body:
+    meta = fields["metadata"]
+    return fields | {"metadata": meta | {"annotations": meta.get("annotations", {}) | dict(marks)}}
 
 
 def _plain(placement: Placement) -> Body:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.api.documents import Document, Ref
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.judging import History, Verdict
+from moorage.fleet.control.trial import Trial
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.once import has_one_home
@@ -25,12 +26,13 @@ _CONFIRMING_SECONDS = 1
 
 @dataclass(slots=True, eq=False)
 class Subject:
-    """Its Placement records `spec`, `entries`, `objects` and `basis`. The rest can be worked out again."""
+    """Its Placement records `spec`, `entries`, `objects`, `basis` and `trial`. The rest can be worked out again."""
 
     spec: PlacementSpec
     entries: dict[str, MemberShare] = field(default_factory=dict)
     objects: dict[Ref, ObjectName] = field(default_factory=dict)
     basis: Basis = field(default_factory=Basis)
+    trial: Trial = field(default_factory=Trial)
 
     document: Document | None = None
     policy: Policy | None = None

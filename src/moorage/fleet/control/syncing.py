@@ -1,6 +1,6 @@
 """The objects that each member should have for one subject, and the writes that bring it in step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.api.errors import InputError
@@ -12,6 +12,8 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.route_order import RouteOrder
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject, name_of
+from moorage.fleet.control.trial import Edition
+from moorage.fleet.control.versions import CONFIG_MAP
 from moorage.fleet.control.writes import NEVER_DELETED, Write, as_seen, bring_in_step, may_write, remove, rescale
 from moorage.fleet.decide.decision import Decision, Figures
 from moorage.fleet.decide.meshes import is_route, services_reached
@@ -81,7 +83,7 @@ class Sync:
             for ref in stage:
                 if not self._observed.is_steady(member, ref):
                     is_waiting |= self._is_worth_waiting_for(member, ref)
-                elif write := self._change(member, ref, self._agreed(member, ref)):
+                elif write := self._change(member, ref, agreed(self._users[ref], member, ref)):
                     is_waiting |= not pending.problem((member, ref))
                     yield from self._when_due(write)
             if is_waiting:
@@ -106,6 +108,7 @@ class Sync:
             body = self._routes.keeping_subsets(member, body)
             # Lowering an autoscaler's limit would remove the surplus before its time.
             is_frozen = copy is not None and ref[:2] == AUTOSCALER.key and entry.held > entry.replicas
+            is_frozen |= copy is not None and ref[:2] == CONFIG_MAP and member in subject.trial.frozen
             return None if is_frozen else bring_in_step(member, body, copy)
         elif entry.held > (copy.replicas if copy else 0) and must_purge_first(subject, member, self._observed):
             subject.remark("Moving", f"{member} waits for the replicas that failed to be removed")
@@ -142,15 +145,6 @@ class Sync:
             return True
         subject.remark("Moving", f"{member} keeps {copy.replicas} until enough replicas are ready elsewhere")
         return False
-
-    def _agreed(self, member: str, ref: Ref) -> Body:
-        """Subjects that share an object must write one version. A workload's has its mesh's marks."""
-        versions = {
-            (each.workload is not None, each.ref): contents[ref]
-            for each in self._users[ref]
-            if each.wanted and ref in (contents := each.wanted.get(member, {}))
-        }
-        return versions[max(versions)]
 
     def _removals(self, member: str) -> Iterator[Write]:
         subject, observed = self._subject, self._observed
@@ -192,12 +186,27 @@ class Sync:
             return ref in wanted or entry.held > 0
         if is_route(ref):
             return False
+        if entry.held and user.trial.may_go_back_to(ref):
+            return True
         # The pods of an older template may still use it.
         if not self._observed.is_steady(member, user.ref):
             return True
         copy = self._observed.own(member, user.ref)
         is_current = copy and user.ref in wanted and copy.revision == annotation(wanted[user.ref], REVISION)
         return copy is not None and not (is_current and copy.is_rolled_out)
+
+
+def agreed(users: Iterable[Subject], member: str, ref: Ref) -> Body:
+    """Subjects that share an object must write one version.
+
+    A workload's has its mesh's marks, and a ConfigMap stays as it was for as long as any roll-out holds it back.
+    """
+    versions = {
+        (ref[:2] == CONFIG_MAP and each.trial.holds_back(member), each.workload is not None, each.ref): contents[ref]
+        for each in users
+        if each.wanted and ref in (contents := each.wanted.get(member, {}))
+    }
+    return versions[max(versions)]
 
 
 def list_objects(subject: Subject) -> None:
@@ -216,14 +225,22 @@ def list_objects(subject: Subject) -> None:
 def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) -> dict[str, Contents]:
     """Raises InputError."""
     peers = _peers(subject, scope)
-    inputs = [(each.ref, each.policy, each.serving, each.basis.allowed, _unready(each)) for each in (subject, *peers)]
+    inputs = [
+        (each.ref, each.policy, each.serving, each.basis.allowed, _unready(each), each.trial.rendering)
+        for each in (subject, *peers)
+    ]
     if subject.wanted is not None and subject.rendered_from == inputs:
         return subject.wanted
     assert subject.document and subject.policy
-    renderer = Renderer(scope.hub, sites.by_name, with_secrets=True)
     if subject.workload:
-        contents = renderer.one(_decision(subject, sites), [_decision(each, sites) for each in peers])
+        decision, others = _decision(subject, sites), [_decision(each, sites) for each in peers]
+        contents: dict[str, Contents] = {}
+        for edition, members in subject.trial.editions(Edition(subject.workload, scope.hub), sites.by_name):
+            renderer = Renderer(edition.hub, sites.by_name, with_secrets=True)
+            rendered = renderer.one(decision._replace(workload=edition.workload), others)
+            contents |= {name: rendered[name] for name in members}
     else:
+        renderer = Renderer(scope.hub, sites.by_name, with_secrets=True)
         copied = Copied(subject.document, subject.policy, list(subject.serving))
         behind = [_decision(each, sites) for each in peers]
         contents = renderer.route(copied, behind) if behind else renderer.everything((), [copied])
@@ -277,4 +294,12 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
     replicas = workload.autoscaler[1].within_limits(workload.replicas) if workload.autoscaler else workload.replicas
     allowed = [name for name in subject.basis.allowed if name in sites.by_name]
     figures = Figures(routing=routing)
-    return Decision(workload, shares, max(1, replicas), allowed=allowed, figures=figures, unready=_unready(subject))
+    return Decision(
+        workload,
+        shares,
+        max(1, replicas),
+        allowed=allowed,
+        figures=figures,
+        split=subject.trial.split,
+        unready=_unready(subject),
+    )

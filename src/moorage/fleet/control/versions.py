@@ -37,7 +37,7 @@ class Version(Model, frozen=True):
     @classmethod
     def of(cls, workload: Workload, hub: Hub, sites: Iterable[Site]) -> "Version":
         """Raises InputError."""
-        members, bodies, needs = {}, {}, set[Ref]()
+        members, bodies, needs = {}, dict[str, Body](), set[Ref]()
         for site in (None, *sites):
             needed = workload.dependencies(site)
             config = sorted((each for each in needed if each.ref[:2] == CONFIG_MAP), key=lambda each: each.ref)
