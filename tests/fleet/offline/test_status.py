@@ -33,6 +33,13 @@ def test_the_fleet_is_the_sum_of_its_members():
     assert "(fleet) cpu 20 1 19 95%" in text(result)
 
 
+def test_a_member_without_a_usable_node_does_not_show_as_ready():
+    result = status(eu=[node("a", 4)], us=[node("a", 8, taints=[taint("node.kubernetes.io/unreachable")])])
+
+    assert [each.node_trouble for each in result.members] == ["", "none of its nodes is ready"]
+    assert any(line.startswith("us no usable node") for line in text(result))
+
+
 FREE = {
     "a pod without a node uses nothing": ([node("b", 8), pod("p", 1)], 12, 8),
     "nothing is free on a cordoned node": ([node("b", 8, unschedulable=True)], 4, 4),

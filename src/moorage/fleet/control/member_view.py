@@ -13,9 +13,9 @@ from moorage.api.selectors import Selector
 from moorage.api.taught import Taught
 from moorage.fleet.control.copies import Copy
 from moorage.fleet.control.events import Kind, ref_of
-from moorage.fleet.control.nodes import NodeTally
 from moorage.fleet.control.taught import TaughtCopy
 from moorage.fleet.decide.engine import MemberEngine
+from moorage.fleet.decide.nodes import NodeTally
 from moorage.fleet.decide.sites import site_from_nodes
 from moorage.fleet.formats.model import Site
 from moorage.workloads.inventory import Inventory

@@ -9,6 +9,7 @@ from moorage.fleet.control.health import Healths
 from moorage.fleet.control.hub_view import CLUSTER, HubView
 from moorage.fleet.control.member_view import MemberView
 from moorage.fleet.control.writes import Write
+from moorage.fleet.decide.nodes import can_grow
 from moorage.fleet.decide.readings import Readings
 from moorage.fleet.formats.hub import filled_in
 from moorage.fleet.formats.model import Site
@@ -151,8 +152,7 @@ class Observed:
         return ("NoNodes", trouble) if trouble else (health, self.healths.why(member))
 
     def _can_grow(self, member: str) -> bool:
-        site = self.hub.sites.get(member)
-        return site is not None and any(pool.count for pool in site.node_pools)
+        return can_grow(self.hub.sites.get(member))
 
     def own(self, member: str, ref: Ref) -> Copy | None:
         copy = self.members[member].copy(ref)

@@ -77,3 +77,10 @@ class Decision(NamedTuple):
     """Overrides the routing, while a roll-out tries a version on a part of the traffic."""
     unready: frozenset[str] = frozenset()
     """The members that a split gives no weight: no replica is seen to be ready there, or all are about to go."""
+    failing: frozenset[str] = frozenset()
+    """The members whose replicas have all failed."""
+
+    @property
+    def served(self) -> Shares:
+        """The shares that traffic follows. If all have failed, there is nowhere better to send it."""
+        return {name: share for name, share in self.shares.items() if name not in self.failing} or self.shares

@@ -117,6 +117,8 @@ class MemberStatus(Struct):
     unpriced: list[str] = []
     storage: dict[str, StorageUsage] = {}
     """By `storage/CLASS`."""
+    node_trouble: str = ""
+    """Why none of its nodes can take a pod; empty if one can."""
 
 
 class FleetStatus(Struct):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from moorage.config.settings import load_settings
+from moorage.fleet.decide.nodes import NodeTally, can_grow
 from moorage.fleet.decide.sites import hourly_cost
 from moorage.fleet.decide.stock import resource_of, storage_amounts
 from moorage.fleet.decide.storage import hourly_storage_cost
@@ -33,6 +34,9 @@ def fleet_status(source: Input, sources: Mapping[str, MemberSource]) -> FleetSta
             world = InputWorld(members.inputs[name], settings, 0, [])
             warnings += (f"cluster {name}: {warning}" for warning in world.warnings)
             statuses.append(_with_storage(member_status(site, world.engine.cluster), site, world.engine.cluster))
+            if trouble := NodeTally(members.nodes_of(name)).trouble(can_grow=can_grow(site)):
+                statuses[-1].node_trouble = trouble
+                warnings.append(f"cluster {name} can run nothing new: {trouble}")
             strangers = (each for each in site.storage if resource_of(each) not in statuses[-1].storage)
             warnings += (f"Cluster {name}: spec.storage: it has no storage class {each}" for each in strangers)
     known = [each for each in statuses if each.state == "ready"]

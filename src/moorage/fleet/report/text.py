@@ -107,16 +107,20 @@ def fleet_status_report(status: FleetStatus) -> Iterator[Line]:
 
 def _member_table(status: FleetStatus) -> Iterator[Line]:
     header = ("CLUSTER", "STATE", "PROVIDER", "REGION", "NODES", "COST/H", "LARGEST POD THAT FITS")
-    rows = [(_member_cells(each), "none" if each.state == "ready" else "yellow") for each in status.members]
+    rows = [(_member_cells(each), "none" if _state(each) == "ready" else "yellow") for each in status.members]
     nodes = sum(each.nodes or 0 for each in status.members)
     rows.append((["(fleet)", "", "", "", f"{nodes:,}", _cost(status.hourly_cost), ""], "bold"))
     return table(header, rows, numeric=(4, 5))
 
 
+def _state(member: MemberStatus) -> str:
+    return "no usable node" if member.node_trouble else member.state
+
+
 def _member_cells(member: MemberStatus) -> list[str]:
     return [
         member.name,
-        member.state,
+        _state(member),
         member.provider or "-",
         member.region or "-",
         "?" if member.nodes is None else f"{member.nodes:,}",

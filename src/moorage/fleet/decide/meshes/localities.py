@@ -21,7 +21,7 @@ def locality_setting(exposure: Exposure) -> Body:
     """
     sites, home = exposure.sites, exposure.sites[exposure.member].region
     flows = _flows_between_regions(exposure.decisions, sites)
-    serving = {sites[name].region for each in exposure.decisions for name in each.shares}
+    serving = {sites[name].region for each in exposure.decisions for name in each.served}
     first, *others = flows.get(home) or serving
     if not others and home in ("", first):
         # Without the label, callers would keep to their own zone too, which the plan does not size for.

@@ -25,7 +25,7 @@ def flows_to_clusters(decision: Decision, sites: Mapping[str, Site]) -> Mapping[
         for name, fraction in fractions.items():
             routed[origin][name] += demand[place] * fraction
     regions = filter(None, (sites[name].region for name in (*decision.allowed, *decision.shares)))
-    return dict.fromkeys(regions, decision.shares) | routed
+    return dict.fromkeys(regions, decision.served) | routed
 
 
 def weights(exposure: Exposure) -> dict[str, float]:
@@ -49,7 +49,7 @@ def _others(exposure: Exposure, fixed: Iterable[str]) -> Mapping[str, float]:
         for name, amount in flows.items():
             routed[name] += sum(decision.shares.values()) * amount / sum(flows.values())
         shares.update(decision.shares)
-        ready |= decision.shares.keys() - decision.unready
+        ready |= decision.served.keys() - decision.unready
     others = shares.keys() - fixed
     usable = sorted(others & ready or others)
     return {name: routed[name] for name in usable if routed[name]} or {name: shares[name] for name in usable}

@@ -1,17 +1,26 @@
 """Whether a member has a node that can run anything. Its API server may well answer without one."""
 
+from collections.abc import Iterable
+
 from moorage.api.node import Node
+from moorage.fleet.formats.model import Site
 
 _DEAD = frozenset(("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"))
+
+
+def can_grow(site: Site | None) -> bool:
+    return site is not None and any(pool.count for pool in site.node_pools)
 
 
 class NodeTally:
     """Kept up by each change, so that asking costs nothing however many nodes there are."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self._all: set[str] = set()
         self._alive: set[str] = set()
         self._usable: set[str] = set()
+        for each in nodes:
+            self.see(each)
 
     def see(self, node: Node) -> None:
         self.forget(node)
