@@ -144,7 +144,8 @@ class Renderer:
     def _steer(
         self, member: str, contents: Contents, routes: Iterable[Copied], behind: Mapping[Ref, list[Decision]]
     ) -> None:
-        for route in (each.document for each in routes if behind and each.document.ref in contents):
+        is_meshed = any(each.workload.policy.mesh for selected in behind.values() for each in selected)
+        for route in (each.document for each in routes if is_meshed and each.document.ref in contents):
             copy = route._replace(body=contents[route.ref])
             for ref in sorted(services_reached(copy) & behind.keys()):
                 if mesh := _mesh_in(member, ref, behind[ref]):

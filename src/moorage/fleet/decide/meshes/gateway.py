@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.api.documents import Body, Document, Ref, map_at
+from moorage.api.documents import SERVICE, Body, Document, Ref, map_at
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Model
 from moorage.fleet.decide.meshes import exports
@@ -20,6 +20,7 @@ _MILLION = 1_000_000
 
 class _Reference(Model, frozen=True):
     name: str
+    group: str = ""
     kind: str = ""
     namespace: str = ""
     port: int | None = None
@@ -27,12 +28,12 @@ class _Reference(Model, frozen=True):
 
     def service_in(self, namespace: str) -> str:
         """The name of the Service that it stands for, if that is in the route's own namespace."""
-        return self.name if self.kind in ("", "Service", "ServiceImport") and self.namespace in ("", namespace) else ""
+        is_service = (self.group, self.kind or "Service") in (SERVICE, (exports.GROUP, "ServiceImport"))
+        return self.name if is_service and self.namespace in ("", namespace) else ""
 
 
 class _Rule(Model, frozen=True):
     backend_refs: tuple[_Reference, ...] = ()
-    filters: tuple[dict[str, object], ...] = ()
 
 
 class _RouteSpec(Model, frozen=True):
@@ -85,10 +86,13 @@ def services_reached(route: Document) -> set[str]:
     return {each.service_in(route.ref.namespace) for rule in _read(route).rules for each in rule.backend_refs} - {""}
 
 
-def exports_used(route: Document) -> set[Ref]:
+def exports_used(route: Body) -> set[Ref]:
     """By its backends. A mirror that leads nowhere fails no request."""
-    names = (each.name for rule in _read(route).rules for each in rule.backend_refs if each.kind == _IMPORT["kind"])
-    return {Ref(exports.GROUP, "ServiceExport", route.ref.namespace, name) for name in names}
+    backends = (
+        each for rule in maps_among(map_at(route, "spec").get("rules")) for each in maps_among(rule.get("backendRefs"))
+    )
+    names = (str(each.get("name")) for each in backends if each.get("kind") == _IMPORT["kind"])
+    return {Ref(exports.GROUP, "ServiceExport", Document(route).ref.namespace, name) for name in names}
 
 
 def _read(route: Document) -> _RouteSpec:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from copy import deepcopy
 
-from moorage.api.documents import Body, Document, Ref, map_at
+from moorage.api.documents import Body, Document, Ref, map_at, maps_in
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Labels, Model
+from moorage.api.selectors import LabelSelector
 from moorage.fleet.decide.meshes.exposure import Exposure, inside, label_of, maps_among
 from moorage.fleet.decide.meshes.localities import locality_setting
 from moorage.fleet.decide.meshes.steering import mirrors, require_placed, reweighed, weights
@@ -57,7 +58,7 @@ class _Subset(Model, frozen=True):
 class _RuleSpec(Model, frozen=True):
     host: str = ""
     subsets: tuple[_Subset, ...] = ()
-    workload_selector: dict[str, object] = {}
+    workload_selector: LabelSelector | None = None
 
 
 def istio(exposure: Exposure) -> Iterator[Body]:
@@ -104,10 +105,10 @@ def services_reached(route: Document) -> set[str]:
     return {name for name, host in named if _names(route.ref._replace(name=name), host)}
 
 
-def subsets_used(route: Document) -> set[tuple[str, str]]:
+def subsets_used(route: Body) -> set[tuple[str, str]]:
     """Those that stand for members, each with the name of its Service."""
-    used = (each for each in _read_route(route).destinations if each.subset.startswith(f"{_PREFIX}-"))
-    return {(each.host.partition(".")[0], each.subset) for each in used}
+    used = (each for each in maps_in(route.get("spec")) if str(each.get("subset")).startswith(f"{_PREFIX}-"))
+    return {(str(each.get("host")).partition(".")[0], each["subset"]) for each in used}
 
 
 def subsets_of(rule: Body) -> dict[tuple[str, str], Body]:
@@ -140,7 +141,7 @@ def _rules(exposure: Exposure) -> list[Body]:
     found = exposure.hub.objects.read_all(RULE, ref.namespace, _read_rule)
     own = [(each, spec) for each, spec in found if _names(ref, spec.host or each.ref.name)]
     rules = [exposure.copy_of(each) for each, _ in own]
-    if all(spec.workload_selector for _, spec in own):
+    if all(spec.workload_selector is not None for _, spec in own):
         is_taken = any(each.ref.name == ref.name for each, _ in found)
         made = exposure.made if is_taken else exposure.beside
         rules.append(made(VERSION, RULE[1], exposure.name_with(_PREFIX) if is_taken else ref.name))

@@ -1,0 +1,77 @@
+"""The controller keeps routes in step, and no write leaves one leading nowhere."""
+
+import pytest
+
+from moorage.api.documents import maps_in
+from tests.fleet.control.simulation import GRACE, Fleet
+from tests.support.builders import service
+from tests.support.meshes import destination_rule, everywhere, http_route, to, virtual_service
+from tests.support.seeds import seeds
+from tests.support.small_fleets import app, cluster, policy
+
+ROUTES = {
+    "Istio": virtual_service({"route": [to()]}, name="shop"),
+    "GatewayAPI": http_route({"backendRefs": [{"name": "web", "port": 80}]}),
+}
+
+
+def meshed(*objects, **options):
+    clusters = [cluster(name, region=name) for name in "abc"]
+    fleet = Fleet(app(6), service("web", {"app": "web"}), *clusters, *objects, **options)
+    fleet.observers.append(lambda *_: assert_routes_lead_somewhere(fleet))
+    return fleet
+
+
+def only(member, kind):
+    return next((body for ref, body in member.objects.items() if ref.kind == kind), None)
+
+
+def assert_routes_lead_somewhere(fleet):
+    exported = {ref.name for each in fleet.members.values() for ref in each.objects if ref.kind == "ServiceExport"}
+    for member in fleet.members.values():
+        rule = only(member, "DestinationRule") or {"spec": {}}
+        subsets = {each["name"] for each in rule["spec"].get("subsets", ())}
+        for each in maps_in(
+            [body["spec"] for ref, body in member.objects.items() if ref.kind.endswith(("Route", "VirtualService"))]
+        ):
+            assert "subset" not in each or each["subset"] in subsets
+            imports = {one["name"] for one in each.get("backendRefs", ()) if one.get("kind") == "ServiceImport"}
+            assert imports - {"web"} <= exported
+
+
+def mirrored(fleet, member):
+    """The members that its routes copy requests to."""
+    fields = list(maps_in([body.get("spec") for body in fleet[member].objects.values()]))
+    names = [one["destination"]["subset"] for each in fields for one in each.get("mirrors", ())]
+    names += [each["requestMirror"]["backendRef"]["name"] for each in fields if "requestMirror" in each]
+    return {name.rpartition("-")[2] for name in names}
+
+
+@pytest.mark.parametrize("mesh", ROUTES)
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_mirror_comes_moves_and_goes_and_leaves_nothing_behind(mesh, seed):
+    route = ROUTES[mesh]
+    own = [route, everywhere(route)] if seed % 2 else []
+    fleet = meshed(policy(weights={"a": 1, "b": 1}, mesh=mesh), *own, seed=seed, flakiness=0.1).run(GRACE)
+    plain = {ref: body["spec"] for ref, body in fleet["a"].objects.items() if "spec" in body}
+
+    for target, weights in (("b", {"a": 1, "b": 1}), ("c", {"a": 1, "c": 1})):
+        fleet.put(policy(weights=weights, mesh=mesh, mirror={"cluster": target}))
+        fleet.run(1).restart()
+        assert [mirrored(fleet.run(GRACE), "a"), mirrored(fleet, "b")] == [{target}] * 2
+
+    fleet.put(policy(weights={"a": 1, "b": 1}, mesh=mesh))
+    assert {ref: body["spec"] for ref, body in fleet.run(2 * GRACE)["a"].objects.items() if "spec" in body} == plain
+
+
+def test_the_users_destination_rule_counts_although_no_policy_names_it():
+    fleet = meshed(destination_rule(trafficPolicy={"tls": {"mode": "SIMPLE"}}), policy(mesh="Istio")).run(5)
+    written = [each.body for each in fleet.written if each.ref.kind == "DestinationRule"]
+    assert {each["spec"]["trafficPolicy"].get("tls", {}).get("mode") for each in written} == {"SIMPLE"}
+
+
+def test_a_route_keeps_its_backends_while_its_workload_is_held():
+    route = ROUTES["GatewayAPI"]
+    fleet = meshed(policy(mesh="GatewayAPI"), route, everywhere(route)).run(5)
+    fleet.put(policy(mesh="GatewayAPI", mirror={"cluster": "a", "fraction": 7}))
+    assert only(fleet.run(5)["a"], "HTTPRoute")["spec"]["rules"][0]["backendRefs"][0]["kind"] == "ServiceImport"
