@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from moorage.cli import flags
 
 if TYPE_CHECKING:
     from moorage.fleet.live.prometheus import Server
+    from moorage.fleet.offline.measurements import Ask
 
 _DURATIONS = {
     "timeout": "how long one query may take (default: 10s)",
@@ -66,6 +68,15 @@ def server(arguments: Namespace) -> Server | None:
     if "prometheus_interval" in vars(arguments) and made.interval >= made.max_age:
         raise InputError("--prometheus-interval must be less than --prometheus-max-age, or every answer goes stale")
     return made
+
+
+def asker(arguments: Namespace) -> Ask | None:
+    """For a command that reads each query once."""
+    if (named := server(arguments)) is None:
+        return None
+    from moorage.fleet.live.prometheus import read_once
+
+    return partial(read_once, named)
 
 
 def _flag(name: str) -> str:

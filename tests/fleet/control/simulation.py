@@ -21,11 +21,13 @@ from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.optional_kinds import needed_types
+from moorage.fleet.decide.readings import Answer
 from moorage.fleet.offline.surveyor import Surveyor
 from moorage.workloads.kinds import find_type
 from tests.support.builders import claim, document, node, storage_class
 
 GRACE, TICK, PROBE_TIMEOUT = 10, 0.5, 2
+QUERY_INTERVAL, MAX_SAMPLE_AGE = 5, 20
 LABEL = "moorage.dev/fleet"
 _TYPES = {}
 _SURVEYOR = Surveyor(load_settings(None, None, ())[0], 0)
@@ -226,7 +228,7 @@ class Link:
 
 
 class Fleet:
-    def __init__(self, *objects, cores=None, seed=0, flakiness=0.0):
+    def __init__(self, *objects, cores=None, seed=0, flakiness=0.0, has_prometheus=True):
         self.random, self.flakiness, self.now = random.Random(seed), flakiness, 1.8e9
         self.hub, self.members = Server(), {}
         for name, cpu in (cores or dict.fromkeys("abc", 40)).items():
@@ -237,6 +239,8 @@ class Fleet:
         self.links = {name: Link(name, server) for name, server in {HUB: self.hub, **self.members}.items()}
         self.written, self.notes, self.flagged = [], [], set(self.members)
         self.observers = [self._touches_only_its_own, self._is_recorded_first]
+        self.answers, self.has_prometheus = {}, has_prometheus
+        """By query: series, a failure as text, or a function that returns either."""
         self.put(*objects)
         self.restart()
 
@@ -260,6 +264,7 @@ class Fleet:
     def restart(self):
         self.kill()
         options = Options("default", GRACE, frozenset(self.flagged))
+        options, self._asked_at = options._replace(max_sample_age=MAX_SAMPLE_AGE if self.has_prometheus else None), {}
         self.controller = FleetController(options, _SURVEYOR.engine, lambda _: Measured())
 
     def cut(self, *names, silently=False):
@@ -302,11 +307,23 @@ class Fleet:
                     controller.handle(event, self.now)
             else:
                 link.disconnect()
+        for answer in self._ask_prometheus() if self.has_prometheus else ():
+            controller.handle(answer, self.now)
         for action in controller.step(self.now):
             if isinstance(action, Write):
                 self.links[action.cluster].writes.append(action)
             else:
                 self.notes.append(action.note)
+
+    def _ask_prometheus(self):
+        self._asked_at = {query: self._asked_at.get(query, 0) for query in sorted(self.controller.queries())}
+        for query, at in self._asked_at.items():
+            if self.now >= at + QUERY_INTERVAL:
+                self._asked_at[query], found = self.now, self.answers.get(query, [])
+                found = found() if callable(found) else found
+                yield (
+                    Answer(query, self.now, failure=found) if isinstance(found, str) else Answer(query, self.now, found)
+                )
 
     def _events(self, link):
         name = link.name

@@ -65,6 +65,7 @@ def _add_plan_options(parser: ArgumentParser, *formats: str) -> None:
     flags.add_output(parser, "table", "wide", "json", *formats, "markdown")
     add_check(parser, "every workload runs as its policy asks")
     _add_latency(parser)
+    prometheus_flags.add_prometheus(parser)
 
 
 def _add_offline_options(parser: ArgumentParser) -> None:
@@ -184,6 +185,7 @@ def _plan(arguments: Namespace) -> int:
             given=written_in(arguments.out, members) if arguments.out else {},
             lose=arguments.lose,
             latency=read_latency(arguments.latency),
+            ask=prometheus_flags.asker(arguments),
             seed=arguments.seed,
             **flags.scheduler_options(arguments),
         )
@@ -225,6 +227,7 @@ def _apply(arguments: Namespace) -> int:
             connections,
             arguments.fleet_name,
             latency=read_latency(arguments.latency),
+            ask=prometheus_flags.asker(arguments),
             seed=arguments.seed,
             **flags.scheduler_options(arguments),
         )

@@ -16,7 +16,7 @@ from moorage.api.documents import Ref
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control import failing, following, moves
+from moorage.fleet.control import failing, following, measurements, moves
 from moorage.fleet.control.events import ref_of
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.scope import NamespaceScope
@@ -127,6 +127,8 @@ class _Cause(NamedTuple):
     text: str
     situation: Situation
     """Its floors are a wish: the decision is made without them if it must be."""
+    otherwise: Situation | None = None
+    """What is left of it then, if it has other wishes too."""
 
 
 class Decider:
@@ -193,6 +195,7 @@ class Decider:
         observed, assessments, causes = self._observed, {}, {}
         for subject in application:
             assert subject.workload is not None
+            measurements.take_in(subject, self._planner.workloads[subject.ref], observed, self._sites, self._now)
             subject.request = subject.request or self._scope.request_of(subject.workload, self._sites)
             subject.asked = subject.workload.replicas
             assessment = assess(subject, observed, self._sites.by_name)
@@ -217,12 +220,14 @@ class Decider:
         if any(self._must_wait(each, assessments[each.ref]) for each in application):
             return
         self._situations |= {ref: cause.situation for ref, cause in causes.items()}
-        has_floors = any(cause.situation.floors for cause in causes.values())
+        has_floors = any(cause.situation.floors or cause.otherwise for cause in causes.values())
         decisions, is_taken = self._try(
             application, lambda found: not (has_floors and any(each.message for each in found))
         )
         if not is_taken:
-            self._situations |= {ref: cause.situation._replace(floors={}) for ref, cause in causes.items()}
+            self._situations |= {
+                ref: cause.otherwise or cause.situation._replace(floors={}) for ref, cause in causes.items()
+            }
             decisions, _ = self._try(application, lambda _: True)
         for subject, decision in zip(application, decisions, strict=True):
             cause = causes.get(subject.ref) or next(iter(causes.values()))
@@ -251,6 +256,8 @@ class Decider:
             )
         if fresh := sorted(allowed.difference(basis.allowed) | (owed.keys() & allowed)):
             return _Cause("Moved", f"{', '.join(fresh)} became available", _on_return(subject, situation, fresh))
+        if scaled := following.scaled(subject, situation):
+            return _Cause("Scaled", *scaled, otherwise=situation)
         if HELD in basis.shortfall:
             if situation.anchor is None:
                 return _Cause("Moved", "its replicas may start afresh", situation)
@@ -277,7 +284,8 @@ class Decider:
     def _must_wait(self, subject: Subject, assessment: Assessment) -> bool:
         observed, policy, workload = self._observed, subject.policy, subject.workload
         assert policy and workload
-        if not assessment.situation.lost and self._is_listing(subject):
+        is_awaited = subject.gauge is not None and subject.gauge.is_awaited
+        if not assessment.situation.lost and (is_awaited or self._is_listing(subject)):
             return True
         unfinished = (name for name in assessment.situation.pinned if subject.entries[name].run != "Finished")
         silent = [name for name in unfinished if state_of(name, subject.ref, observed) != "usable"]
@@ -325,8 +333,8 @@ class Decider:
                 subject.change(name, held=subject.entries[name].replicas)
 
     def _market(self, subject: Subject) -> str:
-        assert subject.policy is not None
-        return following.market(subject.policy, self._sites, self.allowed[subject.ref])
+        assert subject.workload is not None
+        return following.market(subject.workload.policy, self._sites, self.allowed[subject.ref])
 
     def _adopt(self, subject: Subject, decision: Decision, assessment: Assessment, reason: str, text: str) -> None:
         shares = decision.shares
@@ -342,8 +350,11 @@ class Decider:
         if shortfall and not subject.basis.shortfall:
             subject.notes.append(Note("Shortfall", shortfall, is_warning=True))
         allowed = tuple(sorted(self.allowed[subject.ref]))
-        basis = {"request": subject.request, "market": self._market(subject), "shortfall": shortfall}
-        subject.basis = replace(subject.basis, allowed=allowed, **basis)
+        # Shares that were only added to, or taken from, may be far from the best.
+        market = "" if reason == "Scaled" else self._market(subject)
+        total = decision.workload.replicas if decision.workload.follows_total else None
+        basis = {"request": subject.request, "market": market, "shortfall": shortfall}
+        subject.basis = replace(subject.basis, allowed=allowed, total=total, **basis)
         subject.tried_at, subject.tried_on = self._now, self._changes
         failing.note_decision(subject)
         self._record(subject, shares, lost, reason, text)

@@ -36,6 +36,19 @@ def market(policy: Policy, sites: Sites, allowed: Collection[str]) -> str:
     return digest([policy.demand, [(site.prices, site.speed, sites.latencies(site, policy)) for site in known]])
 
 
+def scaled(subject: Subject, situation: Situation) -> tuple[str, Situation] | None:
+    """Why a total that follows the load must be divided again, and how: replicas are only added, or only removed."""
+    assert subject.workload is not None
+    before, after = subject.basis.total, subject.workload.replicas
+    if not subject.workload.follows_total or before == after:
+        return None
+    if after > (sum(subject.shares.values()) if before is None else before):
+        return f"its total rose to {after}", situation._replace(floors=situation.present)
+    ceilings = {name: situation.present.get(name, 0) for name in (*subject.basis.allowed, *situation.present)}
+    ceilings |= {name: min(most, ceilings.get(name, 0)) for name, most in situation.ceilings.items()}
+    return f"its total fell to {after}", situation._replace(ceilings=ceilings)
+
+
 class Load:
     def __init__(self, subject: Subject, situation: Situation, planner: Planner, decide: Decide, now: float) -> None:
         assert subject.workload is not None
@@ -71,7 +84,7 @@ class Load:
 
     def towards_objective(self, market: str) -> LoadMove | None:
         subject, rules, present = self._subject, self._rules, self._situation.present
-        if market == subject.basis.market:
+        if market == subject.basis.market or (subject.gauge and not subject.gauge.is_current):
             return None
         last = subject.basis.rebalanced_at
         if last and self._now < (due := last.timestamp() + rules.interval_seconds):

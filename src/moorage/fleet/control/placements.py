@@ -101,6 +101,7 @@ def is_recorded(subject: Subject, recorded: StoredPlacement | None) -> bool:
     return (
         subject.is_deleting == (status.reason == "Deleting")
         and subject.trial.marks == recorded.marks
+        and subject.basis.measured == status.basis.measured
         and subject.objects.keys() <= {each.ref for each in status.objects}
         and all(
             orders.get(name) == (each.replicas, each.held, each.revision, each.completions)

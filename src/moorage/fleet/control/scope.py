@@ -19,6 +19,7 @@ from moorage.fleet.decide.workloads import PolicySelection, Workload, makes_pods
 from moorage.fleet.formats.status import Basis, PlacementSpec
 
 _NOT_ABOUT_SHARES = (
+    "measured",
     "demand",
     "mesh",
     "mirror",
@@ -113,7 +114,9 @@ class NamespaceScope:
             rules = {each.document.ref.kind: each.document.body.get("spec", {}) | {"template": None} for each in found}
         wishes = {id(wish): wish for wish in map(workload.wish, (None, *sites.by_name.values()))}
         variants = {digest(_plain([footprint(each.replicas.workload), each.replicas.gang])) for each in wishes.values()}
-        counts = workload.autoscaler[1] if workload.autoscaler else workload.replicas
+        counts: object = workload.autoscaler[1] if workload.autoscaler else workload.replicas
+        # A total that follows the load is no new request, which could move every replica at once.
+        counts = None if workload.follows_total else counts
         # An override may give one member a count of its own.
         overridden = [each.origin for each in self.hub.overrides_of(workload.document) if each.sets_replicas]
         own_counts = [workload.body_for(site)["spec"].get("replicas") for site in sites.by_name.values() if overridden]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from moorage.api.documents import Document, Ref
+from moorage.fleet.control.damping import Gauge
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.judging import History, Verdict
 from moorage.fleet.control.trial import Trial
@@ -54,6 +55,7 @@ class Subject:
     remarks: dict[str, list[str]] = field(default_factory=dict)
     """What its Placement should say, by reason."""
     notes: list[Note] = field(default_factory=list)
+    gauge: Gauge | None = None
     queries: set[str] = field(default_factory=set)
     """Those that it read when it was last looked at. An answer to one brings another look."""
     histories: dict[str, History] = field(default_factory=dict)

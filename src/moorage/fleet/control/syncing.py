@@ -226,7 +226,15 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
     """Raises InputError."""
     peers = _peers(subject, scope)
     inputs = [
-        (each.ref, each.policy, each.serving, each.basis.allowed, _unready(each), each.trial.rendering)
+        (
+            each.ref,
+            each.policy,
+            each.basis.measured,
+            each.serving,
+            each.basis.allowed,
+            _unready(each),
+            each.trial.rendering,
+        )
         for each in (subject, *peers)
     ]
     if subject.wanted is not None and subject.rendered_from == inputs:

@@ -82,7 +82,7 @@ class Planner:
             return Copied(document, policy, [], refusal)
         holders, beside = self._survey.holders_of(document.ref), None
         if policy.spread or len(policy.choices) > 1 or policy.together:
-            decided = [each for each in self.decisions.values() if each.workload.policy is policy]
+            decided = [each for each in self.decisions.values() if each.workload.written_policy is policy]
             beside = list({name: 0 for each in decided for name in each.shares}) if decided else None
         if once.has_one_home(document.ref, policy):
             with once.run_of(document) as job:
@@ -217,7 +217,8 @@ class Planner:
             partly = self._tried(attempt, situation, may_fall_short=True)
             return partly if partly.shares else attempt.kept(why)
         # Only members that start a Job anew can take over a share's completions, and only all of them.
-        may_fall_short = situation.after_loss and not (situation.lost and workload.kind.runs_once)
+        takes_what_fits = situation.after_loss or workload.follows_total
+        may_fall_short = takes_what_fits and not (situation.lost and workload.kind.runs_once)
         return attempt.in_part(why) if may_fall_short else attempt.kept(why)
 
     def _tried(self, attempt: Attempt, situation: Situation, *, may_fall_short: bool) -> Decision:
@@ -305,7 +306,7 @@ class Planner:
         others = [ref for ref in relation.others if ref != workload.ref]
         if relation.attracts and workload.policy.together:
             # The application's own workloads share their clusters anyway, and are not decided yet.
-            own = {ref for ref, each in self.workloads.items() if each.policy is workload.policy}
+            own = {ref for ref, each in self.workloads.items() if each.written_policy is workload.written_policy}
             others = [ref for ref in others if ref not in own]
         if relation.label and (value := workload.document.labels.get(relation.label)) is not None:
             peers = (each for each in self.workloads.values() if each.ref.namespace == workload.ref.namespace)

@@ -60,7 +60,7 @@ class Sites:
 
     def latencies(self, site: Site, policy: Policy) -> dict[str, float]:
         """From each place of the demand. Raises InputError if the policy needs one that is unknown."""
-        known = {place: ms for place in policy.demand if (ms := self._latency(place, site)) is not None}
+        known = {place: ms for place in policy.demand if (ms := self._latency(place, site, policy)) is not None}
         is_needed = policy.slo.latency_ms is not None or (policy.minimize and policy.minimize.latency)
         if is_needed and (unknown := [place for place in policy.demand if place not in known]):
             where = f"region {site.region}" if site.region else "its region, which is unknown"
@@ -70,15 +70,16 @@ class Sites:
             )
         return known
 
-    def _latency(self, place: str, site: Site) -> float | None:
+    def _latency(self, place: str, site: Site, policy: Policy) -> float | None:
         other = self.by_name.get(place)
         region = other.region if other and other.region else place
         candidates = (
+            policy.latency_ms.get(place, {}).get(site.name),
             site.latency_ms.get(place),
             other.latency_ms.get(site.name) if other else None,
             site.latency_ms.get(region),
             self._matrix.get((region, site.region), self._matrix.get((site.region, region))),
-            0 if place == site.name else None,
+            0 if place == site.name or (place == site.region and policy.latency_ms) else None,
         )
         return next((ms for ms in candidates if ms is not None), None)
 

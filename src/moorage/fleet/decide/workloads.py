@@ -52,10 +52,20 @@ class Workload:
 
     def __init__(self, hub: Hub, document: Document, policy: Policy) -> None:
         self.ref, self.document, self.policy, self._hub = document.ref, document, policy, hub
+        self.written_policy = policy
         self._taught = hub.taught(document)
         self.kind = kind_of(self._taught) if self._taught else kind_for(self.ref[:2])
         self._overrides = hub.overrides_of(document)
         self._wishes: dict[tuple[int, ...], Wish] = {}
+
+    @property
+    def follows_total(self) -> bool:
+        return bool(self.policy.measured and self.policy.measured.total)
+
+    def follow(self, policy: Policy) -> None:
+        """The written policy, with measurements in it."""
+        self.policy = policy
+        vars(self).pop("replicas", None)
 
     @cached_property
     def source(self) -> Object:

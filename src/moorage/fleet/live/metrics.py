@@ -74,5 +74,7 @@ def _gauges(controller: FleetController) -> Iterator[Metric]:
     for reason in get_args(Reason):
         placements.add_metric([reason], reasons[reason])
     yield from (members, placements)
+    unmeasured = sum(bool(each.gauge and each.gauge.problem) for each in controller.subjects() if each.is_active)
+    yield GaugeMetricFamily("moorage_fleet_unmeasured", "Workloads whose queries give no good data.", unmeasured)
     yield GaugeMetricFamily("moorage_fleet_hub_reachable", "Nothing is written while it is 0.", controller.has_hub)
     yield GaugeMetricFamily("moorage_fleet_blackout", "Whether most members are silent.", observed.healths.is_blackout)

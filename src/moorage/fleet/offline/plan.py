@@ -23,6 +23,7 @@ from moorage.fleet.decide.situation import Holding, State, situation_of, why_stu
 from moorage.fleet.decide.workloads import PolicySelection, Workload
 from moorage.fleet.formats.hub import Hub
 from moorage.fleet.formats.kubefed import TYPES_GROUP
+from moorage.fleet.offline.measurements import Ask, Measurements
 from moorage.fleet.offline.members import Members, MemberSource, as_fleet_reads, hub_documents
 from moorage.fleet.offline.results import CopiedObject, FleetGang, FleetPlan, FleetPod, PlannedWorkload
 from moorage.gangs.status import whereabouts
@@ -48,6 +49,7 @@ class FleetPlanning:
         *,
         lose: Sequence[str] = (),
         latency: Matrix | None = None,
+        ask: Ask | None = None,
         config: ConfigPath = None,
         preset: str | None = None,
         plugins: PluginSources = (),
@@ -72,6 +74,7 @@ class FleetPlanning:
         absent |= dict.fromkeys(self._lost, "is lost")
         sites = Sites(self.members.sites, latency or {})
         self._holdings = {ref: self._holdings_of(ref) for ref in selection.workloads}
+        self._measurements = Measurements(selection.workloads.values(), ask, sites, absent, self._shares)
         self._situations = {ref: situation_of(each, self._holdings[ref]) for ref, each in selection.workloads.items()}
         survey = Survey(sites, absent, self.members.member, lambda each: self._situations[each.ref], self.holders_of)
         self.planner = Planner(self.hub, selection, survey)
@@ -87,6 +90,8 @@ class FleetPlanning:
         workloads = [
             _planned(each, self._shares(each.workload), self._situations[each.workload.ref]) for each in decisions
         ]
+        for planned, decision in zip(workloads, decisions, strict=True):
+            planned.notes += filter(None, [self._measurements.notes.get(decision.workload.ref)])
         workloads += [PlannedWorkload(*each.ref[1:], {}, "no policy selects it") for each in self.planner.unselected]
         unplanned = [each for each in self._manifests.unplanned if not self._is_planned(each)]
         objects = [
@@ -117,6 +122,8 @@ class FleetPlanning:
         yield from doubts.unreadable(self._manifests, overlaid=False)
         yield from doubts.left_to_a_queue(self._manifests)
         yield from doubts.uncalled_extenders(self._settings)
+        for ref, doubt in self._measurements.doubts.items():
+            yield Finding(Code.UNREAD, object_path(ref.namespace, ref.kind, ref.name), doubt)
         for name, why in self.members.unknown.items():
             yield Finding(Code.UNREAD, f"Cluster/{name}", f"what it has and runs is unknown: {why}")
         for name in self._ready:
@@ -240,6 +247,7 @@ class FleetPlanning:
             if not is_housed and not _is_unwrapped(warning.rpartition("not planned, because ")[2]):
                 yield warning
         yield from self.hub.warnings
+        yield from self._measurements.doubts.values()
         yield from (warning for _, warning in self.hub.loose_ends(self.members.sites))
         for name, why in self.members.unknown.items():
             yield f"cluster {name} is unknown, so what it runs is not counted and it is given nothing: {why}"
