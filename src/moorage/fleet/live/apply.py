@@ -9,10 +9,13 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from moorage.api.decoding import decode
+from moorage.api.decoding import convert, decode
 from moorage.api.documents import NAMESPACE, SERVICE, Document, Ref
+from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.api.taught import Taught, TaughtKinds
 from moorage.fleet.control.copies import Copy
+from moorage.fleet.control.taught import TaughtCopy
 from moorage.fleet.control.writes import keep
 from moorage.fleet.decide.claims import endangered
 from moorage.fleet.decide.handover import needed_ready
@@ -48,7 +51,7 @@ class FleetApply:
         versions = {ref: each.body["apiVersion"] for ref, each in documents.items()}
         everywhere = dict.fromkeys(connections, versions)
         self._copies = asyncio.run(read_members(connections, everywhere))
-        members = {name: partial(_read, each) for name, each in connections.items()}
+        members = {name: partial(_read, each, hub.kinds) for name, each in connections.items()}
         self._planning = FleetPlanning(source, members, skips_suspended=True, given=self._copies, **options)
         self._require_one_view()
         self._changes = self._find_changes(fleet)
@@ -127,8 +130,8 @@ class FleetApply:
         return renderer.everything(decisions, copied), renderer.warnings
 
 
-def _read(connection: Connection) -> Input:
-    return Input(read_cluster(connection), connection.namespace or "default", connection=connection)
+def _read(connection: Connection, taught: TaughtKinds) -> Input:
+    return Input(read_cluster(connection, taught), connection.namespace or "default", connection=connection)
 
 
 async def carry_out(changes: Changes, connections: Mapping[str, Connection], timeout_seconds: float) -> None:
@@ -236,6 +239,8 @@ async def _wait(move: Move, writers: Mapping[str, Writer], seconds: float) -> st
 async def _lagging(member: str, writer: Writer, move: Move) -> str:
     try:
         copy = await read_copy(writer, move.workload.body["apiVersion"], move.workload.ref)
+        if copy and move.taught:
+            copy = await _with_its_pods(copy, move.taught, writer)
     except (ApiError, Unreachable) as error:
         return f"{member} cannot be read: {error}"
     if copy is None or copy.is_leaving:
@@ -244,6 +249,14 @@ async def _lagging(member: str, writer: Writer, move: Move) -> str:
     if copy.ready < needed:
         return f"{member} has {copy.ready} of {needed} ready"
     return "" if copy.is_observed else f"the controller in {member} has not seen the change"
+
+
+async def _with_its_pods(copy: Copy, kind: type[Taught], writer: Writer) -> Copy:
+    source = convert(copy.body, kind)
+    pods = [decode(each, Pod) for each in await list_objects(writer.client, Pod, namespace=source.metadata.namespace)]
+    return TaughtCopy(
+        copy.body, source, lambda selector: (each for each in pods if selector.matches(each.metadata.labels))
+    )
 
 
 def _skip(steps: Sequence[Step], why: str) -> None:

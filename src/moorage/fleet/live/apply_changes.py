@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
+from moorage.api.taught import Taught
 from moorage.fleet.control.copies import Copy, counted, marked, takes_edits, workload_kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.versions import versioned
@@ -70,6 +71,8 @@ class Move(NamedTuple):
     autoscaled: set[str]
     first: list[Step]
     then: list[Step]
+    taught: type[Taught] | None
+    """The workload's type, if a file of kinds describes it."""
 
 
 class Changes:
@@ -200,7 +203,9 @@ class Changes:
             for step in then:
                 step.change.waits = True
             first = [step for step in steps if step not in then]
-            self.moves.append(Move(decision.workload.document, shares, scaled, first, then))
+            model = decision.workload.kind.model
+            taught = model if issubclass(model, Taught) else None
+            self.moves.append(Move(decision.workload.document, shares, scaled, first, then, taught))
 
     def _add(
         self, member: str, stage: WriteStage, wanted: Body, copy: Copy | None, *, is_autoscaled: bool = False
