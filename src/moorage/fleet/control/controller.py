@@ -29,7 +29,7 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.roster import Roster
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.control.syncing import Sync, agreed, list_objects, render
+from moorage.fleet.control.syncing import Sync, list_objects, render
 from moorage.fleet.control.writes import HUB, Write
 from moorage.fleet.decide.once import refusal
 from moorage.fleet.decide.readings import Answer, Readings
@@ -218,7 +218,8 @@ class FleetController:
             if subject.is_active and not subject.error:
                 failing.purge(subject, now)
                 moves.release(subject, decider.allowed[subject.ref], observed, now)
-        for subject in subjects:
+        # A route follows the roll-outs of the workloads that it leads to.
+        for subject in sorted(subjects, key=lambda each: each.workload is None):
             if subject.is_active and not subject.error:
                 try:
                     self._render(subject, scope, now)
@@ -232,12 +233,10 @@ class FleetController:
 
     def _render(self, subject: Subject, scope: NamespaceScope, now: float) -> None:
         """Raises InputError."""
-        observed, users = self.observed, self._roster.users
+        observed = self.observed
         subject.wanted = render(subject, scope, self._sites, observed.fleet)
         if subject.trial.newest:
-            rollouts.Stepper(
-                subject, observed, lambda member, ref: agreed((subject, *users.get(ref, ())), member, ref), now
-            ).advance()
+            rollouts.Stepper(subject, observed, scope, self._roster.users, now).advance()
             subject.wanted = render(subject, scope, self._sites, observed.fleet)
 
     def _act(self, subject: Subject, now: float) -> Iterator[Write]:

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -17,9 +17,11 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import placement_ref
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
+from moorage.fleet.control.syncing import Users, agreed
 from moorage.fleet.control.trial import RETRY, Edition, Progress, Trial
 from moorage.fleet.control.versions import CONFIG_MAP, EarlierHub, Version
 from moorage.fleet.control.writes import Note
+from moorage.fleet.decide.meshes import is_route, services_reached
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import Workload
 from moorage.fleet.formats.canary import CanaryStep, Check
@@ -28,7 +30,6 @@ from moorage.fleet.formats.traffic import Split
 _LONGEST_RECORD = 200 << 10
 """An object's annotations may take 256 KiB."""
 _LONGEST_FAILURE = 1024
-_ROUTING_GROUPS = ("networking.istio.io", "gateway.networking.k8s.io")
 
 
 def choose_edition(subject: Subject, scope: NamespaceScope, observed: Observed, sites: Sites) -> None:
@@ -51,10 +52,11 @@ def _choose_edition(subject: Subject, scope: NamespaceScope, observed: Observed,
     else:
         seen = tuple(filter(observed.healths.is_reachable, observed.members))
         if trial.today is None or trial.today.workload is not workload or trial.seen != seen:
+            trial.split = None
             trial.newest = Version.of(workload, scope.hub, map(sites.by_name.__getitem__, seen))
             trial.today, trial.earlier, trial.seen, trial.is_kept = Edition(workload, scope.hub), None, seen, False
         _notice_change(subject, observed)
-        _make_earlier(trial, sites)
+        _make_earlier(subject, sites)
         if trial.earlier and trial.progress and (trial.progress.failure or trial.progress.lacks_room):
             workload = trial.earlier.workload
     if workload and (trial.today or workload is not subject.workload):
@@ -62,13 +64,14 @@ def _choose_edition(subject: Subject, scope: NamespaceScope, observed: Observed,
         scope.selection.workloads[subject.ref] = subject.workload = workload
 
 
-def _make_earlier(trial: Trial, sites: Sites) -> None:
-    if not (trial.progress and trial.good and trial.newest and trial.today):
+def _make_earlier(subject: Subject, sites: Sites) -> None:
+    trial = subject.trial
+    if not (subject.policy and trial.progress and trial.good and trial.newest and trial.today):
         trial.earlier = None
     elif trial.earlier is None:
         today = trial.today.workload
         hub = EarlierHub(trial.today.hub, today.document, trial.good, trial.newest, sites.by_name)
-        trial.earlier = Edition(Workload(hub, hub.objects[today.ref], today.policy), hub)
+        trial.earlier = Edition(Workload(hub, hub.objects[today.ref], subject.policy), hub)
 
 
 def _notice_change(subject: Subject, observed: Observed) -> None:
@@ -114,15 +117,15 @@ def _keep(trial: Trial, version: Version) -> None:
 class Stepper:
     """One look at a subject whose policy goes in steps, after it has been rendered."""
 
-    def __init__(self, subject: Subject, observed: Observed, agreed: Callable[[str, Ref], Body], now: float) -> None:
-        """`agreed` gives what is written to a member, of an object that other subjects may share."""
-        self._subject, self._trial, self._observed, self._agreed = subject, subject.trial, observed, agreed
+    def __init__(self, subject: Subject, observed: Observed, scope: NamespaceScope, users: Users, now: float) -> None:
+        self._subject, self._trial, self._observed, self._users = subject, subject.trial, observed, users
+        self._scope = scope
         self._now, self._wanted = now, subject.wanted or {}
         self._steps = subject.conduct.canary.steps if subject.conduct.canary else ()
 
     def advance(self) -> None:
         """The subject must be rendered again afterwards."""
-        subject, trial, before = self._subject, self._trial, self._trial.progress
+        subject, trial, before = self._subject, self._trial, (self._trial.progress, self._trial.split)
         outdated = self._outdated()
         if trial.progress is None and trial.good is None and trial.newest:
             if any(name in subject.shares and self._is_usable(name) for name in outdated):
@@ -139,7 +142,7 @@ class Stepper:
         waiting = outdated if trial.good is None else [n for n in outdated if progress and n in progress.overtaken]
         trial.frozen = frozenset(waiting).difference(progress.members if progress else ())
         trial.split = self._split()
-        if progress != before:
+        if (progress, trial.split) != before:
             subject.wake(self._now)
 
     @property
@@ -178,9 +181,9 @@ class Stepper:
         if subject.basis.shortfall and trial.good:
             self._update(lacks_room=True)
         waiting = [name for name in outdated if name in subject.shares and name not in self._progress.members]
+        if why := next(filter(None, map(self._fault, self._judged())), ""):
+            return self._fail(why)
         if self._progress.latest:
-            if why := next(filter(None, map(self._fault, self._judged())), ""):
-                return self._fail(why)
             if obstacle := self._obstacle(waiting):
                 return subject.remark("Progressing", f"{self._title()}: {obstacle}")
             if self._progress.failure:
@@ -284,9 +287,7 @@ class Stepper:
         if behind:
             obstacle = f"the new template is not ready in {', '.join(behind)}"
             obstacle += f", so {', '.join(waiting)} must wait" if waiting else ""
-        elif unrouted := list(self._unrouted()):
-            obstacle = f"the traffic has not been divided in {', '.join(unrouted)}"
-        else:
+        elif not (obstacle := self._unrouted()):
             if self._progress.ready_at is None:
                 self._update(ready_at=math.floor(self._now * 1000) / 1000)
             obstacle = self._unmet(check, (self._progress.ready_at or 0) + check.pause_seconds)
@@ -330,28 +331,41 @@ class Stepper:
                 return False
         return True
 
+    def _agreed(self, name: str, ref: Ref) -> Body:
+        return agreed((self._subject, *self._users.get(ref, ())), name, ref)
+
     def _has_rolled_out(self, name: str) -> bool:
         subject, observed = self._subject, self._observed
         is_steady = self._is_usable(name) and observed.is_steady(name, subject.ref)
         copy = observed.own(name, subject.ref) if is_steady and subject.ref in self._wanted.get(name, ()) else None
         return bool(copy and copy.replicas and copy.is_rolled_out and self._is_written(name, self._versioned(name)))
 
-    def _unrouted(self) -> Iterator[str]:
-        """The members whose routes do not give the canary its traffic yet."""
-        if (split := self._split()) is None:
-            return
-        for name, contents in self._wanted.items():
-            routes = [ref for ref in contents if ref.group in _ROUTING_GROUPS]
-            if self._is_usable(name) and (split != self._trial.split or not self._is_written(name, routes)):
-                yield name
+    def _unrouted(self) -> str:
+        """Why the routes do not give the canary its traffic yet. One that a policy selects is a subject of its own."""
+        subject, split = self._subject, self._split()
+        if split is None or subject.workload is None:
+            return ""
+        services = {each.ref for each in subject.workload.services}
+        if not services:
+            return "no Service selects its pods, so its traffic cannot be divided"
+        routes = (each for each in self._scope.subjects.values() if is_route(each.ref) and each.document)
+        owners = [subject, *(each for each in routes if each.document and services & services_reached(each.document))]
+        behind = {
+            name
+            for owner in owners
+            for name, contents in (owner.wanted or {}).items()
+            if self._is_usable(name)
+            if split != self._trial.split or not self._is_written(name, filter(is_route, contents))
+        }
+        return f"the traffic has not been divided in {', '.join(sorted(behind))}" if behind else ""
 
     def _split(self) -> Split | None:
         """No replica of the canary gets more traffic than it would if all replicas shared it evenly."""
         subject, progress = self._subject, self._trial.progress
-        if not (progress and progress.latest and progress.step is not None and len(subject.shares) > 1):
+        if progress is None or progress.failure or progress.step is None or not progress.latest:
             return None
         name, traffic = progress.latest[0], self._steps[progress.step].traffic
-        if traffic is None:
+        if traffic is None or len(subject.shares) < 2:
             return None
         entry = subject.entries[name]
         # After a restart it has not been seen yet, which is no reason to move its traffic.

@@ -54,16 +54,18 @@ class Version(Model, frozen=True):
         """None for whatever `packed` did not write for this workload."""
         try:
             version = msgspec.json.decode(zlib.decompressobj().decompress(b64decode(text), _MOST_BYTES), type=cls)
-            for digests in (version.members[AS_WRITTEN], *version.members.values()):
-                own, *others = (Document(version.bodies[each]) for each in digests)
-                for each in (own, *others):
-                    each.check_metadata()
-                is_own = own.ref == workload and isinstance(own.body["spec"], dict)
-                if not is_own or any(each.ref[:3] != (*CONFIG_MAP, workload.namespace) for each in others):
-                    return None
+            documents = {key: Document(body) for key, body in version.bodies.items()}
+            for each in documents.values():
+                each.check_metadata()
+            own = {
+                key for key, each in documents.items() if each.ref == workload and isinstance(each.body["spec"], dict)
+            }
+            config = {key for key, each in documents.items() if each.ref[:3] == (*CONFIG_MAP, workload.namespace)}
+            listed = (version.members[AS_WRITTEN], *version.members.values())
+            is_sound = all(first in own and config.issuperset(others) for first, *others in listed)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error, InputError):
             return None
-        return version
+        return version if is_sound and documents.keys() == own | config else None
 
     def packed(self) -> str:
         return b64encode(zlib.compress(msgspec.json.encode(self, order="sorted"))).decode()
