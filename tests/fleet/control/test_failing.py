@@ -2,9 +2,10 @@
 
 import pytest
 
+from moorage.fleet.control.events import Failed
 from moorage.fleet.control.writes import HUB
 from tests.fleet.control.simulation import GRACE, Fleet, merged
-from tests.support.builders import document, with_spec
+from tests.support.builders import document, service, with_spec
 from tests.support.small_fleets import AFRESH, app, batch_job, cluster, database, policy, policy_for
 
 EQUAL = {"a": 1, "b": 1, "c": 1}
@@ -154,6 +155,42 @@ def test_cordoned_nodes_are_reported_and_move_no_ready_replica():
     fleet["c"].edit("n", {"spec": {"unschedulable": True}}, "Node")
     assert fleet.run(3 * GRACE).replicas() == THIRDS
     assert fleet.hub.get("c", "Cluster")["status"]["message"] == "all its ready nodes are cordoned"
+
+
+def test_under_an_older_crd_only_the_condition_says_that_there_are_no_nodes():
+    fleet = settled()
+    perform, refusal = fleet._perform, 'status.health: Unsupported value: "NoNodes"'
+    fleet._perform = lambda link, write: (
+        Failed(write, refusal) if write.body.get("status", {}).get("health") == "NoNodes" else perform(link, write)
+    )
+    fleet["c"].kill_nodes()
+    status = fleet.run(3).hub.get("c", "Cluster")["status"]
+    assert "health" not in status and status["conditions"][0]["reason"] == "NoNodes"
+    writes = len(fleet.written)
+    assert len(fleet.run(GRACE).written) == writes
+
+
+def test_the_mesh_stops_sending_traffic_where_every_replica_has_failed():
+    def regions(member):
+        rule = next(body for ref, body in fleet[member].objects.items() if ref.kind == "DestinationRule")
+        setting = rule["spec"]["trafficPolicy"]["loadBalancer"]["localityLbSetting"]
+        return {region[0] for each in setting["distribute"] for region in each["to"]}
+
+    clusters = [cluster(name, region=name) for name in "abc"]
+    fleet = Fleet(*clusters, deployment(), service("web", {"app": "web"}), policy(weights=EQUAL, mesh="Istio")).run(5)
+    assert regions("a") == set("abc")
+    assert crash(fleet).run(3).replicas() == THIRDS and regions("a") == regions("c") == set("ab")
+    assert fleet.run(2 * GRACE).replicas() == WITHOUT_C
+    assert regions("c") == set("ab"), "its callers still need the routes"
+
+
+def test_an_autoscaled_share_moves_only_as_a_whole():
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    limits = {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 30}
+    autoscaler = document("autoscaling/v2", "HorizontalPodAutoscaler", "web", "default", spec=limits)
+    fleet = settled(deployment(), autoscaler, policy(weights=EQUAL))
+    assert crash(fleet, leaving=2).run(2 * GRACE).status()["shares"] == "a=3 b=3 c=3"
+    assert "c" not in crash(fleet).run(3 * GRACE).replicas()
 
 
 def with_older_crd(fleet):

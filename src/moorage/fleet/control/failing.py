@@ -3,7 +3,7 @@
 Nothing is divided here. An `Eviction` limits what a member may be given, and the usual decision does the rest.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -146,14 +146,18 @@ class Review:
             elif self._is_confirmed(name):
                 self._evict(name, verdict)
         subject.basis = replace(subject.basis, evictions=tuple(each for _, each in sorted(self._evictions.items())))
-        subject.unserved.update(refusals(subject))
+        subject.unserved.update(
+            name for name in refusals(subject) if name in subject.entries and not subject.entries[name].ready
+        )
         return subject.basis.evictions != before
 
     def _failing(self) -> Iterator[tuple[str, Verdict]]:
         subject, most = self._subject, limits(self._subject)
         for name, verdict in subject.verdicts.items():
             share = min(subject.entries[name].replicas, most.get(name, subject.entries[name].replicas))
-            if verdict.state == "failing" and verdict.sound < share:
+            # Pods of work that runs once come and go, and it has retries of its own.
+            is_telling = not subject.runs_once or self._observed.is_down(name)
+            if verdict.state == "failing" and verdict.sound < share and is_telling:
                 yield name, verdict
             else:
                 subject.is_confirmed(f"failing in {name}", False, (), self._observed.healths, self._now)
@@ -161,7 +165,7 @@ class Review:
     def _obstacle(self, name: str, verdict: Verdict, situation: Situation) -> str:
         subject, observed, workload = self._subject, self._observed, self._subject.workload
         assert workload is not None
-        failover, is_down = subject.conduct.failover, observed.is_down(name)
+        failover = subject.conduct.failover
         if not failover.application:
             return "the policy turns failover.application off"
         if _is_on_trial(subject, name, observed) and not observed.node_trouble(name):
@@ -170,8 +174,6 @@ class Review:
             return f"{name} {observed.unusable(name)}"
         if not failover.stateful and (subject.runs_once or situation.anchor):
             return f"this workload fails over only with {LEAVE}"
-        if subject.runs_once and not is_down:
-            return "work that runs once is left to its own retries while the member has nodes"
         if self._is_mass_failure():
             return "most members are failing or silent at once"
         if not (self._witnesses(name) or self._needs_no_witness(name)):
@@ -300,11 +302,6 @@ class Review:
         if due > self._now:
             self._subject.wake(due)
         return due <= self._now
-
-
-def without(shares: Mapping[str, int], unserved: Collection[str]) -> dict[str, int]:
-    """The shares that traffic follows. If no member can serve it, there is nowhere better to send it."""
-    return {name: share for name, share in shares.items() if name not in unserved} or dict(shares)
 
 
 def _is_on_trial(subject: Subject, name: str, observed: Observed) -> bool:

@@ -54,7 +54,8 @@ class History:
         ready, is_rolling = 0 if is_down else copy.ready, not copy.kind.is_updated(0, status)
         if copy.is_observed:
             # A roll-out takes ready replicas away on purpose.
-            self.proven = 0 if is_rolling else min(replicas, max(self.proven, ready))
+            self.proven = 0 if is_rolling else max(self.proven, ready)
+        self.proven = min(self.proven, replicas)
         if copy.is_finished or (copy.is_rolled_out and ready >= replicas):
             self.interrupt()
             return Verdict("ready", sound=replicas)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, marked
-from moorage.fleet.control.failing import must_purge_first
+from moorage.fleet.control.failing import must_purge_first, refusals
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
 from moorage.fleet.control.observed import Observed
@@ -233,6 +233,7 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
             each.serving,
             each.basis.allowed,
             _unready(each),
+            _failing(each),
             each.trial.rendering,
         )
         for each in (subject, *peers)
@@ -289,18 +290,24 @@ def _unready(subject: Subject) -> frozenset[str]:
     return frozenset(name for name, each in subject.entries.items() if not (each.ready and each.replicas))
 
 
+def _failing(subject: Subject) -> frozenset[str]:
+    return frozenset(subject.unserved if subject.policy and subject.policy.mesh else ())
+
+
 def _decision(subject: Subject, sites: Sites) -> Decision:
     workload = subject.workload
     assert workload is not None
     policy, routing = workload.policy, None
     shares = {name: share for name, share in subject.serving.items() if name in sites.by_name}
     if policy.mesh and policy.demand and shares:
-        known = (sites.by_name[name] for name in shares)
+        served = Decision(workload, shares, 0, failing=_failing(subject)).served
+        known = (sites.by_name[name] for name in served)
         offers = [Offer(site, 0, 0, latency_ms=sites.latencies(site, policy)) for site in known]
-        problem = Problem(policy, workload.replicas, sum(shares.values()), offers)
-        routing = best_routing(problem, shares)
+        problem = Problem(policy, workload.replicas, sum(served.values()), offers)
+        routing = best_routing(problem, served)
     replicas = workload.autoscaler[1].within_limits(workload.replicas) if workload.autoscaler else workload.replicas
-    allowed = [name for name in subject.basis.allowed if name in sites.by_name]
+    # The callers in a member where it failed still need their routes.
+    allowed = [name for name in (*subject.basis.allowed, *refusals(subject)) if name in sites.by_name]
     figures = Figures(routing=routing)
     return Decision(
         workload,
@@ -310,4 +317,5 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
         figures=figures,
         split=subject.trial.split,
         unready=_unready(subject),
+        failing=_failing(subject),
     )
