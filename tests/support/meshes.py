@@ -36,15 +36,14 @@ def everywhere(*routes):
     return placement(*routes, name="routes", strategy="Replicate")
 
 
-def rendered(*others, service=SERVICE, split=None, unready=(), regions=REGIONS, warnings=None, **policy):
+def rendered(*others, service=SERVICE, split=None, regions=REGIONS, warnings=None, **policy):
     """By member, then by `Kind/name`. Only `fleet run` splits traffic, so the split is put into the decisions."""
     label = "topology.kubernetes.io/region"
     members = {name: moorage.load(objects=[node("n", "64", labels={label: each})]) for name, each in regions.items()}
     objects = [WEB, service, placement(WEB, **{"weights": WEIGHTS} | policy), *others]
     planning = FleetPlanning(moorage.load(objects=objects), members)
     decisions = [
-        each._replace(split=split, unready=frozenset(unready)) if ref.name == "web" else each
-        for ref, each in planning.planner.decisions.items()
+        each._replace(split=split) if ref.name == "web" else each for ref, each in planning.planner.decisions.items()
     ]
     renderer = Renderer(planning.hub, planning.members.sites, with_secrets=False)
     contents = renderer.everything(decisions, list(planning.planner.copied()))

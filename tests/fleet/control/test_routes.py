@@ -75,3 +75,29 @@ def test_a_route_keeps_its_backends_while_its_workload_is_held():
     fleet = meshed(policy(mesh="GatewayAPI"), route, everywhere(route)).run(5)
     fleet.put(policy(mesh="GatewayAPI", mirror={"cluster": "a", "fraction": 7}))
     assert only(fleet.run(5)["a"], "HTTPRoute")["spec"]["rules"][0]["backendRefs"][0]["kind"] == "ServiceImport"
+
+
+def weighed(fleet, member):
+    """The weights in its route for the user's callers, by member."""
+    route = next(body for ref, body in fleet[member].objects.items() if ref.name == "shop")
+    backends = (each for each in maps_in(route["spec"]) if "weight" in each)
+    return {each.get("destination", each).get("subset", each.get("name"))[-1]: each["weight"] for each in backends}
+
+
+@pytest.mark.parametrize("mesh", ROUTES)
+def test_a_canarys_weights_outlast_a_restart_spare_a_silent_member_and_go_with_the_step(mesh):
+    canary = {"cluster": "c", "steps": [{"traffic": 0.1, "pauseSeconds": 4 * GRACE}]}
+    route, equal = ROUTES[mesh], dict.fromkeys("abc", 1)
+    fleet = meshed(policy(weights=equal, mesh=mesh, canary=canary), route, everywhere(route)).run(5)
+    assert weighed(fleet, "a") == {}
+
+    fleet.put(app(6, serviceAccountName="next"))
+    assert weighed(fleet.run(5), "a") == {"a": 45, "b": 45, "c": 10}
+    fleet.written.clear()
+    fleet.restart()
+    assert [each for each in fleet.run(5).written if each.cluster] == []
+
+    fleet.cut("b")
+    assert weighed(fleet.run(GRACE / 2), "a") == {"a": 90, "c": 10}
+    fleet.restore()
+    assert weighed(fleet.run(8 * GRACE), "a") == {}

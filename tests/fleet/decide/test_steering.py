@@ -54,7 +54,7 @@ def test_the_canary_gets_its_fraction_from_every_caller_and_the_others_share_the
 
 
 def test_a_member_without_ready_replicas_gets_no_weight():
-    out = rendered(mesh="Istio", split=Split("ap", 0.1), unready=["eu"])
+    out = rendered(mesh="Istio", split=Split("ap", 0.1, unready=frozenset(["eu"])))
     assert fractions("Istio", out, "eu") == {"ap": 0.1, "us": 0.9}
 
 

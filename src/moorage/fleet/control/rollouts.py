@@ -367,11 +367,15 @@ class Stepper:
         name, traffic = progress.latest[0], self._steps[progress.step].traffic
         if traffic is None or len(subject.shares) < 2:
             return None
-        entry = subject.entries[name]
-        # After a restart it has not been seen yet, which is no reason to move its traffic.
-        is_connecting = self._observed.healths.is_connecting(name, self._now)
-        ready = entry.replicas if is_connecting else min(entry.ready, entry.replicas) * (name not in subject.unserved)
-        return Split(name, min(traffic, ready / sum(subject.shares.values())))
+        unready = frozenset(each for each in subject.entries if not self._ready_in(each))
+        return Split(name, min(traffic, self._ready_in(name) / sum(subject.shares.values())), unready)
+
+    def _ready_in(self, name: str) -> int:
+        """After a restart a member has not been seen yet, which is no reason to move its traffic."""
+        entry = self._subject.entries[name]
+        if self._observed.healths.is_connecting(name, self._now):
+            return entry.replicas
+        return 0 if name in self._subject.unserved else min(entry.ready, entry.replicas)
 
 
 def _stops_itself(copy: Copy) -> bool:

@@ -232,7 +232,6 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
             each.basis.measured,
             each.serving,
             each.basis.allowed,
-            _unready(each),
             _failing(each),
             each.trial.rendering,
         )
@@ -284,12 +283,6 @@ def _behind_route(route: Subject, scope: NamespaceScope) -> list[Subject]:
     return behind
 
 
-def _unready(subject: Subject) -> frozenset[str]:
-    if not (subject.policy and subject.policy.steers_traffic):
-        return frozenset()
-    return frozenset(name for name, each in subject.entries.items() if not (each.ready and each.replicas))
-
-
 def _failing(subject: Subject) -> frozenset[str]:
     return frozenset(subject.unserved if subject.policy and subject.policy.mesh else ())
 
@@ -316,6 +309,5 @@ def _decision(subject: Subject, sites: Sites) -> Decision:
         allowed=allowed,
         figures=figures,
         split=subject.trial.split,
-        unready=_unready(subject),
         failing=_failing(subject),
     )

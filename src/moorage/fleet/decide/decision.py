@@ -75,8 +75,6 @@ class Decision(NamedTuple):
     """Of an anchored workload, the replicas that each member would lose although they are still asked for."""
     split: Split | None = None
     """Overrides the routing, while a roll-out tries a version on a part of the traffic."""
-    unready: frozenset[str] = frozenset()
-    """The members that a split gives no weight: no replica is seen to be ready there, or all are about to go."""
     failing: frozenset[str] = frozenset()
     """The members whose replicas have all failed."""
 

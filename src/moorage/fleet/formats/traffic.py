@@ -21,6 +21,8 @@ class Split(NamedTuple):
 
     member: str
     fraction: float
+    unready: frozenset[str] = frozenset()
+    """The others that get none: no replica is ready there, or all are about to go."""
 
 
 class Mirror(Model, frozen=True):

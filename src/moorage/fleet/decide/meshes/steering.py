@@ -49,7 +49,7 @@ def _others(exposure: Exposure, fixed: Iterable[str]) -> Mapping[str, float]:
         for name, amount in flows.items():
             routed[name] += sum(decision.shares.values()) * amount / sum(flows.values())
         shares.update(decision.shares)
-        ready |= decision.served.keys() - decision.unready
+        ready |= decision.served.keys() - (decision.split.unready if decision.split else set())
     others = shares.keys() - fixed
     usable = sorted(others & ready or others)
     return {name: routed[name] for name in usable if routed[name]} or {name: shares[name] for name in usable}
