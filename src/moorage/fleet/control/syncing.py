@@ -244,6 +244,7 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
         decision, others = _decision(subject, sites), [_decision(each, sites) for each in peers]
         contents: dict[str, Contents] = {}
         for edition, members in subject.trial.editions(Edition(subject.workload, scope.hub), sites.by_name):
+            edition.workload.follow(subject.workload.policy)
             renderer = Renderer(edition.hub, sites.by_name, with_secrets=True)
             rendered = renderer.one(decision._replace(workload=edition.workload), others)
             contents |= {name: rendered[name] for name in members}
