@@ -8,6 +8,7 @@ from moorage.fleet.control import moves as keeping
 from moorage.fleet.control import subject
 from moorage.fleet.control.writes import HUB
 from moorage.fleet.decide import anchoring, planner
+from tests.fleet.control import load_causes
 from tests.fleet.control.illness import Illness
 from tests.fleet.control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
@@ -23,6 +24,7 @@ POLICIES = {
     "packed": {"fewestClusters": True},
     "hybrid": {"strategy": "Hybrid", "alpha": 0.25},
     "everywhere": {"strategy": "Replicate"},
+    **load_causes.POLICIES,
 }
 STALE_SECONDS = 8
 """For so long, the controller may still act on what was true before."""
@@ -39,7 +41,8 @@ class Storm:
         self.died, self.job_starts, self.outlasted_grace, self.hub_back_at = {}, Counter(), set(), 0
         job = with_spec(workload("Job", "batch", 1, "1"), parallelism=2, completions=8, selector=None, replicas=None)
         fleet.put(job | {"apiVersion": "batch/v1"}, policy("batch", "Job", "batch/v1"))
-        fleet.put(*map(cluster, "abc"), *(policy(name, **POLICIES[name]) for name in self.names))
+        self.loads = load_causes.Loads(self, seed)
+        fleet.put(*load_causes.CLUSTERS, *(policy(name, **POLICIES[name]) for name in self.names))
         self.foreign = [fleet["a"].put(app(2, "theirs")), fleet["b"].put(SETTINGS)]
         for name in self.names:
             self.scale(name)
@@ -59,6 +62,7 @@ class Storm:
         exists, copy = fleet.hub.get(name), fleet[chosen].get(name)
         for each, count in self.illness.strike().items():
             self.died.setdefault(each, []).append((count, fleet.now + STALE_SECONDS))
+        self.loads.strike()
         match self.random.randrange(16):
             case 0 | 1:
                 fleet.cut(chosen, silently=self.random.random() < 0.5)
@@ -104,6 +108,7 @@ class Storm:
             before = {name: self.shares(name) for name in self.names}
             fleet.run(0.5)
             self.illness.check()
+            self.loads.check()
             cut = {name: link.cut_at for name, link in fleet.links.items() if link.cut_at is not None}
             self.outlasted_grace.update(name for name, since in cut.items() if fleet.now >= since + GRACE - 1)
             for name in self.names:
@@ -144,6 +149,7 @@ class Storm:
         fleet = self.fleet
         fleet.restore()
         fleet.flakiness = 0
+        self.loads.calm_down()
         for member in fleet.members.values():
             member.is_stalled = False
         self.illness.end()
@@ -167,6 +173,7 @@ def test_the_fleet_keeps_its_promises_and_converges(seed):
         storm.wait(storm.random.choice([0.5, 1, 2, 5, 14]))
         storm.strike()
     storm.calm_down()
+    storm.loads.check_the_end()
 
     for name in storm.names:
         wanted, running = storm.asked[name][-1][0], fleet.replicas(name)
