@@ -1,13 +1,15 @@
 """`moorage fleet leave`: undoes a join, and has the controller neither replace nor remove what runs in the member."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from moorage.api.documents import Body, Document
+from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.formats.membership import LEFT, note
+from moorage.fleet.live.tokens import claims_in
 from moorage.install.membership import (
     HUB_ID,
     IN_MEMBER,
@@ -41,6 +43,7 @@ async def plan_leaving(hub: Side, member: Side | None, context: str, name: str |
         procedure.steps.append(_marking(hub, cluster, procedure))
     if member:
         procedure.steps += map(member.deleting, in_member)
+        procedure.warnings += await _lasting_tokens(member, on_hub)
     elif on_hub:
         procedure.warnings.append(f"its account stays in {name}; if that answers again, leave without --hub-only")
     pointer = (cluster.get("spec") or {}).get("kubeconfigSecret") or {} if cluster else {}
@@ -75,6 +78,17 @@ def _name_of(
     if known and (name not in known or (in_member and name != known[0])):
         raise InputError(f"{context} is known to the hub as {known[0]}, not as {name}")
     return name
+
+
+async def _lasting_tokens(member: Side, on_hub: Sequence[Body]) -> list[str]:
+    """Only deleting an account ends its tokens."""
+    held = (claims_in(b64decode(data)) for each in on_hub for data in (each.get("data") or {}).values())
+    accounts = [await member.find(Ref("", "ServiceAccount", *claims.account)) for claims in held if claims]
+    return [
+        f"join did not make {Document(each).ref}, so it stays, and its tokens are valid until you delete it"
+        for each in accounts
+        if each and not member_of(each)
+    ]
 
 
 async def _require_current_crd(hub: Side, cluster: Body) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 from moorage.fleet.control import standing
 from moorage.fleet.control.writes import HUB
+from moorage.fleet.formats.membership import seen_id
 from tests.fleet.control.simulation import GRACE, Fleet, Link
 from tests.support.builders import document
 from tests.support.seeds import seeds
@@ -88,16 +89,22 @@ def test_members_that_have_left_make_no_blackout():
     assert fleet.run(2 * GRACE).replicas() == {"a": 3, "b": 3, "c": 2}
 
 
-def with_twin(fleet, name, of):
-    fleet[of].put(document("v1", "Namespace", "kube-system"))
-    fleet.run(1)
+def identified(fleet):
+    for name, server in fleet.members.items():
+        server.version += 1000 * ord(name)  # A uid is made from it.
+        server.put(document("v1", "Namespace", "kube-system"))
+    return fleet
+
+
+def with_twin(fleet, name, of, after=1):
+    fleet.run(after)
     fleet.links[name] = Link(name, fleet[of])
     fleet.put(cluster(name))
     return fleet
 
 
 def test_a_second_name_for_one_cluster_is_never_used():
-    fleet = with_twin(Fleet(*map(cluster, "abc"), app(6), policy(**EVENLY)).run(5), "aa", of="b")
+    fleet = with_twin(identified(Fleet(*map(cluster, "abc"), app(6), policy(**EVENLY))).run(5), "aa", of="b")
     written = len(fleet.written)
 
     fleet.run(3 * GRACE).restart()
@@ -110,14 +117,16 @@ def test_a_second_name_for_one_cluster_is_never_used():
 
 
 def storm(seed):
-    """One member leaves amid restarts, cuts and edits. It is never written again, and nothing of it runs twice."""
-    fleet = Fleet(*map(cluster, "abc"), app(6), policy(**EVENLY), seed=seed, flakiness=0.1)
+    """Amid restarts, cuts and edits, one member leaves and one gets a second name. Nothing runs twice for that."""
+    fleet = identified(Fleet(*map(cluster, "abc"), app(6), policy(**EVENLY), seed=seed, flakiness=0.1))
     others, random = [database(3, "db"), batch_job(2, 8, "batch"), cron_job("billing")], fleet.random
     fleet.put(*others, *(policy_for(each, **AFRESH) for each in others))
     gone, count = random.choice("abc"), 6
     fleet.run(random.choice([1, 2, 8]))
+    while not all(seen_id(fleet.hub.get(name, "Cluster")) for name in "abc"):
+        fleet.run(0.5)
     leave(fleet, gone)
-    fleet.run(8).cut(gone)
+    with_twin(fleet, "0", of=random.choice("abc"), after=8).cut(gone)
     kept = {ref: body.get("spec") for ref, body in fleet[gone].objects.items()}
     [share] = [each["replicas"] for each in fleet.status()["clusters"] if each["name"] == gone] or [0]
     for _ in range(8):
@@ -135,6 +144,7 @@ def storm(seed):
     fleet.flakiness = 0
     fleet.run(8 * GRACE)
     assert {ref: fleet[gone].objects.get(ref, {}).get("spec") for ref in kept} == kept, "it was written"
+    assert all(each.cluster != "0" for each in fleet.written), "a second name was used"
     elsewhere = sum(replicas for name, replicas in fleet.replicas().items() if name != gone)
     assert elsewhere == max(0, count - share), "its share does not count"
     assert sum(fleet.replicas("db", "StatefulSet").values()) <= 3

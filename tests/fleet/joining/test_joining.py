@@ -234,8 +234,9 @@ def test_what_someone_else_made_is_used_and_kept(fleet):
     before = fleet.inventory("eu")
 
     assert "is used as it is" in fleet.join("eu")
-    assert "Its Cluster stays" in fleet.moorage("leave", "eu")
+    said = fleet.moorage("leave", "eu")
 
+    assert "Its Cluster stays" in said and "its tokens are valid until you delete it" in said
     assert (fleet.inventory("eu"), fleet.hub.get(CLUSTER, "eu")["spec"]) == (before, {"region": "west"})
     fleet["eu"].patch(RBAC[2], "moorage-fleet:member", {"rules": []})
     assert "grants too little" in fleet.moorage("join", "eu", status=2)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -29,15 +29,22 @@ log = logging.getLogger(__name__)
 _SPENT_AT_RENEWAL = 0.1
 """Early, because what is left of a token is the longest outage that the fleet gets over by itself."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 30
-_LAST_DATE = 253_402_300_799
+_Moment = Annotated[int, msgspec.Meta(ge=0, le=253_402_300_799)]
+"""Up to the last that a date can show."""
 
 
 class Claims(msgspec.Struct, frozen=True):
     """What a service account's token says of itself. Only its server can tell whether that is true."""
 
-    sub: str
-    iat: int
-    exp: int
+    sub: Annotated[str, msgspec.Meta(pattern=r"^system:serviceaccount:[a-z0-9-]+:[a-z0-9][a-z0-9.-]*$")]
+    iat: _Moment
+    exp: _Moment
+
+    @property
+    def account(self) -> tuple[str, str]:
+        """Its namespace and name."""
+        namespace, _, name = self.sub.removeprefix("system:serviceaccount:").partition(":")
+        return namespace, name
 
     @property
     def renew_at(self) -> float:
@@ -45,7 +52,7 @@ class Claims(msgspec.Struct, frozen=True):
 
     @property
     def expiry(self) -> str:
-        return f"{datetime.fromtimestamp(min(max(self.exp, 0), _LAST_DATE), UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return f"{datetime.fromtimestamp(self.exp, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def claims_of(token: str) -> Claims | None:
@@ -77,7 +84,10 @@ def kubeconfig_with(cluster: ClusterSettings, token: str) -> bytes:
 
 async def request_token(client: Client, namespace: str, account: str, seconds: int) -> str:
     path = f"/api/v1/namespaces/{quote(namespace, safe='')}/serviceaccounts/{quote(account, safe='')}/token"
-    return str((await client.call("POST", path, {"spec": {"expirationSeconds": seconds}}))["status"]["token"])
+    try:
+        return str((await client.call("POST", path, {"spec": {"expirationSeconds": seconds}}))["status"]["token"])
+    except (msgspec.DecodeError, LookupError, TypeError):
+        raise InputError(f"the answer of {client.connection.server} holds no token") from None
 
 
 class _Held(NamedTuple):
@@ -149,9 +159,8 @@ class TokenKeeper:
         ref, seconds = held.secret.ref, note(held.secret.body, TOKEN_SECONDS)
         if not (seconds.isascii() and seconds.isdigit() and len(seconds) < 10):
             raise InputError(f"{ref}: the annotation {TOKEN_SECONDS} is not a number of seconds")
-        namespace, _, account = claims.sub.removeprefix("system:serviceaccount:").partition(":")
         async with Client(await asyncio.to_thread(Connection.from_secret, held.kubeconfig, str(ref))) as member:
-            token = await request_token(member, namespace, account, int(seconds))
+            token = await request_token(member, *claims.account, int(seconds))
         if (renewed := claims_of(token)) is None:
             raise InputError("the member issued a token without an expiry")
         stored = held.cluster.read("spec", ClusterSpec).kubeconfig_secret
