@@ -87,6 +87,8 @@ BAD = {
     "a Secret without a namespace": (site(kubeconfigSecret={"name": "eu"}), "namespace"),
     "a policy without a spec": (own("PlacementPolicy"), "spec"),
     "no workloads": (policy(workloads=[]), "spec.workloads"),
+    "a mirror without a mesh": (policy(mirror={"cluster": "eu"}), "mirror needs a mesh"),
+    "a mirror of nothing": (policy(mesh="Istio", mirror={"cluster": "eu", "fraction": 0}), "spec.mirror.fraction"),
     "a misspelt field": (policy(weight={"eu": 1}), "spec.weight"),
     "another strategy": (policy(strategy="Spread"), "spec.strategy"),
     "a priority of 32 bits": (policy(priority=2**31), "spec.priority"),

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from moorage import InputError
+from moorage.api.kinds import group_of
+from moorage.install.fleet import hub_objects, member_objects
 from tests.support.builders import document, with_metadata, with_spec
 from tests.support.fleet_output import placement
 from tests.support.meshes import HOST, SERVICE, WEB, destination_rule, rendered
@@ -62,6 +64,16 @@ def test_skupper_refuses_a_port_name_that_stands_for_two_numbers():
     other = with_spec(other, template=WEB["spec"]["template"] | {"spec": {"containers": containers}})
     with pytest.raises(InputError, match="http is 90 and 8080"):
         rendered(other, placement(other, name="next"), mesh="Skupper")
+
+
+@pytest.mark.parametrize("mesh", ["Submariner", "Istio", "Skupper", "GatewayAPI"])
+def test_the_printed_rights_cover_what_is_rendered(mesh):
+    steered = {"mirror": {"cluster": "us"}} if mesh in ("Istio", "GatewayAPI") else {}
+    bodies = rendered(mesh=mesh, **steered)["us"].values()
+    kinds = {(group_of(each["apiVersion"]), f"{each['kind'].lower()}s") for each in bodies}
+    for objects, verb in ((hub_objects(), "watch"), (member_objects(), "patch"), (member_objects(), "delete")):
+        rules = [rule for each in objects for rule in each.get("rules", ()) if verb in rule["verbs"]]
+        assert kinds <= {(group, name) for rule in rules for group in rule["apiGroups"] for name in rule["resources"]}
 
 
 LOCAL = with_metadata(document("v1", "Namespace", "default"), annotations={"clustermesh.cilium.io/global": "false"})
