@@ -80,6 +80,22 @@ def test_joining_again_moves_nothing_and_brings_it_up_to_date(fleet):
     assert fleet["a"].get("web")["spec"]["template"] == fleet.hub.get("web")["spec"]["template"]
 
 
+@pytest.mark.parametrize("in_steps", [{"rollout": "OneAtATime"}, {"canary": {"steps": [{"pauseSeconds": 2}]}}], ids=str)
+@pytest.mark.parametrize("leaves_after", [0, 1.5])
+def test_a_roll_out_does_not_wait_for_it(in_steps, leaves_after):
+    fleet = Fleet(*map(cluster, "abc"), app(6), policy(**EVENLY, **in_steps)).run(5)
+
+    for version in "12":
+        template = fleet.hub.edit("web", {"spec": {"template": {"metadata": {"annotations": {"v": version}}}}})["spec"][
+            "template"
+        ]
+        leave(fleet.run(leaves_after), "a")
+        fleet.run(3 * GRACE)
+
+        assert [fleet[name].get("web")["spec"]["template"] for name in "bc"] == [template, template]
+        assert fleet.status()["message"] == "a has left the fleet, and its 2 count until its Cluster is deleted"
+
+
 def test_members_that_have_left_make_no_blackout():
     fleet = Fleet(*map(cluster, "abcde"), app(6), policy(**EVENLY), cores=dict.fromkeys("abcde", 40)).run(5)
     for name in "de":

@@ -173,7 +173,8 @@ class Stepper:
         return is_seen and not (observed.unusable(name) or observed.node_trouble(name))
 
     def _is_lost(self, name: str) -> bool:
-        return name not in self._observed.members or self._observed.healths.of(name) in ("Lost", "Returning")
+        observed = self._observed
+        return name not in observed.members or observed.healths.of(name) in ("Lost", "Returning", "Left")
 
     def _go_on(self, outdated: list[str]) -> None:
         subject, trial = self._subject, self._trial
