@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from moorage.fleet.decide.readings import Series
-from tests.fleet.control.simulation import Fleet
+from tests.fleet.control.simulation import Fleet, merged
 from tests.support.builders import document
 from tests.support.measured import DEMAND, REGIONS, TOTAL, TRIPS, following, regional_clusters, requests
 from tests.support.seeds import seeds
@@ -80,6 +80,12 @@ def test_noise_causes_no_write_to_shares_total_or_mesh(seed):
     assert fleet.run(150).written == []
 
 
+def test_undamped_the_same_noise_would_move_replicas():
+    fleet = started(measured={"total": TOTAL | {"scaleDownSeconds": 0}, "tolerance": 0, "windowSeconds": 0})
+    fleet.answers[DEMAND] = noisy(random.Random(0), 0.12, eu=80, us=20, asia=20)
+    assert len(course(fleet, 60)) > 3
+
+
 BAD = {
     "a failure": ("cannot reach Prometheus", "cannot reach Prometheus"),
     "nothing": ([], "the query returns no data"),
@@ -126,8 +132,13 @@ def test_without_data_or_a_server_the_written_demand_places_a_new_workload():
     assert "give --prometheus URL" in fleet.status()["message"]
 
 
-def test_what_is_believed_outlives_a_restart_and_serves_a_failover():
-    fleet = started(load=requests(eu=120, us=30, asia=30), measured={"total": TOTAL})
+@pytest.mark.parametrize("pruned", [{}, {"measured": None, "total": None}], ids=["today's CRD", "an older CRD"])
+def test_what_is_believed_outlives_a_restart_and_serves_a_failover(pruned):
+    fleet = Fleet(app(12), following(measured={"total": TOTAL}), *regional_clusters())
+    put, patch = fleet.hub.put, {"status": {"basis": pruned}}
+    fleet.hub.put = lambda body: put(merged(body, patch) if body["kind"] == "Placement" else body)
+    fleet.answers[DEMAND] = requests(eu=120, us=30, asia=30)
+    fleet.run(8)
     fleet.answers[DEMAND] = "cannot reach Prometheus"
     fleet.restart()
     assert fleet.run(50).replicas() == {"a": 12, "b": 3, "c": 3}
@@ -193,11 +204,13 @@ def trips(**by_target):
     return [Series({"from": "paris", "to": target}, ms / 1000) for target, ms in by_target.items()]
 
 
-def near_paris():
+def near_paris(cores=None, away=(), **round_trips):
     measured = {"latency": {"query": TRIPS, "unit": "Seconds"}, "windowSeconds": 15}
     spec = {"demand": {"paris": 1}, "slo": {"latencyMs": 30}, "rebalance": {"intervalSeconds": 5}}
-    fleet = Fleet(app(2), policy(measured=measured, **spec), *(cluster(n, region=r) for n, r in REGIONS.items()))
-    fleet.answers[TRIPS] = trips(eu=29, b=90, asia=200)
+    clusters = [cluster(name, region=region) for name, region in REGIONS.items()]
+    fleet = Fleet(app(2), policy(measured=measured, fewestClusters=True, **spec), *clusters, cores=cores)
+    fleet.answers[TRIPS] = trips(**{"eu": 29, "b": 90, "asia": 200} | round_trips)
+    fleet.cut(*away)
     assert fleet.run(8).replicas() == {"a": 2}
     return fleet
 
@@ -218,6 +231,14 @@ def test_a_missing_round_trip_holds_all_up_unless_its_member_is_away():
     assert "no series with from='paris' and to='c' or 'asia'" in fleet.status()["message"]
     fleet.cut("c")
     assert fleet.run(45).replicas() == {"b": 2}
+
+
+def test_a_member_that_has_never_been_measured_waits_and_holds_no_failover_up():
+    fleet = near_paris(cores=dict.fromkeys("abcd", 40), away="d", b=28, eu=20)
+    fleet.restore()
+    assert "to='d'" in fleet.run(15).status()["message"]
+    fleet.cut("a")
+    assert shares(fleet.run(15)) == {"b": 2}
 
 
 def test_a_query_is_asked_only_while_a_policy_has_it():

@@ -5,7 +5,7 @@ An objective alone cannot tell: near its best it is small, so any noise promises
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Generic, TypeVar
 
@@ -104,6 +104,8 @@ class Gauge:
     """Whether every query has a good answer."""
     is_awaited: bool = False
     """Whether nothing is believed yet, and the first answer is on its way."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The members to which no round trip is known yet. They wait, so that decisions about the others need not."""
 
 
 def _is_nearer(sample: Mapping[str, float], one: Mapping[str, float], other: Mapping[str, float]) -> bool:

@@ -88,6 +88,7 @@ def state_of(name: str, ref: Ref, observed: Observed) -> State:
 def assess(subject: Subject, observed: Observed, sites: Mapping[str, Site]) -> Assessment:
     assert subject.workload is not None
     ref, refused, conflicts = subject.ref, failing.refusals(subject), []
+    refused |= subject.gauge.refused if subject.gauge else {}
     for name, view in observed.members.items():
         if not observed.can_see(name, ref):
             refused[name] = observed.unusable(name) or f"has not listed its {ref.kind}s yet"

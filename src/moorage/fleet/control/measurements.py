@@ -32,7 +32,7 @@ def take_in(subject: Subject, planned: Workload, observed: Observed, sites: Site
         subject.queries.add(query)
         return observed.readings.read(query, now, only)
 
-    believed, faults = Believed(), []
+    believed, faults, targets = Believed(), [], []
     if rules.demand:
         sample = measuring.demand_sample(policy, rules.demand, read)
         demand = held.demand if held.demand.keys() == policy.demand.keys() else {}
@@ -61,3 +61,6 @@ def take_in(subject: Subject, planned: Workload, observed: Observed, sites: Site
     subject.basis = replace(subject.basis, measured=None if believed == Believed() else believed)
     for workload in (subject.workload, planned):
         measuring.believe(workload, believed)
+    for site in targets:
+        if site.name not in subject.shares and not measuring.is_within_reach(site, planned.policy, sites):
+            gauge.refused[site.name] = "has no measured round trip yet"

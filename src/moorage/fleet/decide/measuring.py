@@ -76,6 +76,15 @@ def targets_of(policy: Policy, sites: Sites, holders: Collection[str], absent: C
     return [sites.by_name[name] for name in sorted(names) if name not in absent]
 
 
+def is_within_reach(site: Site, policy: Policy, sites: Sites) -> bool:
+    """Whether every round trip to it that the policy needs is known, measured or written."""
+    try:
+        sites.latencies(site, policy)
+    except InputError:
+        return False
+    return True
+
+
 def fractions(demand: Mapping[str, float]) -> dict[str, float]:
     """Empty if there is no traffic, which says nothing of where it will come from."""
     whole = sum(demand.values())

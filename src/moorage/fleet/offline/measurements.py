@@ -8,7 +8,6 @@ from moorage.fleet.decide import measuring
 from moorage.fleet.decide.readings import NO_SERVER, Reading, Readings
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import Workload
-from moorage.fleet.formats.model import Site
 
 Ask = Callable[[Collection[str]], Readings]
 """The readings are read at time 0."""
@@ -51,18 +50,14 @@ class Measurements:
                 if shares:
                     raise InputError(f"{policy.ref}: {problem}; {workload.ref} runs, and is not moved on a guess")
                 self.doubts[workload.ref] = f"{policy.ref}: {problem}; {workload.ref} is placed by what is written"
-                if trips and trips.problem:
-                    _require_written_latencies(workload, sites, targets, f"{policy.ref}: {trips.problem}")
+                if (
+                    trips
+                    and trips.problem
+                    and not all(measuring.is_within_reach(each, policy, sites) for each in targets)
+                ):
+                    raise InputError(f"{policy.ref}: {trips.problem}, and no Cluster or --latency matrix stands in")
             is_idle = demand and demand.values and not believed.demand
             found = ["no traffic, so the written demand holds" if is_idle else "", measuring.described(believed)]
             if any(found):
                 self.notes[workload.ref] = f"measured: {'; '.join(filter(None, found))}"
             measuring.believe(workload, believed)
-
-
-def _require_written_latencies(workload: Workload, sites: Sites, targets: Iterable[Site], problem: str) -> None:
-    try:
-        for site in targets:
-            sites.latencies(site, workload.policy)
-    except InputError:
-        raise InputError(f"{problem}, and no Cluster or --latency matrix gives every round trip instead") from None

@@ -8,6 +8,7 @@ from moorage.api.pod import Pod
 from moorage.fleet.control.controller import FleetController
 from moorage.fleet.decide.attempt import Attempt
 from moorage.fleet.decide.decision import Situation
+from moorage.fleet.decide.measuring import described as described_load
 from moorage.fleet.decide.member import Member
 from moorage.fleet.decide.sites import Matrix, Sites
 from moorage.fleet.decide.stock import Amounts, storage_amounts
@@ -82,6 +83,7 @@ def _workload(name: str, status: PlacementStatus) -> DrawnWorkload:
     state = f"{status.reason}: {status.message}" if status.message else status.reason
     is_well = status.reason in ("Settled", "Progressing", "Moving", "Deleting")
     notes = [each for each in (state if is_well else "", status.basis.cause) if each]
+    notes += [f"measured: {described_load(status.basis.measured)}"] if status.basis.measured else []
     return DrawnWorkload(name, shares, "" if is_well else state, notes)
 
 
