@@ -65,6 +65,10 @@ GOOD = {
         demand={"paris": 7, "ohio": 3},
         slo={"latencyMs": 50, "survive": {"by": "cluster", "fraction": 0.6}},
     ),
+    "a canary": policy(
+        mesh="Istio",
+        canary={"steps": [{"traffic": 0.1, "pauseSeconds": 60}], "rest": {"condition": {"query": "up", "min": 1}}},
+    ),
     "an objective": policy(minimize={"cost": 1, "latency": 0.1}, demand={"paris": 1}),
     "an objective with no weight on latency": policy(minimize={"risk": 1, "latency": 0}),
     "an alpha of 0": policy(strategy="Hybrid", alpha=0),
@@ -101,6 +105,11 @@ BAD = {
     "an empty objective": (policy(minimize={"cost": 0}), "minimize needs one of"),
     "an SLO without demand": (policy(slo={"latencyMs": 50}), "demand is required"),
     "latency with no demand": (policy(minimize={"latency": 1}, demand={"paris": 0}), "demand is required"),
+    "a condition without bounds": (policy(canary={"rest": {"condition": {"query": "up"}}}), "needs min or max"),
+    "a crossed condition": (
+        policy(canary={"steps": [{"condition": {"query": "up", "min": 2, "max": 1}}]}),
+        "max is less than min",
+    ),
     "crossed bounds": (policy(bounds=[{"minReplicas": 2, "maxReplicas": 1}]), "maxReplicas is less than"),
     "a crossed spread": (policy(spread=[{"minGroups": 2, "maxGroups": 1}]), "maxGroups is less than"),
     "two groupings": (policy(spread=[{"by": "zone", "byLabel": "rack"}]), "not both"),
