@@ -309,6 +309,12 @@ def test_in_a_fleet_it_stays_where_it_runs_and_its_claims_hold_it_there():
     assert "failover.stateful" in lost.message
 
 
+def test_in_a_fleet_a_larger_count_needs_room_too():
+    [grown] = fleet_plan(postgres(instances=30), {"home": [*NODES, *running_postgres()]}).workloads
+
+    assert "room for 0 of 1" in grown.message
+
+
 def test_fleet_plan_takes_the_flag(tmp_path):
     (tmp_path / "eu.json").write_text(command.listed(*NODES))
     flags = ["-f", "-", "--kinds", KINDS[0], f"--cluster=eu={tmp_path / 'eu.json'}", "--out", tmp_path / "out"]

@@ -86,7 +86,8 @@ def read_kind(connection: Connection, kind: type[Object], namespaces: Sequence[s
 
     async def read() -> list[bytes]:
         async with Client(connection) as client:
-            return [item for each in namespaces for item in await list_objects(client, kind, namespace=each)]
+            found = await Discovery(client).find(kind.api_version, kind.kind) if issubclass(kind, Taught) else None
+            return [item for each in namespaces for item in await list_objects(client, found or kind, namespace=each)]
 
     try:
         return asyncio.run(read())

@@ -24,6 +24,16 @@ def test_a_burst_of_workloads_does_not_overbook_a_report_or_a_stated_figure():
     assert shares == ["a=2", "a=1 b=1", "b=1 c=1"]
 
 
+def test_a_shortfall_ends_when_the_stated_figure_is_raised():
+    fleet = Fleet(
+        cluster("a", storage={"standard": "5Gi"}), database(replicas=2, kind="standard"), policy(), cores={"a": 9}
+    )
+    assert fleet.run(8).status("db", "StatefulSet")["reason"] == "Shortfall"
+
+    fleet.hub.edit("a", {"spec": {"storage": {"standard": "20Gi"}}}, "Cluster")
+    assert fleet.run(8).replicas("db", "StatefulSet") == {"a": 2}
+
+
 def test_the_status_follows_the_stated_figure():
     fleet = Fleet(cluster("a")).run(8)
     assert fleet.hub.get("a", "Cluster")["status"]["resources"]["storage/standard"]["free"] == "unknown"

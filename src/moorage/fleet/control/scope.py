@@ -10,6 +10,7 @@ from moorage.fleet.control import foreign
 from moorage.fleet.control.copies import digest
 from moorage.fleet.control.events import Kind
 from moorage.fleet.control.hub_view import BUNDLE, HubView, Template, holder_of, hub_of, is_placing
+from moorage.fleet.control.placements import placement_ref
 from moorage.fleet.control.subject import Subject, name_of
 from moorage.fleet.decide.member import footprint
 from moorage.fleet.decide.meshes import is_route, kinds_read
@@ -64,6 +65,7 @@ class NamespaceScope:
             if not (is_narrow and is_same):
                 subject.document, subject.policy, subject.workload = document, policy, selection.workloads.get(ref)
                 subject.request, subject.rendered_from = "", None
+                subject.tried_on = -1  # A claim's class, or a Cluster's storage, may be what a shortfall waited for.
                 touched.add(ref)
         return touched
 
@@ -93,7 +95,7 @@ class NamespaceScope:
             # Only a kind that has been listed can be seen to lack an object.
             is_known = view.served.get(holder_of(spec))
             subject.is_deleting = bool(is_known or self.namespace in view.ending_namespaces)
-            subject.hold = "" if subject.is_deleting else f"the hub has not listed its {spec.workload.kind}s"
+            subject.hold = "" if subject.is_deleting else f"the hub has not listed its {holder_of(spec)[1]}s"
         elif template and not subject.hold:
             subject.hold = self._obstacle(subject)
         if subject.is_active and template and subject.policy:
@@ -104,6 +106,10 @@ class NamespaceScope:
             )
         if subject.is_deleting and not was_deleting:
             subject.basis = Basis()
+        elif was_deleting and subject.hold and (recorded := view.recorded.get(placement_ref(subject.ref))):
+            # Its kind was being uninstalled, so the deletion was never recorded, and the shares stand.
+            stored = Subject.recorded_in(recorded.placement)
+            subject.entries, subject.basis = stored.entries, stored.basis
 
     def request_of(self, workload: Workload, sites: Sites) -> str:
         """A digest of all that the shares depend on, of the workload and its policy. Raises InputError."""

@@ -14,6 +14,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import Selector
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.api.taught import Taught
 from moorage.capacity.copies import MANY, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
@@ -271,4 +272,5 @@ def footprint(workload: Object) -> list[PodSpec | int]:
         )
         for spec in specs
     )
-    return [size] if isinstance(workload, Pod) else [size, *plain]
+    counts = [each.count for each in workload.derived.pod_sets] if isinstance(workload, Taught) else []
+    return [size] if isinstance(workload, Pod) else [size, *counts, *plain]

@@ -81,7 +81,7 @@ class Holdings:
         """Why a live member cannot be given each of these kinds."""
         for key in sorted({ref[:2] for ref in placed if is_optional(ref.group)}):
             try:
-                self._list(kind_for(key).model, [ref for ref in placed if ref[:2] == key])
+                self._list(self._taught(key) or kind_for(key).model, [ref for ref in placed if ref[:2] == key])
             except InputError as error:
                 self._lacking[key] = str(error)
         self.doubt = ""
@@ -92,8 +92,7 @@ class Holdings:
             self.doubt = str(error)
 
     def find(self, ref: Ref) -> Object | None:
-        taught = (each for each in self._manifests.kinds.values() if kind_of(each).key == ref[:2])
-        kind = next(taught, None) or find_type(f"{ref.group}/", ref.kind)
+        kind = self._taught(ref[:2]) or find_type(f"{ref.group}/", ref.kind)
         return self._manifests.find(kind, f"{ref.namespace}/{ref.name}".lstrip("/")) if kind else None
 
     def has(self, ref: Ref) -> bool:
@@ -111,6 +110,9 @@ class Holdings:
         return holding._replace(
             share=kind_of(found).count(found), copy=copy, is_finished=is_finished, is_autoscaled=self.is_autoscaled(ref)
         )
+
+    def _taught(self, key: tuple[str, str]) -> type[Object] | None:
+        return next((each for each in self._manifests.kinds.values() if kind_of(each).key == key), None)
 
     def _body(self, found: Object) -> Body | None:
         raw = self._manifests.raw(found)
