@@ -62,7 +62,6 @@ class Programme:
             if solution is None:
                 break
             is_optimal, values = is_optimal and solution.is_optimal, solution.values
-            self._model.require(goal, most=solution.objective + 1e-7 * max(1, abs(solution.objective)))
         if values is None:
             return None
         return Solved({name: round(values[variable]) for name, variable in self._replicas.items()}, is_optimal)
