@@ -15,12 +15,15 @@ from moorage.gangs.ladder import ladder
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.reasons import why_waiting
 from moorage.gangs.roles import Context, Roles
-from moorage.state.arrays import Mask
+from moorage.state.arrays import Mask, Numbers, Rows
+from moorage.state.cache import BoundedCache
+from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, Gang, PodRecord
 from moorage.state.seats import Seat
 from moorage.state.shapes import Shape
 
 MANY = 1_000_000
+_SHAPES_KEPT = 32
 TrackedReplica = Mapping[PodRecord, Pod]
 """Its pods, tracked and unplaced, with their objects."""
 Judges = dict[Shape, Judge]
@@ -50,11 +53,38 @@ def _most_by_requests(context: Context, pod: PodRecord, key: Hashable) -> int:
             nodes &= each.room_with_help(judge.everywhere).copies > 0
         return nodes, list(judge.needs)
 
-    nodes, counted = cluster.nodes.derived(("eligible", key), eligible)
-    copies = nodes * float(MANY)
-    for name in counted:
-        np.minimum(copies, cluster.resources.of(name).room(requests[name], slice(0, len(nodes))), out=copies)
-    return int(copies.sum())
+    rooms = cluster.nodes.derived("room by shape", _no_rooms)
+    if (room := rooms.get(shape := (key, *requests.items()))) is None:
+        nodes, counted = cluster.nodes.derived(("eligible", key), eligible)
+        room = rooms.keep(shape, _Room(nodes, {name: requests[name] for name in counted}))
+    return room.count(cluster)
+
+
+class _Room:
+    """The copies of one shape that each node takes. It lasts for an epoch, and is counted again where pods moved."""
+
+    def __init__(self, eligible: Mask, needs: Mapping[str, int]) -> None:
+        self._eligible, self._needs, self._cursor = eligible, needs, -1
+
+    def count(self, cluster: Cluster) -> int:
+        changed = cluster.log.since(self._cursor)
+        if changed is None or 4 * len(changed) > len(self._eligible):
+            self._copies = self._on(cluster, slice(0, len(self._eligible)))
+        elif changed:
+            rows = np.array(changed, np.intp)
+            self._copies[rows] = self._on(cluster, rows)
+        self._cursor = cluster.log.cursor()
+        return int(self._copies.sum())
+
+    def _on(self, cluster: Cluster, rows: Rows) -> Numbers:
+        copies = self._eligible[rows] * float(MANY)
+        for name, amount in self._needs.items():
+            np.minimum(copies, cluster.resources.of(name).room(amount, rows), out=copies)
+        return copies
+
+
+def _no_rooms() -> BoundedCache[Hashable, _Room]:
+    return BoundedCache(_SHAPES_KEPT)
 
 
 def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None) -> int:

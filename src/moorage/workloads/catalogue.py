@@ -81,7 +81,7 @@ class Catalogue:
     def newest_with_sidecars(self, namespace: str) -> Iterator[Pod]:
         for brood, pods in self._broods.get(namespace, {}).items():
             if (namespace, brood) not in self._newest:
-                self._newest[namespace, brood] = newest(cast(list[Pod], in_order(pods.values())))[0]
+                self._newest[namespace, brood] = newest(cast("list[Pod]", in_order(pods.values())))[0]
             yield self._newest[namespace, brood]
 
     def _file(self, key: Key, described: Object, source: Object | None) -> None:
@@ -130,7 +130,7 @@ class Excerpt(Inventory):
         return self._merged(kind, self._catalogue.by_type.under(kind), self._own.by_type.under(kind))
 
     def find(self, kind: type[T], namespace: str, name: str) -> T | None:
-        return cast(T | None, self._own.get(key := (kind, namespace, name)) or self._catalogue.get(key))
+        return cast("T | None", self._own.get(key := (kind, namespace, name)) or self._catalogue.get(key))
 
     def selected(self, namespace: str, selector: Selector) -> list[Pod]:
         return self._selected(Pod, namespace, selector)
@@ -166,4 +166,4 @@ class Excerpt(Inventory):
     def _merged(self, kind: type[T], stored: Iterable[Object], own: Iterable[Object]) -> list[T]:
         if replaced := self._own.by_type.get(kind):
             stored = (each for each in stored if key_of(each) not in replaced)
-        return cast(list[T], in_order(each for each in (*stored, *own) if type(each) is kind))
+        return cast("list[T]", in_order(each for each in (*stored, *own) if type(each) is kind))

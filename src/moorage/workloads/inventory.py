@@ -63,7 +63,7 @@ class Inventory:
 
     def given(self, kind: type[T]) -> list[T]:
         """Those on which admission and the controllers are to act. Only in an `Excerpt` are there others."""
-        return cast(list[T], self._by_kind.get(kind, []))
+        return cast("list[T]", self._by_kind.get(kind, []))
 
     def all(self, kind: type[T]) -> list[T]:
         return self.given(kind)
@@ -75,7 +75,7 @@ class Inventory:
     def find(self, kind: type[T], namespace: str, name: str) -> T | None:
         if kind not in self._by_name:
             self._by_name[kind] = {(each.metadata.namespace, each.metadata.name): each for each in self.given(kind)}
-        return cast(T | None, self._by_name[kind].get((namespace, name)))
+        return cast("T | None", self._by_name[kind].get((namespace, name)))
 
     def labelled(self, namespace: str, key: str, value: str) -> list[Pod]:
         return self.selected(namespace, Selector.of_labels({key: value}))
@@ -104,7 +104,7 @@ class Inventory:
     def owned_by(self, owner: Object, kind: type[T]) -> list[T]:
         """What names it as its controller."""
         dependents, _ = self._claimable.get(kind) or self._index(kind)
-        return cast(list[T], dependents.get(identity(owner), []))
+        return cast("list[T]", dependents.get(identity(owner), []))
 
     def owner_of(self, dependent: Object) -> Object | None:
         """The object in the input that controls `dependent`, or has adopted it."""
@@ -162,7 +162,7 @@ class Inventory:
 
     def _orphans(self, kind: type[T], namespace: str, selector: Selector) -> list[T]:
         _, orphans = self._claimable.get(kind) or self._index(kind)
-        return cast(list[T], orphans.select(namespace, selector))
+        return cast("list[T]", orphans.select(namespace, selector))
 
     def _referenced_owner(self, dependent: Object) -> Object | None:
         reference, namespace = dependent.metadata.controller, dependent.metadata.namespace

@@ -67,7 +67,7 @@ class BoundClaims:
         self._reserved: dict[str, list[PersistentVolume]] = defaultdict(list)
         # Class, then access modes, to free volumes from the smallest up.
         self._free: dict[str, dict[frozenset[str], list[PersistentVolume]]] = defaultdict(dict)
-        for volume in sorted(self.volumes.values(), key=lambda each: each.size):
+        for volume in sorted(self.volumes.values(), key=lambda each: (each.size, each.key)):
             if (reference := volume.spec.claim_ref) is not None:
                 self._reserved[f"{reference.namespace}/{reference.name}"].append(volume)
             elif is_free(volume):

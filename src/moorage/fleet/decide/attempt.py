@@ -58,6 +58,7 @@ class Attempt:
         if situation.has_started:
             self._refused |= {name: "did not start it" for name in tiers if name not in situation.present}
             tiers = {name: tier for name, tier in tiers.items() if name in situation.present}
+        self._weights = self.policy.weights_of(sites.by_name)
         storage = {name: self._storage_in(name) for name in tiers}
         self._storage_prices = StoragePrices(storage, self.replicas)
         self.offers = {name: self._offer(name, tier, storage[name]) for name, tier in tiers.items()}
@@ -202,7 +203,7 @@ class Attempt:
             min(estimate.room, self._situation.ceilings.get(name, estimate.room)),
             least=max([self._situation.floors.get(name, 0), *(each.least for each in bounds)]),
             limit=min(limits, default=None),
-            weight=policy.weight_of(site),
+            weight=self._weights[name],
             tier=tier,
             price=None if unpriced or not site.prices else price + self._storage_prices.per_replica(name),
             latency_ms=self._sites.latencies(site, policy),

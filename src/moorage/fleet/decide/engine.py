@@ -23,16 +23,18 @@ from moorage.workloads.preparation import prepare_in
 
 
 class MemberEngine:
-    """It holds what was observed, less the pods that have no node. Whatever is only expected is laid over that for one
-    question, and taken back: so a promise needs no matching with the pods that it becomes, or never does.
+    """It holds what was observed, less the pods that have no node.
+
+    Whatever is only expected is laid over that for one question, and then taken back. So a promise is never matched
+    with the pods that it becomes, and leaves nothing behind if they never come.
     """
 
-    def __init__(self, settings: Settings, seed: int, traits: TraitsInterner, history: History | None) -> None:
+    def __init__(self, settings: Settings, seed: int, history: History | None) -> None:
         self.catalogue = Catalogue()
         self._unrest = Unrest(self.catalogue, history)
         self._engine = _Engine(settings, seed, self.catalogue)
         self.cluster = self._engine.cluster
-        self._seed, self._traits, self._has_user_plugins = seed, traits, bool(settings.plugins)
+        self._seed, self._traits, self._has_user_plugins = seed, TraitsInterner(), bool(settings.plugins)
 
     def observe(self, source: Object, *, present: bool = True) -> None:
         key, after = key_of(source), source if present else None

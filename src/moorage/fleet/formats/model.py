@@ -300,9 +300,14 @@ class Policy(Model, frozen=True):
             filters.append(SiteFilter(frozenset([canary.cluster])))
         return {name for sites in filters for name in (*(sites.names or ()), *sites.exclude)}
 
-    def weight_of(self, site: Site) -> float:
-        matching = [weight for sites, weight in self.weights or () if sites.matches(site)]
-        return sum(matching) if self.adds_weights else max(matching, default=0)
+    def weights_of(self, sites: Mapping[str, Site]) -> dict[str, float]:
+        """Most weights name their clusters, so only those are asked."""
+        found = dict.fromkeys(sites, 0.0)
+        for chosen, weight in self.weights or ():
+            for name in sites if chosen.names is None else chosen.names:
+                if name in sites and chosen.matches(sites[name]):
+                    found[name] = found[name] + weight if self.adds_weights else max(found[name], weight)
+        return found
 
 
 class Override(Model, frozen=True):

@@ -16,7 +16,6 @@ from moorage.planning.inputs import Input
 from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.state.cluster import Cluster
-from moorage.state.traits import TraitsInterner
 
 _GIBIBYTE = 2**30
 
@@ -24,10 +23,9 @@ _GIBIBYTE = 2**30
 class Surveyor:
     def __init__(self, settings: Settings, seed: int) -> None:
         self._settings, self._seed, self._nothing = settings, seed, Input(Manifests(), "default")
-        self._traits = TraitsInterner()
 
     def engine(self) -> MemberEngine:
-        return MemberEngine(self._settings, self._seed, self._traits, Templates(self._nothing._manifests))
+        return MemberEngine(self._settings, self._seed, Templates(self._nothing._manifests))
 
     def as_it_stands(self, objects: Sequence[Object]) -> Member:
         """Its pending pods stay pending."""
