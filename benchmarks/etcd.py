@@ -7,7 +7,9 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 from benchmarks import live
 from benchmarks.workloads import Object, Workload
@@ -22,17 +24,27 @@ _API_SERVER_MEMORY = "9GiB"
 """It needs 6 GiB for 150,000 pods, and without a limit takes 14, which on 24 leaves too little for kube-scheduler."""
 
 
-def records_of(workload: Workload) -> Records:
-    """All but the timed pods. One running replica of each Deployment goes through an API server; the rest copy it."""
+def records_of(workload: Workload, *, with_owners: bool = False) -> Records:
+    """All but the timed pods. One running replica of each Deployment goes through an API server; the rest copy it.
+
+    `with_owners`, the Deployments are there too, and they and their ReplicaSets have the uids that others name.
+    """
     replicas: dict[str, list[Object]] = {}
     for pod in workload.running:
         replicas.setdefault(pod["metadata"]["generateName"], []).append(pod)
     with ControlPlane(progress=True) as plane:
         few = workload._replace(pods=[], running=[pods[0] for pods in replicas.values()])
-        originals = live.fill(Cluster(plane), few)
+        originals = live.fill(cluster := Cluster(plane), few)
+        owners = [each for each in workload.others if with_owners and each["kind"] in ("Deployment", "ReplicaSet")]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(partial(live.create, cluster), [each for each in owners if each["kind"] == "Deployment"]))
+        stored_owners = (each for kind in {each["kind"] for each in owners} for each in cluster.list(kind))
+        uids = {_key(each): each["metadata"]["uid"].encode() for each in stored_owners}
         plane.stop_api_server()
         with closing(_Etcd(plane)) as etcd:
             records = {key: value for key, value in etcd.read() if not key.startswith(_SERVERS_OWN)}
+    for owner in owners:
+        records[_key(owner)] = records[_key(owner)].replace(uids[_key(owner)], owner["metadata"]["uid"].encode())
     for original, (_, *others) in zip(originals, replicas.values(), strict=True):
         stored, words = records[_key(original)], _own_words(original)
         for pod in others:
@@ -96,8 +108,8 @@ def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _key(pod: Object) -> bytes:
-    return "/registry/pods/{namespace}/{name}".format_map(pod["metadata"]).encode()
+def _key(obj: Object) -> bytes:
+    return "/registry/{}s/{namespace}/{name}".format(obj["kind"].lower(), **obj["metadata"]).encode()
 
 
 def _own_words(pod: Object) -> list[bytes]:

@@ -1,6 +1,10 @@
 """Times `moorage fleet run` on a real hub and three real members: changes, a failover, and a settled fleet's writes.
 
 The peer is the same change made directly in a member. The controller has only the rights that `moorage install` prints.
+
+With `--member-nodes`, it times only a scale: on members of 20 nodes and then of that many, with 20 running pods a node.
+Those members run no controllers and no scheduler, so that they are quick to fill. The fleet's own workloads therefore
+never get their pods, and each decision has to place them anew before it can count what room is left.
 """
 
 import argparse
@@ -16,6 +20,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.command import moorage_command
+from benchmarks.crowded_fleet import PODS_PER_NODE, CrowdedFleet
 from benchmarks.workloads import Object
 from moorage.install.crds import crds
 from moorage.install.fleet import hub_objects, member_objects
@@ -30,6 +35,7 @@ _MEMBERS = ("eu", "us", "asia")
 _LOST, _WATCHED = "eu", "us"
 _NAMESPACES, _WORKLOADS_PER_NODE = 4, 40
 _PATIENCE_SECONDS, _WRITE_SECONDS = 600, 60
+_FEW_NODES, _SCALED_WORKLOADS = 20, 4
 
 
 class Workload(NamedTuple):
@@ -112,7 +118,8 @@ def _start_controller(fleet: FleetClusters, grace: int) -> Process:
     ]
     plane = fleet.hub.plane
     controller = Process(plane.spawn("fleet", *moorage_command(), "fleet", "run", *flags), plane.log("fleet"))
-    wait_until(lambda: controller.metric("moorage_fleet_member_health", health="Ready") == len(_MEMBERS), "the members")
+    ready = partial(controller.metric, "moorage_fleet_member_health", health="Ready")
+    wait_until(lambda: ready() == len(_MEMBERS), "the members", _PATIENCE_SECONDS)
     return controller
 
 
@@ -210,6 +217,41 @@ def _time_failover(fleet: FleetClusters, workloads: Sequence[Workload], watches:
     print(f"Failover, after the grace period of {grace} s: first write {first:.2f} s, last write {last:.2f} s")
 
 
+def _time_scales(nodes: int, changes: int) -> dict[str, float]:
+    """The median seconds of a scale up and of a scale down."""
+    started = time.monotonic()
+    with CrowdedFleet(crds(), nodes) as fleet:
+        fleet.register_members()
+        filled = time.monotonic()
+        controller = _start_controller(fleet, _PATIENCE_SECONDS)
+        listed, watches = time.monotonic(), [Watch(fleet[name], "Deployment") for name in _MEMBERS]
+        # Among the members' own pods, where there is most to look through.
+        workloads = [Workload(f"scaled-{number}", "team-0") for number in range(_SCALED_WORKLOADS)]
+        fleet.hub.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-0"}})
+        for each in workloads:
+            fleet.hub.create(_policy(each))
+            fleet.hub.create(_deployment(each, len(_MEMBERS)))
+            for watch in watches:
+                watch.first(listed, each, partial(_has_replicas, 1))
+        seconds: dict[str, list[float]] = {"scale up": [], "scale down": []}
+        for number in range(changes):
+            workload = workloads[number % len(workloads)]
+            for what, share in (("scale up", 2), ("scale down", 1)):
+                time.sleep(1)
+                asked, spec = time.monotonic(), {"replicas": share * len(_MEMBERS)}
+                fleet.hub.patch("Deployment", workload.name, {"spec": spec}, workload.namespace)
+                written = max(each.first(asked, workload, partial(_has_replicas, share)) for each in watches)
+                seconds[what].append(written - asked)
+        memory = controller.metric("process_resident_memory_bytes") / 2**20
+    print(
+        f"Members of {nodes} nodes and {nodes * PODS_PER_NODE} pods: filled in {filled - started:.0f} s,"
+        f" listed in {listed - filled:.0f} s, {memory:.0f} MiB"
+    )
+    for what, times in seconds.items():
+        print(f"  {what}: median {1000 * statistics.median(times):.1f} ms, worst {1000 * max(times):.1f}", flush=True)
+    return {what: statistics.median(times) for what, times in seconds.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.fleet_live", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -218,9 +260,16 @@ def main() -> None:
     parser.add_argument("--changes", type=int, default=10, metavar="N", help="of each kind (default: 10)")
     parser.add_argument("--settled", type=int, default=20, metavar="SECONDS", help="to count writes for (default: 20)")
     parser.add_argument("--failover-after", type=int, default=10, metavar="SECONDS", help="(default: 10)")
+    parser.add_argument("--member-nodes", type=int, metavar="N", help=f"compare a scale with one on {_FEW_NODES} nodes")
     args = parser.parse_args()
-    if min(vars(args).values()) < 1:
+    if any(each is not None and each < 1 for each in vars(args).values()):
         parser.error("every number must be at least 1")
+    if args.member_nodes:
+        if args.member_nodes < _FEW_NODES:
+            parser.error(f"--member-nodes must be at least {_FEW_NODES}")
+        few, many = (_time_scales(nodes, args.changes) for nodes in (_FEW_NODES, args.member_nodes))
+        print("Ratio of the medians: " + ", ".join(f"{what} {many[what] / few[what]:.2f}" for what in few))
+        return
     with FleetClusters(crds(), nodes=2 + args.workloads // _WORKLOADS_PER_NODE) as fleet:
         fleet.register_members()
         controller = _start_controller(fleet, args.failover_after)

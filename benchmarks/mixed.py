@@ -27,10 +27,12 @@ _RULES = {
 _SIDECAR = "example.com/mesh/proxy:1.27"
 
 
-def generate(node_count: int, pod_count: int, *, running: bool = False) -> Workload:
+def generate(
+    node_count: int, pod_count: int, *, running: bool = False, most_deployments: int = _MOST_DEPLOYMENTS
+) -> Workload:
     """With `running`, the pods are dealt to nodes that suit them, and one more Deployment of two is pending."""
     rng = Random(0)
-    count = max(1, min(_MOST_DEPLOYMENTS, pod_count * 2 // 5))
+    count = max(1, min(most_deployments, pod_count * 2 // 5))
     weights = [min(rng.paretovariate(1.2), 50) for _ in range(count)]
     extra = Counter(rng.choices(range(count), weights, k=pod_count - count))
     sizes = [1 + extra[number] for number in range(count)] + [2] * running
