@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.api.documents import maps_in
-from tests.fleet.control.simulation import GRACE, Fleet
+from tests.fleet.control.simulation import GRACE, Conflict, Fleet
 from tests.support.builders import service
 from tests.support.meshes import destination_rule, everywhere, http_route, to, virtual_service
 from tests.support.seeds import seeds
@@ -101,3 +101,25 @@ def test_a_canarys_weights_outlast_a_restart_spare_a_silent_member_and_go_with_t
     assert weighed(fleet.run(GRACE / 2), "a") == {"a": 90, "c": 10}
     fleet.restore()
     assert weighed(fleet.run(8 * GRACE), "a") == {}
+
+
+@pytest.mark.parametrize("mesh", ROUTES)
+def test_what_a_route_leads_to_stays_while_the_route_cannot_be_changed(mesh, monkeypatch):
+    canary = {"cluster": "c", "steps": [{"traffic": 0.1, "pauseSeconds": 100 * GRACE}]}
+    route, equal = ROUTES[mesh], dict.fromkeys("abc", 1)
+    fleet = meshed(policy(weights=equal, mesh=mesh, canary=canary), route, everywhere(route)).run(5)
+    fleet.put(app(6, serviceAccountName="next"))
+    perform = fleet.run(5)["a"].perform
+
+    def refusing_routes(write):
+        if write.ref.name == "shop":
+            raise Conflict
+        return perform(write)
+
+    monkeypatch.setattr(fleet["a"], "perform", refusing_routes)
+    fleet.put(policy(weights=equal))
+    assert weighed(fleet.run(10), "a") == {"a": 45, "b": 45, "c": 10}
+
+    monkeypatch.undo()
+    assert weighed(fleet.run(2 * GRACE), "a") == {}
+    assert not any(only(each, kind) for each in fleet.members.values() for kind in ("DestinationRule", "ServiceExport"))

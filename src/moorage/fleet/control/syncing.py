@@ -152,8 +152,11 @@ class Sync:
             is_kept = ref != subject.ref and observed.hub.has_broken_bundle(subject.ref.namespace)
             copy = self._leftover(member, ref) if observed.is_steady(member, ref) and not is_kept else None
             may_go = copy and (ref != subject.ref or self._may_shrink(member, copy, 0))
-            may_go = copy and may_go and not self._routes.is_in_use(member, copy.body)
-            if copy and may_go and (write := remove(member, copy, leaves_work=not subject.is_deleting)):
+            if copy and may_go and self._routes.is_in_use(member, copy.body):
+                # The route may be another subject's, so its change wakes nothing.
+                subject.wake(self._now + _KEEPING_SECONDS)
+                subject.remark("Progressing", f"in {member}, {ref} stays while a route leads to it")
+            elif copy and may_go and (write := remove(member, copy, leaves_work=not subject.is_deleting)):
                 yield from self._when_due(as_seen(write, copy))
 
     def _when_due(self, write: Write) -> Iterator[Write]:
