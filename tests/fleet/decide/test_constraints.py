@@ -208,3 +208,11 @@ def test_a_replicated_workload_is_scaled_down_even_if_its_spread_cannot_be_met()
     decision = decide(2, ROOMY, {"strategy": "Replicate"} | spread("cluster", 4), present={"a": 5, "b": 1})
     assert decision.clusters == {"a": 2, "b": 1}
     assert "cannot be met" in decision.message
+
+
+@pytest.mark.parametrize(("replicas", "shares"), [(12, {"a": 9, "b": 6}), (4, {"a": 3, "b": 2})])
+def test_a_hybrid_workload_is_scaled_down_even_if_its_spread_cannot_be_met(replicas, shares):
+    rules = {"strategy": "Hybrid", "alpha": 0.25} | spread("cluster", 4)
+    decision = decide(replicas, ROOMY, rules, present={"a": 9, "b": 6})
+    assert decision.clusters == shares
+    assert "cannot be met" in decision.message

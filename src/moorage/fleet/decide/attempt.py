@@ -103,11 +103,16 @@ class Attempt:
         if self.policy.strategy == "Replicate" and not self._workload.autoscaler:
             asked = {name: max(each.least, self._asked_in(name)) for name, each in self.offers.items()}
             return {name: min(share, asked.get(name, share)) for name, share in present.items()}
-        if self.policy.strategy != "Divide" or self._total >= sum(present.values()):
+        floor = floor_of(self.policy, self.replicas)
+        floors = {name: min(share, floor) for name, share in present.items()}
+        total = self._total - floor + sum(floors.values())
+        if self.policy.strategy == "Replicate" or total >= sum(present.values()):
             return present
         fitting = present | {name: min(each.present, each.room) for name, each in self.offers.items()}
-        shares = webster(self._total, fitting, fitting, descending=self._descending)
-        return webster(self._total - sum(shares.values()), present, present, shares, descending=self._descending)
+        shares = floors
+        for most in (fitting, present):
+            shares = webster(total - sum(shares.values()), most, most, shares, descending=self._descending)
+        return shares
 
     def _replicas(self) -> int:
         workload, situation = self._workload, self._situation
