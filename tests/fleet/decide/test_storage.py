@@ -7,7 +7,9 @@ import pytest
 
 import moorage
 from moorage.api.errors import InputError
+from moorage.fleet.offline.plan import FleetPlanning
 from moorage.fleet.offline.status import fleet_status
+from moorage.fleet.report.picture import fleet_picture
 from moorage.fleet.report.text import fleet_status_report
 from tests.fleet.decide.test_room import cluster, plan, policy
 from tests.support import builders as make
@@ -196,3 +198,9 @@ def test_status_shows_each_class():
     ]
     assert status.members[0].hourly_cost == 10
     assert status.warnings == ["Cluster asked: spec.storage: it has no storage class slow"]
+
+
+def test_the_page_shows_what_a_plan_leaves():
+    hub = moorage.load(objects=[database(replicas=2), policy()])
+    planning = FleetPlanning(hub, {"only": moorage.load(objects=[*NODES, WAITING, *ZONES])})
+    assert "storage/fast 20Gi used, 40Gi free" in fleet_picture(planning.result(), planning).clusters[0].facts
