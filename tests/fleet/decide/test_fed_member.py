@@ -16,6 +16,8 @@ from moorage.workloads.catalogue import in_order, key_of
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.replicas import Replicas
 from tests.support import builders as b
+from tests.support.gang_builders import lws, pod_group
+from tests.support.job_sets import job_set, role
 from tests.support.seeds import seeds
 
 SETTINGS = load_settings(None, None, ())[0]
@@ -71,6 +73,20 @@ def pod(rng, app, age):
     return made | {"status": {"phase": rng.choice(["Succeeded", "Failed"])}} if fate == 3 else made
 
 
+def of_a_gang(rng, age):
+    """A workload that makes gangs, a PodGroup, or one of its pods."""
+    worker = {"workerTemplate": {"spec": b.pod_spec("1")}}
+    member = b.with_metadata(pod(rng, "crunch", age), annotations={"scheduling.k8s.io/group-name": "g"})
+    return rng.choice(
+        [
+            lws(rng.randint(1, 3), rng.randint(0, 2), templates=worker),
+            job_set(role("workers", cpu="1")),
+            pod_group(rng.randint(1, 3)),
+            *[member] * 3,
+        ]
+    )
+
+
 def any_object(rng, age):
     app, ordinal = rng.choice(list(APPS)), rng.randrange(3)
     quota = b.document("v1", "ResourceQuota", "q", "default", spec={"hard": {"pods": str(rng.randint(8, 20))}})
@@ -79,6 +95,7 @@ def any_object(rng, age):
         *[pod(rng, app, age)] * 10,
         *[b.node(rng.choice(NODES), rng.choice(["2", "4", "8"]), zone=rng.choice("ab"), taints=taints)] * 4,
         *[workload(rng, app)] * 4,
+        *[of_a_gang(rng, age)] * 4,
         replica_set(rng, rng.choice(["web", "api"])),
         quota | rng.choice([{}, {"status": {"used": {"pods": "7"}}}]),
         b.claim(f"data-db-{ordinal}", volume=rng.choice([None, f"v{ordinal}"])),
