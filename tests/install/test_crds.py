@@ -106,6 +106,7 @@ BAD = {
     "an SLO without demand": (policy(slo={"latencyMs": 50}), "demand is required"),
     "latency with no demand": (policy(minimize={"latency": 1}, demand={"paris": 0}), "demand is required"),
     "a condition without bounds": (policy(canary={"rest": {"condition": {"query": "up"}}}), "needs min or max"),
+    "a canary's traffic without a mesh": (policy(canary={"steps": [{"traffic": 0.1}]}), "traffic needs a mesh"),
     "a crossed condition": (
         policy(canary={"steps": [{"condition": {"query": "up", "min": 2, "max": 1}}]}),
         "max is less than min",

@@ -69,6 +69,10 @@ _RULES: dict[type, dict[str, str]] = {
         "mirror needs a mesh to mirror traffic: Istio or GatewayAPI": (
             "!has(self.mirror) || has(self.mesh) && self.mesh in ['Istio', 'GatewayAPI']"
         ),
+        "canary.steps.traffic needs a mesh to weigh traffic: Istio or GatewayAPI": (
+            "!has(self.canary) || !has(self.canary.steps) || !self.canary.steps.exists(step, has(step.traffic))"
+            " || has(self.mesh) && self.mesh in ['Istio', 'GatewayAPI']"
+        ),
         "weights needs one that is above 0": "!has(self.weights) || self.weights.exists(key, self.weights[key] > 0.0)",
         "minimize needs one of cost, latency, slowness and risk above 0": "!has(self.minimize)"
         + "".join(
