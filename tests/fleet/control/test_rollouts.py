@@ -144,6 +144,14 @@ def test_what_changes_while_nothing_runs_starts_as_it_is():
     assert history(fleet, 5) == ["- - -", "2 2 2"]
 
 
+def test_what_changes_while_every_replica_is_lost_still_goes_in_steps():
+    fleet = running(weights={"a": 1})
+    fleet.cut("a")
+    fleet.run(GRACE + 3).put(web("2"))
+    fleet.run(2).put(policy(weights={"b": 1, "c": 2}, canary=PAUSED))
+    assert images(fleet.run(10)) == "1 2 1"
+
+
 def test_when_the_canary_is_lost_the_steps_start_again_in_another_member():
     fleet = running()
     fleet.put(web("2"))

@@ -19,7 +19,7 @@ from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Users, agreed
 from moorage.fleet.control.trial import RETRY, Edition, Progress, Trial
-from moorage.fleet.control.versions import CONFIG_MAP, EarlierHub, Version
+from moorage.fleet.control.versions import AS_WRITTEN, CONFIG_MAP, EarlierHub, Version
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.meshes import is_route, services_reached
 from moorage.fleet.decide.sites import Sites
@@ -84,15 +84,20 @@ def _notice_change(subject: Subject, observed: Observed) -> None:
         trial.progress = replace(progress, version=progress.version | version)
     elif good is None:
         trial.progress = _beginning(subject, progress) if progress else None
-    elif any(good.differs_in(name, newest) for name in subject.serving):
-        trial.progress = _beginning(subject, progress)
-    elif not subject.serving and good.differs_in("", newest):
-        # Nothing runs, so this is a first deployment, and no earlier version should be started for it.
+    elif _is_switched_off(subject) and good.differs_in(AS_WRITTEN, newest):
+        # This is a first deployment, and no earlier version should be started for it.
         trial.good, trial.packed_good, trial.progress = None, "", None
+    elif any(good.differs_in(name, newest) for name in subject.serving or [AS_WRITTEN]):
+        trial.progress = _beginning(subject, progress)
     else:
         trial.progress = None
         if not trial.is_kept and all(name in trial.seen for name in subject.shares):
             _keep(trial, newest.filled_in(good, observed.members))
+
+
+def _is_switched_off(subject: Subject) -> bool:
+    """Whether nothing runs because nothing was asked for, and not because of an outage."""
+    return not (subject.basis.shortfall or any(each.held for each in subject.entries.values()))
 
 
 def _digests(version: Version) -> dict[str, str]:
