@@ -68,7 +68,9 @@ class Loads:
         """After each tick. The controller's own subjects are read, since the hub may hear of a decision much later."""
         fleet = self.fleet
         for subject in fleet.controller.subjects() if fleet.controller else ():
-            if subject.ref.name in self.names and subject.is_active:
+            if subject.is_deleting:
+                self.bases.pop(subject, None)  # If it is created again, it is a new workload.
+            elif subject.ref.name in self.names:
                 before, after = self.bases.get(subject), subject.basis
                 self.bases[subject] = after
                 if before and before.request:
