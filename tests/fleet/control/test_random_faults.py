@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from moorage.fleet.control import moves as keeping
-from moorage.fleet.control import subject
+from moorage.fleet.control import rollouts, subject, trial
 from moorage.fleet.control.writes import HUB
 from moorage.fleet.decide import anchoring, planner
-from tests.fleet.control import load_causes
+from tests.fleet.control import load_causes, rollout_causes
 from tests.fleet.control.illness import Illness
 from tests.fleet.control.simulation import GRACE, Fleet, ref_for
 from tests.support.builders import document, with_spec, workload
@@ -25,16 +25,17 @@ POLICIES = {
     "hybrid": {"strategy": "Hybrid", "alpha": 0.25},
     "everywhere": {"strategy": "Replicate"},
     **load_causes.POLICIES,
+    **rollout_causes.POLICIES,
 }
 STALE_SECONDS = 8
 """For so long, the controller may still act on what was true before."""
 
 
 class Storm:
-    def __init__(self, seed):
+    def __init__(self, seed, *chosen):
         self.fleet = fleet = Fleet(SETTINGS, cores=dict.fromkeys("abc", 60), seed=seed, flakiness=0.1)
         self.random = fleet.random
-        self.names = self.random.sample(sorted(POLICIES), 2)
+        self.names = [*chosen, *self.random.sample(sorted(POLICIES.keys() - chosen), 2 - len(chosen))]
         self.illness = Illness(fleet, self.names, seed)
         self.asked = {name: [] for name in self.names}
         """Each count that was asked for, and until when the controller may believe in it."""
@@ -43,6 +44,7 @@ class Storm:
         fleet.put(job | {"apiVersion": "batch/v1"}, policy("batch", "Job", "batch/v1"))
         self.loads = load_causes.Loads(self, seed)
         fleet.put(*load_causes.CLUSTERS, *(policy(name, **POLICIES[name]) for name in self.names))
+        self.versions = rollout_causes.Versions(self, seed, STALE_SECONDS)
         self.foreign = [fleet["a"].put(app(2, "theirs")), fleet["b"].put(SETTINGS)]
         for name in self.names:
             self.scale(name)
@@ -55,7 +57,7 @@ class Storm:
 
     def scale(self, name):
         self.ask(name, count := self.random.randint(1, 12))
-        self.fleet.put(app(count, name, **USES_SETTINGS))
+        self.fleet.put(self.versions.with_version(app(count, name, **USES_SETTINGS)))
 
     def strike(self):
         fleet, chosen, name = self.fleet, self.random.choice("abc"), self.random.choice(self.names)
@@ -63,6 +65,7 @@ class Storm:
         for each, count in self.illness.strike().items():
             self.died.setdefault(each, []).append((count, fleet.now + STALE_SECONDS))
         self.loads.strike()
+        self.versions.strike()
         match self.random.randrange(16):
             case 0 | 1:
                 fleet.cut(chosen, silently=self.random.random() < 0.5)
@@ -109,6 +112,7 @@ class Storm:
             fleet.run(0.5)
             self.illness.check()
             self.loads.check()
+            self.versions.check()
             cut = {name: link.cut_at for name, link in fleet.links.items() if link.cut_at is not None}
             self.outlasted_grace.update(name for name, since in cut.items() if fleet.now >= since + GRACE - 1)
             for name in self.names:
@@ -150,6 +154,7 @@ class Storm:
         fleet.restore()
         fleet.flakiness = 0
         self.loads.calm_down()
+        self.versions.calm_down()
         for member in fleet.members.values():
             member.is_stalled = False
         self.illness.end()
@@ -157,9 +162,9 @@ class Storm:
             self.wait(GRACE)
             if self.illness.outlast_avoidance():
                 continue
-            statuses = filter(None, map(fleet.status, self.names))
+            settled = [self.versions.has_settled(name) for name in self.names if fleet.status(name)]
             healths = {fleet.hub.get(name, "Cluster")["status"]["health"] for name in fleet.members}
-            if healths == {"Ready"} and all(each["reason"] in ("Settled", "Conflict") for each in statuses):
+            if healths == {"Ready"} and all(settled):
                 break
         self.wait(GRACE)
 
@@ -167,7 +172,32 @@ class Storm:
 # The listed seeds find races that the usual ones miss.
 @pytest.mark.parametrize("seed", sorted({*seeds(30), 156, 1509}))
 def test_the_fleet_keeps_its_promises_and_converges(seed):
-    storm = Storm(seed)
+    play(Storm(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", seeds(10))
+def test_a_bad_version_stops_at_the_canary_whatever_else_happens(seed):
+    play(Storm(seed, "canaried"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "complaint"),
+    [
+        (rollouts, "breach", lambda *_: "", "past the canary"),
+        (trial.Version, "unpacked", lambda *_: None, "past the canary|a bad version stayed"),
+    ],
+    ids=["conditions always hold", "a restart forgets the good version"],
+)
+def test_the_invariants_notice_a_broken_roll_out(monkeypatch, owner, name, broken, complaint):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(40):
+            play(Storm(seed, "canaried"))
+
+
+def play(storm):
     fleet = storm.fleet
     for _ in range(14):
         storm.wait(storm.random.choice([0.5, 1, 2, 5, 14]))
@@ -181,7 +211,7 @@ def test_the_fleet_keeps_its_promises_and_converges(seed):
         floor = {"everywhere": wanted, "hybrid": -(-wanted // 4)}.get(name, 0)
         assert sum(running.values()) == wanted + 2 * floor
         assert (fleet.status(name) is None) == (wanted == 0)
-        for member in running:
+        for member in () if storm.versions.check_the_end(name) else running:
             assert fleet[member].get(name)["spec"]["template"] == fleet.hub.get(name)["spec"]["template"]
     users = {member for name in storm.names for member in fleet.replicas(name)}
     assert fleet.having("settings", "ConfigMap") == users | {"b"}
