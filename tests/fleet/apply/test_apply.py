@@ -255,6 +255,20 @@ def test_a_roll_out_one_at_a_time_is_refused(fleet):
 
 
 @pytest.mark.slow
+def test_a_change_that_needs_a_canary_is_refused(fleet):
+    def shop(version, **pods):
+        uses = {"volumes": [{"name": "flags", "configMap": {"name": "flags"}}]}
+        return [*web(canary={}, pods=uses | pods), document("v1", "ConfigMap", "flags", data={"version": version})]
+
+    fleet.changes(shop("1"))
+    assert fleet.changes(shop("1")) == []
+    for changed in (shop("2"), shop("1", hostname="new")):
+        done = fleet.apply(changed)
+        assert (done.returncode, fleet.writes()) == (1, [])
+        assert "in a canary first" in done.stderr
+
+
+@pytest.mark.slow
 def test_a_kind_is_defined_before_its_objects_are_made(fleet):
     schema = {"openAPIV3Schema": {"type": "object"}}
     spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Toy", "plural": "toys"}}

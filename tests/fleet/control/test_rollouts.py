@@ -1,4 +1,5 @@
 import json
+import random
 import zlib
 from base64 import b64decode, b64encode
 
@@ -189,6 +190,16 @@ def test_a_config_map_goes_and_comes_back_with_its_template():
     fleet.run(DEADLINE + 6)
     written = {each.cluster for each in fleet.written if each.body.get("data") == {"version": "2"}}
     assert (written, configs(fleet)) == ({"b"}, "1 1 1")
+
+
+def test_a_config_map_too_large_to_record_is_left_out_and_the_template_is_still_put_back():
+    fleet = running({})
+    fleet.put(settings(random.Random(0).randbytes(300_000).hex()))
+    assert fleet.run(12).status()["reason"] == "Settled"
+    assert [each.reason for each in fleet.notes].count("RolledOut") == 1
+    fleet.put(web("broken"))
+    assert history(fleet, DEADLINE + 5) == ["1 1 1", "1 broken 1"]
+    assert images(fleet) == "1 1 1"
 
 
 def test_a_workload_that_shares_a_config_map_does_not_take_it_past_the_canary():

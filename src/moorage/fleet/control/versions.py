@@ -33,6 +33,8 @@ class Version(Model, frozen=True):
     """By digest, and without counts."""
     needs: tuple[Ref, ...] = ()
     """All that goes with it, by name."""
+    has_config_maps: bool = True
+    """False if they were too large to record."""
 
     @classmethod
     def of(cls, workload: Workload, hub: Hub, sites: Iterable[Site]) -> "Version":
@@ -80,7 +82,7 @@ class Version(Model, frozen=True):
 
     def without_config_maps(self) -> "Version":
         members = {name: digests[:1] for name, digests in self.members.items()}
-        return Version(members, {own: self.bodies[own] for (own,) in members.values()}, self.needs)
+        return Version(members, {own: self.bodies[own] for (own,) in members.values()}, self.needs, False)
 
     def for_member(self, name: str, newest: "Version") -> tuple[str, ...] | None:
         """A member that came later counts as one that has the same overrides today. None if there is no such one."""
@@ -92,7 +94,9 @@ class Version(Model, frozen=True):
 
     def differs_in(self, name: str, newest: "Version") -> bool:
         own, today = self.for_member(name, newest), newest.members.get(name)
-        return own != today if own and today else self.members[AS_WRITTEN] != newest.members[AS_WRITTEN]
+        if not (own and today):
+            own, today = self.members[AS_WRITTEN], newest.members[AS_WRITTEN]
+        return own != (today if self.has_config_maps else today[:1])
 
 
 class EarlierHub(Hub):
