@@ -31,7 +31,7 @@ class Loads:
     def __init__(self, storm, seed):
         self.storm, self.fleet, self.random = storm, storm.fleet, random.Random(seed)
         self.names = [name for name in storm.names if name in POLICIES]
-        self.fault, self.is_blind, self.bases = None, False, {}
+        self.fault, self.is_blind, self.bases, self.is_calm = None, False, {}, False
         self.move()
         self.reroute()
         self.fleet.answers |= {DEMAND: self._requests, TRIPS: self._trips}
@@ -54,7 +54,8 @@ class Loads:
                 self.fault = None
 
     def _noisy(self, series):
-        series = [each._replace(value=each.value * self.random.uniform(1 - _NOISE, 1 + _NOISE)) for each in series]
+        chance = random.Random(self.fleet.now // QUERY_INTERVAL % 2) if self.is_calm else self.random
+        series = [each._replace(value=each.value * chance.uniform(1 - _NOISE, 1 + _NOISE)) for each in series]
         return _FAULTS[self.fault](series) if self.fault else series
 
     def _requests(self):
@@ -91,8 +92,8 @@ class Loads:
             assert (after.rebalanced_at - before.rebalanced_at).total_seconds() >= _PAUSE, "it moved too soon"
 
     def calm_down(self):
-        """The noise goes on."""
-        self.fault = None
+        """The noise goes on, but repeats itself: a load on the edge of the tolerance could cross it at any time."""
+        self.fault, self.is_calm = None, True
 
     def check_the_end(self):
         for _ in range(12 if self.names else 0):
