@@ -226,6 +226,36 @@ def test_a_mistake_is_refused_before_anything_is_written(fleet):
     assert fleet.inventory("hub", "eu", "us") == before
 
 
+def test_a_member_of_another_hub_is_refused(fleet):
+    def set_hub(uid):
+        notes = {"annotations": {"moorage.dev/hub-id": uid}}
+        fleet["us"].patch("ServiceAccount", ACCOUNT[0], {"metadata": notes}, ACCOUNT[1])
+
+    set_hub("another")
+    said = [fleet.moorage(verb, "us", status=2) for verb in ("join", "leave")]
+    set_hub(fleet.hub.get("Namespace", "kube-system")["metadata"]["uid"])
+
+    assert all("us has joined another hub" in each for each in said)
+
+
+def test_no_member_leaves_a_hub_whose_controller_would_fail_it_over(fleet):
+    def define(crd):
+        fleet.hub.plane.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(crd))
+
+    def leaving():
+        return command.moorage("fleet", "leave", "us", "--dry-run", f"--kubeconfig={fleet.sandbox.kubeconfig}")
+
+    older = crds()[0]
+    status = older["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+    status["properties"]["health"]["enum"].remove("Left")
+    define(older)
+    try:
+        patiently(lambda: "is of an older release" in leaving().stderr, "a refusal")
+    finally:
+        define(crds()[0])
+    patiently(lambda: leaving().returncode == 0, "the present CRD")
+
+
 def test_what_someone_else_made_is_used_and_kept(fleet):
     fleet.remove("eu")
     printed, kubectl = command.moorage("install", "--fleet-member", check=True).stdout, fleet["eu"].plane.kubectl
