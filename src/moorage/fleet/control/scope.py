@@ -18,6 +18,7 @@ from moorage.fleet.decide.once import refusal
 from moorage.fleet.decide.sites import Sites
 from moorage.fleet.decide.workloads import PolicySelection, Workload, makes_pods
 from moorage.fleet.formats.status import Basis, PlacementSpec
+from moorage.workloads.replicas import Replicas
 
 _NOT_ABOUT_SHARES = (
     "measured",
@@ -119,7 +120,7 @@ class NamespaceScope:
             found = filter(None, map(self._templates.get, shaping))
             rules = {each.document.ref.kind: each.document.body.get("spec", {}) | {"template": None} for each in found}
         wishes = {id(wish): wish for wish in map(workload.wish, (None, *sites.by_name.values()))}
-        variants = {digest(_plain([footprint(each.replicas.workload), each.replicas.gang])) for each in wishes.values()}
+        variants = {digest(_plain(_needs(each.replicas))) for each in wishes.values()}
         counts: object = workload.autoscaler[1] if workload.autoscaler else workload.replicas
         # A total that follows the load is no new request, which could move every replica at once.
         counts = None if workload.follows_total else counts
@@ -140,6 +141,12 @@ class NamespaceScope:
         if subject.document and not subject.workload and (why := refusal(subject.document, subject.policy)):
             return why
         return f"{subject.policy.ref} suspends dispatching" if subject.conduct.is_suspended else ""
+
+
+def _needs(replicas: Replicas) -> list[object]:
+    """A gang that runs once is placed for the pods that it cannot start without, which its description gives."""
+    workload, kind, gang = replicas.workload, replicas.kind, replicas.gang
+    return [footprint(workload), gang, *(() if gang and kind.runs_once else kind.extent(workload))]
 
 
 def _plain(value: object) -> object:

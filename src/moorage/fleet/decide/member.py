@@ -14,7 +14,6 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import Selector
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.api.taught import Taught
 from moorage.capacity.copies import MANY, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
@@ -172,7 +171,8 @@ class Member:
         if existing is None:
             return _Running(0, [])
         kind = kind_of(workload)
-        may_stay = footprint(existing) == footprint(workload) or kind.is_per_node
+        is_alike = footprint(existing) == footprint(workload) and kind.extent(existing) == kind.extent(workload)
+        may_stay = is_alike or kind.is_per_node
         replicas, whole = self._pods_by_replica(existing), []
         for pods in replicas:
             placed = [pod for pod in pods if pod and pod.node]
@@ -272,5 +272,4 @@ def footprint(workload: Object) -> list[PodSpec | int]:
         )
         for spec in specs
     )
-    counts = [each.count for each in workload.derived.pod_sets] if isinstance(workload, Taught) else []
-    return [size] if isinstance(workload, Pod) else [size, *counts, *plain]
+    return [size] if isinstance(workload, Pod) else [size, *plain]

@@ -103,6 +103,10 @@ class WorkloadKind(ABC, Generic[W]):
     default_scheduler: ClassVar[str] = ""
     """If its spec has a `schedulerName` of its own: what that is by default."""
 
+    def extent(self, workload: W) -> Sequence[object]:
+        """What else than its count and templates says how large a replica is, such as its workers. Only compared."""
+        return ()
+
     def templates(self, workload: W) -> list[PodTemplate]:
         """One for each pod set."""
         return [_spec(workload).template]

@@ -168,6 +168,9 @@ class JobSetKind(WorkloadKind[JobSet]):
     suspend_field = "suspend"
     is_completed_by_server = True
 
+    def extent(self, workload: JobSet) -> Sequence[object]:
+        return [(role.replicas, role.size) for role in workload.spec.replicated_jobs]
+
     def templates(self, workload: JobSet) -> list[PodTemplate]:
         return [role.template.spec.template for role in workload.spec.replicated_jobs]
 

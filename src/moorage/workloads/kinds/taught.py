@@ -52,6 +52,9 @@ class TaughtKind(WorkloadKind[Taught]):
     def __init__(self, model: type[Taught]) -> None:
         self.model = model
 
+    def extent(self, workload: Taught) -> Sequence[object]:
+        return [each.count for each in workload.derived.pod_sets]
+
     def templates(self, workload: Taught) -> list[PodTemplate]:
         return [each.template for each in workload.derived.pod_sets]
 

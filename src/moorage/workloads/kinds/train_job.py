@@ -52,6 +52,10 @@ class TrainJobKind(WorkloadKind[TrainJob]):
     suspend_field = "suspend"
     is_completed_by_server = True
 
+    def extent(self, workload: TrainJob) -> Sequence[object]:
+        trainer = workload.spec.trainer
+        return [self.lender(workload)[1], trainer.num_nodes, trainer.resources_per_node]
+
     def templates(self, workload: TrainJob) -> list[PodTemplate]:
         return []
 

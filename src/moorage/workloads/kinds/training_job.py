@@ -94,6 +94,9 @@ class TrainingJobKind(WorkloadKind[J]):
     default_port: ClassVar[ContainerPort]
     """The operator gives it to the main container. On the host's network, that leaves room for one pod on a node."""
 
+    def extent(self, workload: J) -> Sequence[object]:
+        return sorted(workload.counts.items())
+
     def templates(self, workload: J) -> list[PodTemplate]:
         return [each.template for each in workload.roles.values()]
 

@@ -130,6 +130,9 @@ class VolcanoJobKind(WorkloadKind[VolcanoJob]):
     topology_in = "field"
     runs_once = True
 
+    def extent(self, workload: VolcanoJob) -> Sequence[object]:
+        return [task.replicas for task in workload.spec.tasks]
+
     def templates(self, workload: VolcanoJob) -> list[PodTemplate]:
         return [task.template for task in workload.spec.tasks]
 

@@ -168,6 +168,9 @@ class RayClusterKind(WorkloadKind[RayCluster]):
     def compared(self, before: Fields, after: Fields) -> tuple[Fields, Fields]:
         return revised_part(before), revised_part(after)
 
+    def extent(self, workload: RayCluster) -> Sequence[object]:
+        return ray_pods.workers_of(workload.spec)
+
     def templates(self, workload: RayCluster) -> list[PodTemplate]:
         return [template_of(workload, each) for each in groups_of(workload.spec)]
 

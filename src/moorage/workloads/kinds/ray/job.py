@@ -69,6 +69,10 @@ class RayJobKind(WrapperKind[RayJob]):
     revised_fields = ("rayClusterSpec",)
     runs_once = True
 
+    def extent(self, workload: RayJob) -> Sequence[object]:
+        spec = _cluster_spec(workload.spec)
+        return ray_pods.workers_of(spec) if spec else ()
+
     def templates(self, workload: RayJob) -> list[PodTemplate]:
         spec, templates = _cluster_spec(workload.spec), list[PodTemplate]()
         if spec:

@@ -44,6 +44,13 @@ def groups_of(spec: RayClusterSpec) -> tuple[Group, ...]:
     return spec.head_group_spec, *spec.worker_group_specs
 
 
+def workers_of(spec: RayClusterSpec) -> list[int]:
+    """The pods that its author asks of each group. An autoscaler writes `replicas` itself."""
+    groups = spec.worker_group_specs
+    asked = (replace(each, replicas=0) for each in groups) if spec.enable_in_tree_autoscaling else groups
+    return [each.wanted * each.num_of_hosts for each in asked]
+
+
 def group_of(pod: Pod, spec: RayClusterSpec) -> Group | None:
     if is_head(pod):
         return spec.head_group_spec

@@ -1,6 +1,6 @@
 """RayServices: one cluster, and during an upgrade a second, beside which the first runs until that is ready."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
@@ -47,6 +47,9 @@ class RayServiceKind(WrapperKind[RayService]):
         """Groups that are added at the end join the cluster that runs."""
         old, new = (revised_part(each.get("rayClusterConfig") or {}) for each in (before, after))
         return old, {**new, "workerGroupSpecs": new["workerGroupSpecs"][: len(old["workerGroupSpecs"])]}
+
+    def extent(self, workload: RayService) -> Sequence[object]:
+        return ray_pods.workers_of(workload.spec.ray_cluster_config)
 
     def templates(self, workload: RayService) -> list[PodTemplate]:
         cluster = cluster_for(workload, workload.metadata.name, workload.spec.ray_cluster_config)

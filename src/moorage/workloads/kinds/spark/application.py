@@ -89,6 +89,12 @@ class SparkApplicationKind(WorkloadKind[SparkApplication]):
         muted = {"suspend": None, "timeToLiveSeconds": None}
         return {**before, **muted}, {**after, **muted}
 
+    def extent(self, workload: SparkApplication) -> Sequence[object]:
+        try:
+            return [_executors(Properties(workload.spec), is_running=False)]
+        except FieldError:  # `reconcile` reports it.
+            return ()
+
     def templates(self, workload: SparkApplication) -> list[PodTemplate]:
         try:
             return [template_of(workload, DRIVER), template_of(workload, EXECUTOR)]
