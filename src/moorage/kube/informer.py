@@ -153,6 +153,8 @@ class Informer:
         """Whether the server has failed since it last showed that it knows this version."""
         self.is_absent = False
         """Whether the server lacked the kind at the last list."""
+        self.is_forbidden = False
+        """Whether it has never been listed, for lack of a right that even a starting server would know by now."""
         self._pause = 0.0
         self._catching_up: list[asyncio.Event] = []
         self._asked = asyncio.Event()
@@ -189,6 +191,8 @@ class Informer:
     def _handle(self, error: ApiError | Unreachable) -> None:
         self._is_version_in_doubt = True
         status, fields = getattr(error, "status", 0), {"resource": self._kind.plural, "cause": error}
+        is_lasting = self._pause >= _PAUSE_OF_A_LASTING_FAULT
+        self.is_forbidden = status == HTTPStatus.FORBIDDEN and is_lasting and not self.synced.is_set()
         if status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
             log.info("listing again", extra=fields)
             self._version = ""
@@ -213,7 +217,7 @@ class Informer:
             self._delete(key)
             if count % _OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        self._version, self._is_version_in_doubt = version, False
+        self._version, self._is_version_in_doubt, self.is_forbidden = version, False, False
         self.synced.set()
 
     async def _list_at(self, path: str, missing: set[str]) -> str | None:

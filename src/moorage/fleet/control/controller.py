@@ -139,7 +139,8 @@ class FleetController:
                 observed.hub.served[kind.key] = is_served
                 self._roster.touch_all()
             case Heard():
-                self.has_hub = not event.unlisted and bool(observed.hub.served.get(PLACEMENT.key))
+                spared = {each.kind for each in event.forbidden if observed.hub.can_do_without(each)}
+                self.has_hub = spared.issuperset(event.unlisted) and bool(observed.hub.served.get(PLACEMENT.key))
             case Silent():
                 self.has_hub = False
 

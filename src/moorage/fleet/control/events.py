@@ -51,6 +51,8 @@ class Heard(NamedTuple):
     asked_at: float
     unlisted: Collection[str] = ()
     """The kinds that must be listed before anything is known of it, and are not yet."""
+    forbidden: Collection[Kind] = ()
+    """Those of them that it may not list."""
 
 
 class Silent(NamedTuple):

@@ -177,6 +177,15 @@ class HubView:
     def has_broken_bundle(self, namespace: str) -> bool:
         return any(ref[:3] == (*BUNDLE.key, namespace) for ref in self.broken)
 
+    def can_do_without(self, kind: Kind) -> bool:
+        """A kind that may not be listed, so long as nothing that was placed can have come from it."""
+        placements = [each.placement for each in self.recorded.values()]
+        if kind in foreign.FOREIGN_KINDS:
+            policies = (each.spec.policy for each in placements)
+            return not any(each and each.ref.group.endswith(_NEVER_BUNDLED) for each in policies)
+        placed = (name for each in placements for name in (each.spec.workload, *each.status.objects))
+        return kind.key[0] == RBAC and not any(each.ref.group == RBAC for each in placed)
+
     def kinds(self) -> set[Kind]:
         placed = (each.placement.spec for each in self.recorded.values())
         plain = {

@@ -134,7 +134,8 @@ class Link:
                     for watch in watches.values():
                         watch.report()
                     unlisted = [each.kind for each in self._essential if watches[each.key].is_served is None]
-                    tell(Heard(self._name, self._asked_at, unlisted))
+                    forbidden = [each for each in self._essential if watches[each.key].is_forbidden]
+                    tell(Heard(self._name, self._asked_at, unlisted, forbidden))
                     try:
                         await asyncio.wait_for(
                             self._news.wait(), self._asked_at + self._ends.probe_period - self._ends.clock()
@@ -184,6 +185,8 @@ class _Watch:
         self._informer: Informer | None = None
         self.is_served: bool | None = None
         """As the controller has been told."""
+        self.is_forbidden = False
+        """Likewise."""
 
     async def run(self) -> None:
         found = await self._discover()
@@ -198,6 +201,7 @@ class _Watch:
             self.report()
 
     def report(self) -> None:
+        self.is_forbidden = bool(self._informer and self._informer.is_forbidden)
         if self._informer and self._informer.synced.is_set():
             self._set_served(not self._informer.is_absent)
 
@@ -218,6 +222,8 @@ class _Watch:
             self._listed()
 
     def _upserted(self, source: Object, json: bytes) -> None:
+        if self.is_forbidden and self._cluster == HUB:
+            raise _NewlyInstalled(self._kind.kind)  # The controller went on without them, and must not act on a part.
         source = read_as(self._taught, source, json) if self._taught else source
         is_wanted_whole = self._cluster == HUB or self._kind == AUTOSCALER or FLEET_LABEL in source.metadata.labels
         identity = {"apiVersion": self._kind.api_version, "kind": self._kind.kind}
