@@ -108,3 +108,6 @@ class Loads:
             if total := believed.get("total"):
                 need = min(max(whole / _PER_REPLICA, _LEAST), _MOST)
                 assert 0.85 * need <= total <= math.ceil(1.15 * need)
+                if abs(abs(need / total - 1) - 0.1) <= _NOISE:
+                    # On the tolerance's very edge, one last step may rightly come at any time.
+                    self.load = {place: each * total / need for place, each in self.load.items()}

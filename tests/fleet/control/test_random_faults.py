@@ -176,7 +176,7 @@ def test_the_fleet_keeps_its_promises_and_converges(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_a_bad_version_stops_at_the_canary_whatever_else_happens(seed):
     play(Storm(seed, "canaried"))
 
