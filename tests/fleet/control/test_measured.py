@@ -7,6 +7,7 @@ import pytest
 
 from moorage.fleet.decide.readings import Series
 from tests.fleet.control.simulation import Fleet, merged
+from tests.fleet.control.trials import settings, web
 from tests.support.builders import document
 from tests.support.measured import DEMAND, REGIONS, TOTAL, TRIPS, following, regional_clusters, requests
 from tests.support.seeds import seeds
@@ -53,6 +54,15 @@ def test_shares_follow_the_load_after_the_window_and_a_few_at_a_time():
     assert (half_way, end) == ({"a": 5, "b": 5, "c": 2}, {"a": 3, "b": 7, "c": 2})
     assert first - began >= 15 and second - first >= 19
     assert fleet.replicas() == end
+
+
+@pytest.mark.parametrize("image", ["2", "broken"])
+def test_shares_follow_the_load_only_once_a_roll_out_has_passed_or_failed(image):
+    fleet = started(web("1", 12), settings("1"), canary={"steps": [{"pauseSeconds": 40}]})
+    fleet.put(web(image, 12))
+    fleet.answers[DEMAND] = IN_AMERICA
+    assert shares(fleet.run(35 if image == "2" else 18)) == {"a": 8, "b": 2, "c": 2}
+    assert fleet.run(70).replicas() == {"a": 3, "b": 7, "c": 2}
 
 
 def test_a_spike_that_is_shorter_than_the_window_moves_nothing():

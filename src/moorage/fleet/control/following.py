@@ -86,6 +86,9 @@ class Load:
         subject, rules, present = self._subject, self._rules, self._situation.present
         if market == subject.basis.market or (subject.gauge and not subject.gauge.is_current):
             return None
+        # A move could make most replicas the canary's, and empty the members that carry the rest of its traffic.
+        if (progress := subject.trial.progress) and progress.members and not progress.failure:
+            return None
         last = subject.basis.rebalanced_at
         if last and self._now < (due := last.timestamp() + rules.interval_seconds):
             subject.wake(due)
