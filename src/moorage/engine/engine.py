@@ -66,8 +66,11 @@ class Engine:
     `cluster` only within a trial, unless it will never step the engine again.
     """
 
-    def __init__(self, settings: Settings, *, seed: int = 0, live: bool = False) -> None:
-        """Unless it is `live`, no extender is asked, and other schedulers' pods go to the first profile."""
+    def __init__(self, settings: Settings, *, seed: int = 0, live: bool = False, timed: bool = False) -> None:
+        """Unless it is `live`, no extender is asked, and other schedulers' pods go to the first profile.
+
+        Time passes if it is live or `timed`, as in a replay: the driver then steps it again at `next_timer`.
+        """
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
@@ -81,7 +84,7 @@ class Engine:
         self.awaiting_permits: Collection[Unit] = self._cache.permit_waiters.keys()
         extenders = configuration.extenders if live else ()
         self._attempts = Attempts(self._cache, seed, extenders, live)
-        self._gang_settings = settings.gang_args, seed, extenders, live
+        self._gang_settings = settings.gang_args, seed, extenders, live, live or timed
         self._live = live
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []

@@ -53,14 +53,15 @@ class GangAttempts:
         seed: int,
         extenders: Sequence[ExtenderConfig],
         live: bool,
+        timed: bool,
     ) -> None:
         self.searches_out_of_budget = 0
         self._cache, self._cluster, self._queue, self._attempts = cache, cache.cluster, cache.queue, attempts
         self._seed, self._live = seed, live
-        # Offline no time passes, and nothing may be held or deleted for a gang that waits.
+        # In a plan no time passes, and nothing may be held or deleted for a gang that waits.
         durations = (args.reserve_after, args.leader_alone_after, args.incomplete_timeout)
         self._reserve_after, self._leader_alone_after, self._incomplete_timeout = (
-            args.seconds(each) if live else NEVER for each in durations
+            args.seconds(each) if timed else NEVER for each in durations
         )
         self._vetoing = [each for each in extenders if each.filter_verb and not each.ignorable]
 

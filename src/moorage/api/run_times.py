@@ -1,0 +1,64 @@
+"""What a pod says of how long it runs, and of being evicted. Other projects' marks are read where they have one."""
+
+from contextlib import suppress
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
+
+from moorage.api.config.durations import duration_seconds
+from moorage.api.pod import Pod
+
+ESTIMATE = "moorage.dev/estimated-run-time"
+"""An annotation: seconds, or a duration such as 1h30m."""
+BORROWED = "moorage.dev/borrowed-room"
+"""An annotation that goes onto a pod with its binding, if it takes room that is held for others."""
+_KUEUE_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
+"""Only a running Kueue enforces it, so it counts as an estimate."""
+_CONSENT = {
+    "volcano.sh/preemptable": {"true": True, "false": False},
+    "kai.scheduler/preemptibility": {"preemptible": True, "non-preemptible": False},
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": {"false": False},
+    "karpenter.sh/do-not-disrupt": {"true": False},
+}
+_MARKS = frozenset([ESTIMATE, BORROWED, _KUEUE_LIMIT, *_CONSENT])
+
+
+class RunTerms(NamedTuple):
+    seconds: float = inf
+    """The least of its estimate and its limit."""
+    limit: float = inf
+    """The kubelet ends it after this."""
+    is_evictable: bool | None = None
+    """None unless it says. A refusal outweighs consent."""
+    has_borrowed: bool = False
+
+
+UNSTATED = RunTerms()
+
+
+def run_terms_of(pod: Pod) -> RunTerms:
+    """A run time that cannot be read counts as none. `unreadable_run_time` says so."""
+    meta, limit = pod.metadata, pod.spec.active_deadline_seconds
+    if not limit and _MARKS.isdisjoint(meta.annotations) and _MARKS.isdisjoint(meta.labels):
+        return UNSTATED
+    marks = {**meta.labels, **meta.annotations}
+    enforced = limit if limit and limit > 0 else inf
+    seconds = min(enforced, _seconds(marks.get(ESTIMATE, "")), _seconds(marks.get(_KUEUE_LIMIT, "")))
+    said = [values[text] for key, values in _CONSENT.items() if (text := marks.get(key, "").lower()) in values]
+    return RunTerms(seconds, enforced, all(said) if said else None, BORROWED in meta.annotations)
+
+
+def unreadable_run_time(pod: Pod) -> str | None:
+    for field, marks in (("annotations", pod.metadata.annotations), ("labels", pod.metadata.labels)):
+        for key in (ESTIMATE, _KUEUE_LIMIT):
+            if key in marks and _seconds(marks[key]) == inf:
+                return f"metadata.{field}[{key}]: {marks[key][:40]!r} is not a run time such as 900 or 1h30m"
+    return None
+
+
+@lru_cache(maxsize=256)
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < len(text) < 64 and (seconds := duration_seconds(f"{text}s" if text[-1].isdigit() else text)) > 0:
+            return seconds
+    return inf
