@@ -5,6 +5,7 @@ from moorage.api.gangs import OPTIONAL_OWNERS, coscheduling, lws, volcano
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
+from moorage.api.queues import QUEUE_KINDS
 
 # What the engine reads.
 SCHEDULING_KINDS: tuple[type[Object], ...] = (
@@ -29,6 +30,7 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     coscheduling.CoschedulingGroup,
     topology.HyperNode,
     topology.KueueTopology,
+    *QUEUE_KINDS,
     Pod,
 )
 

@@ -122,6 +122,10 @@ class Engine:
         else:
             self._take_answer(event)
 
+    def follow_queues(self, now: float = 0) -> None:
+        """Whoever reads `cluster.queues` or a pod's work after an event, and before the next step, calls this first."""
+        self._cache.follow_queues(now)
+
     def restore_holds(self) -> None:
         """Hold the room that the pods' statuses say a running scheduler holds."""
         restore_holds(self._cache, self.examine_gang)
@@ -185,6 +189,8 @@ class Engine:
             return self._take_failure(*self._failures.pop(), now)
 
         # 3. Requeue the gangs whose members or description changed, and release the binds that were waiting.
+        if self.cluster.queues:
+            cache.follow_queues(now)
         if cache.gangs.changed and ((actions := self._requeue_gangs(now)) or cache.gangs.changed or self._failures):
             return actions
 

@@ -91,6 +91,8 @@ class GangUnits:
             assert member is not None
             pod.is_expected = True
             self._cluster.gangs.join(pod, source, member)
+            if self._cluster.queues:
+                self._cluster.queues.join(pod)
             unit.pods.append(pod)
 
 

@@ -10,6 +10,7 @@ from moorage.api.pod import Pod
 from moorage.api.requests import resize_of
 from moorage.engine.gang_units import GangUnits
 from moorage.engine.parking.parking import Parking
+from moorage.engine.queue_members import join_work
 from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import PluginError
@@ -49,6 +50,8 @@ class PodCache:
         self._foreseen.clear()
 
     def put(self, pod: Pod, now: float) -> None:
+        if not self.pods:
+            self.follow_queues(now)  # It costs nothing yet, and the pods need not be sorted twice.
         meta, phase = pod.metadata, pod.status.phase
         old = self.pods.get(f"{meta.namespace}/{meta.name}")
         if old is not None and old.uid != meta.uid:
@@ -67,6 +70,21 @@ class PodCache:
             self._add_pending(pod, _nomination(pod, now), now)
         else:
             self._update_pending(pod, old, now)
+
+    def follow_queues(self, now: float) -> None:
+        """Take in what has changed in the queues and in pods' owners."""
+        queues = self.cluster.queues
+        if queues is None or not queues.is_stale:
+            return
+        for pod in queues.refresh(self.pods.values()):
+            unit = self.units.get(pod.key)
+            if pod.source and unit and not pod.is_expected and (unit.gang or not pod.node):
+                # Its place in line, and whether it is in a gang, may both have changed.
+                source, hold = pod.source, pod.hold
+                self.drop(pod)
+                self._add_pending(source, hold, now, unit)
+            else:
+                join_work(self.cluster, self.gangs, pod)
 
     def put_succeeded(self, source: Pod, *, present: bool) -> None:
         self.gangs.touch(self.cluster.gangs.put_succeeded(source, present=present))
@@ -194,6 +212,9 @@ class PodCache:
             if old.node == node:
                 cluster.settle(old)
             if old.node == node and _weighs_the_same(old, pod):
+                if cluster.queues and (old.owner, old.marks) != (pod.owner, pod.marks):
+                    cluster.queues.note_pod(old)
+                old.marks = pod.marks
                 old.owner, old.stays_with_its_node = pod.owner, pod.stays_with_its_node
                 if pod.being_preempted:
                     self.mark_preempted(old)
@@ -245,6 +266,8 @@ class PodCache:
     def _join_gang(self, pod: PodRecord, source: Pod) -> None:
         if member := member_of(source):
             self.gangs.touch(self.cluster.gangs.join(pod, source, member))
+        if self.cluster.queues:
+            join_work(self.cluster, self.gangs, pod)
 
     def _update_pending(self, source: Pod, old: PodRecord, now: float) -> None:
         before, unit = old.source, self.units.get(old.key)

@@ -17,6 +17,7 @@ from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
+from moorage.api.queues import QUEUE_KINDS
 from moorage.api.taught import Taught, TaughtKinds
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
@@ -51,6 +52,7 @@ _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
     ),
     "workloads may be planned with too few replicas, or too many": AUTOSCALERS,
     _GANGS: (coscheduling.CoschedulingGroup, volcano.PodGroup),
+    "quotas may not be kept": QUEUE_KINDS,
     "tiers may be taken from the wrong source": (topology.HyperNode, topology.KueueTopology),
 }
 

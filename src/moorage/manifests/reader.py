@@ -20,6 +20,7 @@ from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.kinds import group_of
 from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.pod import Pod
+from moorage.api.queues.kueue import KueueConfiguration
 from moorage.api.salvage import salvage
 from moorage.api.taught import Taught
 from moorage.manifests import limits
@@ -39,6 +40,7 @@ from moorage.manifests.identity import (
     makes_pods,
 )
 from moorage.manifests.kind_files import misspellings, near_misses
+from moorage.manifests.kueue_configuration import configurations_in, named
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -229,8 +231,12 @@ class _Reader:
             self._keep_hook(_other(bytes(json), location, api_version, kind), hook, is_known=type_ is not None)
             return
         if type_ is None:
-            self._keep_other(bytes(json), location, api_version, kind)
+            self._keep_other(json := bytes(json), location, api_version, kind)
+            for each in configurations_in(json, location) if kind == "ConfigMap" else ():
+                self.read(each, in_folder=False)
             return
+        if type_ is KueueConfiguration:
+            json = named(json)
         try:
             if type_ is Pod and meta is not None:
                 obj, mistakes = self._pods.decode(json, meta, parts)

@@ -187,12 +187,12 @@ class Census:
 
     def set_namespace_labels(self, namespace: str, labels: Mapping[str, str] | None) -> bool:
         """Returns whether they changed."""
-        before = self._labels_of(namespace)
+        before = self.namespace_labels(namespace)
         if labels is None:
             self._namespace_labels.pop(namespace, None)
         else:
             self._namespace_labels[namespace] = {**labels, NAMESPACE_NAME: namespace}
-        after = self._labels_of(namespace)
+        after = self.namespace_labels(namespace)
         if changed := before != after:
             for label in before.items() - after.items():
                 _unfile(self._namespaces_by_label, label, namespace)
@@ -204,7 +204,7 @@ class Census:
         return changed
 
     def matches(self, matcher: PodMatcher, label_group: LabelGroup) -> bool:
-        return matcher.matches(label_group.namespace, self._labels_of(label_group.namespace), label_group.labels)
+        return matcher.matches(label_group.namespace, self.namespace_labels(label_group.namespace), label_group.labels)
 
     def selects(self, selection: Selection, label_group: LabelGroup) -> bool:
         if label_group.terminating and not selection.with_terminating:
@@ -303,11 +303,11 @@ class Census:
 
     # Indexes
 
-    def _labels_of(self, namespace: str) -> Mapping[str, str]:
+    def namespace_labels(self, namespace: str) -> Mapping[str, str]:
         return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}
 
     def _filed_for(self, label_group: LabelGroup, index: SelectorIndex[Filed]) -> Iterable[Filed]:
-        return index.candidates(label_group.namespace, label_group.labels, self._labels_of(label_group.namespace))
+        return index.candidates(label_group.namespace, label_group.labels, self.namespace_labels(label_group.namespace))
 
     def _namespaces_in(self, scope: Scope) -> Iterable[str]:
         if isinstance(scope, tuple):

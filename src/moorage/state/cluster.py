@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.policy import Namespace, PodDisruptionBudget
+from moorage.api.queues import QUEUE_KINDS, kueue
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.api.topology import HyperNode, KueueTopology
 from moorage.state.attachments import Attachments
@@ -19,6 +21,7 @@ from moorage.state.census import Census
 from moorage.state.changes import Cause, Change
 from moorage.state.gangs import Gangs
 from moorage.state.nodes import NodeTable
+from moorage.state.owners import Owners
 from moorage.state.placed import PlacedPods
 from moorage.state.pods import NOWHERE, Allocation, Hold, PodRecord, Purpose, record_pod
 from moorage.state.resources import ResourceTable
@@ -28,6 +31,10 @@ from moorage.state.storage import Storage, StorageObject
 from moorage.state.topology import Topology
 from moorage.state.traits import TraitsInterner
 
+if TYPE_CHECKING:
+    from moorage.state.queues.queues import Queues
+
+_OF_QUEUES = frozenset({*QUEUE_KINDS, kueue.KueueConfiguration})
 _TALLY_CELLS = 4_000_000
 Undo = Callable[[], object]
 Spots = dict[PodRecord, tuple[str, Sequence[Allocation]]]
@@ -44,6 +51,9 @@ class Cluster:
         self.nodes = NodeTable()
         self.topology = Topology(self.nodes, topology_labels)
         self.gangs = Gangs()
+        self.owners = Owners()
+        self.queues: Queues | None = None
+        """None until an object of queues has come."""
         self.resources = ResourceTable()
         self.census = Census()
         self.shapes = Shapes(self.census)
@@ -75,6 +85,10 @@ class Cluster:
         changed = False
         if isinstance(source, Node):
             changed = self._put_node(source) if present else self._remove_node(source.key)
+            if changed and self.queues:
+                # A pod's flavor may be known only from its node.
+                for pod in (*self.pods_on(source.key), *self.holds.get(source.key, ())):
+                    self._recharge(pod)
             return Change(Cause.NODE, source.key) if changed else None
         if isinstance(source, StorageObject):
             before, self._has_new_storage = self.storage.put(source, present=present), True
@@ -86,11 +100,18 @@ class Cluster:
             return Change(Cause.CLAIM | Cause.STORAGE if frees else Cause.CLAIM, claim=source.key)
         if isinstance(source, HyperNode | KueueTopology):
             return Change(Cause.TOPOLOGY) if self.topology.put(source, present=present) else None
+        if type(source) in _OF_QUEUES:
+            (self.queues or self._open_queues()).put(source, present=present)
+            return None
+        if source.namespaced and (owner := self.owners.put(source, present=present)) and self.queues:
+            self.queues.note_owner(owner)
         if isinstance(source, Selecting):
             changed = self.shapes.put(source) if present else self.shapes.remove(source)
         elif isinstance(source, Namespace):
             if changed := self.census.set_namespace_labels(source.key, source.metadata.labels if present else None):
                 self._begin_epoch()
+                if self.queues:
+                    self.queues.note_namespace()
         elif isinstance(source, PodDisruptionBudget):
             self.budgets.put(source) if present else self.budgets.remove(source.key)
         return Change(Cause.SELECTORS) if changed else None
@@ -125,6 +146,8 @@ class Cluster:
         self.gangs.leave(pod)
         if pod.node:
             self.unplace(pod)
+        if self.queues:
+            self.queues.leave(pod)
         self.placed.forget(pod)
         for crowd in pod.crowds:
             self.census.leave(crowd)
@@ -144,6 +167,8 @@ class Cluster:
         pod.node, pod.row = node, row
         self._unlisted.append(pod)
         self._charge(pod, 1)
+        if pod.work:
+            self._recharge(pod)
         if allocations:
             pod.allocations = allocations
             for each in allocations:
@@ -162,6 +187,8 @@ class Cluster:
             self._list_pods()
             _discard(self._pods_on, node, pod)
         pod.node, pod.row = "", NOWHERE
+        if pod.work:
+            self._recharge(pod)
         if self._undo is not None:
             self._undo.append(partial(self.place, pod, node, freed))
 
@@ -188,6 +215,7 @@ class Cluster:
         if hold.purpose is Purpose.RESERVATION:
             self.reserved_for[pod] = None
         self._log_node(hold.node)
+        self._recharge(pod)
         self.on_rollback(partial(self.release, pod))
 
     def release(self, pod: PodRecord) -> None:
@@ -196,6 +224,7 @@ class Cluster:
             _discard(self.holds, hold.node, pod)
             self.reserved_for.pop(pod, None)
             self._log_node(hold.node)
+            self._recharge(pod)
             self.on_rollback(partial(self.hold, pod, hold))
 
     def withhold(self, pod: PodRecord, *, waits: bool) -> None:
@@ -233,6 +262,16 @@ class Cluster:
             self._undo.append(undo)
 
     # Internals
+
+    def _open_queues(self) -> "Queues":
+        from moorage.state.queues.queues import Queues
+
+        self.queues = Queues(self.nodes, self.census, self.owners, self.on_rollback)
+        return self.queues
+
+    def _recharge(self, pod: PodRecord) -> None:
+        if pod.work and self.queues:
+            self.queues.recharge(pod)
 
     def _charge(self, pod: PodRecord, pods: int) -> None:
         row = pod.row

@@ -1,10 +1,11 @@
-"""The scheduler's records of a pod and of its gang, which refer to each other."""
+"""The scheduler's records of a pod, its gang and its work, which refer to each other."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from enum import Enum, auto
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -13,6 +14,8 @@ from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.gangs.pod_sets import Role
 from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
+from moorage.api.queues.marks import NO_MARKS, marks_in
+from moorage.api.queues.model import Admission, Amounts, Assignment
 from moorage.api.selectors import as_integer
 from moorage.api.storage import Volume
 from moorage.state.census import Census, Crowd, LabelGroup
@@ -20,6 +23,9 @@ from moorage.state.marks import claim_mark, disk_marks, port_marks
 from moorage.state.seats import NEVER, Quorum, Seat
 from moorage.state.storage import VolumeChoice
 from moorage.state.traits import Traits
+
+if TYPE_CHECKING:
+    from moorage.state.accounts import TreeMember
 
 NOWHERE = -1
 
@@ -68,6 +74,11 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     """The kind and name of its controller."""
     source: Pod | None
     """The object, kept only until the API server shows the pod bound: running pods are most of a cluster's memory."""
+    created: datetime | None = None
+    scheduler_name: str = ""
+    marks: Mapping[str, str] = NO_MARKS
+    """Those of its annotations that bear on queues."""
+    work: "Work | None" = None
     volume_claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Volume, ...] = ()
     """Inline volumes that attach a disk."""
@@ -127,6 +138,9 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         (label_group,),
         (controller.kind, controller.name) if controller else None,
         None if spec.node_name else pod,
+        meta.creation_timestamp,
+        spec.scheduler_name,
+        marks_in(meta.annotations) if meta.annotations else NO_MARKS,
     )
     if controller or meta.annotations:
         record.stays_with_its_node = pod.stays_with_its_node
@@ -231,3 +245,117 @@ class Gang:
         if not all(self.seal(count) == seal for seal, count in counts.items()):
             return False
         return self.spec is not None and any(count >= self.spec.minimum for count in counts.values())
+
+
+class WorkKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class Terms(NamedTuple):
+    """On which a pod, or all its work, stands in its queue."""
+
+    priority: int
+    created: float
+    is_protected: bool = False
+    """It may not be evicted."""
+    local_queue: str = ""
+    admission: Admission | None = None
+    has_workload: bool = False
+    is_active: bool = True
+
+
+class Charge(NamedTuple):
+    amounts: Amounts
+    is_protected: bool
+
+
+class Work:
+    """What a queue admits and evicts as one. It exists while it has a pod, and only `Queues` changes it."""
+
+    def __init__(self, key: WorkKey, queue: "TreeMember[Work]") -> None:
+        self.key, self.queue = key, queue
+        self.pods: dict[PodRecord, str] = {}
+        """With the name of each one's pod set."""
+        self.charges: dict[PodRecord, Charge] = {}
+        self.usage: Amounts = {}
+        """The sum of the charges."""
+        self.flavors: Assignment = {}
+        """With `admitted_at`, what this engine last admitted it with."""
+        self.admitted_at: float | None = None
+        self.terms = Terms(0, NEVER)
+        """Where its pods differ: the highest priority, the earliest time, and protected if any is."""
+        self._stated: list[tuple[Terms, int]] = []
+
+    def __repr__(self) -> str:
+        return str(self.key)
+
+    @property
+    def priority(self) -> int:
+        return self.terms.priority
+
+    @property
+    def created(self) -> float:
+        """NEVER for what has not been through an API server, so that it is the newest."""
+        return self.terms.created
+
+    @property
+    def is_protected(self) -> bool:
+        return self.terms.is_protected
+
+    @property
+    def admitted(self) -> float:
+        """By this engine, else by its queue's own controller, else when its first pod started."""
+        if self.admitted_at is not None:
+            return self.admitted_at
+        if self.terms.admission:
+            return self.terms.admission.since
+        started = min((pod.started for pod in self.charges), default=NEVER)
+        return self.created if started == NEVER else started
+
+    @property
+    def is_leaving(self) -> bool:
+        """All that it is charged is about to be freed."""
+        return bool(self.charges) and all(pod.being_preempted or pod.is_terminating for pod in self.charges)
+
+    def suppose(self, times: int) -> None:
+        """With -1, take its charges out of the accounts. Before any pod is placed or removed, 1 must put them back."""
+        if not self.terms.is_protected:
+            self.queue.charge(self.usage, times)
+            return
+        for charge in self.charges.values():
+            self.queue.charge(charge.amounts, times, is_protected=charge.is_protected)
+
+    def add(self, pod: PodRecord, pod_set: str, terms: Terms) -> None:
+        self.pods[pod] = pod_set
+        self._count(terms, 1)
+
+    def remove(self, pod: PodRecord, terms: Terms) -> None:
+        del self.pods[pod]
+        self._count(terms, -1)
+
+    def _count(self, terms: Terms, pods: int) -> None:
+        """Its pods nearly always state the same terms."""
+        stated = self._stated
+        for place, (each, count) in enumerate(stated):
+            if each == terms:
+                if count + pods:
+                    stated[place] = each, count + pods
+                    return
+                del stated[place]
+                break
+        else:
+            stated.append((terms, pods))
+        if len(stated) == 1:
+            self.terms = stated[0][0]
+        elif stated:
+            foremost = max((each for each, _ in stated), key=lambda each: (each.has_workload, each.local_queue))
+            self.terms = foremost._replace(
+                priority=max(each.priority for each, _ in stated),
+                created=min(each.created for each, _ in stated),
+                is_protected=any(each.is_protected for each, _ in stated),
+            )

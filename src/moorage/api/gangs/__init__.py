@@ -50,7 +50,8 @@ def _owned(pod: Pod) -> Membership | None:
 
 def may_describe_gangs(source: Object) -> bool:
     if isinstance(source, Job | StatefulSet):
-        return not kueue.TOPOLOGY_ANNOTATIONS.isdisjoint(source.spec.template.metadata.annotations)
+        annotations = source.spec.template.metadata.annotations
+        return kueue.starts_several(source) or not kueue.TOPOLOGY_ANNOTATIONS.isdisjoint(annotations)
     if type(source) in _DESCRIBERS:
         return not source.unreadable
     return isinstance(source, lws.LeaderWorkerSet | volcano.PodGroup | coscheduling.CoschedulingGroup)

@@ -2,6 +2,7 @@
 
 from moorage.api.controllers import Job, StatefulSet
 from moorage.api.gangs.model import COMPLETION_INDEX, GangKey, GangSpec, Membership, positive, rank_of
+from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.selectors import as_integer
 
@@ -70,6 +71,11 @@ def describe(owner: Job | StatefulSet) -> GangSpec:
     replicas = owner.spec.replicas
     # In order, a pod appears only when the one before it runs, so waiting for all would never end.
     return GangSpec(replicas) if owner.spec.pod_management_policy == "Parallel" else GangSpec(1, eventual=replicas)
+
+
+def starts_several(source: Object) -> bool:
+    """Whether a queue of Kueue's makes a gang of its pods."""
+    return isinstance(source, Job | StatefulSet) and not source.unreadable and describe(source).minimum > 1
 
 
 def remaining_pods(job: Job) -> int | None:

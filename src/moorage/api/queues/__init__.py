@@ -1,0 +1,22 @@
+"""Where queues come from: one translator for each project's format."""
+
+from collections.abc import Callable
+from typing import Any
+
+from moorage.api.meta import Object
+from moorage.api.queues import kueue
+from moorage.api.queues.model import QueueSpec
+
+TRANSLATORS: dict[type[Object], Callable[[Any], QueueSpec]] = {
+    kueue.Cohort: kueue.spec_of,
+    kueue.ClusterQueue: kueue.spec_of,
+}
+"""By the kinds whose objects are members of the tree."""
+QUEUE_KINDS: tuple[type[Object], ...] = (
+    kueue.ResourceFlavor,
+    *TRANSLATORS,
+    kueue.LocalQueue,
+    kueue.WorkloadPriorityClass,
+    kueue.Workload,
+)
+"""All that a server may have of queues."""

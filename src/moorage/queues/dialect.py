@@ -1,0 +1,71 @@
+"""What a project's rules must answer. The engine confirms every answer on the nodes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from moorage.api.queues.model import Account, Amounts, Assignment
+from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.queues import Queues
+from moorage.state.queues.tree import Queue
+
+
+class Way(NamedTuple):
+    """One way in which a queue would admit some pods."""
+
+    flavors: Assignment
+    request: Amounts
+    """What the pods would be charged."""
+    victims: Sequence[Work] = ()
+    """Those that quota alone needs."""
+    borrows: bool = False
+
+
+class Figures(NamedTuple):
+    """A queue's standing in one account. None is no limit."""
+
+    account: Account
+    reserved: int
+    """Never lent."""
+    entitled: int | None
+    """Can be taken back."""
+    ceiling: int | None
+    used: int
+    borrowed: int
+
+
+class Dialect(ABC):
+    """`pods` are those of the work that are to start now, and none of them is charged while a dialect is asked.
+
+    No answer changes anything. Stopped queues, faults and namespaces are not its concern: see `Queues.obstacle_to`.
+    """
+
+    def __init__(self, queues: Queues) -> None:
+        self.queues = queues
+
+    @abstractmethod
+    def ways(self, work: Work, pods: Sequence[PodRecord]) -> Iterator[Way]:
+        """Best first. The accounts are as they were whenever it yields."""
+
+    @abstractmethod
+    def why_not(self, work: Work, pods: Sequence[PodRecord]) -> str:
+        """Why there is no way, in figures."""
+
+    @abstractmethod
+    def candidates(self, work: Work, way: Way) -> Sequence[Work]:
+        """All that it might evict to get nodes as well, the first to go first."""
+
+    @abstractmethod
+    def allows(self, work: Work, way: Way, victims: Sequence[Work]) -> bool:
+        """Whether it may evict all of these, which are still charged, and would then have its quota."""
+
+    @abstractmethod
+    def share(self, queue: Queue) -> float:
+        """The higher, the later it is served and the sooner it is reclaimed from."""
+
+    @abstractmethod
+    def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
+        """Of the heads of several queues, the lowest goes first."""
+
+    @abstractmethod
+    def figures(self, queue: Queue) -> list[Figures]: ...

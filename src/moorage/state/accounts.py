@@ -1,0 +1,104 @@
+"""One member of the tree of queues, and the arithmetic of its accounts."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from moorage.api.queues.model import Account, QueueSpec, Quota
+
+W = TypeVar("W")
+_NO_QUOTA = Quota()
+
+
+class TreeMember(Generic[W]):
+    """A queue or a cohort. It stays the same object through edits. Every table of amounts reads 0 where it has none."""
+
+    def __init__(self, spec: QueueSpec) -> None:
+        self.key, self.name, self.spec = spec.key, spec.key.name, spec
+        self.is_implied = False
+        """No object describes it: it is only named as a parent."""
+        self.problem = ""
+        """Why it admits nothing: a fault of its own or above it, naming object and field."""
+        self.parent: TreeMember[W] | None = None
+        self.children: list[TreeMember[W]] = []
+        """By name."""
+        self.path: tuple[TreeMember[W], ...] = (self,)
+        """From itself up to the root."""
+        self.height = 0
+        self.total = defaultdict[Account, int](int)
+        """Its nominal quota, and what its children do not keep."""
+        self.kept = defaultdict[Account, int](int)
+        """The part of `total` that it never lends."""
+        self.used = defaultdict[Account, int](int)
+        """What counts against `total`: its own work, and what its children use beyond what they keep."""
+        self.allocated = defaultdict[Account, int](int)
+        """All that is charged to it and below it."""
+        self.protected = defaultdict[Account, int](int)
+        """The part of `allocated` that may not be evicted."""
+        self.demand = defaultdict[str, int](int)
+        """By resource, what all pods in it and below it ask for, placed or not."""
+        self.works: dict[W, None] = {}
+        """Its own, without those of its children."""
+        self.running: dict[W, None] = {}
+        """Those of them that have a charged pod. A trial may change their order."""
+
+    def __repr__(self) -> str:
+        return str(self.key)
+
+    @property
+    def root(self) -> "TreeMember[W]":
+        return self.path[-1]
+
+    def quota(self, account: Account) -> Quota:
+        return self.spec.quotas.get(account, _NO_QUOTA)
+
+    def borrowed(self, account: Account) -> int:
+        return max(0, self.used[account] - self.total[account])
+
+    def available(self, account: Account) -> int:
+        """What more it could use now, where quotas add up to the root. Negative if the tree is overdrawn."""
+        total, used = self.total[account], self.used[account]
+        if self.parent is None:
+            return total - used
+        kept, limit, above = self.kept[account], self.quota(account).borrowing_limit, self.parent.available(account)
+        return max(0, kept - used) + (above if limit is None else min(above, total + limit - max(used, kept)))
+
+    def potential(self, account: Account) -> int:
+        """What it could use if nothing ran."""
+        total = self.total[account]
+        if self.parent is None:
+            return total
+        most, limit = self.kept[account] + self.parent.potential(account), self.quota(account).borrowing_limit
+        return most if limit is None else min(most, total + limit)
+
+    def charge(self, amounts: Mapping[Account, int], times: int = 1, *, is_protected: bool = False) -> None:
+        """Negative `times` free them. Whoever only supposes a charge must take it back before anything else looks."""
+        for account, amount in amounts.items():
+            passed_up = change = amount * times
+            for member in self.path:
+                member.allocated[account] += change
+                if is_protected:
+                    member.protected[account] += change
+                if passed_up:
+                    before = member.used[account]
+                    after = member.used[account] = before + passed_up
+                    if kept := member.kept[account]:
+                        passed_up = max(after, kept) - max(before, kept)
+
+    def add_demand(self, requests: Mapping[str, int], times: int) -> None:
+        for member in self.path:
+            for resource, amount in requests.items():
+                member.demand[resource] += amount * times
+
+    def open_accounts(self) -> None:
+        """Work out its quotas from those of its children, with nothing charged."""
+        for table in (self.total, self.kept, self.used, self.allocated, self.protected, self.demand):
+            table.clear()
+        self.height = max((child.height + 1 for child in self.children), default=0)
+        for child in self.children:
+            for account, total in child.total.items():
+                self.total[account] += total - child.kept[account]
+        for account, quota in self.spec.quotas.items():
+            self.total[account] += quota.nominal
+            if quota.lending_limit is not None:
+                self.kept[account] = max(0, self.total[account] - quota.lending_limit)

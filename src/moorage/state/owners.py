@@ -1,0 +1,44 @@
+"""What pods' owners say of queues. It is kept also while there are no queues, since those may come last."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from moorage.api.controllers import Job, ReplicaSet
+from moorage.api.gangs import kueue, volcano
+from moorage.api.meta import Object
+from moorage.api.queues.marks import marks_in
+from moorage.state.pods import WorkKey
+from moorage.state.seats import NEVER
+
+
+class Owner(NamedTuple):
+    marks: Mapping[str, str]
+    """From its labels and its annotations."""
+    uid: str = ""
+    created: float = NEVER
+    controller: WorkKey | None = None
+    starts_several: bool = False
+
+
+class Owners(dict[WorkKey, Owner]):
+    def put(self, source: Object, *, present: bool) -> WorkKey | None:
+        """Returns its key if this changes anything."""
+        meta = source.metadata
+        key = WorkKey(source.kind, meta.namespace, meta.name)
+        before, after = self.pop(key, None), _owner(source) if present else None
+        if after:
+            self[key] = after
+        return None if before == after else key
+
+
+def _owner(source: Object) -> Owner | None:
+    meta, controller = source.metadata, source.metadata.controller
+    marks = {**marks_in(meta.annotations), **marks_in(meta.labels)}
+    if isinstance(source, volcano.PodGroup):
+        marks[volcano.QUEUE_NAME] = source.spec.queue or "default"
+    # A ReplicaSet's Deployment is known from its name, and a cluster has very many of them.
+    if not marks and not isinstance(source, Job) and (controller is None or isinstance(source, ReplicaSet)):
+        return None
+    created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
+    above = WorkKey(controller.kind, meta.namespace, controller.name) if controller else None
+    return Owner(marks, meta.uid, created, above, kueue.starts_several(source))

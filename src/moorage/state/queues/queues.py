@@ -1,0 +1,307 @@
+"""The queues of a cluster: the tree, its works and their charges, kept in step with the objects and the pods."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from moorage.api.gangs.model import GangKey
+from moorage.api.meta import Object
+from moorage.api.queues import TRANSLATORS, kueue, marks
+from moorage.api.queues.model import ONE_POOL, Account, Amounts, Assignment, Flavor, QueueKey, QueueSpec, Stop
+from moorage.state.census import Census
+from moorage.state.nodes import NodeTable
+from moorage.state.owners import Owners
+from moorage.state.pods import Charge, Gang, PodRecord, Purpose, Work, WorkKey
+from moorage.state.queues.membership import Belonging, Directory, Lineage
+from moorage.state.queues.tree import Queue, link
+from moorage.state.seats import NEVER
+
+K = TypeVar("K")
+V = TypeVar("V")
+_RESERVATION = Purpose.RESERVATION
+
+
+class Queues:
+    """A pod is charged while it has a node, or a hold other than a reservation. Only the Cluster tells it of those.
+
+    Changes of objects are only noted, so that a thousand cost one pass. Nothing here is to be read while `is_stale`.
+    """
+
+    def __init__(
+        self, nodes: NodeTable, census: Census, owners: Owners, on_rollback: Callable[[Callable[[], object]], None]
+    ) -> None:
+        self.members: dict[QueueKey, Queue] = {}
+        """Parents before their children."""
+        self.flavors: dict[str, Flavor] = {}
+        self.configuration = kueue.KueueConfiguration()
+        self.works: dict[tuple[WorkKey, Queue], Work] = {}
+        self.version = 0
+        """Rises when the tree is linked anew."""
+        self.demand_version = 0
+        """Rises with it, and when a pod comes or goes."""
+        self.is_stale = True
+        self.directory = Directory(owners)
+        self.nodes = nodes
+        self._census, self._on_rollback = census, on_rollback
+        self._specs: dict[QueueKey, QueueSpec] = {}
+        self._is_tree_stale = self._may_all_move = True
+        self._may_move: dict[PodRecord, None] = {}
+        self._known: dict[PodRecord, tuple[Lineage, Belonging | None]] = {}
+        self._readers: dict[WorkKey, dict[PodRecord, None]] = {}
+
+    # Objects
+
+    def put(self, source: Object, *, present: bool) -> None:
+        if translate := TRANSLATORS.get(type(source)):
+            spec = translate(source)
+            self._may_all_move |= present != (spec.key in self._specs)
+            if _store(self._specs, spec.key, spec if present else None):
+                self._is_tree_stale = self.is_stale = True
+        elif isinstance(source, kueue.ResourceFlavor):
+            if _store(self.flavors, source.key, kueue.flavor_of(source) if present else None):
+                self._is_tree_stale = self.is_stale = True
+        elif isinstance(source, kueue.Workload):
+            for key in self.directory.workloads.put(source, present=present):
+                self.note_owner(key)
+        elif isinstance(source, kueue.KueueConfiguration):
+            self.configuration = source if present else kueue.KueueConfiguration()
+            self._is_tree_stale = self.is_stale = True
+        elif self._put_name(source, present=present):
+            self._is_tree_stale = self._may_all_move = self.is_stale = True
+
+    def _put_name(self, source: Object, *, present: bool) -> bool:
+        if isinstance(source, kueue.WorkloadPriorityClass):
+            return _store(self.directory.priorities, source.key, source.value if present else None)
+        assert isinstance(source, kueue.LocalQueue)
+        made = source.metadata.creation_timestamp
+        entry = kueue.entrance_of(source), made.timestamp() if made else NEVER
+        return _store(self.directory.entrances, source.key, entry if present else None)
+
+    def note_owner(self, key: WorkKey) -> None:
+        for pod in self._readers.get(key, ()):
+            self.note_pod(pod)
+
+    def note_pod(self, pod: PodRecord) -> None:
+        self._may_move[pod], self.is_stale = None, True
+
+    def note_namespace(self) -> None:
+        self._is_tree_stale = self.is_stale = True
+
+    def refresh(self, pods: Iterable[PodRecord]) -> list[PodRecord]:
+        """Take in what was noted. Returns those of all the cluster's `pods` that must `join` again."""
+        if self._is_tree_stale:
+            self._relink()
+        doubtful = dict.fromkeys((*pods, *self._known)) if self._may_all_move else self._may_move
+        self._may_move, self._may_all_move, self._is_tree_stale, self.is_stale = {}, False, False, False
+        return [pod for pod in doubtful if self._look_up(pod) != self._known.get(pod)]
+
+    def _relink(self) -> None:
+        self.directory.members = self.members = link(self._specs, self.flavors, self.members)
+        projects = {key.project for key, spec in self._specs.items() if not _is_as_installed(spec)}
+        in_use = "volcano" in projects, "kai" in projects
+        self._may_all_move |= in_use != (self.directory.has_volcano, self.directory.has_kai)
+        self.directory.has_volcano, self.directory.has_kai = in_use
+        self.version += 1
+        self.demand_version += 1
+        for work in self.works.values():
+            charged, work.charges, work.usage = list(work.charges), {}, {}
+            for pod in work.pods:
+                work.queue.add_demand(pod.traits.demand.requests, 1)
+            for pod in charged:
+                self.recharge(pod)
+
+    # Pods
+
+    def join(self, pod: PodRecord) -> GangKey | None:
+        """After it has joined the gang that its own marks name. Returns another that it is to join, if it has none."""
+        known = lineage, belonging = self._look_up(pod)
+        before = pod.work
+        self.leave(pod)
+        self._known[pod] = known
+        for key in lineage:
+            self._readers.setdefault(key, {})[pod] = None
+        if belonging is None:
+            return None
+        key, queue = belonging.work, belonging.queue
+        work = self.works.get((key, queue))
+        if work is None:
+            is_same = before is not None and (before.key, before.queue) == (key, queue)
+            work = self.works[key, queue] = before if before and is_same else Work(key, queue)
+            queue.works[work] = None
+        pod.work = work
+        work.add(pod, belonging.pod_set, belonging.terms)
+        queue.add_demand(pod.traits.demand.requests, 1)
+        self.demand_version += 1
+        if pod.node or pod.hold:
+            self.recharge(pod)
+        return belonging.gang
+
+    def leave(self, pod: PodRecord) -> None:
+        if (known := self._known.pop(pod, None)) is None:
+            return
+        self._may_move.pop(pod, None)
+        for key in known[0]:
+            del self._readers[key][pod]
+            if not self._readers[key]:
+                del self._readers[key]
+        if (work := pod.work) and known[1]:
+            _uncharge(work, pod)
+            work.remove(pod, known[1].terms)
+            work.queue.add_demand(pod.traits.demand.requests, -1)
+            self.demand_version += 1
+            pod.work = None
+            if not work.pods:
+                del self.works[work.key, work.queue], work.queue.works[work]
+
+    def gang_made_for(self, pod: PodRecord) -> Gang | None:
+        """Its gang, if it has that only because of its queue."""
+        _, belonging = self._known.get(pod, (None, None))
+        return pod.gang if belonging and belonging.gang else None
+
+    def _look_up(self, pod: PodRecord) -> tuple[Lineage, Belonging | None]:
+        gang = None if self.gang_made_for(pod) else pod.gang
+        lineage = self.directory.lineage(pod, gang)
+        return lineage, self.directory.belonging(pod, gang, lineage)
+
+    def priority_of(self, pod: PodRecord) -> int | None:
+        """Its work's, or that of a WorkloadPriorityClass that it names although its queue is not known."""
+        if pod.work:
+            return pod.work.priority
+        return self.directory.priority_class(known[0]) if (known := self._known.get(pod)) else None
+
+    # Charges
+
+    def admit(self, work: Work, flavors: Assignment, now: float) -> None:
+        """Say in which flavors its pods are to be charged, before they are placed. A trial takes it back."""
+        self._on_rollback(partial(_restore, work, work.flavors, work.admitted_at))
+        if not work.charges:
+            work.admitted_at = now
+        work.flavors = {**work.flavors, **flavors}
+
+    def recharge(self, pod: PodRecord) -> None:
+        work = pod.work
+        assert work
+        if pod in work.charges:
+            _uncharge(work, pod)
+        node = pod.node or (pod.hold.node if pod.hold and pod.hold.purpose is not _RESERVATION else "")
+        if not node:
+            return
+        amounts = self.amounts(work, pod, self._flavors_at(work, pod, node))
+        belonging, usage = self._known[pod][1], work.usage
+        assert belonging
+        work.charges[pod] = Charge(amounts, belonging.terms.is_protected)
+        work.queue.charge(amounts, is_protected=belonging.terms.is_protected)
+        work.queue.running[work] = None
+        for account, amount in amounts.items():
+            usage[account] = usage.get(account, 0) + amount
+
+    def amounts(self, work: Work, pod: PodRecord, flavors: Mapping[str, str]) -> Amounts:
+        """What the pod costs with these flavors, by resource. In Kueue, a resource that has none costs nothing."""
+        requests = pod.traits.demand.requests
+        if work.queue.key.project != "kueue":
+            return {Account(ONE_POOL, resource): amount for resource, amount in requests.items()}
+        return {Account(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
+
+    def request(self, work: Work, pods: Iterable[PodRecord], flavors: Assignment) -> Amounts:
+        """What these pods of it would be charged."""
+        request: Amounts = {}
+        for pod in pods:
+            for account, amount in self.amounts(work, pod, flavors.get(work.pods[pod], {})).items():
+                request[account] = request.get(account, 0) + amount
+        return request
+
+    def flavors_of(self, pod: PodRecord) -> dict[str, str]:
+        """By resource. Empty unless it is charged in a queue that has flavors."""
+        charge = pod.work.charges.get(pod) if pod.work else None
+        return {resource: flavor for flavor, resource in charge.amounts if flavor} if charge else {}
+
+    def marks_for(self, pod: PodRecord) -> dict[str, str]:
+        """The annotations to bind it with, from which its charge can be rebuilt."""
+        return {marks.FLAVORS: marks.write_flavors(flavors)} if (flavors := self.flavors_of(pod)) else {}
+
+    @contextmanager
+    def without(self, works: Sequence[Work]) -> Iterator[None]:
+        """The accounts as if these were gone. No pod may be placed or removed meanwhile."""
+        for work in works:
+            work.suppose(-1)
+        try:
+            yield
+        finally:
+            for work in works:
+                work.suppose(1)
+
+    def obstacle_to(self, work: Work) -> str:
+        """Why it cannot start, whatever the quota. Empty if nothing of that kind stands in its way."""
+        queue, namespace, terms = work.queue, work.key.namespace, work.terms
+        if queue.problem:
+            return queue.problem
+        if found := self.directory.entrances.get(f"{namespace}/{terms.local_queue}"):
+            if problem := found[0].problem:
+                return f"LocalQueue {namespace}/{terms.local_queue}: {problem}"
+            if found[0].stop is not Stop.OPEN:
+                return f"LocalQueue {namespace}/{terms.local_queue} is stopped"
+        for member in queue.path:
+            if member.spec.stop is not Stop.OPEN:
+                return f"{member.key} is stopped"
+        if queue.children:
+            return f"{queue.key} has queues below it, so it holds no work of its own"
+        if not queue.spec.namespaces.matches(self._census.namespace_labels(namespace)):
+            return f"the namespaceSelector of {queue.key} does not select namespace {namespace}"
+        return "" if terms.is_active else "its Workload is deactivated"
+
+    def _flavors_at(self, work: Work, pod: PodRecord, node: str) -> Mapping[str, str]:
+        groups, pod_set, requests = work.queue.spec.groups, work.pods[pod], pod.traits.demand.requests
+        if work.queue.key.project != "kueue":
+            return {}
+        known = work.flavors.get(pod_set, {})
+        if pod.source is None or not known:
+            granted = work.terms.admission.flavors if work.terms.admission else {}
+            written = marks.read_flavors(pod.marks.get(marks.FLAVORS, "")) if pod.source is None else {}
+            known = granted.get(pod_set) or (len(granted) == 1 and next(iter(granted.values()))) or written or known
+        for group in groups:
+            if group.flavors and any(each in requests and each not in known for each in group.resources):
+                flavor = next((known[each] for each in group.resources if each in known), "")
+                known = {**dict.fromkeys(group.resources, flavor or self._flavor_of_node(group.flavors, node)), **known}
+        return known
+
+    def _flavor_of_node(self, names: Sequence[str], node: str) -> str:
+        """The one that describes it most closely, or else the first."""
+        row = self.nodes.row_of.get(node)
+        labels = {} if row is None else self.nodes.records[row].labels
+
+        def closeness(name: str) -> int:
+            flavor = self.flavors.get(name)
+            return len(flavor.node_labels) if flavor and flavor.node_labels.items() <= labels.items() else -1
+
+        return max(names, key=closeness)
+
+
+def _store(table: dict[K, V], key: K, value: V | None) -> bool:
+    """Returns whether that changed it."""
+    before = table.pop(key, None)
+    if value is not None:
+        table[key] = value
+    return before != value
+
+
+def _is_as_installed(spec: QueueSpec) -> bool:
+    """Volcano makes these two by itself, so they are no sign that anyone wants quota."""
+    is_own = spec.key.project == "volcano" and spec.key.name in ("root", "default")
+    return is_own and (spec.key.name == "root" or not spec.quotas) and spec.stop is Stop.OPEN and not spec.problem
+
+
+def _restore(work: Work, flavors: Assignment, admitted_at: float | None) -> None:
+    work.flavors, work.admitted_at = flavors, admitted_at
+
+
+def _uncharge(work: Work, pod: PodRecord) -> None:
+    if charge := work.charges.pop(pod, None):
+        work.queue.charge(charge.amounts, -1, is_protected=charge.is_protected)
+        for account, amount in charge.amounts.items():
+            if left := work.usage[account] - amount:
+                work.usage[account] = left
+            else:
+                del work.usage[account]
+        if not work.charges:
+            del work.queue.running[work]
