@@ -200,11 +200,19 @@ class FairSharing(Model, frozen=True):
 
 class Transformation(Model, frozen=True):
     input: str = ""
+    strategy: Literal["Retain", "Replace"] = "Retain"
 
 
 class ResourceRules(Model, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+
+    def needs_quota(self, resource: str) -> bool:
+        """Whether a ClusterQueue that does not cover it refuses the work that asks for it."""
+        if self.quota_check_strategy == "IgnoreUndeclared" or resource.startswith(self.exclude_resource_prefixes):
+            return False
+        return not any(each.input == resource and each.strategy == "Replace" for each in self.transformations)
 
 
 class KueueConfiguration(Object, frozen=True):
@@ -332,4 +340,5 @@ def admission_of(source: Workload) -> Admission | None:
                 account = Account(each.flavors[resource], resource)
                 usage[account] = usage.get(account, 0) + amount
     flavors = {each.name: each.flavors for each in granted.pod_set_assignments}
-    return Admission(cluster_queue(granted.cluster_queue), flavors, usage, source.since("QuotaReserved") or 0)
+    since = source.since("QuotaReserved") or 0
+    return Admission(cluster_queue(granted.cluster_queue), flavors, usage, since, source.metadata.uid)

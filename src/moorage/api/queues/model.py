@@ -109,3 +109,5 @@ class Admission(NamedTuple):
     flavors: Assignment
     usage: Amounts
     since: float
+    uid: str = ""
+    """Of the object that records it. It decides between victims that were admitted in the same second."""

@@ -1,0 +1,89 @@
+"""Kueue's answers to the engine's questions."""
+
+from collections.abc import Collection, Iterator, Sequence
+from math import inf
+
+from moorage.api.queues.model import Account, Amounts
+from moorage.queues.dialect import Dialect, Figures, Way
+from moorage.queues.kueue.claim import Claim, charged
+from moorage.queues.kueue.classical import ClassicalClaim
+from moorage.queues.kueue.fair import FairClaim
+from moorage.queues.kueue.flavors import FlavorSearch, request_of
+from moorage.queues.kueue.pod_sets import Asks, asks_of
+from moorage.queues.kueue.reasons import reason_for
+from moorage.queues.kueue.shares import Shares
+from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.queues import Queues
+from moorage.state.queues.tree import Queue
+
+
+class KueueDialect(Dialect):
+    def __init__(self, queues: Queues) -> None:
+        super().__init__(queues)
+        self._shares = Shares(queues)
+
+    def ways(self, work: Work, pods: Sequence[PodRecord]) -> Iterator[Way]:
+        wanted = asks_of(self.queues, work, pods)
+        return iter(()) if wanted.uncovered else self._search(work, wanted).ways()
+
+    def why_not(self, work: Work, pods: Sequence[PodRecord]) -> str:
+        wanted = asks_of(self.queues, work, pods)
+        return reason_for(work.queue, wanted, self._search(work, wanted))
+
+    def candidates(self, work: Work, way: Way) -> Sequence[Work]:
+        """For nodes every account of the request is contested, as in Kueue's topology-aware scheduling."""
+        candidates = self._claim(work, way.request, way.request.keys()).candidates()
+        return list(dict.fromkeys((*way.victims, *candidates)))
+
+    def allows(self, work: Work, way: Way, victims: Sequence[Work]) -> bool:
+        request, queue = way.request, work.queue
+        if set(victims) <= set(way.victims) and len(victims) == len(way.victims):
+            return True
+        short = [account for account, amount in request.items() if amount > queue.available(account)]
+        for contested in (request.keys(), short) if short else (request.keys(),):
+            claim = self._claim(work, request, contested)
+            # A queue gives up work only while it borrows, so taking its largest last allows the most.
+            by_size = sorted(victims, key=lambda each: [each.usage.get(account, 0) for account in short or request])
+            if claim.allows(by_size) or claim.allows(sorted(victims, key=claim.order)):
+                return True
+        return False
+
+    def share(self, queue: Queue) -> float:
+        share = self._shares.of(queue)
+        return inf if share.is_weightless else share.value / 1000
+
+    def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
+        queue, seniority = work.queue, (-work.priority, work.created)
+        if queue.parent is None or queue.problem:
+            return 0, *seniority
+        picks = self._search(work, asks_of(self.queues, work, pods)).scan()
+        if not self.queues.configuration.strategies:
+            return max((each.distance for each in picks), default=0), *seniority
+        request, rank = request_of(picks), list[float]()
+        with charged(queue, request):
+            for member in reversed(queue.path[:-1]):
+                rank += any(map(member.borrowed, request)), *self._shares.of(member)
+        return *rank, 0, *seniority
+
+    def figures(self, queue: Queue) -> list[Figures]:
+        accounts = {*queue.spec.quotas}
+        accounts.update(each for table in (queue.total, queue.allocated) for each, amount in table.items() if amount)
+        return [
+            Figures(
+                each,
+                reserved=queue.kept[each],
+                entitled=queue.total[each],
+                ceiling=queue.potential(each),
+                used=queue.used[each],
+                borrowed=queue.borrowed(each),
+            )
+            for each in sorted(accounts)
+        ]
+
+    def _search(self, work: Work, wanted: Asks) -> FlavorSearch:
+        return FlavorSearch(work, wanted.asks, self._claim, is_fair=bool(self.queues.configuration.strategies))
+
+    def _claim(self, work: Work, request: Amounts, contested: Collection[Account]) -> Claim:
+        if strategies := self.queues.configuration.strategies:
+            return FairClaim(work, request, contested, self._shares, strategies)
+        return ClassicalClaim(work, request, contested)
