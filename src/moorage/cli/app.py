@@ -21,6 +21,7 @@ COMMANDS = (
     "capacity",
     "resilience",
     "compare",
+    "replay",
     "fleet",
     "snapshot",
     "run",

@@ -17,13 +17,20 @@ class InputWorld(World):
     """A world that knows which files its objects came from."""
 
     def __init__(
-        self, source: Input, settings: Settings, seed: int, warnings: list[str], objects: Sequence[Object] | None = None
+        self,
+        source: Input,
+        settings: Settings,
+        seed: int,
+        warnings: list[str],
+        objects: Sequence[Object] | None = None,
+        *,
+        timed: bool = False,
     ) -> None:
         """`objects` take the place of the input's own."""
         self.manifests = manifests = source._manifests
         self.namespace = source._namespace
         given = manifests.objects if objects is None else objects
-        super().__init__(prepare(given, manifests.origin, Templates(manifests)), settings, seed)
+        super().__init__(prepare(given, manifests.origin, Templates(manifests)), settings, seed, timed=timed)
         uncalled = [
             f"extender {each.name} is not called when planning, and could change where pods go"
             for each in settings.configuration.extenders

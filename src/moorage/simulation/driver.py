@@ -14,11 +14,11 @@ _STEPS_BETWEEN_REPORTS = 500
 
 
 class Simulation:
-    """Each part answers at once, as in an ideal cluster. The clock stands still, so only a change brings a retry."""
+    """Each part answers at once, as in an ideal cluster. The clock stands still while it settles."""
 
-    def __init__(self, world: World, progress: Progress | None = None) -> None:
+    def __init__(self, world: World, progress: Progress | None = None, store: Store | None = None) -> None:
         self._world, self._engine, self._progress = world, world.engine, progress
-        self.store = Store(world)
+        self.store = store or Store(world)
         self.controllers = Controllers(world, self.store)
 
     def start(self, edits: Sequence[WorkloadEdit] = ()) -> None:
@@ -70,7 +70,8 @@ class Simulation:
     def _schedule(self) -> None:
         """Decide about every pod that a decision could help."""
         engine, store, controllers, progress, steps = self._engine, self.store, self.controllers, self._progress, 0
-        while (actions := engine.step(0)) is not None:
+        now = self._world.now
+        while (actions := engine.step(now)) is not None:
             for action in actions:
                 if type(action) is Bind:
                     store.bind(action.binding)

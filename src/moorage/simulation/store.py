@@ -114,7 +114,7 @@ class Store:
             if key in self._vacated or claim.key not in known:
                 self._claims.create([claim])
         world.pods[key] = admitted
-        self._engine.handle(Upserted(admitted))
+        self._engine.handle(Upserted(admitted), world.now)
         if admitted.spec.node_name:
             self._start_named(self._engine.pods[key])
 
@@ -226,7 +226,7 @@ class Store:
         if world.unmade.pop(key, None) is None:
             self._claims.bind_chosen()
             pod = world.pods[key]
-            self._engine.handle(Deleted(pod))
+            self._engine.handle(Deleted(pod), world.now)
             self._admission.release(pod)
             self._freed.add(pod.metadata.namespace)
             self._vacated.add(key)

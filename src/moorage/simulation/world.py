@@ -34,14 +34,16 @@ class Unmade(NamedTuple):
 
 
 class World:
-    def __init__(self, prepared: Prepared, settings: Settings, seed: int) -> None:
-        self._load(prepared, Engine(settings, seed=seed), seed, {})
+    def __init__(self, prepared: Prepared, settings: Settings, seed: int, *, timed: bool = False) -> None:
+        self._load(prepared, Engine(settings, seed=seed, timed=timed), seed, {})
         self.warnings = [*prepared.warnings, *self._strays()]
         conflicts = self.engine.cluster.topology.conflicts
         self.warnings += (f"{why}; HyperNode {name} does without that member" for name, why in conflicts.items())
 
     def _load(self, prepared: Prepared, engine: Engine, seed: int, pods: dict[str, Pod]) -> None:
         self._seed, self.prepared, self.engine = seed, prepared, engine
+        self.now: float = 0
+        """Only a replay moves it."""
         self.pods = pods
         """The last of each name, as admitted. Those that have left stay here, and are no longer in the engine."""
         self.unmade = {pod.key: Unmade(self._wanted(pod), why) for pod, why in prepared.refused}

@@ -1,26 +1,17 @@
 """Reads a CSV matrix of round trips between regions: destinations across the top, and origins down the side."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.manifests.files import read_text, source_name
+from moorage.manifests.tables import BLANKS, DELIMITERS, Row, rows_of
 
-_NOT_MEASURED = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "na", "nan", "null", "none", "ms", "(ms)"}
+_NOT_MEASURED = BLANKS | {"ms", "(ms)"}
 _NUMBER = re.compile(r"\+?((?:\d{1,9}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,2})?)\s*(?:ms)?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _EXPECTED = "expected a matrix: a row of regions, and under it a row of milliseconds for each region"
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def at(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 class _Cell(NamedTuple):
@@ -36,7 +27,7 @@ def read_latency(paths: Iterable[str]) -> dict[tuple[str, str], float]:
 
 
 def _matrix(text: str, file: str) -> dict[tuple[str, str], float]:
-    rows = max((_rows(text, delimiter, file) for delimiter in "\t;,"), key=_count_numbers)
+    rows = max((rows_of(text, delimiter, file) for delimiter in DELIMITERS), key=_count_numbers)
     cells = list(_cells(rows, file))
     if not cells:
         raise InputError(f"{file}: {_EXPECTED}")
@@ -56,20 +47,11 @@ def _matrix(text: str, file: str) -> dict[tuple[str, str], float]:
     return matrix
 
 
-def _rows(text: str, delimiter: str, file: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise InputError(f"{file}: row {reader.line_num}: {error}") from None
-    return [row for row in rows if any(row.cells)]
-
-
-def _count_numbers(rows: Iterable[_Row]) -> int:
+def _count_numbers(rows: Iterable[Row]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for row in rows for cell in row.cells)
 
 
-def _header_and_body(rows: Sequence[_Row], file: str) -> tuple[_Row, list[_Row]]:
+def _header_and_body(rows: Sequence[Row], file: str) -> tuple[Row, list[Row]]:
     """The header is the widest row of words: a title may stand above it, and notes below the matrix."""
     wordy = [row for row in rows if not _count_numbers([row])]
     header = max(wordy, key=lambda row: sum(map(bool, row.cells[1:])), default=None)
@@ -79,7 +61,7 @@ def _header_and_body(rows: Sequence[_Row], file: str) -> tuple[_Row, list[_Row]]
     return header, [row for row in below if any(map(_says_something, row.cells[1:])) and not row.at(0).startswith("#")]
 
 
-def _cells(rows: Sequence[_Row], file: str) -> Iterator[_Cell]:
+def _cells(rows: Sequence[Row], file: str) -> Iterator[_Cell]:
     header, body = _header_and_body(rows, file)
     if {"to", "destination", "dst"}.intersection(map(str.lower, header.cells[1:])):
         raise InputError(f"{file}: row {header.line}: this is a list of pairs; {_EXPECTED}")
@@ -123,7 +105,7 @@ def _is_name(text: str) -> bool:
     return bool(text) and not _NUMBER.fullmatch(text)
 
 
-def _place(file: str, row: _Row, column: int) -> str:
+def _place(file: str, row: Row, column: int) -> str:
     return f"{file}: row {row.line}, column {column + 1}"
 
 
