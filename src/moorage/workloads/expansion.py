@@ -10,7 +10,9 @@ from moorage.workloads.autoscaling import scaled_by
 from moorage.workloads.changes import is_as_stored
 from moorage.workloads.errors import FieldError, Unplannable
 from moorage.workloads.inventory import Inventory
-from moorage.workloads.kinds import kinds_in
+from moorage.workloads.kinds import kind_of, kinds_in
+from moorage.workloads.kinds.contract import Podless
+from moorage.workloads.queued import Submissions, in_order_of_admission, let_run
 
 Origin = Callable[[Object], str]
 Controller = Callable[[Object, Inventory], Iterable[Object]]
@@ -24,12 +26,23 @@ class Expansion:
         self.unplanned: list[tuple[Object, str]] = []
         """Each with the reason. They are no longer among the objects."""
         self.makers: dict[tuple[type[Object], str], Object] = {}
+        self.submitted: list[Object] = []
+        """What waits for a queue, as it was given. Among the objects it is no longer suspended or gated."""
 
     def run_all(self) -> None:
         """Counts come first, since a controller may read them."""
         self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.given(kind))
+        self._submit(Submissions(self.inventory).waiting())
         expanding = (kind for kind in kinds_in(self.inventory) if kind.expands)
         self.run((each, kind.expand) for kind in expanding for each in self.inventory.given(kind.model))
+        started = (key for key, maker in self.makers.items() if isinstance(kind_of(maker), Podless))
+        runs = filter(None, (self.inventory.find(model, *key.split("/", 1)) for model, key in started))
+        self._submit(filter(Submissions(self.inventory).waits, runs))
+        self.objects = in_order_of_admission(self.objects, self.inventory)
+
+    def _submit(self, waiting: Iterable[Object]) -> None:
+        self.submitted += (waiting := list(waiting))
+        self.run((each, let_run) for each in waiting)
 
     def origin(self, obj: Object) -> str:
         maker = self.makers.get((type(obj), obj.key))

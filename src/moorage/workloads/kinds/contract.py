@@ -215,6 +215,10 @@ class WorkloadKind(ABC, Generic[W]):
         """Whether its work is numbered from 0, so that two copies would take the same numbers."""
         return False
 
+    def resumed(self, workload: W) -> W:
+        """As its queue leaves it on admitting it. Only for a kind with a `suspend_field`."""
+        return replace(workload, spec=replace(_spec(workload), **{str(self.suspend_field): False}))
+
     def restarted(self, workload: W) -> W:
         """As if it had not run yet, and were let run."""
         return workload

@@ -165,9 +165,12 @@ class TrainingJobKind(WorkloadKind[J]):
         """Why the pod of its `late_role` is not made at once."""
         return ""
 
-    def restarted(self, workload: J) -> J:
+    def resumed(self, workload: J) -> J:
         spec = replace(workload.spec, run_policy=replace(workload.spec.run_policy, suspend=False))
-        return replace(workload, spec=spec, status=TrainingStatus())
+        return replace(workload, spec=spec)
+
+    def restarted(self, workload: J) -> J:
+        return replace(self.resumed(workload), status=TrainingStatus())
 
     def ready(self, count: int, spec: Fields, status: Fields) -> int:
         return int(holds(status, "Running") or holds(status, "Succeeded"))
