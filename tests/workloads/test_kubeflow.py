@@ -178,12 +178,12 @@ def test_a_snapshot_keeps_the_version_of_an_mpi_job():
     assert "launcher" in placed(plan_of(*items))
 
 
-def test_a_job_that_waits_for_kueue_is_a_doubt():
+def test_a_job_that_waits_for_an_unknown_queue_is_planned_and_is_a_doubt():
     queued = job("TFJob", {"Worker": 1}, runPolicy={"suspend": True})
 
     plan = plan_of(*nodes(1), with_metadata(queued, labels={"kueue.x-k8s.io/queue-name": "q"}))
 
-    assert (plan.pods, [each.code for each in plan.findings]) == ([], ["unplanned"])
+    assert ([bool(pod.node) for pod in plan.pods], [each.code for each in plan.findings]) == ([True], ["unplanned"])
 
 
 MISTAKES = {
