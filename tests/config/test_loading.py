@@ -4,8 +4,8 @@ import pytest
 
 import moorage
 from moorage.api.config.arguments import NodeResourcesFitArgs, ResourceSpec
-from moorage.api.config.durations import duration_seconds
 from moorage.api.config.model import Configuration
+from moorage.api.durations import duration_seconds
 from moorage.api.errors import InputError
 from moorage.config.settings import load_configuration
 from tests.config.documents import FIT, REFUSED, args, config, config_map, load, plugins, policy, weights

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from moorage.api.config.durations import duration_seconds
+from moorage.api.durations import duration_seconds
 from moorage.api.errors import InputError
 from moorage.api.quantity import parse_quantity
 from moorage.api.selectors import parse_selector

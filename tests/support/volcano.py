@@ -83,6 +83,10 @@ def start_controllers(plane):
 def start_scheduler(plane, configuration=AS_INSTALLED, *flags):
     """The CRDs and the scheduler, which serves the name `volcano`. Returns its process."""
     SCHEDULER.install_crds(plane)
+    return spawn_scheduler(plane, configuration, *flags)
+
+
+def spawn_scheduler(plane, configuration, *flags):
     # It reads the file again whenever anything in its folder changes, so that folder holds no log.
     path = plane.folder / "volcano" / "scheduler.json"
     path.parent.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-from moorage.api.config.durations import duration_seconds
+from moorage.api.durations import duration_seconds
 from moorage.api.pod import Pod
 
 ESTIMATE = "moorage.dev/estimated-run-time"

@@ -161,7 +161,7 @@ def once(flag: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 def seconds(text: str) -> float:
     """As Go and the leader election's flags write a duration, or a bare number of seconds."""
-    from moorage.api.config.durations import duration_seconds
+    from moorage.api.durations import duration_seconds
 
     with suppress(ValueError):
         if (duration := duration_seconds(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)) >= 0:

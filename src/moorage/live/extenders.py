@@ -11,8 +11,8 @@ import msgspec
 from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
-from moorage.api.config.durations import duration_seconds
 from moorage.api.config.model import ExtenderConfig, ExtenderTls
+from moorage.api.durations import duration_seconds
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod

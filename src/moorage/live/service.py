@@ -13,8 +13,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from moorage.api.config.durations import duration_seconds
 from moorage.api.config.model import LeaderElection
+from moorage.api.durations import duration_seconds
 from moorage.kube.client import Client
 from moorage.kube.informer import first_of
 from moorage.kube.lease import LeaderElector, LeadershipLost

@@ -44,6 +44,7 @@ from moorage.manifests.kueue_configuration import configurations_in, named
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
+from moorage.manifests.volcano_configuration import volcano_configurations_in
 from moorage.workloads.kinds import find_type
 
 _NULL = msgspec.Raw(b"null")
@@ -232,8 +233,9 @@ class _Reader:
             return
         if type_ is None:
             self._keep_other(json := bytes(json), location, api_version, kind)
-            for each in configurations_in(json, location) if kind == "ConfigMap" else ():
-                self.read(each, in_folder=False)
+            if kind == "ConfigMap":
+                for each in (*configurations_in(json, location), *volcano_configurations_in(json, location)):
+                    self.read(each, in_folder=False)
             return
         if type_ is KueueConfiguration:
             json = named(json)

@@ -3,8 +3,8 @@
 import time
 from datetime import datetime
 
-from moorage.api.config.durations import duration_seconds
 from moorage.api.documents import Body
+from moorage.api.durations import duration_seconds
 from moorage.api.pod import Pod
 from moorage.kube.client import Client
 from moorage.kube.timestamps import time_now

@@ -37,6 +37,8 @@ class TreeMember(Generic[W]):
         """The part of `allocated` that may not be evicted."""
         self.demand = defaultdict[str, int](int)
         """By resource, what all pods in it and below it ask for, placed or not."""
+        self.stirred: set[TreeMember[W]] = set()
+        """The children whose demand has changed since whoever divides its share last looked."""
         self.works: dict[W, None] = {}
         """Its own, without those of its children."""
         self.running: dict[W, None] = {}
@@ -87,6 +89,8 @@ class TreeMember(Generic[W]):
 
     def add_demand(self, requests: Mapping[str, int], times: int) -> None:
         for member in self.path:
+            if member.parent:
+                member.parent.stirred.add(member)
             for resource, amount in requests.items():
                 member.demand[resource] += amount * times
 
@@ -94,6 +98,7 @@ class TreeMember(Generic[W]):
         """Work out its quotas from those of its children, with nothing charged."""
         for table in (self.total, self.kept, self.used, self.allocated, self.protected, self.demand):
             table.clear()
+        self.stirred.clear()
         self.height = max((child.height + 1 for child in self.children), default=0)
         for child in self.children:
             for account, total in child.total.items():

@@ -12,7 +12,7 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.policy import Namespace, PodDisruptionBudget
-from moorage.api.queues import QUEUE_KINDS, kueue
+from moorage.api.queues import CONFIGURATIONS, QUEUE_KINDS
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.api.topology import HyperNode, KueueTopology
 from moorage.state.attachments import Attachments
@@ -34,7 +34,7 @@ from moorage.state.traits import TraitsInterner
 if TYPE_CHECKING:
     from moorage.state.queues.queues import Queues
 
-_OF_QUEUES = frozenset({*QUEUE_KINDS, kueue.KueueConfiguration})
+_OF_QUEUES = frozenset({*QUEUE_KINDS, *CONFIGURATIONS})
 _TALLY_CELLS = 4_000_000
 Undo = Callable[[], object]
 Spots = dict[PodRecord, tuple[str, Sequence[Allocation]]]
@@ -86,6 +86,7 @@ class Cluster:
         if isinstance(source, Node):
             changed = self._put_node(source) if present else self._remove_node(source.key)
             if changed and self.queues:
+                self.queues.note_node()
                 # A pod's flavor may be known only from its node.
                 for pod in (*self.pods_on(source.key), *self.holds.get(source.key, ())):
                     self._recharge(pod)

@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage.api.config.durations import duration_seconds
+from moorage.api.durations import duration_seconds
 from moorage.api.meta import Count, Model
 from moorage.api.names import DNS_SUBDOMAIN, is_qualified_name
 from moorage.api.pod import TopologySpreadConstraint

@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from moorage.api.config.arguments import Percentage, PluginArgs, require_distinct, require_qualified_names
-from moorage.api.config.durations import duration_seconds
 from moorage.api.config.redaction import without_secrets
 from moorage.api.decoding import convert_strictly
+from moorage.api.durations import duration_seconds
 from moorage.api.meta import Count, Model
 from moorage.api.names import is_extended
 from moorage.api.pod import Positive

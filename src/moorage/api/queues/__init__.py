@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.api.meta import Object
-from moorage.api.queues import kueue
+from moorage.api.queues import kai, kueue, volcano
 from moorage.api.queues.model import QueueSpec
 
 TRANSLATORS: dict[type[Object], Callable[[Any], QueueSpec]] = {
     kueue.Cohort: kueue.spec_of,
     kueue.ClusterQueue: kueue.spec_of,
+    volcano.VolcanoQueue: volcano.spec_of,
+    kai.KaiQueue: kai.spec_of,
 }
 """By the kinds whose objects are members of the tree."""
 QUEUE_KINDS: tuple[type[Object], ...] = (
@@ -20,3 +22,5 @@ QUEUE_KINDS: tuple[type[Object], ...] = (
     kueue.Workload,
 )
 """All that a server may have of queues."""
+CONFIGURATIONS: tuple[type[Object], ...] = (kueue.KueueConfiguration, volcano.VolcanoConfiguration)
+"""Files that bear on queues, which are read as objects."""

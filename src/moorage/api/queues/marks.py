@@ -22,6 +22,11 @@ def marks_in(entries: Mapping[str, str]) -> Mapping[str, str]:
     return NO_MARKS if MARKS.isdisjoint(entries) else {key: entries[key] for key in entries if key in MARKS}
 
 
+def is_refusal(preemptable: str) -> bool:
+    """Of Volcano's mark. As there, what is no Boolean counts as false."""
+    return preemptable not in ("", "1", "t", "T", "true", "True", "TRUE")
+
+
 def write_flavors(flavors: Mapping[str, str]) -> str:
     return ",".join(f"{resource}={flavor}" for resource, flavor in sorted(flavors.items()))
 

@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 30
 
 
 def _patience(text: str) -> float:
-    from moorage.api.config.durations import duration_seconds
+    from moorage.api.durations import duration_seconds
 
     try:
         seconds = duration_seconds(text)

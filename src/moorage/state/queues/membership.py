@@ -140,7 +140,7 @@ class Directory:
         if not name or (queue := self.members.get(QueueKey("volcano", "Queue", name))) is None:
             return None
         stated = next((mark for each in reversed(givers) if (mark := each.marks.get(marks.VOLCANO_PREEMPTABLE))), "")
-        terms = Terms(pod.priority, _made(lineage, gang), stated.lower() in ("false", "f", "0"))
+        terms = Terms(pod.priority, _made(lineage, gang), marks.is_refusal(stated))
         return Belonging(_gang_or_pod(pod, gang), queue, terms)
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
-from moorage.api.queues import TRANSLATORS, kueue, marks
+from moorage.api.queues import TRANSLATORS, kueue, marks, volcano
 from moorage.api.queues.model import ONE_POOL, Account, Amounts, Assignment, Flavor, QueueKey, QueueSpec, Stop
 from moorage.state.census import Census
 from moorage.state.nodes import NodeTable
@@ -20,6 +20,7 @@ from moorage.state.seats import NEVER
 K = TypeVar("K")
 V = TypeVar("V")
 _RESERVATION = Purpose.RESERVATION
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Queues:
@@ -44,6 +45,14 @@ class Queues:
         self.directory = Directory(owners)
         self.nodes = nodes
         self._census, self._on_rollback = census, on_rollback
+        self.now: float | None = None
+        """None where no time passes."""
+        self.awaited = NEVER
+        """The earliest moment for which `has_come` has said no. Whoever waits for it sets it back."""
+        self._latest_seen = 0.0
+        self._volcano: volcano.VolcanoConfiguration | None = None
+        self._capacity: dict[str, int] = {}
+        self._is_capacity_stale = True
         self._specs: dict[QueueKey, QueueSpec] = {}
         self._is_tree_stale = self._may_all_move = True
         self._may_move: dict[PodRecord, None] = {}
@@ -67,6 +76,9 @@ class Queues:
         elif isinstance(source, kueue.KueueConfiguration):
             self.configuration = source if present else kueue.KueueConfiguration()
             self._is_tree_stale = self.is_stale = True
+        elif isinstance(source, volcano.VolcanoConfiguration):
+            self._volcano = source if present else None
+            self._is_tree_stale = self.is_stale = True
         elif self._put_name(source, present=present):
             self._is_tree_stale = self._may_all_move = self.is_stale = True
 
@@ -85,6 +97,28 @@ class Queues:
     def note_pod(self, pod: PodRecord) -> None:
         self._may_move[pod], self.is_stale = None, True
 
+    def note_node(self) -> None:
+        self._is_capacity_stale = True
+
+    @property
+    def capacity(self) -> Mapping[str, int]:
+        """What the nodes that are up have in all. It stays the same object while it is equal."""
+        if self._is_capacity_stale:
+            totals: dict[str, int] = {}
+            for node in self.nodes.records:
+                if not any(taint.key in _DOWN for taint in node.taints):
+                    for resource, amount in node.allocatable.items():
+                        totals[resource] = totals.get(resource, 0) + amount
+            self._capacity, self._is_capacity_stale = self._capacity if totals == self._capacity else totals, False
+        return self._capacity
+
+    def has_come(self, moment: float) -> bool:
+        """Where no time passes, it is as late as the last pod in a queue was made or started."""
+        if moment == NEVER or moment <= (self._latest_seen if self.now is None else self.now):
+            return True
+        self.awaited = min(self.awaited, moment)
+        return False
+
     def note_namespace(self) -> None:
         self._is_tree_stale = self.is_stale = True
 
@@ -97,8 +131,11 @@ class Queues:
         return [pod for pod in doubtful if self._look_up(pod) != self._known.get(pod)]
 
     def _relink(self) -> None:
-        self.directory.members = self.members = link(self._specs, self.flavors, self.members)
-        projects = {key.project for key, spec in self._specs.items() if not _is_as_installed(spec)}
+        specs = {key: spec for key, spec in self._specs.items() if key.project != "volcano"}
+        of_volcano = (spec for key, spec in self._specs.items() if key.project == "volcano")
+        specs |= {spec.key: spec for spec in volcano.in_force(of_volcano, self._volcano)}
+        self.directory.members = self.members = link(specs, self.flavors, self.members)
+        projects = {key.project for key in specs}
         in_use = "volcano" in projects, "kai" in projects
         self._may_all_move |= in_use != (self.directory.has_volcano, self.directory.has_kai)
         self.directory.has_volcano, self.directory.has_kai = in_use
@@ -130,6 +167,8 @@ class Queues:
             work = self.works[key, queue] = before if before and is_same else Work(key, queue)
             queue.works[work] = None
         pod.work = work
+        if self.now is None and (seen := belonging.terms.created if pod.started == NEVER else pod.started) != NEVER:
+            self._latest_seen = max(self._latest_seen, seen)
         work.add(pod, belonging.pod_set, belonging.terms)
         queue.add_demand(pod.traits.demand.requests, 1)
         self.demand_version += 1
@@ -283,12 +322,6 @@ def _store(table: dict[K, V], key: K, value: V | None) -> bool:
     if value is not None:
         table[key] = value
     return before != value
-
-
-def _is_as_installed(spec: QueueSpec) -> bool:
-    """Volcano makes these two by itself, so they are no sign that anyone wants quota."""
-    is_own = spec.key.project == "volcano" and spec.key.name in ("root", "default")
-    return is_own and (spec.key.name == "root" or not spec.quotas) and spec.stop is Stop.OPEN and not spec.problem
 
 
 def _restore(work: Work, flavors: Assignment, admitted_at: float | None) -> None:

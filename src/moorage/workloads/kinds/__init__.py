@@ -6,8 +6,7 @@ from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.api.queues import QUEUE_KINDS
-from moorage.api.queues.kueue import KueueConfiguration
+from moorage.api.queues import CONFIGURATIONS, QUEUE_KINDS
 from moorage.api.taught import Taught
 from moorage.api.trainer import RUNTIMES
 from moorage.workloads.inventory import Inventory
@@ -66,10 +65,9 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
     )
 }
 _NAMING = [kind for kind in KINDS.values() if kind.name_label]
-_NOT_SERVED: tuple[type[Object], ...] = (KueueConfiguration,)
 _OTHER_TYPES = {
     (group_of(each.api_version), each.kind): each
-    for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS, *RUNTIMES, *_NOT_SERVED)
+    for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS, *RUNTIMES, *CONFIGURATIONS)
 }
 
 

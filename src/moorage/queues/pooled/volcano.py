@@ -1,0 +1,165 @@
+"""Volcano's plugins `proportion` and `capacity`."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+import numpy as np
+
+from moorage.api.queues.model import ONE_POOL, Account, Amounts
+from moorage.api.queues.volcano import policy_of
+from moorage.queues.dialect import Figures
+from moorage.queues.pooled.dialect import ROUNDING, Excess, PooledDialect, by_scarcity, parting
+from moorage.queues.pooled.division import pour
+from moorage.queues.pooled.siblings import Divider, Siblings
+from moorage.state.arrays import Numbers
+from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.tree import Queue
+
+_WITHIN, _UNSTATED, _ABOVE = -1, 0, 1
+
+
+class VolcanoDialect(PooledDialect):
+    def _forget(self) -> None:
+        members = [each for each in self.queues.members.values() if each.key.project == "volcano"]
+        members.sort(key=lambda each: (policy_of(each.spec).created or inf, each.name))
+        self._seniority = {member: place for place, member in enumerate(members)}
+        self._rules = policy_of(members[0].spec).rules
+        self._is_by_weight = self._rules.plugin == "proportion"
+        self._ceilings: dict[tuple[Queue, Account], float] = {}
+        self._guarantees: dict[tuple[Queue, Account], int] = {}
+        self._siblings: Siblings | None = None
+
+    # Amounts
+
+    def _ceiling(self, queue: Queue, account: Account) -> float:
+        """Its capability, or what its siblings' guarantees leave. In a hierarchy the nodes do not bound the root."""
+        if (known := self._ceilings.get((queue, account))) is None:
+            quota, parent = queue.quota(account), queue.parent
+            if parent:
+                left = (
+                    max(0, self._ceiling(parent, account) - self._guaranteed_below(parent, account)) + quota.guarantee
+                )
+            else:
+                left = inf if self._rules.is_hierarchical else self._capacity.get(account.resource, 0)
+            known = self._ceilings[queue, account] = left if quota.ceiling is None else min(left, quota.ceiling)
+        return known
+
+    def _guaranteed_below(self, parent: Queue, account: Account) -> int:
+        if (known := self._guarantees.get((parent, account))) is None:
+            known = self._guarantees[parent, account] = sum(each.quota(account).guarantee for each in parent.children)
+        return known
+
+    def _deserved(self, queue: Queue, account: Account) -> float:
+        quota, root, resource = queue.quota(account), queue.parent, account.resource
+        total = self._capacity.get(resource, 0)
+        if root is None:
+            return total
+        if not self._is_by_weight:
+            most = inf if self._rules.is_hierarchical else self._ceiling(queue, account)
+            return max(quota.guarantee, min(quota.nominal, most))
+        if root.demand[resource] + self._guaranteed_below(root, account) <= total or not queue.works:
+            return max(quota.guarantee, min(queue.demand[resource], self._ceiling(queue, account)))
+        if self._siblings is None:
+            self._siblings = Siblings(root, root.children, lambda resource: self._divider(root.children, resource))
+        return self._siblings.share(queue, resource, total)
+
+    def _divider(self, queues: Sequence[Queue], resource: str) -> Divider:
+        account = Account(ONE_POOL, resource)
+        columns = [(each.spec.weight, self._ceiling(each, account), each.quota(account).guarantee) for each in queues]
+        weights, ceilings, guarantees = np.array(columns, float).T.copy()
+
+        def divider(total: float, demands: Numbers, have_work: Numbers) -> Numbers:
+            return pour(total, weights * have_work, np.minimum(demands, ceilings), guarantees * have_work)
+
+        return divider
+
+    def _accounts_deserved(self, queue: Queue) -> list[Account]:
+        asked = queue.demand if self._is_by_weight else ()
+        return [*queue.spec.quotas, *(Account(ONE_POOL, resource) for resource in asked)]
+
+    # Admission
+
+    def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]:
+        for queue in work.queue.path:
+            for account, amount in request.items():
+                used, stated = queue.allocated[account], queue.quota(account).ceiling
+                limit = ceiling = self._ceiling(queue, account)
+                if self._is_by_weight and queue.parent:
+                    limit = self._deserved(queue, account) + ROUNDING
+                # Where the limit is all that the nodes have, they can say more about what is missing.
+                if used + amount > limit and (ceiling == stated or limit < self._capacity.get(account.resource, 0)):
+                    yield Excess(queue, account, used, int(limit), _name_of(limit, ceiling, stated))
+
+    def _borrows(self, queue: Queue, request: Amounts) -> bool:
+        return not self._is_by_weight and _ABOVE in self._standings(queue, request, request).values()
+
+    # Reclaim
+
+    def _standings(self, queue: Queue, accounts: Amounts, more: Amounts) -> dict[Account, int]:
+        """Under `capacity`, a resource of which it deserves none is not judged, unless all are such."""
+        standings = {}
+        for account in accounts:
+            deserved = self._deserved(queue, account)
+            is_above = queue.allocated[account] + more.get(account, 0) > deserved + ROUNDING
+            standings[account] = (_ABOVE if is_above else _WITHIN) if deserved or self._is_by_weight else _UNSTATED
+        return standings if any(standings.values()) else dict.fromkeys(accounts, _ABOVE)
+
+    def _may_reclaim(self, work: Work, request: Amounts) -> bool:
+        return self._rules.reclaims and _WITHIN in self._standings(work.queue, request, request).values()
+
+    def _may_give(self, queue: Queue, work: Work, request: Amounts) -> bool:
+        return any(queue.allocated[account] > self._deserved(queue, account) + ROUNDING for account in request)
+
+    def _may_take_from(self, queue: Queue, work: Work, request: Amounts, usage: Amounts) -> bool:
+        if not policy_of(queue.spec).is_reclaimable:
+            return False
+        if not self._is_by_weight and any(
+            queue.allocated[account] - amount < queue.quota(account).guarantee for account, amount in usage.items()
+        ):
+            return False
+        theirs = self._standings(queue, usage, {})
+        if _ABOVE not in theirs.values():
+            return False
+        # Each of two queues may be above in one resource and within in another. Only one of them may evict the other.
+        ours = self._standings(work.queue, request, request)
+        differing = (each for each in by_scarcity(request) if ours[each] * theirs.get(each, _UNSTATED) < 0)
+        return (first := next(differing, None)) is not None and ours[first] == _WITHIN
+
+    def _turn_to_give(self, queue: Queue, claimant: Queue) -> tuple[float, ...]:
+        nearness = len(parting(queue, claimant)[0].path)
+        return -nearness, queue.spec.priority, -self.share(queue), -self._seniority[queue]
+
+    # Order and figures
+
+    def share(self, queue: Queue) -> float:
+        self._catch_up()
+        return self._share(queue)[0]
+
+    def _share(self, queue: Queue) -> tuple[float, bool]:
+        """With whether it deserves nothing. Under `capacity` it then stands just behind a queue that has its due."""
+        deserved = ((each, self._deserved(queue, each)) for each in self._accounts_deserved(queue))
+        ratios = [queue.allocated[account] / amount for account, amount in deserved if amount]
+        return max(ratios, default=float(not self._is_by_weight)), not ratios
+
+    def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
+        self._catch_up()
+        queue = work.queue
+        shares = [figure for each in queue.path[-2::-1] for figure in self._share(each)]
+        padding = shares[-2:] * (queue.root.height + 1 - len(queue.path))
+        return -queue.spec.priority, *shares, *padding, self._seniority[queue]
+
+    def figures(self, queue: Queue) -> list[Figures]:
+        self._catch_up()
+        rows = []
+        for account in self._accounts_shown(queue):
+            deserved, ceiling = int(self._deserved(queue, account) + ROUNDING), self._ceiling(queue, account)
+            used, reserved = queue.allocated[account], queue.quota(account).guarantee
+            most = None if ceiling == inf else int(ceiling)
+            rows.append(Figures(account, reserved, deserved, most, used, max(0, used - deserved)))
+        return rows
+
+
+def _name_of(limit: float, ceiling: float, stated: int | None) -> str:
+    if limit < ceiling:
+        return "its share by weight"
+    return "its capability" if ceiling == stated else "what other queues' guarantees and limits leave"
