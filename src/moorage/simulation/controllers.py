@@ -42,7 +42,9 @@ class Controllers:
     def answer_evictions(self) -> None:
         store, concerned, self._waiting = self._store, self._waiting, {}
         for key, (pod, node) in store.unheard.items():
-            if reconciler := self._of(pod):
+            if requeued := store.requeued.pop(key, None):
+                store.add(requeued)
+            elif reconciler := self._of(pod):
                 concerned[reconciler] = None
                 if harm := reconciler.lose(pod):
                     self.harmed.append(Casualty(pod.metadata.namespace, pod.metadata.name, node, "job", harm))

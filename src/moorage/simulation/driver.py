@@ -20,6 +20,11 @@ class Simulation:
         self._world, self._engine, self._progress = world, world.engine, progress
         self.store = store or Store(world)
         self.controllers = Controllers(world, self.store)
+        self._queues = None
+        if queues := world.engine.cluster.queues:
+            from moorage.simulation.queues import QueueController
+
+            self._queues = QueueController(world, queues)
 
     def start(self, edits: Sequence[WorkloadEdit] = ()) -> None:
         """What goes anyway goes first, and then the pods that name their nodes take their room."""
@@ -60,10 +65,14 @@ class Simulation:
         warnings = self.controllers.conclude()
         for unmade in world.unmade.values():
             store.decide(unmade.pod, None, unmade.message)
+        if self._queues:
+            self._queues.label(store.decisions.items())
         return warnings
 
     def take_back(self, order: Mapping[str, int]) -> None:
         """All since the store began to remember."""
+        if self._queues:
+            self._queues.take_back()
         self.store.take_back(order)
         self.controllers = Controllers(self._world, self.store)
 
@@ -91,6 +100,8 @@ class Simulation:
 
     def _preempt(self, action: Preempt) -> None:
         store, preemptor = self.store, action.pod
+        if self._queues and preemptor.work:
+            store.requeued |= self._queues.requeue(action.victims)
         for victim in action.victims:
             is_again = victim.key in store.evicted
             if not is_again:
@@ -98,4 +109,5 @@ class Simulation:
             if victim.key in store.decisions:
                 store.decide(self._world.pods[victim.key], None, f"was placed, and then preempted by {preemptor.key}")
             # A user's PostFilter may evict equals, which would then take turns for ever.
-            store.evict(victim.key, may_return=not (is_again and victim.priority >= preemptor.priority))
+            takes_turns = is_again and victim.priority >= preemptor.priority and not preemptor.work
+            store.evict(victim.key, may_return=not takes_turns)

@@ -16,6 +16,9 @@ class PlannedPod(Struct, gc=False):
     """`Kind/name` of the workload that it belongs to; None for a bare pod."""
     already_pending: bool = False
     """It was pending in a dump or a cluster, before any manifest was laid over that."""
+    queue: str | None = None
+    """The queue that holds its quota; in Kueue, the ClusterQueue."""
+    flavor: str | None = None
 
 
 class Casualty(Struct):

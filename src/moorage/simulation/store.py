@@ -15,7 +15,7 @@ from moorage.simulation.claims import Claims
 from moorage.simulation.kubelet import Kubelet
 from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import Unmade, World
-from moorage.state.pods import PodRecord
+from moorage.state.pods import PodRecord, Work
 from moorage.workloads.changes import Wanted
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.volumes import ephemeral_claims
@@ -45,6 +45,9 @@ class Store:
         self.removed: list[str] = []
         """The running pods that their controllers have deleted."""
         self.evicted: set[str] = set()
+        self.evicted_works: dict[Work, None] = {}
+        self.requeued: dict[str, Wanted] = {}
+        """By the key of a pod whose queue takes back its admission, what is to wait in its stead."""
         self.unheard: dict[str, Eviction] = {}
         """The evictions that the controllers have yet to answer."""
         self._freed = {each.pod.metadata.namespace for each in world.unmade.values() if each.is_deferred}
@@ -214,6 +217,8 @@ class Store:
     def evict(self, key: str, *, may_return: bool = True) -> None:
         """It leaves at once. One that was already terminating has been replaced before."""
         eviction = Eviction(self._world.pods[key], self.node_of(key))
+        if (record := self._engine.pods.get(key)) and record.work:
+            self.evicted_works[record.work] = None
         self.drop(key)
         self.evicted.add(key)
         if may_return and not eviction.pod.metadata.deletion_timestamp:
@@ -293,6 +298,7 @@ class Store:
             if stuck:
                 world.stuck[key] = stuck
         self.decisions, self.victims, self.removed, self.evicted = {}, {}, [], set()
+        self.evicted_works = {}
         self.remember()
 
     def _touch(self, key: str) -> None:

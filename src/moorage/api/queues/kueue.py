@@ -142,9 +142,21 @@ class WorkloadPriorityClass(Object, frozen=True):
     value: Int32 = 0
 
 
+class Steering(Model, frozen=True):
+    """The parts of a pod's spec to which Kueue adds a flavor's."""
+
+    node_selector: Labels = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class SubmittedTemplate(Model, frozen=True):
+    spec: Steering = Steering()
+
+
 class WorkloadPodSet(Model, frozen=True):
     name: str = "main"
     count: Count = 1
+    template: SubmittedTemplate = SubmittedTemplate()
 
 
 class WorkloadSpec(Model, frozen=True):
