@@ -142,7 +142,7 @@ def test_an_operators_own_kind_is_read_once_that_is_allowed(cluster, moorage):
 
 def test_the_status_follows_a_gang_from_waiting_to_completed(cluster, moorage):
     racks(cluster, "a")
-    process = moorage.start(ALONE)
+    moorage.start(ALONE)
     create(cluster, pod_group("train", queue="research"), *members("train"))
 
     waiting = wait_group(
@@ -160,7 +160,6 @@ def test_the_status_follows_a_gang_from_waiting_to_completed(cluster, moorage):
     wait_status(cluster, "train", phase="Running", running=1, succeeded=1)
     set_phase(cluster, "Succeeded", "train-1")
     wait_status(cluster, "train", phase="Completed", running=0, succeeded=2)
-    assert process.log.count("queues and their quotas are not enforced") == 1
 
 
 def test_a_gang_that_lost_a_member_is_unknown_and_keeps_the_conditions_of_others(cluster, moorage):
@@ -168,7 +167,7 @@ def test_a_gang_that_lost_a_member_is_unknown_and_keeps_the_conditions_of_others
     audited = pod_group("train") | {"status": {"conditions": [{"type": "Audited", "status": "True"}]}}
     cluster.call("POST", cluster.path(VOLCANO), audited)
     create(cluster, *members("train"))
-    process = moorage.start(ALONE)
+    moorage.start(ALONE)
     wait_status(cluster, "train", phase="Running")
 
     cluster.delete("Pod", "train-1")
@@ -176,7 +175,6 @@ def test_a_gang_that_lost_a_member_is_unknown_and_keeps_the_conditions_of_others
     broken = wait_status(cluster, "train", phase="Unknown")
     assert [each["type"] for each in broken["status"]["conditions"]] == ["Audited", "Unschedulable"]
     assert condition(broken, "Unschedulable")["reason"] == "NotEnoughTasks"
-    assert "not enforced" not in process.log
 
 
 def test_what_volcanos_scheduler_writes_is_not_written_back(cluster, moorage):

@@ -96,6 +96,10 @@ def _scheduling_rules() -> list[Body]:
         # Volcano's PodGroup has no status subresource. Only those made for a LeaderWorkerSet are created and deleted.
         rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),
         rule("scheduling.x-k8s.io", ["podgroups/status"], ["patch"]),
+        # Used only where a queue's own controller is absent.
+        rule("kueue.x-k8s.io", ["clusterqueues/status", "localqueues/status"], ["patch"]),
+        rule("scheduling.volcano.sh", ["queues/status"], ["patch"]),
+        rule("scheduling.run.ai", ["queues/status"], ["patch"]),
         # Used only where the configuration names a provisioning class.
         rule("autoscaling.x-k8s.io", ["provisioningrequests"], ["list", "watch", "create", "delete"]),
         rule("", ["podtemplates"], ["create", "delete"]),

@@ -93,6 +93,16 @@ class EventRecorder:
         series.count += 1
         series.last_seen = now
 
+    async def write_once(
+        self, regarding: Regarding, reason: str, action: str, note: str, controller: str, related: Regarding | None
+    ) -> None:
+        """At once, for what befalls an object only once: it is not written twice, even by another process."""
+        series = _Series(time.time(), count=1, name=_name(regarding, f"{reason.lower()}.{regarding.uid}"))
+        try:
+            await self._write((regarding, "Normal", reason, action, note, controller, related), series)
+        except (ApiError, Unreachable) as error:
+            self._drop(str(error))
+
     async def run(self) -> None:
         """Never returns. Raises what the client's guard raises."""
         writers = [asyncio.create_task(self._keep_writing()) for _ in range(_WRITERS)]
@@ -177,8 +187,7 @@ class EventRecorder:
 
     def _new_name(self, regarding: Regarding) -> str:
         self._last_stamp = max(self._last_stamp + 1, time.time_ns())
-        suffix = f".{self._last_stamp:x}"
-        return regarding.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
+        return _name(regarding, f"{self._last_stamp:x}")
 
     def _drop(self, cause: str) -> None:
         self._dropped, self._drop_cause = self._dropped + 1, cause
@@ -188,6 +197,10 @@ class EventRecorder:
     def _log_drops(self) -> None:
         log.warning("dropped events", extra={"count": self._dropped, "cause": self._drop_cause})
         self._dropped, self._next_log = 0, time.monotonic() + _LOG_PAUSE_SECONDS
+
+
+def _name(regarding: Regarding, suffix: str) -> str:
+    return f"{regarding.name[: _NAME_LENGTH - len(suffix) - 1].rstrip('.-')}.{suffix}"
 
 
 def _reference(to: Regarding) -> dict[str, Any]:

@@ -182,6 +182,13 @@ class Informer:
         self._asked.set()
         await done.wait()
 
+    @property
+    def is_fault_lasting(self) -> bool:
+        return self._pause >= _PAUSE_OF_A_LASTING_FAULT
+
+    def has(self, key: str) -> bool:
+        return key in self._delivered
+
     def _next_pause(self) -> float:
         """No pause after a healthy watch, then longer and longer ones."""
         pause, longest = self._pause, _LONGEST_PAUSE_IF_ABSENT_SECONDS if self.is_absent else _LONGEST_PAUSE_SECONDS
@@ -191,8 +198,7 @@ class Informer:
     def _handle(self, error: ApiError | Unreachable) -> None:
         self._is_version_in_doubt = True
         status, fields = getattr(error, "status", 0), {"resource": self._kind.plural, "cause": error}
-        is_lasting = self._pause >= _PAUSE_OF_A_LASTING_FAULT
-        self.is_forbidden = status == HTTPStatus.FORBIDDEN and is_lasting and not self.synced.is_set()
+        self.is_forbidden = status == HTTPStatus.FORBIDDEN and self.is_fault_lasting and not self.synced.is_set()
         if status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
             log.info("listing again", extra=fields)
             self._version = ""
@@ -335,9 +341,6 @@ class OptionalInformer(Informer):
     refusal = ""
     """Why the kind is done without, although the server may have it."""
 
-    def has(self, key: str) -> bool:
-        return key in self._delivered
-
     async def _list(self) -> None:
         await super()._list()
         self.refusal = ""
@@ -345,9 +348,7 @@ class OptionalInformer(Informer):
     def _handle(self, error: ApiError | Unreachable) -> None:
         status = getattr(error, "status", 0)
         # A server that has just started forbids everything for a moment, so what has been seen is not dropped at once.
-        is_lasting = self._pause >= _PAUSE_OF_A_LASTING_FAULT or (
-            status == HTTPStatus.FORBIDDEN and not self._delivered
-        )
+        is_lasting = self.is_fault_lasting or (status == HTTPStatus.FORBIDDEN and not self._delivered)
         if not is_lasting or status in (0, HTTPStatus.UNAUTHORIZED, HTTPStatus.GONE, HTTPStatus.NOT_FOUND):
             super()._handle(error)
             return

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from moorage.api.gangs import kueue, member_of, volcano
+from moorage.api.gangs import member_of, volcano
 from moorage.api.gangs.lws import LeaderWorkerSet
 from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
@@ -43,7 +43,6 @@ class GangReporter:
         self._changed: set[GangKey] = set()
         self._changed_owners: set[Reference] = set()
         self._violations: dict[GangKey, str] = {}
-        self._has_noted_a_queue = False
 
     def observe(self, source: Object, json: bytes | None) -> None:
         """Any object but a pod that has succeeded. Without `json`, it is gone."""
@@ -79,8 +78,6 @@ class GangReporter:
         if present and (member := member_of(pod)):
             self._members.put(pod, member)
             self.touch(member.gang)
-            if pod.spec.scheduler_name in self._profiles:
-                self._note_queue(pod)
 
     def _review(self, group: Reference | None, not_before: float = 0) -> None:
         if group and self._is_leading:
@@ -137,8 +134,6 @@ class GangReporter:
         for group in {each.group for each in sightings}:
             self._review(group)
         owner = self._members.owners.get(Reference.of_owner(key))
-        if owner:
-            self._note_queue(owner)
         known = self._violations.pop(key, "")
         if violation := status_of(self._cluster, gang).violation:
             self._violations[key] = violation
@@ -149,14 +144,3 @@ class GangReporter:
         about = Regarding.of(owner) if owner else regarding(gang.placed[0])
         self._events.record(about, "Warning", VIOLATED, "Scheduling", message, controller=gang.scheduler_name)
         log.warning("a gang is outside its topology", extra={"gang": gang.key, "cause": message})
-
-    def _note_queue(self, source: Object) -> None:
-        if self._has_noted_a_queue:
-            return
-        meta = source.metadata
-        # The API server gives every PodGroup the queue `default`.
-        own = source.spec.queue if isinstance(source, volcano.PodGroup) and source.spec.queue != "default" else ""
-        if queue := own or meta.labels.get(kueue.QUEUE_NAME) or meta.annotations.get(volcano.QUEUE_NAME):
-            self._has_noted_a_queue = True
-            fields = {"kind": source.kind, "object": source.key, "queue": queue}
-            log.warning("queues and their quotas are not enforced", extra=fields)

@@ -1,7 +1,7 @@
 """The scheduler's metrics, under kube-scheduler's names and labels."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disable_created_metrics
@@ -37,6 +37,13 @@ class Histogram(Collector):
         series = self._series.get(labels) or self._series.setdefault(labels, self._empty())
         series[bisect_left(self._bounds, amount)] += 1
         series[-1] += amount
+
+    def keep(self, labels: Container[tuple[str, ...]]) -> None:
+        """Drop the other series."""
+        self._series = {each: series for each, series in self._series.items() if each in labels}
+
+    def has_room_for(self, labels: tuple[str, ...], most_series: int) -> bool:
+        return labels in self._series or len(self._series) < most_series
 
     def counts(self) -> dict[tuple[str, ...], float]:
         return {labels: sum(series[:-1]) for labels, series in self._series.items()}

@@ -8,8 +8,6 @@ from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
 
-import msgspec
-
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.engine.actions import (
@@ -31,13 +29,15 @@ from moorage.framework.internal_plugin import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.events import EventRecorder
 from moorage.live.binder import Binder, NotBound
+from moorage.live.evictions import Evictions, delete_pod
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
-from moorage.live.statuses import PendingStatuses, condition, patch_status, pod_path, regarding
+from moorage.live.statuses import PendingStatuses, condition, patch_status, regarding
 from moorage.state.pods import PodRecord
 
 log = logging.getLogger(__name__)
 CONCURRENT_BINDS = 64
+_PATIENCE_SECONDS = 10
 Result = TypeVar("Result")
 
 
@@ -60,6 +60,7 @@ class Performer:
         self._binder = Binder(client, extenders, metrics, engine.obstacle_to)
         self._statuses = PendingStatuses(client, is_busy=self._is_busy)
         self._events = EventRecorder(client, is_busy=self._is_busy)
+        self.evictions = Evictions(client, self._events, engine.profiles)
         self._binds = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparing: dict[str, tuple[Binding, asyncio.Task[None]]] = {}
@@ -89,6 +90,10 @@ class Performer:
             await asyncio.wait(self._tasks)
         while len(self._statuses) or len(self._events):  # noqa: ASYNC110 - happens once, at the end
             await asyncio.sleep(0.05)
+
+    async def await_briefly(self, work: list[Coroutine[Any, Any, None]]) -> None:
+        """What takes longer goes on in the background."""
+        await asyncio.wait(map(self._spawn, work), timeout=_PATIENCE_SECONDS)
 
     def perform(self, action: Action, started: float) -> None:
         """`started` is when the attempt began."""
@@ -213,9 +218,12 @@ class Performer:
     async def _preempt(self, action: Preempt) -> None:
         self._metrics.victims.observe(len(action.victims))
         log.info("preempting", extra={"pod": action.pod.key, "node": action.node, "victims": len(action.victims)})
-        running = [victim for victim in action.victims if not victim.is_terminating]
-        evicted = await asyncio.gather(*(self._evict(victim, action) for victim in running))
-        if survivors := [victim.key for victim, is_gone in zip(running, evicted, strict=True) if not is_gone]:
+        together: dict[object, list[PodRecord]] = {}
+        for victim in action.victims:
+            if not victim.is_terminating:
+                together.setdefault(victim.work or victim.gang or victim, []).append(victim)
+        staying = await asyncio.gather(*(self._evict(victims, action) for victims in together.values()))
+        if survivors := [victim.key for victims in staying for victim in victims]:
             self._tell(PreemptionFailed(action.pod, survivors))
 
     async def _abandon(self, action: Abandon) -> None:
@@ -231,8 +239,7 @@ class Performer:
         mark = condition("DisruptionTarget", "True", reason, why, is_transition=True)
         try:
             await patch_status(self._client, victim, {"conditions": [mark]})
-            options = msgspec.json.encode({"preconditions": {"uid": victim.uid}})
-            await self._client.request("DELETE", pod_path(victim), options)
+            await delete_pod(self._client, victim)
         except (ApiError, Unreachable) as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return True
@@ -240,15 +247,20 @@ class Performer:
             return False
         return True
 
-    async def _evict(self, victim: PodRecord, action: Preempt) -> bool:
-        profile = action.profile.name
-        why = f"{profile}: preempting to accommodate a higher priority pod"
-        if not await self._delete(victim, "PreemptionByScheduler", why):
-            return False
+    async def _evict(self, victims: list[PodRecord], action: Preempt) -> list[PodRecord]:
+        """They go together. Returns those that stay."""
+        profile, preemptor = action.profile.name, regarding(action.pod)
         note = f"Preempted by pod {action.pod.uid} on node {action.node}"
-        about, preemptor = regarding(victim), regarding(action.pod)
+        if len(victims) > 1:
+            whole = victims[0].work or victims[0].gang
+            note += f": {whole and whole.key} makes way for {action.pod.key}, which has a higher priority"
+            return await self.evictions.evict(victims, profile, note, preemptor)
+        why = f"{profile}: preempting to accommodate a higher priority pod"
+        if not await self._delete(victims[0], "PreemptionByScheduler", why):
+            return victims
+        about = regarding(victims[0])
         self._events.record(about, "Normal", "Preempted", "Preempting", note, controller=profile, related=preemptor)
-        return True
+        return []
 
     async def _consult(self, action: Consult | ReviewVictims) -> None:
         pod = action.pod

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from moorage.api.meta import Object
@@ -30,6 +32,7 @@ class Problems:
     def __init__(self, client: Client, topology: Topology, controller: str) -> None:
         self._recorder, self._topology, self._controller = EventRecorder(client), topology, controller
         self._standing: dict[_Key, _Problem] = {}
+        self._surveyed: dict[str, list[_Problem]] = {}
         self._hypernodes: dict[str, Regarding] = {}
         self._changed = asyncio.Event()
 
@@ -51,6 +54,13 @@ class Problems:
         self._standing[type(source), source.key] = _Problem(Regarding.of(source), reason, note)
         self._changed.set()
 
+    def replace(self, reason: str, found: Iterable[tuple[Object, str]]) -> None:
+        """These objects, each with its note, are now all that have this reason."""
+        problems = [_Problem(Regarding.of(source), reason, note) for source, note in found]
+        if problems != self._surveyed.get(reason, []):
+            self._surveyed[reason] = problems
+            self._changed.set()
+
     async def run(self) -> None:
         """While leading. Never returns."""
         await asyncio.gather(self._recorder.run(), self._keep_reporting())
@@ -60,7 +70,8 @@ class Problems:
         while True:
             self._changed.clear()
             now = time.monotonic()
-            due = {problem: due.get(problem, now) for problem in (*self._standing.values(), *self._conflicts())}
+            problems = chain(self._standing.values(), self._conflicts(), *self._surveyed.values())
+            due = {problem: due.get(problem, now) for problem in problems}
             for problem in [each for each, moment in due.items() if moment <= now]:
                 due[problem] = now + _REPEAT_SECONDS
                 regarding, reason, note = problem

@@ -10,7 +10,7 @@ from moorage.api.config.model import Configuration
 from moorage.api.errors import InputError
 from moorage.api.gangs import member_of
 from moorage.api.gangs.volcano import PodGroup
-from moorage.api.pod import DEFAULT_SCHEDULER
+from moorage.api.pod import DEFAULT_SCHEDULER, Pod
 from moorage.engine.actions import Action, Preempt, Reject
 from moorage.engine.engine import Engine
 from moorage.engine.events import Event, Succeeded, Upserted
@@ -26,6 +26,7 @@ from moorage.live.problems import Problems
 from moorage.live.provisioner import Provisioner
 from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.live.side_loop import Pulse
+from moorage.live.suspended_jobs import SuspendedJobs
 from moorage.live.watches import STUCK_SECONDS, TURN_SECONDS, News, Watches
 from moorage.plugins.registry import Settings
 from moorage.report.page.model import Picture
@@ -50,7 +51,8 @@ class Scheduler:
         self._deferred: list[Callable[[], None]] = []
         """What came while the engine had a search paused."""
         self._attempt_began = 0.0
-        self._watches = Watches(client, self._take_in)
+        self._watches = Watches(client, self._take_in, self._note_stuck)
+        self._suspended = SuspendedJobs(self.engine.profiles, self._watches.queues["kueue"], self._problems)
         self._gangs = GangReporter(client, self.engine, self._watches.of[PodGroup].catch_up)
 
     @property
@@ -78,9 +80,14 @@ class Scheduler:
         if took_over:
             # The last leader's final bindings must be counted before their room is given out again.
             await self.catch_up()
+        if unfinished := self._performer.evictions.unfinished(self.engine.pods):
+            # Work that is half evicted must not be taken for running, nor its claimant evict more.
+            await self._performer.await_briefly(unfinished)
+            await self._watches.of[Pod].catch_up()
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
         asking = [self._provisioner.run()] if self._provisioner else []
-        await asyncio.gather(self._keep_deciding(), self._gangs.run(), self._problems.run(), *asking)
+        reporting = self._gangs.run(), self._problems.run(), self._suspended.run()
+        await asyncio.gather(self._keep_deciding(), *reporting, *asking)
 
     async def drain(self) -> None:
         await self._performer.drain()
@@ -155,6 +162,10 @@ class Scheduler:
         if not self._performer.is_saturated:  # Otherwise the end of a bind will tell.
             self._woken.set()
 
+    def _note_stuck(self, pod: Pod, cause: str) -> None:
+        if pod.spec.scheduler_name in self.engine.profiles:
+            self._problems.report(pod, "FailedScheduling", f"It names a queue, and Moorage cannot list {cause}")
+
     def _take_in(self, event: News, json: bytes | None) -> None:
         if self.engine.is_deciding:
             self._deferred.append(partial(self._take_in, event, json and bytes(json)))
@@ -169,6 +180,10 @@ class Scheduler:
                 if self._extenders.configs:
                     self._extenders.remember(source, json)
                 self._gangs.observe(source, json)
+                if isinstance(source, Pod):
+                    self._performer.evictions.observe(source)
+                else:
+                    self._suspended.observe(source, json)
             elif member := member_of(event.source):
                 self._gangs.touch(member.gang)
         except Exception as fault:

@@ -24,6 +24,7 @@ from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.lws_crd import install_lws_crd
 from moorage.sandbox.pod_group_crd import install_pod_group_crd
 from moorage.sandbox.provisioner import DEFAULT_CLASS
+from moorage.sandbox.queue_crds import install_queue_crds
 from moorage.sandbox.simulation import administrator, simulate
 
 LOG = "moorage"
@@ -132,5 +133,6 @@ async def _furnish(plane: ControlPlane, contents: Contents) -> None:
     async with administrator(plane) as client:
         await create(client, StorageClass, DEFAULT_CLASS)
         await install_pod_group_crd(client)
+        await install_queue_crds(client)
         await install_lws_crd(client)
         await fill(client, contents)

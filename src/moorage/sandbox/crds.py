@@ -8,7 +8,7 @@ from moorage.api.meta import Object
 _AGE = ("Age", "date", ".metadata.creationTimestamp")
 
 
-def namespaced_crd(
+def crd_of(
     kind: type[Object], short_name: str, schema: Body, columns: Iterable[tuple[str, str, str]], **more: object
 ) -> Body:
     """Of one version, to which `more` is added. A column is its name, its type and its path."""
@@ -22,8 +22,9 @@ def namespaced_crd(
         "schema": {"openAPIV3Schema": schema},
         **more,
     }
-    names = {"kind": kind.kind, "plural": kind.plural, "shortNames": [short_name]}
+    names = {"kind": kind.kind, "plural": kind.plural, "shortNames": [short_name] if short_name else []}
+    scope = "Namespaced" if kind.namespaced else "Cluster"
     return {
         "metadata": {"name": f"{kind.plural}.{group}"},
-        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
+        "spec": {"group": group, "scope": scope, "names": names, "versions": [version]},
     }

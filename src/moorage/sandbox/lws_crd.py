@@ -12,7 +12,7 @@ from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
 from moorage.kube.discovery import collection_path
-from moorage.sandbox.crds import namespaced_crd
+from moorage.sandbox.crds import crd_of
 from moorage.sandbox.errors import SandboxError
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -64,7 +64,7 @@ def _definition() -> Body:
         ("Up-to-date", "integer", ".status.updatedReplicas"),
     )
     schema = _fields("spec", spec=spec, status=_ANYTHING)
-    return namespaced_crd(LeaderWorkerSet, "lws", schema, columns, subresources={"status": {}, "scale": scale})
+    return crd_of(LeaderWorkerSet, "lws", schema, columns, subresources={"status": {}, "scale": scale})
 
 
 async def install_lws_crd(client: Client) -> None:

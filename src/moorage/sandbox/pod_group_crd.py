@@ -3,7 +3,7 @@
 from moorage.api.documents import Body
 from moorage.api.gangs.volcano import PodGroup
 from moorage.kube.client import Client
-from moorage.sandbox.crds import namespaced_crd
+from moorage.sandbox.crds import crd_of
 from moorage.sandbox.lws_crd import CRDS, wait_until_accepted
 
 
@@ -25,7 +25,7 @@ def _definition() -> Body:
         ("Running", "integer", ".status.running"),
     )
     # As upstream, it has no status subresource.
-    return namespaced_crd(PodGroup, "pg", {"type": "object", "properties": {"spec": spec, "status": _open()}}, columns)
+    return crd_of(PodGroup, "pg", {"type": "object", "properties": {"spec": spec, "status": _open()}}, columns)
 
 
 async def install_pod_group_crd(client: Client) -> None:
