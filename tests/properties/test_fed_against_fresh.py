@@ -18,6 +18,7 @@ from tests.engine import gangs as g
 from tests.properties import operators
 from tests.properties.churn import CLAIMS, PREEMPTED, extenders_answer, identity, random_pod, shrink_caches, with_status
 from tests.properties.gang_churn import GangChurn
+from tests.properties.queue_churn import a_sound_tree, accounts_of, change_queues
 from tests.support import builders as b
 from tests.support.seeds import seeds
 
@@ -29,6 +30,9 @@ class Story(GangChurn):
 
     def __init__(self, seed):
         super().__init__(seed, gangs=[0, 0.3, 0.8][seed // 2 % 3])
+        self._has_queues = seed % 4 == 1
+        for each in a_sound_tree(self.rng) if seed % 8 == 1 else ():
+            self.put(each)
         for number in range(4):
             self.put(random_pod(self.rng, f"onlooker-{number}", schedulerName="other"))
         self._batch(30)
@@ -40,7 +44,9 @@ class Story(GangChurn):
             yield self._newcomers(f"new-{number}")
 
     def change(self):
-        if self.rng.random() < 0.3 * self._share:
+        if self._has_queues and self.rng.random() < 0.6:
+            change_queues(self, str(next(self._uids)))
+        elif self.rng.random() < 0.3 * self._share:
             self._operators_workload()
         else:
             super().change()
@@ -93,7 +99,7 @@ class Story(GangChurn):
 
 
 def fresh_engine(story, rng):
-    """Objects come in any order. What only the fed one knows, its queue's order, assumed pods and holds, is copied."""
+    """Objects come in any order. What only the fed one knows is copied: order, assumed pods, holds and flavors."""
     fed, fresh = story.engine, Engine(story.settings, live=True)
     for key in sorted(fed.units, key=lambda key: fed.units[key].order[-1]):
         fresh.handle(Foreseen(key))
@@ -107,10 +113,15 @@ def fresh_engine(story, rng):
         events.append((Upserted(b.typed(each)), unit.queued_at if unit else 0))
     for event, now in rng.sample(events, len(events)):
         fresh.handle(event, now)
+    fresh.follow_queues(story.now)
     for key, gang in gangs_of(fed).items():
         gangs_of(fresh)[key].follower = gang.follower  # Workers to come are taken to be like the last that came.
     fresh._cache.requeue_gangs(story.now)
     twins = {pod.key: pod for pod in chain(fresh.pods.values(), *(each.seats for each in gangs_of(fresh).values()))}
+    for key, pod in twins.items():
+        if (work := fed.pods[key].work if key in fed.pods else None) and pod.work:
+            pod.work.flavors, pod.work.admitted_at = work.flavors, work.admitted_at
+            fresh.cluster.queues.recharge(pod)
     for pods in fed.cluster.holds.values():
         for pod in pods:
             fresh.cluster.hold(twins[pod.key], pod.hold)
@@ -175,13 +186,14 @@ def check_verdicts(story, fresh):
         if not pod.node and not pod.gang:
             expected = verdict(fresh, pod.source)
             assert verdict(fed, pod.source) == expected, pod.key
-            assert not (expected[0] and is_parked(fed, pod.key)), f"{pod.key} waits, and would fit"
+            assert pod.work or not (expected[0] and is_parked(fed, pod.key)), f"{pod.key} waits, and would fit"
     assert gangs_of(fed).keys() == gangs_of(fresh).keys()
     for gang, unit in list(fed._cache.gangs.by_gang.items()):
         if unit.stage is Stage.PARKED:
             nodes = fresh.examine_gang(gangs_of(fresh)[gang.key])[1]
             assert fed.examine_gang(gang)[1] == nodes, gang.key
-            assert nodes.keys() <= {pod.key for pod in unit.pods if pod.is_expected and pod.held_on}, "it would fit"
+            held = {pod.key for pod in unit.pods if pod.is_expected and pod.held_on}
+            assert nodes.keys() <= held or any(pod.work for pod in unit.pods), "it would fit"
 
 
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
@@ -192,6 +204,7 @@ def test_it_decides_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(
     fed = story.engine
     for newcomers in story.moments():
         fresh = fresh_engine(story, rng)
+        assert accounts_of(fed) == accounts_of(fresh)
         check_verdicts(story, fresh)
         overdue = next_decision(fresh, story.now)
         assert not any(is_parked(fed, key) for key in overdue or ()), f"it could have decided {overdue}"

@@ -39,7 +39,7 @@ _CLUSTER_SCOPED = {
     # Charts often give these a namespace, which a server ignores.
     "cert-manager.io": {"ClusterIssuer"},
     "external-secrets.io": {"ClusterSecretStore", "ClusterExternalSecret"},
-    "kueue.x-k8s.io": {"ClusterQueue"},
+    "kueue.x-k8s.io": {"ClusterQueue", "Cohort", "ResourceFlavor", "WorkloadPriorityClass"},
     "kyverno.io": {"ClusterPolicy"},
 }
 

@@ -7,6 +7,8 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import msgspec
+
 from moorage.api import controllers, policy, storage, topology
 from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.decoding import shallow
@@ -24,6 +26,7 @@ from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery, versions_of
 from moorage.kube.informer import list_objects
 from moorage.manifests import Manifests, manifests_from
+from moorage.manifests.config_maps import HOMES, Home
 from moorage.workloads.kinds import NO_WORKLOAD, kind_of, known_types
 
 _SOURCE = "the cluster"
@@ -71,6 +74,9 @@ def read_cluster(connection: Connection, taught: TaughtKinds | None = None) -> M
     if essential := [kind for kind in _ESSENTIAL if kind in forbidden]:
         raise InputError(f"{connection.server}: {_not_allowed(essential)}, which every answer needs; {_ADVICE}")
     manifests = _decode(listings, Manifests(kinds=taught))
+    for home in HOMES.values():
+        if any(each.kind is home.governs and each.items for each in listings):
+            manifests = _with_configuration(connection, home, manifests)
     by_stake: dict[str, list[type[Object]]] = {}
     for kind in forbidden:
         by_stake.setdefault(_at_stake(kind), []).append(kind)
@@ -81,6 +87,26 @@ def read_cluster(connection: Connection, taught: TaughtKinds | None = None) -> M
     if not all(issubclass(kind, Taught) for kind in forbidden):
         manifests.warnings.append(_ADVICE)
     return manifests
+
+
+def _with_configuration(connection: Connection, home: Home, manifests: Manifests) -> Manifests:
+    try:
+        config_map = asyncio.run(_get_config_map(connection, home.namespace, home.name))
+        json = msgspec.json.encode({**config_map, "apiVersion": "v1", "kind": "ConfigMap"})
+        return manifests_from([json], source=_SOURCE, base=manifests)
+    except (ApiError, Unreachable, InputError) as error:
+        if not isinstance(error, ApiError) or error.status != HTTPStatus.NOT_FOUND:
+            why = f"cannot read ConfigMap {home.namespace}/{home.name}, so queues may be shared differently: {error}"
+            manifests.warnings.append(why)
+            manifests.doubts.append(Finding(Code.UNREAD, "ConfigMap", why))
+        return manifests
+
+
+async def _get_config_map(connection: Connection, namespace: str, name: str) -> Mapping[str, Any]:
+    path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/{quote(name, safe='')}"
+    async with Client(connection) as client:
+        config_map: Mapping[str, Any] = await client.call("GET", path)
+    return config_map
 
 
 def read_kind(connection: Connection, kind: type[Object], namespaces: Sequence[str]) -> list[bytes]:
@@ -100,16 +126,13 @@ def read_kind(connection: Connection, kind: type[Object], namespaces: Sequence[s
 def config_map_fetcher(connection: Connection) -> Callable[[str, str], Mapping[str, Any]]:
     """A `fetch_config_map` for `load_settings`. It runs an event loop of its own, so call it outside of any."""
 
-    async def fetch(namespace: str, name: str) -> Mapping[str, Any]:
-        path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/{quote(name, safe='')}"
+    def fetch(namespace: str, name: str) -> Mapping[str, Any]:
         try:
-            async with Client(connection) as client:
-                config_map: Mapping[str, Any] = await client.call("GET", path)
+            return asyncio.run(_get_config_map(connection, namespace, name))
         except (ApiError, Unreachable) as error:
             raise InputError(f"cannot get ConfigMap {namespace}/{name} from the cluster: {error}") from None
-        return config_map
 
-    return lambda namespace, name: asyncio.run(fetch(namespace, name))
+    return fetch
 
 
 def _at_stake(kind: type[Object]) -> str:

@@ -17,7 +17,10 @@ _DECLARES_IT = re.compile(rf"""^(\{{\s*"|\s*"|)apiVersion"?:\s*["']?{re.escape(_
 
 def named(json: Json) -> bytes:
     """A cluster has one, so of several the later is laid over the earlier."""
-    return msgspec.json.encode(to_plain(json) | {"metadata": {"name": "kueue"}})
+    fields = to_plain(json)
+    if fields.get("apiVersion") in KueueConfiguration.also_served and (fair := map_at(fields, "fairSharing")):
+        fair.setdefault("enable", False)
+    return msgspec.json.encode(fields | {"metadata": {"name": "kueue", "uid": text_at(json, "metadata", "uid")}})
 
 
 def configurations_in(config_map: bytes, location: str) -> Iterator[JsonDocument]:
@@ -31,4 +34,5 @@ def configurations_in(config_map: bytes, location: str) -> Iterator[JsonDocument
                     _GROUP,
                     "Configuration",
                 ):
-                    yield each
+                    stored = {"metadata": {"uid": text_at(config_map, "metadata", "uid")}}
+                    yield each._replace(json=msgspec.json.encode(to_plain(each.json) | stored))

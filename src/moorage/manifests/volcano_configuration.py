@@ -6,14 +6,14 @@ import msgspec
 
 from moorage.api.documents import map_at
 from moorage.api.queues.volcano import VolcanoConfiguration
+from moorage.manifests.config_maps import HOMES
 from moorage.manifests.documents import JsonDocument, split_documents, text_at, to_plain
 
-_KEY = "volcano-scheduler.conf"
+_KEY = HOMES[VolcanoConfiguration].key
 # A cluster has one, so of several the later is laid over the earlier.
 _HEADER = {
     "apiVersion": VolcanoConfiguration.api_version,
     "kind": VolcanoConfiguration.kind,
-    "metadata": {"name": "volcano"},
 }
 
 
@@ -24,4 +24,5 @@ def volcano_configurations_in(config_map: bytes, location: str) -> Iterator[Json
             fields = map_at(msgspec.json.decode(each.json))
             read = {name: fields[name] for name in ("actions", "tiers") if name in fields}
             if read:
-                yield JsonDocument(msgspec.json.encode(_HEADER | read), source)
+                metadata = {"name": "volcano", "uid": text_at(config_map, "metadata", "uid")}
+                yield JsonDocument(msgspec.json.encode(_HEADER | read | {"metadata": metadata}), source)

@@ -25,10 +25,12 @@ from moorage.api.mapping import laid_over
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
 from moorage.api.policy import BudgetStatus, RuntimeClass
+from moorage.api.queues import kueue, marks
 from moorage.api.ray import KEEPS_FIRST_HEAD, METRICS_PORT
 from moorage.api.spark import PLACING_PROPERTIES
 from moorage.api.taught import PodSet, Taught
 from moorage.manifests import Manifests
+from moorage.manifests.config_maps import HOMES
 from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import APPLIED, last_applied, to_fields
 from moorage.manifests.templates import SANITIZED
@@ -48,7 +50,7 @@ _ANNOTATIONS = (
     "leaderworkerset.sigs.k8s.io/*",
     "moorage.dev/*",
     "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/queue-name",
+    *marks.MARKS,
     *FOREIGN_MARKERS,
     "volcano.sh/*",
     "storage.alpha.kubernetes.io/migrated-plugins",
@@ -67,6 +69,8 @@ _OMITTED = "omitted"
 _STAND_INS: dict[type | str, Body] = {
     BudgetStatus: {"currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0},
     ContainerStatus: {"image": _OMITTED, "imageID": _OMITTED, "ready": False, "restartCount": 0},
+    kueue.TimedCondition: {"message": _OMITTED},
+    kueue.WorkloadPodSet: {"template": {}},
     "azureDisk": {"diskName": _OMITTED},
     "drivers": {"nodeID": _OMITTED},
     "iscsi": {"targetPortal": _OMITTED, "lun": 0},
@@ -91,7 +95,8 @@ def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body
         if obj.namespaced:
             fields["metadata"]["namespace"] = obj.metadata.namespace
         _complete(obj, fields)
-        items.append({"apiVersion": obj.api_version, "kind": obj.kind, **fields})
+        item = {"apiVersion": obj.api_version, "kind": obj.kind, **fields}
+        items.append(home.holding(item) if (home := HOMES.get(type(obj))) else item)
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
@@ -224,6 +229,8 @@ def _complete(obj: Object, fields: Body) -> None:
     match obj:
         case RuntimeClass():
             fields["handler"] = _OMITTED
+        case kueue.ClusterQueue():
+            kueue.modernise(fields.get("spec", {}))
         case Service():
             fields.setdefault("spec", {})["clusterIP"] = "None"  # Only a headless Service may have no ports.
         case storage.PersistentVolume() if not (obj.spec.is_disk or obj.spec.csi):

@@ -20,6 +20,7 @@ from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
 from moorage.workloads.admission.object_counts import ObjectAdmission
+from moorage.workloads.bad_queues import check_queues
 from moorage.workloads.changes import History, WorkloadEdit, is_as_stored
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
@@ -96,7 +97,7 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         objects = [broken.get(id(each), each) for each in objects]
         inventory = inventory.over(objects)
         shortfalls, _ = _shortfalls(inventory, origin)
-    warnings = list(gang_notes(inventory))
+    warnings = [*check_queues(objects, inventory, origin), *gang_notes(inventory)]
     warnings += (f"{_kind_and_key(each)}: not planned, because {each.unreadable}" for each in broken.values())
     warnings += (f"{origin(each)}: not planned, because {why}" for each, why in expansion.unplanned)
     admission = Admission(inventory, warnings)

@@ -1,7 +1,7 @@
 """Kueue's objects, in v1beta2 and v1beta1, and what they say in Moorage's model."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -300,6 +300,14 @@ def spec_of(source: ClusterQueue | Cohort) -> QueueSpec:
         namespaces=NOTHING if spec.namespace_selector is None else compile_selector(spec.namespace_selector),
         policy=policy,
     )
+
+
+def modernise(spec: dict[str, Any]) -> None:
+    """Put the JSON of a ClusterQueue's spec in the words of v1beta2."""
+    if cohort := spec.pop("cohort", None):
+        spec.setdefault("cohortName", cohort)
+    search = spec.get("flavorFungibility", {})
+    search.update({field: "MayStopSearch" for field, value in search.items() if value in ("Borrow", "Preempt")})
 
 
 def _quota(given: QuotaOfResource) -> Quota:
