@@ -76,8 +76,7 @@ class Evictor:
             return clearance
         with self._trial():
             self._rooms_now = self._roles.rooms(self._by_role, self._everywhere)
-            everywhere = np.ones(len(cluster.nodes), bool)
-            self._pods = cluster.placed.below(self._policy.below, everywhere, self._roles.resources)
+            self._pods = self._policy.columns(cluster, self._roles.resources)
             prospects = list(islice(self._prospects(), 4 * _DOMAINS_TRIED)) if len(self._pods.rows) else []
         best: tuple[Harm, Clearance] | None = None
         for tried, prospect in enumerate(prospects):
@@ -236,6 +235,8 @@ class Evictor:
 
     def _verified(self, victims: list[PodRecord]) -> Clearance | None:
         with self._trial():
+            if not self._policy.accepts(victims):
+                return None
             self._cluster.lift(victims)
             bindings = self._placement.search(self._part)
         return Clearance(victims, {each.pod: each.node for each in bindings}) if bindings else None

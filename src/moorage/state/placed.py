@@ -1,6 +1,6 @@
 """Placed pods as columns, for the search for victims."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +115,11 @@ class PlacedPods:
         requests = {name: self._requests[name].take(slots) for name in resources}
         priorities, started = self._priorities.take(slots), self._started.take(slots)
         return PodColumns(self._rows.take(slots), priorities, started, requests, slots)
+
+    def slots_of(self, pods: Iterable[PodRecord]) -> Indexes:
+        """Of pods that are on known nodes."""
+        self._catch_up()
+        return np.array([self._slot_of[pod] for pod in pods], np.intp)
 
     def bands_below(self, priority: int, nodes: int, resources: Collection[str]) -> Bands:
         """There must be `any_below`. Only the nodes whose pods moved since the last time are summed again."""

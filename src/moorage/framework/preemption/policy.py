@@ -1,10 +1,14 @@
 """Who may evict whom. Every search for victims, and whatever guesses whether one would pay, asks a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
+from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
+from moorage.state.placed import PodColumns
 from moorage.state.pods import Gang, PodRecord
 
 
@@ -22,6 +26,15 @@ class VictimPolicy(ABC):
     def allows_every_lone_pod(self) -> bool:
         """Whether priority alone decides for a pod that is in no gang."""
         return False
+
+    def accepts(self, victims: Collection[PodRecord]) -> bool:
+        """Whether pods that it allows one by one may go together. Asked while they are in place."""
+        return True
+
+    def columns(self, cluster: Cluster, resources: Collection[str]) -> PodColumns:
+        """Of the placed pods, at least those that it allows."""
+        everywhere: Mask = np.ones(len(cluster.nodes), bool)
+        return cluster.placed.below(self.below, everywhere, resources)
 
     def finds_any(self, cluster: Cluster) -> bool:
         """False only if it allows none of the placed pods."""

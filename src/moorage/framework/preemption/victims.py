@@ -244,6 +244,8 @@ class VictimSearch:
             self._reasons["node(s) had only victims whose gang has more important members"] += 1
             self._gangs_in_the_way.update(pod.gang for pod in lower if pod.gang)
             return None
+        if not self.policy.accepts(outcome[0]):
+            return None
         self._possible += 1
         return Candidate(node, *outcome)
 
