@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from moorage.api.config.model import ExtenderConfig
 from moorage.engine import gang_binds
 from moorage.engine.actions import Action, Bind, ClearNomination, Consult, GangPlaced, Preempt, Reject, ReviewVictims
@@ -9,7 +11,7 @@ from moorage.engine.extenders import interested
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
 from moorage.framework.holds import keeps_room
-from moorage.framework.internal_plugin import PluginError
+from moorage.framework.internal_plugin import Binding, PluginError
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal
@@ -136,8 +138,21 @@ class Attempts:
             if self._cluster.budgets:
                 self._cluster.refund(binding.pod)
             is_prepared = not (self._live and (binding.allocations or profile.prepares_every_pod))
-            binds.append(Bind(binding, profile, unit.attempts, unit.queued_at, is_prepared))
+            binds.append(
+                Bind(
+                    self._with_flavors(binding) if self._live and binding.pod.work else binding,
+                    profile,
+                    unit.attempts,
+                    unit.queued_at,
+                    is_prepared,
+                )
+            )
         return self._bind_gang(unit, unit.gang, binds) if unit.gang else list(binds)
+
+    def _with_flavors(self, binding: Binding) -> Binding:
+        """So that its charge can be rebuilt after a restart."""
+        marks = self._cluster.queues and self._cluster.queues.marks_for(binding.pod)
+        return replace(binding, annotations={**(binding.annotations or {}), **marks}) if marks else binding
 
     def _bind_gang(self, unit: Unit, gang: Gang, binds: list[Bind]) -> list[Action]:
         status, newcomers = status_of(self._cluster, gang), {each.pod for each in unit.bindings}
@@ -182,12 +197,19 @@ class Attempts:
     def _post_filter(
         self, unit: Unit, judge: Judge, nominated: str, now: float, extenders_said: str = ""
     ) -> Paced[list[Action]]:
+        if (
+            (grant := unit.grant)
+            and grant.fall_back
+            and not extenders_said
+            and (taken := grant.fall_back()) is not None
+        ):
+            return taken
         pod, diagnosis = unit.pods[0], judge.diagnose()
         outcome = Preemption()
         if unit.approved is not None:
             standing = [each for each in unit.approved if all(victim.node == each.node for victim in each.victims)]
             outcome = Preemption(sorted(standing, key=lambda each: each.harm), "the extenders approved no victims.")
-        elif not diagnosis.is_refusal and len(self._cluster.nodes):
+        elif not diagnosis.is_refusal and len(self._cluster.nodes) and not grant:
             reviewed = bool(self._reviewers and interested(self._reviewers, pod))
             self.victim_searches += 1
             outcome = yield from unit.profile.post_filter(
@@ -200,6 +222,8 @@ class Attempts:
             actions = self.preempt(unit, {pod: outcome.candidates[0].node}, outcome.candidates[0].victims, now)
         elif outcome.reason:
             message += f" preemption: {outcome.reason}"
+        elif grant and grant.remark:
+            message += f" {grant.remark()}."
         if nominated and outcome.keeps_nomination:
             self._cluster.hold(pod, Hold(nominated, since=now))
         self._queue.note_failure(unit, now)

@@ -37,10 +37,12 @@ from moorage.framework.profile import Profile
 from moorage.gangs.status import GangStatus, status_of
 from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
-from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord, Work
 
 if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts
+    from moorage.engine.quota.admission import Admission
+    from moorage.engine.quota.answers import QueueReport, WorkStanding
     from moorage.gangs.wanted_room import WantedPod
 
 _MEMBERS_REQUEUED_PER_STEP = 2000
@@ -86,6 +88,8 @@ class Engine:
         self._attempts = Attempts(self._cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live, live or timed
         self._live = live
+        self._admission: Admission | None = None
+        """None until there are queues."""
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
@@ -142,6 +146,10 @@ class Engine:
             # A gang that only awaits its workers is in no queue, and the room held for them may be gone.
             for held in self.cluster.holds.get(change.node, ()):
                 gangs.touch(held.gang if held.is_expected else None)
+        if self.cluster.queues and not self._admission:
+            from moorage.engine.quota.admission import Admission
+
+            self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, live=self._live)
         if source.namespaced:
             for gang in self.cluster.gangs.put_owner(source, present=present):
                 gangs.touch(gang)
@@ -202,7 +210,7 @@ class Engine:
         if cache.parking.has_news:
             cache.parking.wake(now)
 
-        # 6. Take the first unit, and try to place it, or else to make room for it.
+        # 6. Take the first unit. Try to place it, within its quota if it is in a queue, or else to make room for it.
         if (unit := self._queue.pop()) is None:
             if self._live:
                 self.cluster.index_ahead()
@@ -210,6 +218,8 @@ class Engine:
         if not next(self._attempts_since_tidying):
             self.cluster.tidy()
         try:
+            if self._admission and (actions := self._admission.run(unit, now)) is not None:
+                return actions
             outcome: Outcome = self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
         except Exception as fault:
             return self._contain(unit, fault, now)
@@ -328,6 +338,23 @@ class Engine:
             if row == NOWHERE:
                 return examine(cluster, judge), None, judge.diagnose().message
             return examine(cluster, judge), cluster.nodes.names[row], None
+
+    def examine_work(self, work: Work) -> "WorkStanding":
+        """Where it stands in its queue, and what its turn would bring."""
+        from moorage.engine.quota.queries import examine_work
+
+        assert self._admission
+        self._cache.requeue_gangs(0)
+        return examine_work(self._admission, work)
+
+    def queue_report(self) -> "list[QueueReport]":
+        """Parents come before their children."""
+        if self._admission is None:
+            return []
+        from moorage.engine.quota.queries import queue_report
+
+        self.follow_queues()
+        return queue_report(self._admission)
 
     def waiting_unit(self, gang: Gang) -> Unit | None:
         """Of its pending members, if they have been tried and given no nodes."""

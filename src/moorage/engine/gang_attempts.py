@@ -149,6 +149,10 @@ class GangAttempts:
                 return any(placement.search(placement.demands.part(each[:1])) for each in placement.alike_spares())
             return not placement.needed or bool(placement.search(placement.demands.part(placement.needed)))
 
+    def wait(self, unit: Unit, gang: Gang, reason: str, now: float) -> list[Action]:
+        """For a reason that is found before any search."""
+        return self._wait(unit, gang, reason, now, None)
+
     def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
         may_grow = self._live and gang.spec and gang.spec.eventual and not gang.placed
         if may_grow and now < (gathered_at := unit.last_arrival + _UNTOLD_GATHERING_SECONDS):
@@ -160,7 +164,7 @@ class GangAttempts:
             obstacle = yield from self.make_stand_ins(unit, gang)
             if obstacle and (bindings := self._leader_alone(unit, gang, now)):
                 return self._accept(unit, gang, bindings, now, sealed=False)
-        placement = None if obstacle else self.placement(unit, gang)
+        placement = None if obstacle else self.placement(unit, gang, unit.grant.pods if unit.grant else None)
         if placement is None or placement.demands.lack() or not placement.demands.pods:
             if self._live and now < unit.last_arrival + _GATHERING_SECONDS:
                 self._keep(held)
@@ -177,9 +181,11 @@ class GangAttempts:
             reason = why_waiting(placement) if is_stalled else ""
             actions = self._accept(unit, gang, bindings, now, sealed=True)
             return self._wait(unit, gang, reason, now, placement) if is_stalled else actions
+        if (grant := unit.grant) and grant.fall_back and (taken := grant.fall_back()) is not None:
+            return taken
         if bindings := self._leader_alone(unit, gang, now):
             return self._accept(unit, gang, bindings, now, sealed=False)
-        reason = why_waiting(placement)
+        reason = why_waiting(placement) + (f"; {grant.remark()}" if grant and grant.remark else "")
         make_room = self._make_room if placement.needed else self._make_room_for_spares
         preempting = yield from make_room(unit, gang, placement, held, now)
         if any(pod.held_on for pod in unit.pods):
@@ -224,7 +230,7 @@ class GangAttempts:
                 self._keep(held)
                 return []
             unit.reported = None  # While the search is paused, its pods' statuses may lose their nominations.
-        if unit.profile.preempts and all(pod.may_preempt for pod in pods):
+        if unit.profile.preempts and not unit.grant and all(pod.may_preempt for pod in pods):
             self._attempts.victim_searches += 1
             if clearance := (yield from Evictor(placement, policy, preempted).run()):
                 return self._preempt(unit, clearance, held, now)
@@ -249,7 +255,7 @@ class GangAttempts:
         self, unit: Unit, gang: Gang, placement: GangPlacer, held: _Holds, now: float
     ) -> Paced[list[Action]]:
         """For as many of one sort as halving finds room for. The others have their turn once these are placed."""
-        if not (placement.spec.spares_preempt and unit.profile.preempts):
+        if unit.grant or not (placement.spec.spares_preempt and unit.profile.preempts):
             return []
         preempted, nodes = self._cache.preempted, {hold.node for hold in held.values()}
         if nodes <= self._cluster.nodes.row_of.keys() and any(pod.node in nodes for pod in preempted):

@@ -84,7 +84,9 @@ class PodCache:
                 self.drop(pod)
                 self._add_pending(source, hold, now, unit)
             else:
+                self.parking.note_quota(pod)
                 join_work(self.cluster, self.gangs, pod)
+                self.parking.note_quota(pod)
 
     def put_succeeded(self, source: Pod, *, present: bool) -> None:
         self.gangs.touch(self.cluster.gangs.put_succeeded(source, present=present))
@@ -198,6 +200,8 @@ class PodCache:
         self.parking.remove(unit)
         self.permit_waiters.pop(unit, None)
         self.stop_withholding(unit)
+        if self.queue.sideline:
+            self.queue.sideline.leave(unit)
         self.queue.move(unit, Stage.BUSY)
 
     def _put_bound(self, source: Pod, old: PodRecord | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
-from typing import Any
+from typing import Any, Protocol
 
 from moorage.engine.units import Stage, Unit
 
@@ -66,6 +66,18 @@ class _Line:
         return None
 
 
+class Sideline(Protocol):
+    """Keeps some of the active units, in an order of its own."""
+
+    def enter(self, unit: Unit) -> bool:
+        """Whether it takes this one."""
+
+    def leave(self, unit: Unit) -> None: ...
+
+    def pop(self, rival: tuple[float, ...] | None) -> Unit | None:
+        """Its first, unless the unit that has this order should go before it."""
+
+
 class SchedulingQueue:
     """A unit is in at most one stage, and only `move` and `pop` change that."""
 
@@ -75,6 +87,7 @@ class SchedulingQueue:
         """How often a unit went from one stage to another."""
         self.quiet_until = inf
         """No timer expires before this. Unlike `next_timer` it may be too early, and costs nothing to read."""
+        self.sideline: Sideline | None = None
         self._tickets = count(1)
         self._active = _Line()
         self._woken = _Line()
@@ -89,11 +102,16 @@ class SchedulingQueue:
             self.moves[unit.stage, stage] += 1
         unit.stage, unit.ticket = stage, next(self._tickets)
         if stage is _ACTIVE:
-            self._active.push(unit.order, unit)
+            if self.sideline is None or not self.sideline.enter(unit):
+                self._active.push(unit.order, unit)
         elif until is not None:
             self._set_timer(unit, until)
 
     def wake(self, unit: Unit) -> None:
+        if self.sideline and unit.pods[0].work:
+            # A back-off would cost it its place in its queue.
+            self.move(unit, _ACTIVE)
+            return
         self.move(unit, Stage.BACKOFF, unit.retry_at)
         self._woken.push(unit.order, unit)
 
@@ -113,7 +131,11 @@ class SchedulingQueue:
         return float(entry[0]) if entry else inf
 
     def pop(self) -> Unit | None:
-        unit = (self._favoured and self._next_favoured()) or self._active.pop() or self._woken.pop()
+        unit = self._next_favoured() if self._favoured else None
+        if self.sideline and not unit:
+            rival = self._active.first()
+            unit = self.sideline.pop(rival[-1].order if rival else None)
+        unit = unit or self._active.pop() or self._woken.pop()
         if unit is None:
             self._failing_since = None
         else:

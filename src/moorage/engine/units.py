@@ -1,12 +1,12 @@
 """The thing that is queued and decided at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 import msgspec
 
 from moorage.api.pod import Pod
-from moorage.engine.actions import Bind
+from moorage.engine.actions import Action, Bind
 from moorage.engine.extenders import Advice
 from moorage.framework.internal_plugin import Binding
 from moorage.framework.preemption.victims import Candidate
@@ -24,6 +24,16 @@ class Stage(StrEnum):
     """It has its nodes, and a Permit plugin has asked it to wait."""
     BUSY = "busy"
     """In no queue: it is being decided, or a driver is working on it."""
+
+
+class Grant(msgspec.Struct, gc=False):
+    """A queue's leave for one attempt to place these pods. The queue, and not the attempt, decides whom to evict."""
+
+    pods: Sequence[PodRecord]
+    fall_back: Callable[[], list[Action] | None] | None = None
+    """Asked if they find no room. Unless it answers None, it has ended the attempt in another way."""
+    remark: Callable[[], str] | None = None
+    """What to add to the reason if they must wait."""
 
 
 class Unit(msgspec.Struct, eq=False, gc=False):
@@ -53,5 +63,6 @@ class Unit(msgspec.Struct, eq=False, gc=False):
     last_arrival: float = 0
     rests_until: float = 0
     """A gang's back-off after a failed binding, which no change cuts short."""
+    grant: Grant | None = None
     reported: object = None
     """What a gang's members were last told, so that an unchanged reason is not sent to them all again."""

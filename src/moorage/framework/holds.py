@@ -12,6 +12,7 @@ import numpy as np
 
 from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Rejection
+from moorage.framework.preemption.policy import SYSTEM_CRITICAL
 from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Gang, Hold, PodRecord, Purpose
@@ -27,7 +28,12 @@ class HeldForGangs(Rejection):
 
 
 def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
-    return holder.priority >= rival_priority or (holder.hold is not None and holder.hold.purpose is Purpose.BINDING)
+    if holder.priority >= rival_priority or holder.hold is None:
+        return holder.priority >= rival_priority
+    if holder.work and holder.hold.purpose is Purpose.NOMINATION:
+        # A queue may reclaim from pods of a higher priority, which would otherwise take the room straight back.
+        return rival_priority < SYSTEM_CRITICAL
+    return holder.hold.purpose is Purpose.BINDING
 
 
 def holders_by_row(cluster: Cluster, priority: int, rows: Rows) -> dict[int, list[PodRecord]]:

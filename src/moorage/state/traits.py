@@ -91,6 +91,8 @@ class Traits(msgspec.Struct, frozen=True, eq=False, gc=False):
     load: int
     rules: object
     """The same for traits that differ only in their demand."""
+    plain: "Traits | None" = None
+    """Where a queue's flavor has been added, the traits without it."""
 
 
 class TraitsInterner:

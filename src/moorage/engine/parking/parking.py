@@ -9,7 +9,7 @@ left over.
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from heapq import nsmallest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -35,6 +35,16 @@ _RESTATE_SECONDS = 30
 """The longest that a gang's message may quote figures that have changed in its favour."""
 
 
+class Listener(Protocol):
+    """Wakes units that wait for something other than nodes."""
+
+    def note(self, change: Change) -> None: ...
+
+    def note_node(self, name: str) -> None: ...
+
+    def note_quota(self, pod: PodRecord) -> None: ...
+
+
 class Parking:
     """Every parked unit is in one lot. Between two steps changes are only noted, so a batch is weighed as one."""
 
@@ -42,6 +52,7 @@ class Parking:
         """In a plan no time passes, so whatever would be told something else is tried again at once."""
         self.has_news = False
         """Whether `wake` has anything to do."""
+        self.listener: Listener | None = None
         self._cluster, self._queue, self._live = cluster, queue, live
         self._lots: dict[Hashable, Lot] = {}
         self._lot_of: dict[Unit, Lot] = {}
@@ -152,6 +163,8 @@ class Parking:
     # What happened
 
     def note(self, change: Change) -> None:
+        if self.listener:
+            self.listener.note(change)
         if self._lots:
             self.has_news = True
             self._changes.append(change)
@@ -165,18 +178,29 @@ class Parking:
             self._topics.update((gang, Topic.GANG_MEMBER))
 
     def note_spared(self, victim: PodRecord) -> None:
+        if self.listener:
+            self.listener.note_node(victim.node)
         if self._lots:
             self.has_news = True
             self._topics.add((Topic.HELD_NODE, victim.node))
 
     def note_node(self, name: str, before: NodeRecord | None) -> None:
+        if self.listener:
+            self.listener.note_node(name)
         if self._lots:
             self.has_news = True
             self._nodes_before.setdefault(name, before)
             if (before is None) == (name in self._cluster.nodes.row_of):
                 self._topics.add(Topic.NODE_COUNT)
 
+    def note_quota(self, pod: PodRecord) -> None:
+        """What it is charged, or where, has changed."""
+        if self.listener:
+            self.listener.note_quota(pod)
+
     def note_arrival(self, pod: PodRecord) -> None:
+        if self.listener:
+            self.listener.note_quota(pod)
         if self._arrivals:
             self.has_news = True
             self._changes.append(Change(Cause.POD_ARRIVED, pod.node, pod))

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from moorage.api.queues.marks import KAI_PREEMPTIBILITY, VOLCANO_PREEMPTABLE
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
 from moorage.state.placed import PodColumns
 from moorage.state.pods import Gang, PodRecord
+
+SYSTEM_CRITICAL = 2_000_000_000
+"""Pods of this priority and above keep nodes alive, so no queue's claim stands against them."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,14 @@ class VictimPolicy(ABC):
 class ByPriority(VictimPolicy):
     own_gang: Gang | None = None
     spares_daemons: bool = False
+    spares_the_protected: bool = False
 
     def allows(self, pod: PodRecord) -> bool:
         if self.spares_daemons and pod.stays_with_its_node:
             return False
-        return pod.priority < self.below and (pod.gang is None or pod.gang is not self.own_gang)
+        if pod.priority >= self.below or (pod.gang is not None and pod.gang is self.own_gang):
+            return False
+        return not (self.spares_the_protected and is_protected(pod))
 
     @property
     def allows_every_lone_pod(self) -> bool:
@@ -62,4 +69,20 @@ class ByPriority(VictimPolicy):
 
 def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPolicy:
     """For pods that are placed together: they may evict what the least of them may."""
-    return ByPriority(min(pod.priority for pod in pods), gang)
+    priority = min(pod.priority for pod in pods)
+    return ByPriority(priority, gang, spares_the_protected=priority < SYSTEM_CRITICAL)
+
+
+def is_protected(pod: PodRecord) -> bool:
+    """Whether it is marked as work that may not be evicted, which holds also where its queue is not known."""
+    if pod.work:
+        return pod.work.is_protected and not pod.is_terminating
+    labels, own = pod.label_group.labels, pod.marks
+    if not own and VOLCANO_PREEMPTABLE not in labels and KAI_PREEMPTIBILITY not in labels:
+        return False
+    stated = {**labels, **own}
+    is_marked = (
+        stated.get(VOLCANO_PREEMPTABLE, "").lower() in ("false", "f", "0")
+        or stated.get(KAI_PREEMPTIBILITY) == "non-preemptible"
+    )
+    return is_marked and not pod.is_terminating

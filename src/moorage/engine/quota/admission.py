@@ -1,0 +1,310 @@
+"""One attempt to start work that is in a queue, and what wakes it again if it must wait."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from moorage.engine.actions import Action, ClearNomination, Reject
+from moorage.engine.attempts import PARKED_SECONDS, Attempts
+from moorage.engine.pod_cache import PodCache
+from moorage.engine.quota.flavors import Flavoring
+from moorage.engine.quota.grudges import Grudges
+from moorage.engine.quota.line import Line, Place
+from moorage.engine.quota.reclaim import Reclaim
+from moorage.engine.quota.turn import Means, Offer, Turn
+from moorage.engine.quota.verdict import Verdict, hopes_in, unheld, weigh
+from moorage.engine.quota.waitlist import Waitlist
+from moorage.engine.quota.wording import held_up, lacking_nodes, making_room, without_nodes
+from moorage.engine.units import Grant, Stage, Unit
+from moorage.framework.internal_plugin import PluginError
+from moorage.framework.pacing import finish
+from moorage.queues.dialects import Dialects
+from moorage.state.changes import Cause, Change
+from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.tree import Queue
+
+if TYPE_CHECKING:
+    from moorage.engine.gang_attempts import GangAttempts
+
+_ACTIVE, _PARKED = Stage.ACTIVE, Stage.PARKED  # Python 3.11 is slow to look up an enum's members.
+_NO_OFFER = Verdict(())
+
+
+def work_of(unit: Unit) -> Work | None:
+    """None too where the queue's own controller has admitted it, so that it is only to be placed."""
+    for pod in unit.pods:
+        if work := pod.work:
+            return None if work.terms.admission else work
+    return None
+
+
+class Admission:
+    """It is the scheduling queue's `Sideline` for units that are in queues, and hears what the parking hears.
+
+    Work is placed by the ordinary attempt, under a `Grant`. Only if that finds no room are other ways weighed.
+    """
+
+    def __init__(self, cache: PodCache, attempts: Attempts, gangs: "Callable[[], GangAttempts]", *, live: bool) -> None:
+        queues = cache.cluster.queues
+        assert queues
+        self.means = Means(cache, queues, attempts, gangs, Flavoring(queues), Grudges())
+        self.dialects = Dialects(queues)
+        self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
+        self._cache, self._queues, self._live = cache, queues, live
+        self._line = Line(self._rank)
+        self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted)
+        self._held_up: dict[Unit, None] = {}
+        self._verdict = _NO_OFFER
+        """Of the attempt that is under way."""
+        self._version = -1
+        cache.queue.sideline = cache.parking.listener = self
+
+    def turn(self, unit: Unit, work: Work) -> Turn:
+        return Turn(self.means, self.dialects[work.queue.key.project], unit, work)
+
+    # The line
+
+    def enter(self, unit: Unit) -> bool:
+        if (work := work_of(unit)) is None:
+            return False
+        if self._waitlist:
+            self._waitlist.remove(unit)
+            if not unit.attempts:
+                self._waitlist.stir(work.queue)
+        self._held_up.pop(unit, None)
+        self._line.enter(unit, work)
+        return True
+
+    def leave(self, unit: Unit) -> None:
+        if (queue := self._line.leave(unit)) and self._waitlist:
+            self._waitlist.remove(unit)
+            self._waitlist.stir(queue)
+        self._held_up.pop(unit, None)
+
+    def pop(self, rival: Place | None) -> Unit | None:
+        while True:
+            if self._version != self._queues.version or self._waitlist.has_news or self._line.shortened:
+                self._wake()
+            if (unit := self._line.pop(rival)) is None:
+                if rival is None and self._waitlist.call_the_stirred():
+                    continue
+                return None
+            if unit.stage is _ACTIVE:
+                return unit
+            if unit.stage is not _PARKED or self._is_helped(unit):
+                self._cache.parking.remove(unit)
+                self._waitlist.remove(unit)
+                return unit
+
+    def _rank(self, unit: Unit) -> Place:
+        if (work := work_of(unit)) is None or work.queue.problem:
+            return ()
+        pods = [pod for pod in unit.pods if pod.work is work] if unit.gang else unit.pods
+        rank = self.dialects[work.queue.key.project].rank
+        if not unit.attempts:
+            return rank(work, pods)
+        with self.means.flavoring.supposing(pods, {}):
+            return rank(work, pods)
+
+    # What happened
+
+    def note(self, change: Change) -> None:
+        pod = change.pod
+        if pod and pod.work and change.cause is Cause.POD_LEFT:
+            self._line.rerank(pod.work.queue)
+            if pod.node and not pod.being_preempted:
+                self.means.grudges.forget(pod.work.queue.root)
+        if self._waitlist:
+            self._waitlist.note(change)
+
+    def note_node(self, name: str) -> None:
+        if self._waitlist:
+            self._waitlist.note_node(name)
+
+    def note_quota(self, pod: PodRecord) -> None:
+        if pod.work and self._waitlist:
+            self._waitlist.stir(pod.work.queue)
+
+    def _wake(self) -> None:
+        line, next_in_line = self._line, list[Unit | None]()
+        if self._version != self._queues.version:
+            self._version = self._queues.version
+            self.means.grudges.forget()
+            line.follow_edits()
+            self._waitlist.follow_edits()
+            next_in_line += [unit for unit in self._held_up if not line.is_held_up(unit)]
+        next_in_line += [lane.contenders.first() for lane in line.shortened]
+        line.shortened.clear()
+        for unit in next_in_line:
+            if unit and unit in self._held_up:
+                self._cache.activate(unit)
+        self._waitlist.call()
+
+    def _is_helped(self, unit: Unit) -> bool:
+        try:
+            return (work := work_of(unit)) is None or self._waitlist.is_helped(self.turn(unit, work))
+        except Exception:
+            return True  # The attempt will meet it too, and report it on the pod.
+
+    # An attempt
+
+    def run(self, unit: Unit, now: float) -> list[Action] | None:
+        """None if no queue has a say in it."""
+        if (work := work_of(unit)) is None:
+            return None
+        was_running, self._verdict = bool(work.charges) and _runs(work), _NO_OFFER
+        try:
+            actions = self._attempt(self.turn(unit, work), now)
+        except PluginError as error:
+            actions = self.means.attempts.fail(unit, str(error), now)
+        finally:
+            unit.grant = None
+        if unit.stage is Stage.BUSY or unit.stage is Stage.PERMIT:
+            self._line.leave(unit)
+            self.admitted[work.queue] += not was_running and _runs(work)
+        return actions
+
+    def _attempt(self, turn: Turn, now: float) -> list[Action]:
+        unit, work, line = turn.unit, turn.work, self._line
+        if unit.gang and not self._is_ready(turn):
+            # No queue has heard of work whose pods have yet to come, so it holds up nobody.
+            line.stand_aside(unit)
+            return self._place(unit, Grant(unit.pods), now)
+        if obstacle := turn.obstacle():
+            line.stand_aside(unit)
+            return self._refuse(turn, obstacle, now, obstacle=obstacle)
+        if work.queue.spec.is_strict and not turn.nominated and line.is_held_up(unit):
+            self._held_up[unit] = None
+            return self._wait(unit, held_up(work), now)
+        if self._waitlist and not unit.gang and (message := self._waitlist.join_its_like(unit, work)):
+            return self._wait(unit, message, now)
+        if offer := self._plain_offer(turn):
+            return self._start(turn, offer, now, partial(self._fall_back, turn, offer, now))
+        with unheld(turn):
+            verdict = self._verdict = weigh(turn)
+        if verdict.found:
+            return self._take(turn, verdict.found, now)
+        if offer := next((each for each in verdict.offers if not each.way.victims), None):
+            return self._start(turn, offer, now)
+        with unheld(turn):
+            reason = without_nodes(turn, verdict.offers[0]) if verdict.offers else turn.why_no_offer()
+        return self._refuse(turn, reason, now)
+
+    def _is_ready(self, turn: Turn) -> bool:
+        unit, gang, gangs = turn.unit, turn.unit.gang, self.means.gangs()
+        assert gang
+        if gangs.obstacle(unit, gang):
+            return False
+        # If they cannot be made, the leader may still go alone, and that takes quota.
+        return bool(finish(gangs.make_stand_ins(unit, gang))) or not gang.quorum([*gang.placed, *unit.pods]).lack()
+
+    def _plain_offer(self, turn: Turn) -> Offer | None:
+        """The best, if it needs no victims."""
+        unit = turn.unit
+        if unit.attempts:
+            self.means.flavoring.give(unit.pods, {})
+        if not (self._cache.cluster.holds and any(pod.hold for pod in unit.pods)):
+            offer = next(turn.offers(), None)
+        else:
+            # Later claimants have counted on its quota being its own, so it need not wait for their victims too.
+            with unheld(turn, with_rivals=bool(turn.nominated)):
+                offer = next(turn.offers(), None)
+            if offer and turn.nominated and not turn.was_claimed(offer):
+                return None
+        return offer if offer and not offer.way.victims else None
+
+    def _start(
+        self, turn: Turn, offer: Offer, now: float, fall_back: Callable[[], list[Action] | None] | None = None
+    ) -> list[Action]:
+        unit = turn.unit
+        self.means.flavoring.give(unit.pods, offer.way.flavors)
+        self._queues.admit(turn.work, offer.way.flavors, now)
+        grant = Grant(offer.pods, fall_back, partial(lacking_nodes, turn.work, offer))
+        actions = self._place(unit, grant, now)
+        if unit.stage is _PARKED and unit not in self._waitlist:
+            self._file(turn, actions)
+        return actions
+
+    def _place(self, unit: Unit, grant: Grant, now: float) -> list[Action]:
+        unit.grant = grant
+        outcome = self.means.gangs().run(unit, unit.gang, now) if unit.gang else self.means.attempts.run(unit, now)
+        return outcome if isinstance(outcome, list) else finish(outcome)
+
+    def _fall_back(self, turn: Turn, tried: Offer, now: float) -> list[Action] | None:
+        verdict = self._verdict = weigh(turn, tried)
+        if not verdict.found:
+            return None
+        turn.unit.attempts -= 1
+        return self._take(turn, verdict.found, now)
+
+    def _take(self, turn: Turn, found: Reclaim, now: float) -> list[Action]:
+        unit, work, cache, leaving = turn.unit, turn.work, self._cache, self._verdict.awaited
+        if not (found.works or found.victims or leaving):
+            self._verdict = Verdict(self._verdict.offers)
+            return self._start(turn, found.offer, now)
+        actions = [action for each in found.works for action in self._displace(each)]
+        self._release(unit, but=found.nodes)
+        self.means.flavoring.give(unit.pods, found.offer.way.flavors)
+        self._queues.admit(work, found.offer.way.flavors, now)
+        self.means.grudges.note(work, found.nodes, found.works)
+        self.evicted.update(each.queue for each in found.works)
+        actions += self.means.attempts.preempt(unit, found.nodes, found.victims, now)
+        nodes, root = set(found.nodes.values()), work.queue.root
+        near = [pod for pod in leaving if pod.node in nodes or (pod.work and pod.work.queue.root is root)]
+        awaited = [pod for pod in found.victims if pod.node] + near or leaving
+        self._line.stand_aside(unit)
+        rejections = self._wait(unit, making_room(work, found), now, keeps_holds=True)
+        if awaited:
+            self._waitlist.add(turn, self._verdict._replace(awaited=awaited), set())
+        else:
+            cache.activate(unit)  # They only held room, so no event will say that they are gone.
+        return rejections + actions
+
+    def _displace(self, victim: Work) -> list[Action]:
+        """Take back the room that is only held for it."""
+        cache, actions = self._cache, list[Action]()
+        for pod in [pod for pod in victim.charges if pod.hold]:
+            cache.release(pod)
+            cache.gangs.touch(pod.gang)
+            if unit := cache.units.get(pod.key):
+                actions.append(ClearNomination(pod))
+                if unit.stage is _PARKED:
+                    cache.activate(unit)
+        return actions
+
+    def _refuse(self, turn: Turn, reason: str, now: float, obstacle: str = "") -> list[Action]:
+        actions = self._wait(turn.unit, reason, now)
+        self._file(turn, actions, obstacle)
+        return actions
+
+    def _file(self, turn: Turn, actions: list[Action], obstacle: str = "") -> None:
+        message = next((each.message for each in actions if type(each) is Reject), "")
+        with unheld(turn):
+            hopes = hopes_in(turn, self._verdict.offers)
+        self._waitlist.add(turn, self._verdict, hopes, obstacle, message)
+
+    def _wait(self, unit: Unit, reason: str, now: float, *, keeps_holds: bool = False) -> list[Action]:
+        """It is in no lot of the parking, since no change of the nodes alone would help it."""
+        cache = self._cache
+        unit.attempts += 1
+        unit.advice = unit.approved = None
+        if not keeps_holds:
+            self._release(unit)
+        if unit.gang:
+            actions = self.means.gangs().wait(unit, unit.gang, f"waits: {reason}", now)
+            cache.parking.remove(unit)
+            return actions
+        cache.queue.note_failure(unit, now)
+        # Live, the figures in its reason are brought up to date now and then.
+        cache.queue.move(unit, _PARKED, now + PARKED_SECONDS if self._live else None)
+        return [Reject(unit.pods[0], reason if reason.endswith(".") else f"{reason}.", unit.profile)]
+
+    def _release(self, unit: Unit, but: Mapping[PodRecord, str] = {}) -> None:
+        for pod in unit.pods:
+            if pod.hold and but.get(pod) != pod.held_on:
+                self._cache.release(pod)
+
+
+def _runs(work: Work) -> bool:
+    return any(pod.node and not pod.being_preempted for pod in work.charges)

@@ -1,0 +1,164 @@
+"""Whose turn it is: within a queue by priority and age, and between queues by their dialect's rank."""
+
+from collections.abc import Callable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from moorage.engine.gang_units import FIRST_OF_ALL
+from moorage.engine.units import Unit
+from moorage.state.pods import Work
+from moorage.state.queues.tree import Queue
+
+Place = tuple[float, ...]
+Rank = Callable[[Unit], Place]
+
+
+def is_resumed(unit: Unit, work: Work) -> bool:
+    """Whether its pods only replace or follow others, in work that has been admitted."""
+    if (gang := unit.gang) is None:
+        return False
+    if unit.order[0] == FIRST_OF_ALL:
+        return True
+    is_under_way = bool(gang.succeeded or gang.placed) and not work.is_leaving
+    return is_under_way and work.queue.key.project == "kueue"
+
+
+def place_of(unit: Unit, work: Work) -> Place:
+    terms = work.terms
+    return not (unit.gang and is_resumed(unit, work)), -terms.priority, terms.created, *unit.order
+
+
+class InOrder:
+    """Units by their places. They are sorted only once the first is asked for."""
+
+    def __init__(self) -> None:
+        self.places: dict[Unit, Place] = {}
+        self._heap: list[tuple[Place, int, Unit]] | None = None
+
+    def add(self, unit: Unit, place: Place) -> None:
+        self.places[unit] = place
+        if self._heap is not None:
+            heappush(self._heap, (place, id(unit), unit))
+            if len(self._heap) > 2 * len(self.places) + 64:
+                self._heap = None
+
+    def first(self) -> Unit | None:
+        heap, places = self._heap, self.places
+        if heap is None:
+            heap = self._heap = [(place, id(unit), unit) for unit, place in places.items()]
+            heapify(heap)
+        while heap:
+            place, _, unit = heap[0]
+            if places.get(unit) is place:
+                return unit
+            heappop(heap)
+        return None
+
+
+class Lane:
+    """One queue's part of the line."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+        self.places: dict[Unit, Place] = {}
+        """Of all that wait."""
+        self.ready = InOrder()
+        self.contenders = InOrder()
+        """Ready or not, those that hold up the rest if the queue is strict."""
+        self.ticket = 0
+        """Of its current entry among the heads."""
+
+
+class Line:
+    """The units of all queues, from when they first are active until they have their nodes."""
+
+    def __init__(self, rank: Rank) -> None:
+        self.shortened: dict[Lane, None] = {}
+        """Strict lanes that have lost a contender. Whoever attends to that clears it."""
+        self._rank = rank
+        self._lanes: dict[Queue, Lane] = {}
+        self._lane_of: dict[Unit, Lane] = {}
+        self._heads: list[tuple[Place, int, Lane, Unit]] = []
+        self._unranked: dict[Lane, None] = {}
+        self._tickets = count(1)
+
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(self._lanes.values())
+
+    def enter(self, unit: Unit, work: Work) -> None:
+        lane = self._lanes.get(work.queue) or self._lanes.setdefault(work.queue, Lane(work.queue))
+        if self._lane_of.get(unit, lane) is not lane:
+            self.leave(unit)
+        place = lane.places[unit] = place_of(unit, work)
+        lane.ready.add(unit, place)
+        self._lane_of[unit], self._unranked[lane] = lane, None
+        if place[0]:
+            lane.contenders.add(unit, place)
+        else:
+            self.stand_aside(unit)
+
+    def recall(self, unit: Unit) -> None:
+        """Give a parked unit a turn."""
+        lane = self._lane_of[unit]
+        if unit not in lane.ready.places:
+            lane.ready.add(unit, lane.places[unit])
+            self._unranked[lane] = None
+
+    def stand_aside(self, unit: Unit) -> None:
+        lane = self._lane_of[unit]
+        if lane.contenders.places.pop(unit, None) and lane.queue.spec.is_strict:
+            self.shortened[lane] = None
+
+    def leave(self, unit: Unit) -> Queue | None:
+        """Returns the queue that it waited in, if any."""
+        if (lane := self._lane_of.get(unit)) is None:
+            return None
+        self.stand_aside(unit)
+        del self._lane_of[unit], lane.places[unit]
+        if lane.ready.places.pop(unit, None):
+            self._unranked[lane] = None
+        return lane.queue
+
+    def is_held_up(self, unit: Unit) -> bool:
+        lane = self._lane_of[unit]
+        return lane.queue.spec.is_strict and unit in lane.contenders.places and lane.contenders.first() is not unit
+
+    def rerank(self, queue: Queue) -> None:
+        if lane := self._lanes.get(queue):
+            self._unranked[lane] = None
+
+    def follow_edits(self) -> None:
+        self._lanes = {queue: self._lanes[queue] for queue in (lane.queue for lane in self._lane_of.values())}
+        self._unranked = dict.fromkeys(self)
+
+    def pop(self, rival: Place | None) -> Unit | None:
+        """The first of all heads, unless a unit outside the queues, which has this order, stands before it."""
+        heads = self._heads
+        while self._unranked or heads:
+            for lane in self._unranked:
+                self._put_head(lane)
+            self._unranked.clear()
+            while heads and heads[0][1] != heads[0][2].ticket:
+                heappop(heads)
+            if not heads:
+                break
+            key, _, lane, unit = heads[0]
+            # In a deep tree, what its cousins were given since it was ranked counts against it too.
+            if len(lane.queue.path) > 2 and len(heads) > 1 and key < self._key(lane, unit):
+                self._unranked[lane] = None
+                continue
+            if rival is not None and rival < unit.order:
+                break
+            heappop(heads)
+            del lane.ready.places[unit]
+            self._unranked[lane] = None
+            return unit
+        return None
+
+    def _put_head(self, lane: Lane) -> None:
+        lane.ticket = next(self._tickets)
+        if lane.ready.places and (unit := lane.ready.first()):
+            heappush(self._heads, (self._key(lane, unit), lane.ticket, lane, unit))
+
+    def _key(self, lane: Lane, unit: Unit) -> Place:
+        return lane.ready.places[unit][0], *self._rank(unit), *unit.order

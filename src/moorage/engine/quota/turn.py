@@ -1,0 +1,145 @@
+"""One unit's turn: which of its pods are to start, the ways in which its queue would admit them, and where they fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.api.queues.model import Assignment
+from moorage.engine.attempts import Attempts
+from moorage.engine.pod_cache import PodCache
+from moorage.engine.quota.flavors import Flavoring
+from moorage.engine.quota.grudges import Grudges
+from moorage.engine.quota.line import is_resumed
+from moorage.engine.units import Unit
+from moorage.queues.dialect import Dialect, Way
+from moorage.state.pods import NOWHERE, PodRecord, Work
+from moorage.state.queues.queues import Queues
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from moorage.engine.gang_attempts import GangAttempts
+    from moorage.gangs.demands import Batch
+    from moorage.gangs.placement import GangPlacer
+
+Nodes = dict[PodRecord, str]
+
+
+class Means(NamedTuple):
+    """What every turn works with."""
+
+    cache: PodCache
+    queues: Queues
+    attempts: Attempts
+    gangs: "Callable[[], GangAttempts]"
+    flavoring: Flavoring
+    grudges: Grudges
+
+
+class Offer(NamedTuple):
+    way: Way
+    pods: Sequence[PodRecord]
+    is_least: bool = True
+    """No fewer of the unit's pods could start. Nothing is evicted for more than that."""
+
+
+class Turn:
+    """Changes nothing. The unit's own holds must be released while it is asked."""
+
+    def __init__(self, means: Means, dialect: Dialect, unit: Unit, work: Work) -> None:
+        self.means, self.dialect, self.unit, self.work = means, dialect, unit, work
+        self.is_resumed = unit.gang is not None and is_resumed(unit, work)
+        self.nominated: Mapping[PodRecord, str] = {
+            pod: node for pod in unit.pods if pod.hold and (node := pod.nominated_node)
+        }
+
+    def obstacle(self) -> str:
+        """What keeps it waiting, whatever the quota."""
+        work = self.work
+        if self.unit.gang and (other := next((pod for pod in self.unit.pods if pod.work is not work), None)):
+            where = f"part of {other.work.key} in {other.work.queue.key}" if other.work else "in no queue"
+            return f"it must start with {work.key} in {work.queue.key}, but {other.name} is {where}"
+        return work.queue.problem if self.is_resumed else self.means.queues.obstacle_to(work)
+
+    def offers(self) -> Iterator[Offer]:
+        """Best first. The pods must have no flavors meanwhile."""
+        portions = self._portions()
+        for pods in portions:
+            is_least, ways = pods is portions[-1], self.dialect.ways(self.work, pods)
+            if self.nominated:
+                # Pods were evicted for these flavors, which would be in vain if it now took others.
+                ways = iter(sorted(ways, key=lambda way: not agree(way.flavors, self.work.flavors)))
+            for way in ways:
+                if is_least or not way.victims:
+                    yield Offer(way, pods, is_least)
+
+    def was_claimed(self, offer: Offer) -> bool:
+        return agree(offer.way.flavors, self.work.flavors)
+
+    def all_offers(self) -> list[Offer]:
+        with self.means.flavoring.supposing(self.unit.pods, {}):
+            return list(self.offers())
+
+    def why_no_offer(self) -> str:
+        with self.means.flavoring.supposing(self.unit.pods, {}):
+            return self.dialect.why_not(self.work, self._portions()[-1])
+
+    @contextmanager
+    def taking(self, offer: Offer) -> Iterator[None]:
+        """A trial in which the pods have the offer's flavors."""
+        means = self.means
+        with means.flavoring.supposing(self.unit.pods, offer.way.flavors), means.cache.cluster.trial():
+            means.queues.admit(self.work, offer.way.flavors, 0)
+            yield
+
+    def nodes_for(self, offer: Offer) -> Nodes | None:
+        """Where the least of its pods that can run would go. To be asked while `taking` the offer."""
+        unit, cluster = self.unit, self.means.cache.cluster
+        if unit.gang is None:
+            pod = unit.pods[0]
+            row = self.means.attempts.pick(unit.profile.judge(pod), pod, self.nominated.get(pod, ""))
+            return None if row == NOWHERE else {pod: cluster.nodes.names[row]}
+        placement = self.placement(offer.pods)
+        with cluster.trial():
+            bindings = placement.search(placement.demands.part(least_of(placement)))
+        return {each.pod: each.node for each in bindings} if bindings else None
+
+    def placement(self, pods: Sequence[PodRecord]) -> "GangPlacer":
+        assert self.unit.gang
+        return self.means.gangs().placement(self.unit, self.unit.gang, pods)
+
+    def _portions(self) -> list[Sequence[PodRecord]]:
+        """All the pods, and then ever fewer where a part of them may start."""
+        pods, gang = self.unit.pods, self.unit.gang
+        is_indivisible = self.work.queue.key.project == "kueue" and not self.is_resumed
+        if (
+            gang is None
+            or len(pods) == 1
+            or is_indivisible
+            or (gang.spec and len(pods) + len(gang.placed) <= gang.spec.minimum)
+        ):
+            return [pods]
+        placement = self.placement(pods)
+        least = least_of(placement)
+        chosen = {batch[0] for batch in least}
+        spares = [batch for batch in placement.demands.batches if batch[0] not in chosen]
+        portions: list[Sequence[PodRecord]] = [pods]
+        while spares:
+            spares = spares[: len(spares) // 2]
+            portions.append([pod for batch in least + spares for pod in batch])
+        return portions
+
+
+def least_of(placement: "GangPlacer") -> "list[Batch]":
+    """The gang's minimum, or once that runs, one spare."""
+    return placement.needed or placement.demands.batches[:1]
+
+
+def agree(flavors: Assignment, others: Assignment) -> bool:
+    """Wherever both name one."""
+    return all(
+        others[pod_set].get(resource, name) == name
+        for pod_set, by_resource in flavors.items()
+        if pod_set in others
+        for resource, name in by_resource.items()
+    )

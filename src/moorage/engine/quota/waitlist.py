@@ -1,0 +1,228 @@
+"""Work that its queue could not start, filed so that a change finds what it could help.
+
+Work that asks for the same in one queue is a *party*, and only its foremost is ever called. A call puts it back in
+line, still parked. When its turn comes it is asked whether anything is new for it, and only then is it tried.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from moorage.engine.quota.line import InOrder, Line, place_of
+from moorage.engine.quota.turn import Turn
+from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
+from moorage.engine.units import Unit
+from moorage.state.changes import Cause, Change
+from moorage.state.cluster import Cluster
+from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.tree import Queue
+
+
+class Party:
+    """With what its last attempt found."""
+
+    def __init__(self, key: Hashable, queue: Queue) -> None:
+        self.key, self.queue, self.root = key, queue, queue.root
+        self.units = InOrder()
+        self.hopes: set[Hashable] = set()
+        self.obstacle = self.message = ""
+        self.stamp: object = None
+        """While the cluster has the same, another attempt would find the same."""
+        self.awaited: Sequence[PodRecord] = ()
+        """It holds room that these have yet to leave."""
+        self.was_refused = False
+        self.openings: set[str] = set()
+        self.is_due = False
+        """If it has quota it is tried, whatever else is known."""
+
+
+class Waitlist:
+    def __init__(self, cluster: Cluster, line: Line, leaving: Iterable[PodRecord]) -> None:
+        self.has_news = False
+        self._cluster, self._line, self._leaving = cluster, line, leaving
+        self._parties: dict[Hashable, Party] = {}
+        self._party_of: dict[Unit, Party] = {}
+        self._by_root: dict[Queue, dict[Party, None]] = {}
+        self._cramped: dict[Party, None] = {}
+        """Those that lack only nodes, or await their victims."""
+        self._called: dict[Party, None] = {}
+        self._freed: dict[Queue, None] = {}
+        self._stirred: dict[Queue, None] = {}
+        self._openings: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._parties)
+
+    def __contains__(self, unit: Unit) -> bool:
+        return unit in self._party_of
+
+    # Coming and going
+
+    def add(self, turn: Turn, verdict: Verdict, hopes: set[Hashable], obstacle: str = "", message: str = "") -> None:
+        unit, key = turn.unit, self._key(turn.unit, turn.work)
+        if (party := self._parties.get(key)) is None:
+            party = self._parties[key] = Party(key, turn.work.queue)
+            self._by_root.setdefault(party.root, {})[party] = None
+        party.hopes = hopes
+        party.obstacle, party.message, party.stamp = obstacle, message, self._stamp()
+        party.awaited, party.was_refused = verdict.awaited, verdict.was_refused
+        self._settle(party)
+        self._called.pop(party, None)
+        party.units.add(unit, place_of(unit, turn.work))
+        self._party_of[unit] = party
+
+    def join_its_like(self, unit: Unit, work: Work) -> str:
+        """If a lone pod just like it has failed, and nothing has changed since, returns that one's message."""
+        party, place = self._parties.get(self._key(unit, work)), place_of(unit, work)
+        if party is None or party.stamp != self._stamp() or not party.message:
+            return ""
+        if (first := party.units.first()) is None or place < party.units.places[first]:
+            return ""
+        party.units.add(unit, place)
+        self._party_of[unit] = party
+        return party.message
+
+    def remove(self, unit: Unit) -> None:
+        """The next of its party is called: it may fare as well, or be the only one left to watch the nodes."""
+        if (party := self._party_of.pop(unit, None)) is None:
+            return
+        del party.units.places[unit]
+        if party.units.places:
+            party.is_due = self.has_news = True
+            self._called[party] = None
+            return
+        del self._parties[party.key], self._by_root[party.root][party]
+        if not self._by_root[party.root]:
+            del self._by_root[party.root]
+        self._cramped.pop(party, None)
+        self._called.pop(party, None)
+
+    # What happened
+
+    def note(self, change: Change) -> None:
+        if change.cause is Cause.POD_LEFT and change.pod and change.pod.work:
+            self._freed[change.pod.work.queue.root], self.has_news = None, True
+        if change.node and self._cramped:
+            self._openings.add(change.node)
+            self.has_news = True
+
+    def note_node(self, name: str) -> None:
+        self.note(Change(Cause.NODE, name))
+        # Where the tree has no quota of its own to share out, it shares the nodes.
+        self._stirred.update((root, None) for root in self._by_root if root.key.project != "kueue")
+
+    def stir(self, queue: Queue) -> None:
+        """Work has come, gone or started. That moves shares and makes borrowers, but frees nothing."""
+        self._stirred[queue.root] = None
+
+    def follow_edits(self) -> None:
+        self._by_root = {}
+        for party in self._parties.values():
+            party.root, party.is_due, party.stamp = party.queue.root, True, None
+            self._by_root.setdefault(party.root, {})[party] = None
+            self._called[party], self.has_news = None, True
+
+    # Whom it helps
+
+    def call(self) -> None:
+        called, self._called, self.has_news = self._called, {}, False
+        for root in self._freed:
+            called.update(self._by_root.get(root, ()))
+            self._stirred.pop(root, None)
+        for party in self._cramped if self._openings else ():
+            roomy = [] if party.awaited else self._roomy(party, self._openings)
+            if party.awaited or roomy:
+                party.openings.update(roomy)
+                called[party] = None
+        self._freed, self._openings = {}, set()
+        for party in called:
+            if (unit := party.units.first()) and not self._awaits_victims(party, unit):
+                self._line.recall(unit)
+
+    def call_the_stirred(self) -> bool:
+        """For when the line is empty, so that a burst of arrivals is weighed once."""
+        stirred, self._stirred = [root for root in self._stirred if root in self._by_root], {}
+        self._freed.update(dict.fromkeys(stirred))
+        self.has_news |= bool(stirred)
+        return bool(stirred)
+
+    def is_helped(self, turn: Turn) -> bool:
+        unit, party = turn.unit, self._party_of.get(turn.unit)
+        if party is None:
+            return False
+        if party.awaited or party.obstacle != turn.obstacle():
+            return True
+        if party.obstacle:
+            return False
+        with unheld(turn):
+            offers = turn.all_offers()
+            if offers and (party.is_due or party.was_refused):
+                return True
+            hopes, known = hopes_in(turn, offers), party.hopes
+        if not hopes <= known:
+            return True
+        party.hopes, row_of = hopes, self._cluster.nodes.row_of
+        for offer in offers if (rows := [row_of[node] for node in self._roomy(party, party.openings)]) else ():
+            with turn.means.flavoring.supposing(unit.pods, offer.way.flavors):
+                if any(unit.profile.judge(pod).could_ever_pass()[rows].any() for pod in _samples(unit)):
+                    return True
+        self._settle(party)
+        return False
+
+    def _settle(self, party: Party) -> None:
+        party.openings, party.is_due = set(), False
+        if party.hopes or party.awaited:
+            self._cramped[party] = None
+        else:
+            self._cramped.pop(party, None)
+
+    def _awaits_victims(self, party: Party, unit: Unit) -> bool:
+        if not party.awaited or party.is_due:
+            return False
+        held, row_of = [pod.held_on for pod in unit.pods if pod.hold], self._cluster.nodes.row_of
+        is_intact = bool(held) and all(node in row_of for node in held)
+        # A record is replaced when its pod starts to terminate, so they are known by their uids.
+        leaving = {(pod.key, pod.uid) for pod in self._leaving}
+        return is_intact and any((pod.key, pod.uid) in leaving for pod in party.awaited)
+
+    def _roomy(self, party: Party, nodes: Iterable[str]) -> list[str]:
+        """Those with the resources for one of its pods, if all that it might evict were gone."""
+        cluster, unit, roomy = self._cluster, party.units.first(), []
+        assert unit
+        samples = _samples(unit)
+        for node in nodes:
+            if (row := cluster.nodes.row_of.get(node)) is None:
+                continue
+            for pod in samples:
+                gone = [
+                    each.traits.demand.requests
+                    for each in cluster.pods_on(node)
+                    if each.being_preempted or (each.work in party.hopes if each.work else each.priority < pod.priority)
+                ]
+                if all(
+                    cluster.resources.of(name).exact_free[row] + sum(each.get(name, 0) for each in gone) >= amount
+                    for name, amount in pod.traits.demand.requests.items()
+                ):
+                    roomy.append(node)
+                    break
+        return roomy
+
+    def _stamp(self) -> object:
+        cluster = self._cluster
+        return cluster.log.cursor(), cluster.epoch, cluster.queues and cluster.queues.demand_version
+
+    def _key(self, unit: Unit, work: Work) -> Hashable:
+        gang, terms, shapes = unit.gang, work.terms, self._cluster.shapes
+        if any(pod.allocates or pod.hold or pod.work is not work for pod in unit.pods) or (
+            gang and (gang.placed or work.charges)
+        ):
+            return unit
+        pods: dict[Hashable, int] = {}
+        for pod in unit.pods:
+            family = shapes.family_of(pod)
+            sort = pod.traits.plain or pod.traits, pod.priority, pod.may_preempt, family.selected_by, family.own_matches
+            pods[sort] = pods.get(sort, 0) + 1
+        standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
+        return unit.profile, standing, frozenset(pods.items()), gang and repr(gang.spec)
+
+
+def _samples(unit: Unit) -> Sequence[PodRecord]:
+    return list({pod.traits: pod for pod in unit.pods}.values())
