@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from moorage.planning.explain import explain
     from moorage.planning.inputs import Input, load
     from moorage.planning.plan import plan
+    from moorage.planning.playback import play_trace
+    from moorage.planning.playback_results import Playback
     from moorage.planning.replay import replay
     from moorage.planning.results import Explanation, Plan
     from moorage.state.views import Nodes, PodView
@@ -23,6 +25,7 @@ __all__ = [
     "InputError",
     "Nodes",
     "Plan",
+    "Playback",
     "Plugin",
     "PodView",
     "Refusal",
@@ -32,6 +35,7 @@ __all__ = [
     "explain",
     "load",
     "plan",
+    "play_trace",
     "replay",
     "with_network_topology",
 ]
@@ -45,6 +49,7 @@ _HOMES = (
     "planning.plan",
     "planning.explain",
     "planning.replay",
+    "planning.playback",
 )
 
 

@@ -21,6 +21,8 @@ def test_the_public_names():
         "Explanation",
         "InputError",
         "with_network_topology",
+        "play_trace",
+        "Playback",
     }
     plugins = {"Plugin", "PodView", "Nodes", "ApiClient", "Rejection", "Refusal", "Room", "Wait", "Eviction", "SKIP"}
     assert set(moorage.__all__) == questions | plugins

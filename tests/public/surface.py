@@ -20,6 +20,7 @@ from moorage.live.metrics import SchedulerMetrics
 from moorage.live.shadow.findings import Findings
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
+from moorage.planning.playback_results import Playback
 from moorage.planning.results import Explanation, Network, Plan, Recommendation
 from moorage.planning.weak_points import CheckedResilience
 from moorage.planning.world import configured_world
@@ -34,6 +35,7 @@ ANSWERS = {
     "capacity": Headroom,
     "resilience": CheckedResilience,
     "compare": Comparison,
+    "replay": Playback,
     "fleet plan": FleetPlan,
     "fleet apply": AppliedPlan,
     "fleet status": FleetStatus,

@@ -84,6 +84,7 @@ QUESTIONS = {
     "capacity": "deploy/web -f capacity/cluster.yaml",
     "resilience": "-f outage",
     "compare": "-f compare",
+    "replay": "-f replay --trace replay/jobs.csv",
     "fleet plan": f"{MEMBER} -f fleet --latency fleet/latency.csv",
     "fleet status": MEMBER,
 }
@@ -93,7 +94,7 @@ QUESTIONS = {
 def test_a_command_prints_exactly_the_listed_fields(command, arguments):
     printed = answer(*command.split(), *arguments.split(), cwd=ROOT / "examples")
 
-    assert json.loads(msgspec.json.encode(msgspec.convert(printed, ANSWERS[command]))) == printed
+    assert json.loads(msgspec.json.encode(msgspec.convert(printed, ANSWERS[command], str_keys=True))) == printed
 
 
 def test_the_package_shows_only_its_public_names():

@@ -63,7 +63,11 @@ def page(picture: "Picture") -> None:
     from moorage.report.page.document import document
 
     warnings(picture.warnings)
-    _write(sys.stdout, document(picture).encode(errors="backslashreplace"))
+    html(document(picture))
+
+
+def html(text: str) -> None:
+    _write(sys.stdout, text.encode(errors="backslashreplace"))
 
 
 def markdown(text: str) -> None:

@@ -17,14 +17,13 @@ from moorage.simulation.playback.job_store import Run
 from moorage.simulation.playback.player import Player, play
 from moorage.simulation.playback.routes import Routes
 from moorage.simulation.playback.submissions import is_gpu, priority_classes
-from moorage.simulation.playback.trace import Trace
 from moorage.simulation.world import World
 
 
 def play_trace(
     source: Input,
-    trace: str | os.PathLike[str],
     /,
+    trace: str | os.PathLike[str],
     *,
     config: ConfigPath = None,
     preset: str | None = None,
@@ -35,16 +34,16 @@ def play_trace(
     """Play a file of jobs on the cluster, as `moorage replay` does. Raises InputError."""
     settings, warnings = load_settings(config, preset, plugins, source._fetch_config_map)
     name = os.fspath(config) if isinstance(config, str | os.PathLike) else preset or "default"
-    return play_under(
-        {name: Question(source, settings, warnings, seed, progress=progress)}, read_trace(os.fspath(trace))
-    )
+    return play_under({name: Question(source, settings, warnings, seed, progress=progress)}, os.fspath(trace))
 
 
-def play_under(questions: Mapping[str, Question], trace: Trace) -> Playback:
+def play_under(questions: Mapping[str, Question], path: str) -> Playback:
     """The questions, by their runs' names, share one input."""
     source = next(iter(questions.values())).source
     routes = Routes(source._manifests.objects, source._namespace)
-    objects = [*source._manifests.objects, *priority_classes(job.ask for job in trace.jobs)]
+    trace = read_trace(path, routes.names)
+    asks = dict.fromkeys(job.ask for job in trace.jobs)
+    objects = [*source._manifests.objects, *routes.missing_objects, *priority_classes(asks)]
 
     def new_player(question: Question) -> Player:
         world = InputWorld(source, question.settings, question.seed, question.warnings, objects, timed=True)
@@ -53,6 +52,7 @@ def play_under(questions: Mapping[str, Question], trace: Trace) -> Playback:
         return Player(world, routes)
 
     played, warnings, room = [], list(trace.warnings), Amounts(0, 0, 0)
+    warnings += (f"the cluster has no queue {name}, so its jobs run outside any quota" for name in routes.unknown(asks))
     for index, (name, question) in enumerate(questions.items()):
         if not index:
             idle = new_player(question)

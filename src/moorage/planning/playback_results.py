@@ -102,7 +102,7 @@ def summary_of(jobs: Sequence[PlayedJob], capacity: Amounts) -> RunSummary:
         {name: held[name] / offered[name] for name in held if held[name] and offered[name]},
         _waits(finished),
         _waits_by(sorted(jobs, key=lambda job: job.queue or ""), lambda job: job.queue or NO_QUEUE),
-        _waits_by(sorted(jobs, key=size_of), lambda job: _size_class(ceil(size_of(job)), unit)),
+        _waits_by(sorted(jobs, key=size_of), lambda job: size_class(size_of(job), unit)),
         len(lost),
         held["gpus"] / _HOUR,
         sum(lost) / _HOUR,
@@ -117,9 +117,9 @@ def size_measure(jobs: Iterable[PlayedJob]) -> tuple[str, Callable[[PlayedJob], 
     return "core", lambda job: job.cpu
 
 
-def _size_class(size: int, unit: str) -> str:
+def size_class(amount: float, unit: str) -> str:
     """1, 2-3, 4-7, 8-15 and so on."""
-    if size < 2:
+    if (size := ceil(amount)) < 2:
         return f"{size} {unit}{'' if size else 's'}"
     least = 1 << size.bit_length() - 1
     return f"{least}-{2 * least - 1} {unit}s"

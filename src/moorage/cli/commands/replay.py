@@ -13,13 +13,12 @@ SUMMARY = "show how long a trace's jobs would wait, under one or several configu
 def add_arguments(parser: ArgumentParser) -> None:
     text = "the jobs: a CSV, the output of Slurm's sacct, a dump of finished Jobs, or - for standard input"
     parser.add_argument("--trace", required=True, metavar="FILE", help=text)
-    flags.add_output(parser, "table", "json")
+    flags.add_output(parser, "table", "json", "html")
     flags.add_input(parser)
     choices.add_choices(parser)
 
 
 def run(arguments: Namespace) -> int:
-    from moorage.manifests.traces import read_trace
     from moorage.planning.playback import play_under
     from moorage.report.playback import playback_report
 
@@ -27,7 +26,12 @@ def run(arguments: Namespace) -> int:
         raise InputError("--trace and -f cannot both read standard input")
     named = choices.by_name(arguments.choices or [choices.DEFAULT])
     with progress("Replaying", reads_stdin="-" in (arguments.trace, *arguments.filename)) as advance:
-        trace = read_trace(arguments.trace)
-        result = play_under(choices.questions(arguments, named, advance), trace)
-    output.answer(result, arguments.output, lambda: playback_report(result))
+        result = play_under(choices.questions(arguments, named, advance), arguments.trace)
+    if arguments.output == "html":
+        from moorage.report.page.timeline import timeline_page
+
+        output.warnings(result.warnings)
+        output.html(timeline_page(result))
+    else:
+        output.answer(result, arguments.output, lambda: playback_report(result))
     return ExitStatus.OK

@@ -1,7 +1,7 @@
 """Files to traces of jobs. What is in a file says which kind it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from moorage.api.errors import InputError
 from moorage.manifests.files import read_text, source_name
@@ -16,16 +16,16 @@ _HEAD = 2**15
 """The header begins within this many characters."""
 
 
-def read_trace(path: str) -> Trace:
-    """Raises InputError."""
+def read_trace(path: str, queues: Collection[str] = ()) -> Trace:
+    """`queues` are the names that the cluster knows. Raises InputError."""
     text, file = read_text(path), source_name(path)
-    trace = read_jobs(text, file) if _OBJECTS.search(text[:_HEAD]) else _read_table(text, file)
+    trace = read_jobs(text, file) if _OBJECTS.search(text[:_HEAD]) else _read_table(text, file, queues)
     if not trace.jobs:
         raise InputError(f"{file}: the trace holds no job that ran")
     return trace
 
 
-def _read_table(text: str, file: str) -> Trace:
+def _read_table(text: str, file: str, queues: Collection[str]) -> Trace:
     """The header is the row that names most columns: a title may stand above it."""
     known, header, delimiter = max(_headers(text[:_HEAD], file), key=lambda each: each[0], default=(0, Row(0, []), ""))
     if known < 2:
@@ -36,7 +36,7 @@ def _read_table(text: str, file: str) -> Trace:
     rows = _rows(text, delimiter, file)
     below = [row for row in rows if row.line > header.line]
     return (
-        slurm.read_sacct(file, header, below)
+        slurm.read_sacct(file, header, below, queues)
         if slurm.is_sacct(header)
         else read_columns(file, header, below, delimiter)
     )

@@ -32,6 +32,7 @@ _UNITS = {
     "memory": re.compile("[kmgt]i?b?|bytes"),
     "cpu": re.compile("cores"),
 }
+_TOTALS = ("total", "totals", "sum", "grand total")
 _HIGHEST_PRIORITY = 10**9
 
 
@@ -47,8 +48,9 @@ def meaning_of(title: str) -> tuple[str, int, str] | None:
 def read_columns(file: str, header: Row, below: Sequence[Row], delimiter: str) -> Trace:
     columns, units = _columns(file, header)
     sheet = Sheet(file, header, below, columns)
+    sheet.rows = _without_footer(sheet)
     reader = _Reader(sheet, units, delimiter)
-    jobs = [reader.job(row) for row in sheet.rows if not _is_remark(sheet, row)]
+    jobs = [reader.job(row) for row in sheet.rows]
     unread = [title for index, title in enumerate(header.cells) if title and index not in columns.values()]
     warnings = [f"{file}: these columns are not read: {', '.join(unread)}"] if unread else []
     return from_first_date(jobs, warnings) if reader.has_dates else Trace(jobs, warnings)
@@ -72,15 +74,16 @@ def _columns(file: str, header: Row) -> tuple[dict[str, int], dict[str, str]]:
     return columns, units
 
 
-def _is_remark(sheet: Sheet, row: Row) -> bool:
-    """A sentence under the table, or its totals."""
-    first, *rest = filter(None, row.cells)
-    is_total = words_of(first) in (["total"], ["totals"], ["sum"], ["grand", "total"]) and first == row.cells[0]
-    if is_total:
-        return sheet.text(row, "submit") in ("", first) or row is sheet.rows[-1]
-    return (
-        not rest and len(first.split()) > 1 and not re.search(r"[\t;,|].*[\t;,|]|^\S+\s+[0-9.]+\s+[0-9.]+(\s|$)", first)
-    )
+def _without_footer(sheet: Sheet) -> list[Row]:
+    """Under the table there may be its totals, and sentences."""
+    rows = list(sheet.rows)
+    while rows:
+        first, *rest = filter(None, rows[-1].cells)
+        is_sentence = not rest and re.search(r"[^\W\d]\S* +[^\W\d]|: ", first) and not re.search(r"[\t;|]|,\S", first)
+        if not (is_sentence or " ".join(words_of(first)) in _TOTALS):
+            break
+        rows.pop()
+    return rows
 
 
 class _Reader:

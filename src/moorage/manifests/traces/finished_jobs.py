@@ -11,13 +11,14 @@ from moorage.api.errors import InputError
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Count, Model, ObjectMeta, Timestamp
 from moorage.api.pod import PodTemplate
+from moorage.api.queues.marks import KAI_QUEUE, KUEUE_PRIORITY, KUEUE_QUEUE, VOLCANO_QUEUE
 from moorage.manifests.documents import parse_documents
 from moorage.manifests.traces.cells import LATEST, whole_if_possible
 from moorage.manifests.traces.sheet import from_first_date, left_out
 from moorage.simulation.playback.trace import Ask, Template, Trace, TraceJob
 
-_QUEUE_MARKS = (kueue.QUEUE_NAME, "kai.scheduler/queue", volcano.QUEUE_NAME)
-_PRIORITY, _TIME_LIMIT = f"{kueue.PREFIX}priority-class", f"{kueue.PREFIX}max-exec-time-seconds"
+_QUEUE_MARKS = (KUEUE_QUEUE, KAI_QUEUE, *VOLCANO_QUEUE)
+_TIME_LIMIT = f"{kueue.PREFIX}max-exec-time-seconds"
 _OF_THAT_RUN = frozenset(
     {
         *(f"{prefix}{name}" for prefix in ("", "batch.kubernetes.io/") for name in ("controller-uid", "job-name")),
@@ -111,7 +112,7 @@ def _trace_job(job: _Job, name: str, where: str, templates: dict[str, Template])
     ask = Ask(
         pods=pods,
         queue=next((marks[key] for key in _QUEUE_MARKS if key in marks), ""),
-        priority=marks.get(_PRIORITY) or spec.template.spec.priority_class_name or None,
+        priority=marks.get(KUEUE_PRIORITY) or spec.template.spec.priority_class_name or None,
         template=templates.setdefault(repr(template), template),
     )
     return TraceJob(name, submit, whole_if_possible(duration), ask, min(limits, default=None), where)

@@ -1,7 +1,7 @@
 """What Slurm's `sacct` prints: with --parsable, or in aligned columns."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from moorage.api.errors import InputError
@@ -10,7 +10,7 @@ from moorage.manifests.traces.cells import Dates, Numbers
 from moorage.manifests.traces.sheet import Sheet, from_first_date, left_out
 from moorage.simulation.playback.trace import Ask, Trace, TraceJob
 
-COMMAND = "sacct -a -X -P -S DATE -o JobID,Partition,Submit,Start,End,Timelimit,State,AllocTRES"
+COMMAND = "sacct -a -X -P -S DATE -o JobID,Account,Partition,Submit,Start,End,Timelimit,State,AllocTRES"
 _TITLES = frozenset(
     {
         *("JobID", "JobIDRaw", "JobName", "Partition", "Account", "QOS", "State", "ExitCode"),
@@ -53,7 +53,7 @@ def aligned_rows(text: str) -> list[Row]:
     ]
 
 
-def read_sacct(file: str, header: Row, below: Sequence[Row]) -> Trace:
+def read_sacct(file: str, header: Row, below: Sequence[Row], queues: Collection[str]) -> Trace:
     columns = {title: index for index, title in enumerate(header.cells) if title in _TITLES}
     has_length = {"Elapsed", "ElapsedRaw"} & columns.keys() or {"Start", "End"} <= columns.keys()
     if "Submit" not in columns or not has_length:
@@ -61,7 +61,7 @@ def read_sacct(file: str, header: Row, below: Sequence[Row]) -> Trace:
             f"{file}: line {header.line}: this does not say when the jobs came and how long they ran; use `{COMMAND}`"
         )
     sheet = Sheet(file, header, below, columns)
-    reader, jobs, unstarted, running, seen = _Reader(sheet), [], [], [], set()
+    reader, jobs, unstarted, running, seen = _Reader(sheet, queues), [], [], [], set()
     for row in sheet.rows:
         if len(row.cells) != len(header.cells):
             cells = f"the row has {len(row.cells)} cells, and the header has {len(header.cells)}"
@@ -88,8 +88,10 @@ def read_sacct(file: str, header: Row, below: Sequence[Row]) -> Trace:
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, queues: Collection[str]) -> None:
         self._sheet, self._dates = sheet, Dates(sheet.texts("Submit"))
+        present = [title for title in ("Partition", "Account", "QOS") if title in sheet.columns]
+        self._queue = max(present, key=lambda title: sum(each in queues for each in sheet.texts(title)), default="")
         self.uneven: list[str] = []
 
     def job(self, row: Row, name: str) -> TraceJob | None:
@@ -138,8 +140,7 @@ class _Reader:
         gpus = amounts.get("gpu", amounts.get("gpu on each node", 0) * (nodes or 1))
         if nodes and gpus % nodes:
             self.uneven.append(name)
-        field = self._first(row, "Partition", "Account", "QOS")
-        return Ask(gpus, cpus * 1000, amounts.get("mem", 0), nodes, queue=sheet.text(row, field or ""))
+        return Ask(gpus, cpus * 1000, amounts.get("mem", 0), nodes, queue=sheet.text(row, self._queue))
 
 
 def _uncut(text: str) -> str:

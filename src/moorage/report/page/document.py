@@ -18,7 +18,14 @@ def document(picture: Picture | None) -> str:
     # With no "<" in it, nothing can end the element that holds the JSON, or begin a comment there.
     data = "null" if picture is None else msgspec.json.encode(picture).replace(b"<", b"\\u003c").decode()
     policy = content_policy(is_served=picture is None)
-    return _template().render(policy=policy, style=_read("page.css"), script=_script(), data=data)
+    return _template("page.html").render(policy=policy, style=_read("page.css"), script=_script(), data=data)
+
+
+def static_document(name: str, **values: object) -> str:
+    """From the template and the style sheet of that name. It has no script, and Jinja escapes users' text."""
+    style = _read(f"{name}.css")
+    policy = f"default-src 'none'; style-src {_digest(style)}; img-src data:; base-uri 'none'; form-action 'none'"
+    return _template(f"{name}.html").render(policy=policy, style=style, **values)
 
 
 def content_policy(*, is_served: bool) -> str:
@@ -35,10 +42,8 @@ def content_policy(*, is_served: bool) -> str:
 
 
 @cache
-def _template() -> Template:
-    return Environment(autoescape=True, undefined=StrictUndefined, keep_trailing_newline=True).from_string(
-        _read("page.html")
-    )
+def _template(name: str) -> Template:
+    return Environment(autoescape=True, undefined=StrictUndefined, keep_trailing_newline=True).from_string(_read(name))
 
 
 def _script() -> str:

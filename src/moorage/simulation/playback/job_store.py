@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.api.pod import Pod, PodStatus
 from moorage.engine.events import Deleted, Upserted
 from moorage.framework.internal_plugin import Binding
-from moorage.simulation.playback.submissions import Form, Submission, Submitter
+from moorage.simulation.playback.submissions import Form, Submission, Submitter, without_names
 from moorage.simulation.playback.trace import TraceJob
 from moorage.simulation.store import Store
 from moorage.simulation.world import World
@@ -79,6 +79,10 @@ class JobStore(Store):
             self._engine.handle(Deleted(group), self._world.now)
 
     def why_waiting(self, run: Run) -> str:
+        """Its objects' names are made up, so they are left out."""
+        return without_names(self._why_waiting(run))
+
+    def _why_waiting(self, run: Run) -> str:
         assert run.submission is not None
         for key in (pod.key for pod in run.submission.pods):
             if unmade := self._world.unmade.get(key):

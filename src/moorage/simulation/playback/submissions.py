@@ -1,5 +1,6 @@
 """The objects that a job's owner would submit. Nothing here is told how long the job really runs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -50,6 +51,10 @@ def priority_classes(asks: Iterable[Ask]) -> Iterator[Object]:
     """A pod can have a priority only through a class."""
     for value in sorted({ask.priority for ask in asks if isinstance(ask.priority, int)}):
         yield PriorityClass(ObjectMeta(name=_class_for(value)), value)
+
+
+def without_names(message: str) -> str:
+    return re.sub(rf'(?:(?:gang|[Pp]ods?|PodGroup) )?"?(?:[\w-]+/)?{_PREFIX}-[0-9]+(?:-[0-9]+)?"?', "the job", message)
 
 
 def _class_for(value: int) -> str:
@@ -106,10 +111,10 @@ class Submitter:
         elif ask.priority:
             route = self._routes.with_priority(route, ask.priority)
         group = None
-        if pods > 1 or route.group_queue:
+        if pods > 1:
             tier, level = (None, ask.tier) if isinstance(ask.tier, str) else (ask.tier, "")
             topology = None if ask.tier is None else NetworkTopology("hard", tier, level)
-            group = PodGroupSpec(pods, {}, topology, (), route.group_queue, spec.priority_class_name)
+            group = PodGroupSpec(pods, {}, topology, (), route.volcano_queue, spec.priority_class_name)
         each = scheduling_units(pod_requests(spec))
         gpus = sum(amount for name, amount in each.items() if is_gpu(name))
         return Form(pods, spec, route, group, (gpus * pods, each.get("cpu", 0) * pods, each.get("memory", 0) * pods))
