@@ -122,7 +122,7 @@ def check(scenario: Scenario, hosts: dict[str, str], *, gangs: bool) -> None:
             raise SystemExit(f"pods of one {pod_label} are in more than one {node_label}")
 
 
-def _plan(objects: list[Object]) -> tuple[dict[str, str], float]:
+def timed_plan(objects: list[Object]) -> tuple[dict[str, str], float]:
     """Each placed pod's node, and the command's CPU seconds."""
     with tempfile.NamedTemporaryFile("w", suffix=".json") as manifests:
         json.dump({"apiVersion": "v1", "kind": "List", "items": objects}, manifests)
@@ -150,7 +150,7 @@ def measure(scenario: Scenario, runs: int) -> dict[str, float]:
     inputs = {"gangs": scenario.nodes + as_gangs(scenario), "singly": scenario.nodes + scenario.pods}
     for _ in range(runs):
         for way, objects in inputs.items():
-            hosts, cpu = _plan(objects)
+            hosts, cpu = timed_plan(objects)
             audit(scenario.nodes, scenario.pods, hosts)
             check(scenario, hosts, gangs=way == "gangs")
             seconds["command", way].append(cpu)
