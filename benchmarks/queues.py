@@ -2,8 +2,8 @@
 
 The queues stand in groups of 50, except Volcano's, which has no hierarchy by default. Each gets as many pods as the
 next, and has the quota for them. A pod's cost is the CPU time of the whole `moorage plan`, less that of the same
-command with a single pod, divided by their number. `command_ratio` leaves the fixed costs in. The inputs take turns, and
-every placement is checked. Linux only.
+command with a single pod, divided by their number. `command_ratio` leaves the fixed costs in. The inputs take turns,
+and every placement is checked. Linux only.
 """
 
 import argparse

@@ -5,7 +5,7 @@ import pytest
 from moorage.engine.actions import Bind, Preempt, Reject
 from tests.engine.driver import Driver
 from tests.support.builders import budget, document, node, pod, taint, with_metadata, with_spec
-from tests.support.gang_builders import GPU, RACK, bound, hard, members, pod_group, racks
+from tests.support.gang_builders import GPU, bound, hard, members, pod_group, racks
 
 KUEUE, QUEUE = "kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/queue-name"
 ANY = document(KUEUE, "ResourceFlavor", "any")
@@ -126,7 +126,8 @@ def test_quota_and_nodes_each_get_the_victim_that_they_need():
 def test_a_gang_reclaims_although_the_cluster_is_full():
     running = [in_volcano(work(f"b{n}", 8, f"n{n}")) for n in range(4)]
     teams = Teams(*nodes(8, 8, 8, 8), volcano_queue("a"), volcano_queue("b"), *running, *gang("a", 2, 8, queue="a"))
-    assert len(victims := teams.evicts()) == 2
+    victims = teams.evicts()
+    assert len(victims) == 2
     teams.end(*victims)
     assert teams.starts() == ["a-0", "a-1"]
 
@@ -134,7 +135,8 @@ def test_a_gang_reclaims_although_the_cluster_is_full():
 def test_an_owner_gets_its_room_when_quotas_add_up_to_more_than_the_nodes():
     teams = Teams(*nodes(8, 8), *team("a", 32), *team("b", 8), work("b1", 8, "n0"), work("b2", 8, "n1"))
     teams.put(work("a1", 8), work("a2", 8))
-    assert len(victims := teams.evicts()) == 1, "b keeps what it is entitled to"
+    victims = teams.evicts()
+    assert len(victims) == 1, "b keeps what it is entitled to"
     teams.end(*victims)
     assert teams.starts() == ["a1"]
     assert teams.used() == {"all": 16, "a": 8, "b": 8}
@@ -151,7 +153,6 @@ def test_a_gang_reclaims_within_its_tier():
         *(work(f"b{n + 2}", 8, f"z-r2-{n}", priority=1) for n in range(2)),
     ]
     teams = Teams(*layout, *team("a", 32), *team("b", 0), *running, *gang("a", 2, 8, networkTopology=hard(1)))
-    assert RACK in layout[0]["metadata"]["labels"]
     assert teams.evicts() == {"b2", "b3"}
 
 
@@ -241,7 +242,8 @@ def test_evictions_do_not_go_round_through_a_pod_in_no_queue():
     while (outcome := teams.decide()) != ({}, set()):
         teams.end(*outcome[1])
         teams.put(*map(pods.get, outcome[1]))
-        assert (rounds := rounds + 1) < 10
+        rounds += 1
+        assert rounds < 10
     assert rounds > 1
 
 
