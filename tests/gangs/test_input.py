@@ -56,7 +56,7 @@ def test_bad_input_is_named(objects, message):
 
 WARNINGS = {
     "tier 0": ([lws(2, gpus=1, networkTopology=hard(0))], "tier 0 is a single node"),
-    "queues, once": ([pod_group(1, name, queue="q") for name in "ab"], "queues and their quotas are not enforced"),
+    "queues, once": ([pod_group(1, name, queue="q") for name in "ab"], "Queue q is not in the input"),
     "a misspelt tier": ([lws(2, networkTopology={"highestTierallowed": 2})], "did you mean highestTierAllowed?"),
     "a misspelt topology": ([lws(2, networktopology=hard(1))], "did you mean networkTopology?"),
     "a misplaced topology": ([lws(2, templates={"networkTopology": hard(1)})], "belongs at spec.networkTopology"),

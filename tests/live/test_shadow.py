@@ -36,7 +36,7 @@ def test_it_reports_each_difference_and_sends_nothing_but_reads(cluster, shadow,
 
     bind(cluster, "fine", "open")
     bind(cluster, "misplaced", "closed")
-    queued = builders.pod("queued", "1", labels={"kueue.x-k8s.io/queue-name": "team-a"})
+    queued = builders.pod("queued", "1", labels={"volcano.sh/revocable-zone": "night"})
     create(cluster, queued, builders.pod("not-followed", "1", schedulerName="other"))
     process.wait_for_log(r'would have refused" subject="pod default/misplaced".* on closed: .*untolerated taint')
     process.wait_for_log(r'would have placed what stayed pending" subject="pod default/queued".*on open')
@@ -45,7 +45,7 @@ def test_it_reports_each_difference_and_sends_nothing_but_reads(cluster, shadow,
 
     for outcome in ("placed", "refused", "preempted"):
         assert process.metric(DECISIONS, scheduler="default-scheduler", outcome=outcome) == 1
-    assert process.metric("moorage_shadow_ignored_fields_total", field="kueue.x-k8s.io/queue-name") == 1
+    assert process.metric("moorage_shadow_ignored_fields_total", field="volcano.sh/revocable-zone") == 1
     assert "Moorage would have made 3 otherwise" in process.get("/summary")[1]
     process.popen.send_signal(signal.SIGTERM)
     assert process.exit_status() == 0

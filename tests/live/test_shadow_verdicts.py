@@ -214,12 +214,12 @@ def test_a_field_that_is_not_honoured_is_reported_once_and_only_for_pods_that_ar
     found = []
     fields = IgnoredFields([NAME], lambda *each: found.append(each))
     ours, member = gang("ours", 1)
-    member = with_metadata(member, labels={"volcano.sh/preemptable": "true"})
+    member = with_metadata(member, labels={"volcano.sh/revocable-zone": "*"})
     theirs, *others = gang("theirs", 1, schedulerName="other")
     groups = [with_spec(each, queue="default", minResources={"cpu": "1"}) for each in (ours, theirs)]
     for each in [*groups, member, *others] * 2:
         fields.observe(typed(each), json.dumps(each).encode())
     assert found == [
-        ("volcano.sh/preemptable", "Pod default/ours-0"),
+        ("volcano.sh/revocable-zone", "Pod default/ours-0"),
         ("PodGroup spec.minResources", "PodGroup default/ours"),
     ]

@@ -32,7 +32,8 @@ class Lineups:
         """By node: no pod there has two budgets, and each budget's pods are all allowed as victims, or none is."""
         self.pods = np.empty(0, object)
         self.positions = np.empty(0, np.int16)
-        self.in_gang: Mask = np.empty(0, bool)
+        self.is_special: Mask = np.empty(0, bool)
+        """In a gang or a queue, or shielded, so that its priority does not tell whether it may go."""
         self.likenesses = np.empty(0, np.int64)
         """Equal for pods that no filter which reaches the cluster tells apart."""
         self._slot_of = slot_of
@@ -54,7 +55,15 @@ class Lineups:
             self.stale = np.pad(self.stale, (0, added), constant_values=True)
             self.is_simple = np.pad(self.is_simple, (0, added))
         if added := len(rows) - len(self.pods):
-            for column in ("pods", "positions", "in_gang", "likenesses", "_budget_numbers", "_turns", "_name_hashes"):
+            for column in (
+                "pods",
+                "positions",
+                "is_special",
+                "likenesses",
+                "_budget_numbers",
+                "_turns",
+                "_name_hashes",
+            ):
                 setattr(self, column, np.pad(getattr(self, column), (0, added)))
         changes, names = budgets.take_changes(), set[str]()
         if changes is None or not all(self._selects_as_before(*each) for each in changes.items()):
@@ -82,7 +91,7 @@ class Lineups:
                 if guards := budgets.charged_for_preempting(pod):
                     is_simple &= len(guards) == 1
                     number = self._known[guards[0].key].number
-                    kind = number, pod.priority, pod.gang, pod.stays_with_its_node
+                    kind = number, pod.priority, pod.gang, pod.stays_with_its_node, pod.is_shielded
                     turn = turns[kind] = turns.get(kind, 0) + 1
                 cells.append((position, number, turn))
             lined += ordered
@@ -91,7 +100,7 @@ class Lineups:
         slots = np.array([self._slot_of[pod] for pod in lined], np.intp)
         self.positions[slots], self._budget_numbers[slots], self._turns[slots] = np.reshape(cells, (-1, 3)).T
         self.pods[slots] = np.fromiter(lined, object, len(lined))
-        self.in_gang[slots] = [pod.gang is not None for pod in lined]
+        self.is_special[slots] = [bool(pod.gang or pod.is_shielded or pod.work) for pod in lined]
         self.likenesses[slots] = [hash((id(pod.traits), pod.crowds)) for pod in lined]
         self._name_hashes[slots] = [hash(pod.name) for pod in lined]
 

@@ -14,7 +14,7 @@ from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.gangs.pod_sets import Role
 from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
-from moorage.api.queues.marks import NO_MARKS, marks_in
+from moorage.api.queues.marks import KAI_PREEMPTIBILITY, NO_MARKS, VOLCANO_PREEMPTABLE, marks_in, shields
 from moorage.api.queues.model import Admission, Amounts, Assignment
 from moorage.api.selectors import as_integer
 from moorage.api.storage import Volume
@@ -87,6 +87,8 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     started: float = NEVER
     being_preempted: bool = False
     stays_with_its_node: bool = False
+    is_shielded: bool = False
+    """It is marked as one that may not be preempted."""
     node: str = ""
     """The node that it is bound to or assumed on, which the cluster may not know."""
     row: int = NOWHERE
@@ -144,6 +146,8 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
     )
     if controller or meta.annotations:
         record.stays_with_its_node = pod.stays_with_its_node
+    if record.marks or VOLCANO_PREEMPTABLE in meta.labels or KAI_PREEMPTIBILITY in meta.labels:
+        record.is_shielded = shields(meta.labels, record.marks)
     if pod.status.start_time is not None:
         record.started = pod.status.start_time.timestamp()
     if terminating:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
-from moorage.api.gangs import kueue, volcano
+from moorage.api.gangs import volcano
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import Pod
+from moorage.api.queues.kai import KaiQueue
+from moorage.api.queues.marks import KAI_QUEUE, VOLCANO_QUEUE
+from moorage.api.queues.volcano import VolcanoQueue
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 
@@ -20,7 +23,7 @@ FOREIGN_MARKERS = (
     "yunikorn.apache.org/task-group-name",
 )
 """Labels and annotations by which other schedulers form gangs."""
-_LABELS = frozenset({*FOREIGN_MARKERS, kueue.QUEUE_NAME})
+_LABELS = frozenset({*FOREIGN_MARKERS, KAI_QUEUE})
 
 
 def gang_notes(inventory: Inventory) -> Iterator[str]:
@@ -34,8 +37,7 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     )
     pods = [pod for pod in marked if not pod.spec.node_name and not pod.is_finished]
     yield from _foreign_markers([*workloads, *pods])
-    if queued := next((each for each in (*workloads, *pods) if _queue(each)), None):
-        yield f"{_title(queued)} names the queue {_queue(queued)}; queues and their quotas are not enforced"
+    yield from _unknown_queues([*workloads, *pods], inventory)
     if ranked := next((each for each in inventory.given(volcano.PodGroup) if each.spec.priority_class_name), None):
         yield f"{_title(ranked)}: spec.priorityClassName is ignored; a gang has the priority of its pods"
     templates = [
@@ -67,7 +69,23 @@ def _title(source: Object) -> str:
     return f"{source.kind} {source.key}"
 
 
-def _queue(source: Object) -> str:
-    meta = source.metadata
-    own = source.spec.queue if isinstance(source, volcano.PodGroup) else kind_of(source).queue(source)
-    return own or meta.labels.get(kueue.QUEUE_NAME) or meta.annotations.get(volcano.QUEUE_NAME, "")
+def _unknown_queues(sources: list[Object], inventory: Inventory) -> Iterator[str]:
+    """Once for each queue. Volcano and KAI make their default queues themselves, without limits."""
+    seen: set[tuple[type[Object], str]] = {(VolcanoQueue, "default"), (KaiQueue, "default-queue")}
+    for source in sources:
+        for kind, name in _queues_named(source):
+            if name and (kind, name) not in seen:
+                seen.add((kind, name))
+                if inventory.find(kind, "", name) is None:
+                    yield f"{_title(source)}: Queue {name} is not in the input, so its quota is not applied"
+
+
+def _queues_named(source: Object) -> Iterator[tuple[type[Object], str]]:
+    if isinstance(source, volcano.PodGroup):
+        yield VolcanoQueue, source.spec.queue
+        return
+    yield VolcanoQueue, kind_of(source).queue(source)
+    for meta in (source.metadata,) if type(source) is Pod else _metadata_in(source):
+        yield KaiQueue, meta.labels.get(KAI_QUEUE, "")
+        for key in VOLCANO_QUEUE:
+            yield VolcanoQueue, meta.annotations.get(key) or meta.labels.get(key, "")

@@ -27,6 +27,12 @@ def is_refusal(preemptable: str) -> bool:
     return preemptable not in ("", "1", "t", "T", "true", "True", "TRUE")
 
 
+def shields(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
+    """Whether a pod says that it may not be evicted. That holds with or without queues."""
+    preemptable = annotations.get(VOLCANO_PREEMPTABLE, labels.get(VOLCANO_PREEMPTABLE, ""))
+    return is_refusal(preemptable) or labels.get(KAI_PREEMPTIBILITY) == "non-preemptible"
+
+
 def write_flavors(flavors: Mapping[str, str]) -> str:
     return ",".join(f"{resource}={flavor}" for resource, flavor in sorted(flavors.items()))
 

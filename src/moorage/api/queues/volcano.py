@@ -88,7 +88,7 @@ def spec_of(source: VolcanoQueue) -> QueueSpec:
             deserved.get(name, 0), guarantee=guarantee.get(name, 0), ceiling=capability.get(name)
         )
         for name in {**deserved, **guarantee, **capability}
-        if name != "pods"  # Volcano holds no queue to a number of pods.
+        if name != "pods"
     }
     parent = None if key == ROOT else key_of(spec.parent or ROOT.name)
     return QueueSpec(

@@ -93,7 +93,7 @@ class Bounds:
         lineups = yield from self._lined_up(rows[in_question])
         pods = self._pods_on(rows, (), in_question)
         # Where a member is spared, the reason may be a lack of resources.
-        members = np.flatnonzero(lineups.in_gang[pods.slots])
+        members = np.flatnonzero(lineups.is_special[pods.slots])
         is_allowed = np.fromiter(map(self._policy.allows, lineups.pods[pods.slots[members]]), bool)
         in_question[pods.rows[members[~is_allowed]]] = False
         likenesses, likeness_of = np.unique(lineups.likenesses[pods.slots], return_inverse=True)
@@ -117,7 +117,7 @@ class Bounds:
         short, is_held = self._short_with_holds(rows)
         short = _lacking(short)
         pods = self._pods_on(rows, short)
-        guarded, members = lineups.guarded(pods.slots), np.flatnonzero(lineups.in_gang[pods.slots])
+        guarded, members = lineups.guarded(pods.slots), np.flatnonzero(lineups.is_special[pods.slots])
 
         is_plain = lineups.is_simple[rows] & self._turns_on_resources(rows, is_held)
         is_plain[pods.rows[members]] = False

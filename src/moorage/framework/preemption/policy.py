@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from moorage.api.queues.marks import KAI_PREEMPTIBILITY, VOLCANO_PREEMPTABLE
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
 from moorage.state.placed import PodColumns
@@ -28,7 +27,7 @@ class VictimPolicy(ABC):
 
     @property
     def allows_every_lone_pod(self) -> bool:
-        """Whether priority alone decides for a pod that is in no gang."""
+        """Whether priority alone decides for a pod that is in no gang, and is not protected."""
         return False
 
     def accepts(self, victims: Collection[PodRecord]) -> bool:
@@ -75,14 +74,4 @@ def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPol
 
 def is_protected(pod: PodRecord) -> bool:
     """Whether it is marked as work that may not be evicted, which holds also where its queue is not known."""
-    if pod.work:
-        return pod.work.is_protected and not pod.is_terminating
-    labels, own = pod.label_group.labels, pod.marks
-    if not own and VOLCANO_PREEMPTABLE not in labels and KAI_PREEMPTIBILITY not in labels:
-        return False
-    stated = {**labels, **own}
-    is_marked = (
-        stated.get(VOLCANO_PREEMPTABLE, "").lower() in ("false", "f", "0")
-        or stated.get(KAI_PREEMPTIBILITY) == "non-preemptible"
-    )
-    return is_marked and not pod.is_terminating
+    return (pod.is_shielded or (pod.work is not None and pod.work.is_protected)) and not pod.is_terminating

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator
 
 from moorage.api.decoding import decode
 from moorage.api.documents import Body
-from moorage.api.gangs import kueue, member_of, volcano
+from moorage.api.gangs import member_of, volcano
 from moorage.api.meta import Model, Object
 from moorage.api.pod import Pod
 from moorage.live.gang_members import POD_GROUP_KINDS, Reference
@@ -16,7 +16,6 @@ _VOLCANO_MARKERS = (
     "jdb-max-unavailable",
     "jdb-min-available",
     "numa-topology-policy",
-    "preemptable",
     "resource-strategy-scoring-type",
     "revocable-zone",
     "sla-waiting-time",
@@ -26,11 +25,9 @@ _VOLCANO_MARKERS = (
     "task-topology-task-order",
     "vgpu-mode",
 )
-_MARKERS = frozenset(
-    {*FOREIGN_MARKERS, kueue.QUEUE_NAME, volcano.QUEUE_NAME, *(f"volcano.sh/{each}" for each in _VOLCANO_MARKERS)}
-)
+_MARKERS = frozenset({*FOREIGN_MARKERS, *(f"volcano.sh/{each}" for each in _VOLCANO_MARKERS)})
 """Labels and annotations."""
-_POD_GROUP_FIELDS = ("queue", "priorityClassName", "minResources", "scheduleTimeoutSeconds")
+_POD_GROUP_FIELDS = ("priorityClassName", "minResources", "scheduleTimeoutSeconds")
 
 
 class _Specified(Model, frozen=True):
@@ -61,10 +58,7 @@ class IgnoredFields:
                     del self._members[group]
         elif not isinstance(source, Pod):
             spec = decode(json, _Specified).spec
-            # The API server gives every PodGroup the queue `default`.
-            given = [
-                name for name in _POD_GROUP_FIELDS if spec.get(name) and (name, spec[name]) != ("queue", "default")
-            ]
+            given = [name for name in _POD_GROUP_FIELDS if spec.get(name)]
             self._note(ref, [*_markers(source), *(f"PodGroup spec.{name}" for name in given)])
         elif source.spec.scheduler_name in self._schedulers:
             self._note(ref, [*_markers(source), *_pod_fields(source)])

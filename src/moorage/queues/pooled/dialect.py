@@ -13,6 +13,8 @@ from moorage.state.queues.queues import Queues
 from moorage.state.queues.tree import Queue
 
 ROUNDING = 1e-6
+PODS = Account(ONE_POOL, "pods")
+"""Neither project holds a queue to a number of pods."""
 _PLENTIFUL = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -72,9 +74,14 @@ class PooledDialect(Dialect):
             self._version, self._capacity = queues.version, queues.capacity
             self._forget()
 
+    def _request(self, work: Work, pods: Sequence[PodRecord]) -> Amounts:
+        request = self.queues.request(work, pods, {})
+        request.pop(PODS, None)
+        return request
+
     def ways(self, work: Work, pods: Sequence[PodRecord]) -> Iterator[Way]:
         self._catch_up()
-        request = self.queues.request(work, pods, {})
+        request = self._request(work, pods)
         way = Way({}, request, (), self._borrows(work.queue, request))
         if not any(self._excesses(work, request)):
             yield way
@@ -83,7 +90,7 @@ class PooledDialect(Dialect):
 
     def why_not(self, work: Work, pods: Sequence[PodRecord]) -> str:
         self._catch_up()
-        request = self.queues.request(work, pods, {})
+        request = self._request(work, pods)
         lacks: dict[Account, str] = {}
         for queue, account, used, limit, name in self._excesses(work, request):
             resource = account.resource
@@ -175,7 +182,7 @@ class PooledDialect(Dialect):
     def _accounts_shown(self, queue: Queue) -> list[Account]:
         stated = (each.resource for each in queue.spec.quotas if each.resource in self._capacity)
         resources = {*stated, *(resource for resource, amount in queue.demand.items() if amount)}
-        return by_scarcity([Account(ONE_POOL, each) for each in resources])
+        return by_scarcity([Account(ONE_POOL, each) for each in resources - {PODS.resource}])
 
 
 def by_scarcity(accounts: Collection[Account]) -> list[Account]:

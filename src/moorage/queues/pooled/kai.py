@@ -124,7 +124,7 @@ class KaiDialect(PooledDialect):
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         self._catch_up()
-        return self._rank(work.queue, self.queues.request(work, pods, {}))
+        return self._rank(work.queue, self._request(work, pods))
 
     def _rank(self, leaf: Queue, request: Amounts) -> tuple[float, ...]:
         """From the top down, so that two queues are told apart where their branches part."""

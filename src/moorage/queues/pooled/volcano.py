@@ -1,6 +1,6 @@
 """Volcano's plugins `proportion` and `capacity`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import inf
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from moorage.api.queues.model import ONE_POOL, Account, Amounts
 from moorage.api.queues.volcano import policy_of
 from moorage.queues.dialect import Figures
-from moorage.queues.pooled.dialect import ROUNDING, Excess, PooledDialect, by_scarcity, parting
+from moorage.queues.pooled.dialect import PODS, ROUNDING, Excess, PooledDialect, by_scarcity, parting
 from moorage.queues.pooled.division import pour
 from moorage.queues.pooled.siblings import Divider, Siblings
 from moorage.state.arrays import Numbers
@@ -75,7 +75,7 @@ class VolcanoDialect(PooledDialect):
 
     def _accounts_deserved(self, queue: Queue) -> list[Account]:
         asked = queue.demand if self._is_by_weight else ()
-        return [*queue.spec.quotas, *(Account(ONE_POOL, resource) for resource in asked)]
+        return [*queue.spec.quotas, *(Account(ONE_POOL, resource) for resource in asked if resource != PODS.resource)]
 
     # Admission
 
@@ -95,7 +95,7 @@ class VolcanoDialect(PooledDialect):
 
     # Reclaim
 
-    def _standings(self, queue: Queue, accounts: Amounts, more: Amounts) -> dict[Account, int]:
+    def _standings(self, queue: Queue, accounts: Collection[Account], more: Amounts) -> dict[Account, int]:
         """Under `capacity`, a resource of which it deserves none is not judged, unless all are such."""
         standings = {}
         for account in accounts:
@@ -117,7 +117,7 @@ class VolcanoDialect(PooledDialect):
             queue.allocated[account] - amount < queue.quota(account).guarantee for account, amount in usage.items()
         ):
             return False
-        theirs = self._standings(queue, usage, {})
+        theirs = self._standings(queue, [account for account in usage if account != PODS], {})
         if _ABOVE not in theirs.values():
             return False
         # Each of two queues may be above in one resource and within in another. Only one of them may evict the other.

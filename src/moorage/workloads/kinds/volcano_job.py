@@ -17,6 +17,7 @@ from moorage.api.gangs.volcano import (
 )
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodTemplate
+from moorage.api.queues.marks import VOLCANO_PREEMPTABLE
 from moorage.api.selectors import LabelSelector, as_integer
 from moorage.api.storage import ClaimSource, PersistentVolumeClaim, Volume
 from moorage.workloads.changes import Wanted, WorkloadEdit
@@ -271,9 +272,8 @@ def _group_spec(job: VolcanoJob, tasks: list[Task]) -> PodGroupSpec:
         for task in tasks
         if (policy := task.partition_policy)
     )
-    return PodGroupSpec(
-        job.spec.min_available or sum(minimums.values()), minimums, job.spec.network_topology, partitions
-    )
+    minimum = job.spec.min_available or sum(minimums.values())
+    return PodGroupSpec(minimum, minimums, job.spec.network_topology, partitions, job.spec.queue)
 
 
 def _pods(job: VolcanoJob, task: Task, group: str, first: int = 0) -> Iterator[Pod]:
@@ -286,6 +286,8 @@ def _pods(job: VolcanoJob, task: Task, group: str, first: int = 0) -> Iterator[P
         priority_class_name=spec.priority_class_name or job.spec.priority_class_name,
     )
     annotations = template.metadata.annotations | {volcano.GROUP_NAME: group, volcano.TASK: task.name}
+    if VOLCANO_PREEMPTABLE in job.metadata.annotations:
+        annotations[VOLCANO_PREEMPTABLE] = job.metadata.annotations[VOLCANO_PREEMPTABLE]
     template = replace(template, metadata=replace(template.metadata, annotations=annotations), spec=spec)
     shared = {
         volcano.JOB_NAME: job.metadata.name,
@@ -293,6 +295,8 @@ def _pods(job: VolcanoJob, task: Task, group: str, first: int = 0) -> Iterator[P
         volcano.JOB_QUEUE: job.spec.queue or "default",
         volcano.TASK: task.name,
     }
+    if VOLCANO_PREEMPTABLE in job.metadata.labels:
+        shared[VOLCANO_PREEMPTABLE] = job.metadata.labels[VOLCANO_PREEMPTABLE]
     maker = PodMaker(job, template, shared)
     for index in range(first, task.replicas):
         labels = {volcano.TASK_INDEX: str(index)}
