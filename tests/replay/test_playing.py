@@ -171,7 +171,7 @@ def test_every_job_runs_whole_and_no_node_is_overfilled(play, seed, preset):
 def test_a_duration_changes_nothing_until_the_job_ends(play, seed):
     rows = random_trace(Random(seed))
     longer = [
-        (name, submit, duration if i < 12 else duration * 50, *rest)
+        (name, submit, duration if i < 12 else duration + 700, *rest)
         for i, (name, submit, duration, *rest) in enumerate(rows)
     ]
 
