@@ -119,7 +119,7 @@ def test_arguments_are_defaulted(tmp_path):
 
 
 def test_an_unknown_preset():
-    with pytest.raises(InputError, match="pack, random"):
+    with pytest.raises(InputError, match="pack, batch, random"):
         load_configuration(None, "pak")
 
 

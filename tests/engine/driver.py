@@ -20,9 +20,11 @@ def with_gang_args(**arguments):
 
 
 class Driver:
-    def __init__(self, *documents, plugins=(), configuration=None):
+    def __init__(self, *documents, plugins=(), configuration=None, origin=None):
         configuration = configuration or preset_configuration("default")
-        self.engine = Engine(Settings(configuration, plugins, [each.name for each in plugins]), live=True)
+        self.engine = Engine(
+            Settings(configuration, plugins, [each.name for each in plugins]), live=True, origin=origin
+        )
         self.now = 0
         self.put(*documents)
 

@@ -193,9 +193,9 @@ class TestStarvation:
         driver.run(at=1000)
         assert held_nodes(driver) == []
 
-    def test_only_one_gang_holds_room_and_the_next_has_its_turn(self):
+    def test_a_gang_that_finds_no_room_beside_a_reservation_has_the_next_turn(self):
         first, second = g.gang("a", 2), g.gang("b", 2)
-        driver = Driver(*nodes(4), *occupants(4), *first, *second)
+        driver = Driver(*nodes(3), *occupants(3), *first, *second)
         driver.run(at=120)
         assert [name for name in ("a-0", "a-1", "b-0", "b-1") if driver.record(name).held_on] == ["a-0", "a-1"]
         driver.delete(*first)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from moorage.simulation.driver import Progress
 
 CONFIG_HELP = "a KubeSchedulerConfiguration or a legacy Policy, bare or in ConfigMaps"
-PRESET_HELP = "a built-in configuration: default, pack or random"
+PRESET_HELP = "a built-in configuration: default, pack, batch or random"
 
 
 def add_input(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.api.config.arguments import GangArgs
+from moorage.api.config.arguments import OWN_ARGS
 from moorage.api.config.model import Configuration
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.config.presets import over_preset, preset_configuration
@@ -30,7 +30,7 @@ def load_settings(
     """The settings, checked, and their warnings."""
     configuration, warnings = load_configuration(config, preset, fetch_config_map=fetch_config_map, unnamed=unnamed)
     settings = Settings(configuration)
-    named = _plugin_names(configuration) - {*UPSTREAM_POINTS, GangArgs.plugin}
+    named = _plugin_names(configuration) - {*UPSTREAM_POINTS, *OWN_ARGS}
     if plugins or named:
         from moorage.config.plugins import installed_plugin, plugins_from
 

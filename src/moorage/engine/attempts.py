@@ -1,6 +1,7 @@
 """One attempt to schedule a unit, from the filters to Permit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -20,7 +21,10 @@ from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.gangs.status import status_of
 from moorage.state.arrays import as_indexes
 from moorage.state.changes import Cause, Change
-from moorage.state.pods import NOWHERE, Gang, Hold, PodRecord
+from moorage.state.pods import NOWHERE, Gang, Hold, PodRecord, Purpose
+
+if TYPE_CHECKING:
+    from moorage.engine.backfill.backfill import Backfill
 
 PARKED_SECONDS = 300
 _PERMIT_SECONDS = 900
@@ -33,6 +37,11 @@ class Attempts:
 
     def __init__(self, cache: PodCache, seed: int, extenders: Sequence[ExtenderConfig], live: bool) -> None:
         self.victim_searches = 0
+        self.backfill: Backfill | None = None
+        self.choose: Callable[[Judge, PodRecord], int] | None = None
+        """In place of the judge's own choice, where ties are not left to chance."""
+        self.parked_seconds: float = PARKED_SECONDS
+        """After this a unit is tried again, in case a change that helps it went unheard."""
         self._cache, self._cluster, self._queue = cache, cache.cluster, cache.queue
         self._seed, self._live = seed, live
         self._advisers = [each for each in extenders if each.filter_verb or each.prioritize_verb]
@@ -42,7 +51,7 @@ class Attempts:
         is_fresh, nominated = unit.advice is None and unit.approved is None, ""
         unit.attempts += is_fresh
         if hold := unit.pods[0].hold:
-            nominated = hold.node
+            nominated = "" if hold.purpose is Purpose.RESERVATION else hold.node
             self._cluster.release(unit.pods[0])
         try:
             outcome = self._decide(unit, nominated, now)
@@ -93,7 +102,7 @@ class Attempts:
         """A nominated node that passes is taken without scoring."""
         if nominated and (row := self._cluster.nodes.row_of.get(nominated)) is not None and judge.passes(row):
             return row
-        return judge.choose(pod, self._seed)
+        return self.choose(judge, pod) if self.choose else judge.choose(pod, self._seed)
 
     def fits(self, unit: Unit, node: str = "") -> bool:
         """On that node, or else on any that no extender could refuse."""
@@ -167,6 +176,8 @@ class Attempts:
 
     def admit(self, unit: Unit, now: float) -> list[Action]:
         """Take a unit that has its nodes through Reserve and Permit."""
+        if self.backfill:
+            self.backfill.note_placed(unit)
         if not unit.profile.has_admitters:
             return self._bind(unit)
         for binding in unit.bindings:
@@ -226,6 +237,9 @@ class Attempts:
             message += f" {grant.remark()}."
         if nominated and outcome.keeps_nomination:
             self._cluster.hold(pod, Hold(nominated, since=now))
+        lacks_room = not (pod.hold or extenders_said or diagnosis.is_refusal)
+        if self.backfill and lacks_room and (recall := (yield from self.backfill.claim_alone(unit, judge))):
+            actions = self.preempt(unit, recall.nodes, recall.victims, now, Purpose.RESERVATION)
         self._queue.note_failure(unit, now)
         victims = outcome.candidates[0].victims if outcome.candidates else ()
         if victims and not any(victim.node for victim in victims):
@@ -235,12 +249,17 @@ class Attempts:
             # No event says when an extender changes its mind.
             self._queue.move(unit, Stage.BACKOFF, unit.retry_at)
         else:
-            self._queue.move(unit, Stage.PARKED, now + PARKED_SECONDS)
+            self._queue.move(unit, Stage.PARKED, now + self.parked_seconds)
             self._cache.parking.park(unit, judge, diagnosis)
         return [Reject(pod, message, unit.profile), *actions]
 
     def preempt(
-        self, unit: Unit, nodes: Mapping[PodRecord, str], victims: Sequence[PodRecord], now: float
+        self,
+        unit: Unit,
+        nodes: Mapping[PodRecord, str],
+        victims: Sequence[PodRecord],
+        now: float,
+        purpose: Purpose = Purpose.NOMINATION,
     ) -> list[Action]:
         """Hold the nodes for the unit's pods, and have the victims deleted."""
         cache, cluster = self._cache, self._cluster
@@ -255,7 +274,7 @@ class Attempts:
                     actions.append(ClearNomination(other))
                     if displaced.stage is Stage.PARKED:
                         cache.activate(displaced)
-            cluster.hold(pod, Hold(node, since=now))
+            cluster.hold(pod, Hold(node, purpose, now))
         first = next((pod for pod in nodes if not pod.is_expected), next(iter(nodes)))
         for waiter in dict.fromkeys(cache.units.get(victim.key) for victim in victims):
             if waiter is not None and waiter.stage is Stage.PERMIT:

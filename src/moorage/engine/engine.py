@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import cycle, islice
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from moorage.api.config.arguments import BackfillArgs
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -40,7 +42,10 @@ from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, Gang, PodRecord, Work
 
 if TYPE_CHECKING:
+    from moorage.engine.backfill.backfill import Backfill
+    from moorage.engine.backfill.outlook import ExpectedStart
     from moorage.engine.gang_attempts import GangAttempts
+    from moorage.engine.parking.waiting_line import WaitingLine
     from moorage.engine.quota.admission import Admission
     from moorage.engine.quota.answers import QueueReport, WorkStanding
     from moorage.gangs.wanted_room import WantedPod
@@ -68,10 +73,13 @@ class Engine:
     `cluster` only within a trial, unless it will never step the engine again.
     """
 
-    def __init__(self, settings: Settings, *, seed: int = 0, live: bool = False, timed: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, seed: int = 0, live: bool = False, timed: bool = False, origin: float | None = None
+    ) -> None:
         """Unless it is `live`, no extender is asked, and other schedulers' pods go to the first profile.
 
         Time passes if it is live or `timed`, as in a replay: the driver then steps it again at `next_timer`.
+        `origin` is the Unix time at which the driver's clock read 0.
         """
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
@@ -87,14 +95,41 @@ class Engine:
         extenders = configuration.extenders if live else ()
         self._attempts = Attempts(self._cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live, live or timed
-        self._live = live
         self._admission: Admission | None = None
         """None until there are queues."""
+        self._live, self._seed = live, seed
+        self._cache.origin = origin
+        self._line: WaitingLine | None = None
+        self._backfill: Backfill | None = None
+        if live or timed or settings.backfill_args != BackfillArgs():
+            self._keep_time(settings, seed, passes=live or timed)
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
         self._undelivered: list[Action] | None = None
         """The outcome of a paused attempt that an event made finish."""
+
+    def _keep_time(self, settings: Settings, seed: int, *, passes: bool) -> None:
+        from moorage.engine.parking.waiting_line import WaitingLine
+
+        args, gang_args = settings.backfill_args, settings.gang_args
+        line = self._line = WaitingLine(self.cluster, by_urgency=args.order == "Urgency")
+        if line.by_urgency:
+            self._queue.place_of = line.place_of
+        if args.ties == "Packed":
+            from moorage.engine.packed_ties import PackedTies
+
+            ties, cache = PackedTies(self.cluster, seed), self._cache
+            self._attempts.choose = lambda judge, pod: ties.choose(judge, pod, cache.unix_time(line.now))
+        if passes:
+            from moorage.engine.backfill.backfill import Backfill
+
+            reserve_after = gang_args.seconds(gang_args.reserve_after)
+            backfill = Backfill(self._cache, line, reserve_after, args.max_reservations, seed)
+            self._backfill = self._attempts.backfill = backfill
+            self._cache.parking.keep_time(line, backfill.reservations.loans)
+            if not self._live:
+                self._attempts.parked_seconds = inf
 
     @cached_property
     def _gangs(self) -> "GangAttempts":
@@ -150,6 +185,8 @@ class Engine:
             from moorage.engine.quota.admission import Admission
 
             self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, live=self._live)
+            if self._backfill:
+                self._backfill.has_quota = self._admission.has_quota
         if source.namespaced:
             for gang in self.cluster.gangs.put_owner(source, present=present):
                 gangs.touch(gang)
@@ -191,6 +228,8 @@ class Engine:
         if (actions := self._undelivered) is not None:
             self._undelivered = None
             return self.reconsider(actions)
+        if self._line:
+            self._line.now = now
 
         # 2. Take back what was given to a pod that could not be bound.
         if self._failures:
@@ -206,7 +245,9 @@ class Engine:
         if self._queue.quiet_until <= now and (actions := self._expire_timers(now)) is not None:
             return actions
 
-        # 5. Wake the parked units that a change could help.
+        # 5. Wake the parked units that a change could help, or that have a reservation to make.
+        if self._backfill:
+            self._backfill.review()
         if cache.parking.has_news:
             cache.parking.wake(now)
 
@@ -218,20 +259,24 @@ class Engine:
         if not next(self._attempts_since_tidying):
             self.cluster.tidy()
         try:
-            if self._admission and (actions := self._admission.run(unit, now)) is not None:
-                return actions
-            outcome: Outcome = self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
+            outcome = self._backfill.attempt(unit, self._run, self._fits) if self._backfill else self._run(unit, now)
         except Exception as fault:
             return self._contain(unit, fault, now)
         return outcome if isinstance(outcome, list) else self._resume(self._contained(outcome, unit, now))
 
+    def _run(self, unit: Unit, now: float) -> Outcome:
+        if self._admission and (actions := self._admission.run(unit, now)) is not None:
+            return actions
+        return self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
+
+    def _fits(self, unit: Unit, node: str = "") -> bool:
+        return self._gangs.fits(unit, unit.gang) if unit.gang else self._attempts.fits(unit, node)
+
     def reconsider(self, actions: list[Action]) -> list[Action]:
         """What is left to do of a long search's outcome, given the events that were handled since it began."""
-
-        def fits(unit: Unit, node: str) -> bool:
-            return self._gangs.fits(unit, unit.gang) if unit.gang else self._attempts.fits(unit, node)
-
-        checked = (reconsidered(self._cache, each, fits) if isinstance(each, Preempt) else each for each in actions)
+        checked = (
+            reconsidered(self._cache, each, self._fits) if isinstance(each, Preempt) else each for each in actions
+        )
         return [each for each in checked if each is not None]
 
     def _resume(self, attempt: Paced[list[Action]]) -> list[Action]:
@@ -291,7 +336,7 @@ class Engine:
 
     @property
     def next_timer(self) -> float:
-        return self._queue.next_timer
+        return min(self._queue.next_timer, self._backfill.next_timer) if self._backfill else self._queue.next_timer
 
     @property
     def is_deciding(self) -> bool:
@@ -369,6 +414,23 @@ class Engine:
         if self._gangs.obstacle(unit, gang) or any(pod.nominated_node for pod in unit.pods):
             return []
         return wanted_room(self._gangs.placement(unit, gang), len(unit.unmade))
+
+    def expected_start(self, pod: PodRecord, now: float) -> "ExpectedStart | None":
+        """Of a waiting pod or its gang, as seen at this Unix time. None unless stated run times tell."""
+        from moorage.engine.backfill import outlook, seekers
+
+        if (unit := self._cache.unit_of(pod)) is None or unit.gate or pod.node:
+            return None
+        if any(each.held_on for each in unit.pods):
+            return outlook.reserved_start(self.cluster, unit, now)
+        if unit.gang is None:
+            seeker = seekers.lone_seeker(self.cluster, pod, unit.profile.judge(pod), self._seed)
+        else:
+            placement = None if self._gangs.obstacle(unit, unit.gang) else self._gangs.placement(unit, unit.gang)
+            if placement is None or unit.unmade or placement.demands.lack() or not placement.needed:
+                return None
+            seeker = seekers.gang_seeker(placement, self.preempted)
+        return outlook.earliest_start(self.cluster, unit, seeker, now)
 
     def examine_gang(self, gang: Gang) -> tuple[GangStatus, dict[str, str]]:
         """Place a gang alone in a trial, changing nothing. Returns where it would stand, and its pods' nodes."""

@@ -8,16 +8,15 @@ from msgspec.structs import replace
 from moorage.api.config.arguments import GangArgs
 from moorage.api.config.model import ExtenderConfig
 from moorage.engine.actions import Abandon, Action, Reject
-from moorage.engine.attempts import PARKED_SECONDS, Attempts
+from moorage.engine.attempts import Attempts
+from moorage.engine.backfill.seekers import gang_seeker
 from moorage.engine.extenders import interested
-from moorage.engine.gang_units import FIRST_OF_ALL
-from moorage.engine.parking.lots import Topic
 from moorage.engine.parking.wants import EVICTS_NOBODY
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
 from moorage.framework.internal_plugin import Binding, PluginError
 from moorage.framework.pacing import Paced
-from moorage.framework.preemption.policy import ByPriority, policy_for
+from moorage.framework.preemption.policy import policy_for
 from moorage.gangs.demands import Batch
 from moorage.gangs.eviction import Clearance, Evictor
 from moorage.gangs.placement import GangPlacer
@@ -67,17 +66,12 @@ class GangAttempts:
 
     def run(self, unit: Unit, gang: Gang, now: float) -> Paced[list[Action]]:
         unit.attempts += 1
-        pods, held = unit.pods, self._release(unit.pods)
-        borrowed = self._borrow_reservation(unit, now)
+        held = self._release(unit.pods)
         try:
             actions = yield from self._decide(unit, gang, held, now)
         except PluginError as error:
             actions = self._attempts.fail(unit, str(error), now)
-        if borrowed and any(pod.node or pod.hold for pod in pods):
-            self._cache.gangs.touch(next(iter(borrowed)).gang)
-        else:
-            self._keep(borrowed)
-        for pod, hold in (held | borrowed).items():
+        for pod, hold in held.items():
             if hold.node not in (pod.node, pod.held_on):
                 self._cache.parking.note(Change(Cause.POD_LEFT, hold.node, pod))
         return actions
@@ -234,13 +228,9 @@ class GangAttempts:
             self._attempts.victim_searches += 1
             if clearance := (yield from Evictor(placement, policy, preempted).run()):
                 return self._preempt(unit, clearance, held, now)
-        if reservation and is_intact and now < reservation.since + PARKED_SECONDS:
-            self._keep(held)
-        elif now >= unit.queued_at + self._reserve_after and not cluster.reserved_for:
-            # Nothing is evicted: this finds the room that the fewest pods of its own priority or below must leave.
-            patient = ByPriority(policy.below + 1, gang, spares_daemons=True)
-            if clearance := (yield from Evictor(placement, patient, preempted).run()):
-                self._keep({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in clearance.nodes.items()})
+        backfill = self._attempts.backfill
+        if backfill and (recall := (yield from backfill.claim(unit, lambda: gang_seeker(placement, preempted)))):
+            return self._attempts.preempt(unit, recall.nodes, recall.victims, now, Purpose.RESERVATION)
         return []
 
     def _preempt(self, unit: Unit, clearance: Clearance, held: _Holds, now: float) -> list[Action]:
@@ -279,13 +269,6 @@ class GangAttempts:
                 return self._preempt(unit, for_more or for_one, held, now)
         return []
 
-    def _borrow_reservation(self, unit: Unit, now: float) -> _Holds:
-        """A gang with the better claim decides without the other's holds. It gives them back if it gains nothing."""
-        pods = list(self._cluster.reserved_for)
-        other = self._cache.unit_of(pods[0]) if pods else None
-        is_due = now >= unit.queued_at + self._reserve_after or unit.order[0] == FIRST_OF_ALL
-        return self._release(pods) if other and is_due and unit.order < other.order else {}
-
     def _release(self, pods: Sequence[PodRecord]) -> _Holds:
         held = {pod: pod.hold for pod in pods if pod.hold}
         for pod in held:
@@ -313,22 +296,22 @@ class GangAttempts:
         return Abandon(gang.placed, message, unit.profile)
 
     def _park(self, unit: Unit, gang: Gang, placement: GangPlacer | None, now: float) -> None:
-        parking, cluster = self._cache.parking, self._cluster
+        parking = self._cache.parking
         if placement is None or placement.demands.lack() or not placement.demands.pods:
             parking.park_gang(unit, None, [Cause.TOPOLOGY] if placement else [Cause.TOPOLOGY, Cause.NODE])
             return
         top = max(pod.priority for pod in unit.pods)
         nodes = {pod.nominated_node for pod in unit.pods}
         awaits_victims = any(pod.node in nodes for pod in self._cache.preempted if pod.node)
-        may_reserve = now >= unit.queued_at + self._reserve_after and bool(placement.needed)
+        found_none = self._reserve_after < NEVER and unit.claims_at == NEVER and not any(pod.hold for pod in unit.pods)
         below = EVICTS_NOBODY
-        if may_reserve and not cluster.reserved_for and not awaits_victims:
+        if found_none and placement.needed and not awaits_victims:
             below = top + 1
         elif unit.profile.preempts and (placement.needed or placement.spec.spares_preempt) and not awaits_victims:
             below = top if any(pod.may_preempt for pod in unit.pods) else below
         leads_alone = now >= unit.queued_at + self._leader_alone_after and any(pod.is_expected for pod in unit.pods)
         shortfall = Shortfall(placement, below, awaits_victims=awaits_victims, needs_only_one=leads_alone)
-        parking.park_gang(unit, shortfall, [Topic.RESERVATION] if may_reserve else [])
+        parking.park_gang(unit, shortfall, [])
 
     def _wait(self, unit: Unit, gang: Gang, reason: str, now: float, placement: GangPlacer | None) -> list[Action]:
         actions: list[Action] = []
@@ -340,8 +323,11 @@ class GangAttempts:
                 actions.append(self._abandon(unit, gang, f"gang {gang.key} {reason}"))
                 self._is_doomed(gang, now)  # If the deletions fail, they are tried again after another time-out.
         gang.message = f"gang {gang.key} {reason}."
-        patience = (unit.queued_at + self._reserve_after, unit.queued_at + self._leader_alone_after)
-        timers = [now + PARKED_SECONDS, self._give_up_at(gang), *patience]
+        timers = [
+            now + self._attempts.parked_seconds,
+            self._give_up_at(gang),
+            unit.queued_at + self._leader_alone_after,
+        ]
         self._queue.note_failure(unit, now)
         self._queue.move(unit, Stage.PARKED, min(timer for timer in timers if timer > now))
         self._park(unit, gang, placement, now)

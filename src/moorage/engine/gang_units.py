@@ -43,6 +43,8 @@ class GangUnits:
         unit = self.by_gang.get(gang)
         if unit is None:
             unit = self.by_gang[gang] = Unit([], own.profile, own.order, queued_at=own.queued_at, gang=gang)
+            unit.waits_since = own.waits_since
+        unit.waits_since = min(unit.waits_since, own.waits_since)
         unit.pods += own.pods
         unit.order, unit.last_arrival = min(unit.order, own.order), own.queued_at
         unit.attempts, unit.rests_until = max(unit.attempts, own.attempts), max(unit.rests_until, own.retry_at)
@@ -59,7 +61,7 @@ class GangUnits:
         unit, wanted = self.by_gang.get(gang), _awaited_ranks(gang)
         if wanted and unit is None and gang.placed and (profile := self._profile_for(gang.scheduler_name)):
             unit = self.by_gang[gang] = Unit(
-                [], profile, (*_sort_key(profile, gang.placed[0]), 0), queued_at=now, gang=gang
+                [], profile, (*_sort_key(profile, gang.placed[0]), 0), queued_at=now, waits_since=now, gang=gang
             )
         if unit is None:
             return None

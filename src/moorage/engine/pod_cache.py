@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.api.gangs import member_of
 from moorage.api.pod import Pod
 from moorage.api.requests import resize_of
+from moorage.api.run_times import UNSTATED
 from moorage.engine.gang_units import GangUnits
 from moorage.engine.parking.parking import Parking
 from moorage.engine.queue_members import join_work
@@ -31,6 +32,8 @@ class PodCache:
     ) -> None:
         self.cluster = cluster
         self.queue = queue
+        self.origin: float | None = None
+        """The Unix time at which the driver's clock read 0. Without it, pods' dates say nothing of their waits."""
         self.parking = Parking(cluster, queue, live=live)
         self.pods: dict[str, PodRecord] = {}
         self.units: dict[str, Unit] = {}
@@ -42,6 +45,9 @@ class PodCache:
         self._profile_for = profile_for
         self._arrivals = count()
         self._foreseen: dict[str, int] = {}
+
+    def unix_time(self, now: float) -> float:
+        return now + (self.origin or 0)
 
     def foresee(self, key: str) -> None:
         self._foreseen[key] = next(self._arrivals)
@@ -65,7 +71,7 @@ class PodCache:
         elif self.cluster.gangs.has_succeeded(pod):
             return  # The watch of unfinished pods lags behind the other.
         elif pod.spec.node_name:
-            self._put_bound(pod, old)
+            self._put_bound(pod, old, now)
         elif old is None:
             self._add_pending(pod, _nomination(pod, now), now)
         else:
@@ -134,6 +140,7 @@ class PodCache:
             own = Unit(
                 [binding.pod], unit.profile, unit.order, Stage.BUSY, attempts=unit.attempts, queued_at=unit.queued_at
             )
+            own.waits_since = unit.waits_since
             own.bindings, self.units[binding.pod.key] = (binding,), own
         self.gangs.dismiss(unit, gang, {binding.pod for binding in unit.bindings})
         unit.bindings = ()
@@ -204,7 +211,7 @@ class PodCache:
             self.queue.sideline.leave(unit)
         self.queue.move(unit, Stage.BUSY)
 
-    def _put_bound(self, source: Pod, old: PodRecord | None) -> None:
+    def _put_bound(self, source: Pod, old: PodRecord | None, now: float) -> None:
         cluster, node = self.cluster, source.spec.node_name
         if old is not None and old.node == node and old.source and _is_only_bound(old.source, source):
             cluster.settle(old)
@@ -222,6 +229,9 @@ class PodCache:
                 old.owner, old.stays_with_its_node = pod.owner, pod.stays_with_its_node
                 if pod.being_preempted:
                     self.mark_preempted(old)
+                if old.terms != pod.terms:
+                    old.terms = pod.terms
+                    cluster.set_bound_at(old, min(old.bound_at, self.unix_time(now)))
                 self._confirm(old, pod.started)
                 cluster.forget(pod)
                 return
@@ -233,6 +243,8 @@ class PodCache:
         if pod.being_preempted:
             self.preempted[pod] = None
         cluster.place(pod, node)
+        if pod.terms is not UNSTATED:
+            cluster.set_bound_at(pod, min(old.bound_at if old else NEVER, self.unix_time(now)))
         self.parking.note_arrival(pod)
 
     def _confirm(self, known: PodRecord, started: float) -> None:
@@ -256,6 +268,10 @@ class PodCache:
             unit.queued_at, arrival = like.queued_at, like.order[-1]
         else:
             unit.queued_at, arrival = now, self._foreseen.pop(pod.key, next(self._arrivals))
+        unit.waits_since = unit.queued_at
+        if self.origin is not None and (created := source.metadata.creation_timestamp):
+            # Dates are in whole seconds, and no pod should seem to have waited for that reason alone.
+            unit.waits_since = min(unit.queued_at, created.timestamp() + 1 - self.origin)
         try:
             unit.order = (*profile.queue_sort(pod), arrival)
             if refusal := profile.gate(pod):

@@ -1,10 +1,11 @@
 """Which unit is next. Time is passed in."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
+from operator import attrgetter
 from typing import Any, Protocol
 
 from moorage.engine.units import Stage, Unit
@@ -88,6 +89,8 @@ class SchedulingQueue:
         self.quiet_until = inf
         """No timer expires before this. Unlike `next_timer` it may be too early, and costs nothing to read."""
         self.sideline: Sideline | None = None
+        self.place_of: Callable[[Unit], tuple[float, ...]] = attrgetter("order")
+        """Where a unit joins the line. It begins as the unit's `order` does."""
         self._tickets = count(1)
         self._active = _Line()
         self._woken = _Line()
@@ -103,7 +106,7 @@ class SchedulingQueue:
         unit.stage, unit.ticket = stage, next(self._tickets)
         if stage is _ACTIVE:
             if self.sideline is None or not self.sideline.enter(unit):
-                self._active.push(unit.order, unit)
+                self._active.push(self.place_of(unit), unit)
         elif until is not None:
             self._set_timer(unit, until)
 
@@ -113,7 +116,7 @@ class SchedulingQueue:
             self.move(unit, _ACTIVE)
             return
         self.move(unit, Stage.BACKOFF, unit.retry_at)
-        self._woken.push(unit.order, unit)
+        self._woken.push(self.place_of(unit), unit)
 
     def hasten(self, unit: Unit, until: float) -> None:
         """Give it another timer. The first to expire counts."""

@@ -37,5 +37,6 @@ def _is_warranted(cache: PodCache, unit: Unit, node: str, fits: Fits) -> bool:
             cluster.release(pod)
         if fits(unit, ""):
             return False
-        cluster.lift(victim for victim in cache.preempted if victim.node and policy.allows(victim))
+        leaving = (victim for victim in cache.preempted if victim.node)
+        cluster.lift(victim for victim in leaving if victim.terms.has_borrowed or policy.allows(victim))
         return fits(unit, node)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from math import inf
 
 import msgspec
 
@@ -49,6 +50,12 @@ class Unit(msgspec.Struct, eq=False, gc=False):
     bindings: Sequence[Binding] = ()
     gate: str = ""
     queued_at: float = 0
+    waits_since: float = 0
+    """As `queued_at`, but from its creation where that is known, so that it outlasts a restart."""
+    claims_at: float = inf
+    """While it is parked for lack of room: when it may ask for a reservation."""
+    is_claiming: bool = False
+    """Its next attempt was called for so that it can make a reservation."""
     advice: Advice | None = None
     approved: Sequence[Candidate] | None = None
     """With `advice`, what the extenders have answered so far in this attempt."""

@@ -10,7 +10,7 @@ import numpy as np
 from moorage.framework.filters import Filter
 from moorage.framework.holds import HeldForGangs
 from moorage.framework.plugin import Rejection
-from moorage.state.pods import Gang
+from moorage.state.pods import Gang, Holder
 
 
 def shortage_reason(resource: str) -> str:
@@ -31,7 +31,7 @@ class Diagnosis:
         self.filters: list[Filter] = []
         """Those that were the first to reject some node."""
         self.plugins: set[str] = set()
-        self.gangs: set[Gang] = set()
+        self.gangs: set[Holder] = set()
         """Those whose held room the message blames."""
         self.resolvable = np.zeros(nodes, bool)
         """The nodes on which preemption might help."""

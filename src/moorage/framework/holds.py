@@ -1,21 +1,20 @@
 """Filtering with held room counted.
 
 A node must pass twice: as it is, and with the pods placed for which it holds room at this priority or above. This
-module is the second pass. What a lone pod's hold rules out is worded as upstream does. A gang's hold can keep idle
-nodes closed for minutes, so it is named.
+module is the second pass. What a nominated lone pod rules out is worded as upstream does. A gang's hold, or a
+reservation, can keep idle nodes closed for minutes, so it is named.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Rejection
-from moorage.framework.preemption.policy import SYSTEM_CRITICAL
 from moorage.state.arrays import Indexes, Mask, Rows, as_indexes, count_rows
 from moorage.state.cluster import Cluster
-from moorage.state.pods import Gang, Hold, PodRecord, Purpose
+from moorage.state.pods import SYSTEM_CRITICAL, Gang, Hold, Holder, PodRecord, Purpose
 
 _FEW_HOLDS = 4
 _GANGS_NAMED = 5
@@ -24,7 +23,7 @@ _GANGS_NAMED = 5
 class HeldForGangs(Rejection):
     """The nodes would pass, were it not for the room that is held for these."""
 
-    gangs: Sequence[Gang] = ()
+    gangs: Sequence[Holder] = ()
 
 
 def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
@@ -36,6 +35,14 @@ def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
     return holder.hold.purpose is Purpose.BINDING
 
 
+def is_named(holder: PodRecord) -> bool:
+    return holder.gang is not None or (holder.hold is not None and holder.hold.purpose is Purpose.RESERVATION)
+
+
+def members_of(holder: Holder) -> Iterable[PodRecord]:
+    return holder.seats if isinstance(holder, Gang) else (holder,)
+
+
 def holders_by_row(cluster: Cluster, priority: int, rows: Rows) -> dict[int, list[PodRecord]]:
     table = cluster.nodes
     if count_rows(rows) < len(cluster.holds):
@@ -45,6 +52,10 @@ def holders_by_row(cluster: Cluster, priority: int, rows: Rows) -> dict[int, lis
         asked[rows] = True
         held = [row for node in cluster.holds if (row := table.row_of.get(node)) is not None and asked[row]]
     holders = {row: [pod for pod in cluster.holds[table.names[row]] if keeps_room(pod, priority)] for row in held}
+    if lent := cluster.lent:
+        reserved = cluster.reserved_for
+        for pods in holders.values():
+            pods[:] = [pod for pod in pods if (pod.gang or pod) not in lent or pod not in reserved]
     return {row: pods for row, pods in holders.items() if pods}
 
 
@@ -66,14 +77,17 @@ def withheld_as_held(cluster: Cluster) -> Iterator[None]:
         yield
 
 
-def rows_by_gang(holders: Mapping[int, Sequence[PodRecord]]) -> dict[str, tuple[list[Gang], list[int]]]:
+def rows_by_gang(holders: Mapping[int, Sequence[PodRecord]]) -> dict[str, tuple[list[Holder], list[int]]]:
     """Under titles such as "gang default/llm-0", for those that hold the most nodes. The rest share one entry."""
-    rows: dict[Gang, list[int]] = {}
+    rows: dict[Holder, list[int]] = {}
     for row, pods in holders.items():
-        for gang in {pod.gang for pod in pods if pod.gang}:
+        for gang in {pod.gang or pod for pod in pods if is_named(pod)}:
             rows.setdefault(gang, []).append(row)
     gangs = sorted(rows, key=lambda gang: (-len(rows[gang]), str(gang.key)))
-    titled = {f"gang {gang.key}": ([gang], rows[gang]) for gang in gangs[:_GANGS_NAMED]}
+    titled = {
+        f"{'gang' if isinstance(gang, Gang) else 'pod'} {gang.key}": ([gang], rows[gang])
+        for gang in gangs[:_GANGS_NAMED]
+    }
     if others := gangs[_GANGS_NAMED:]:
         titled["other gangs"] = others, list({row for gang in others for row in rows[gang]})
     return titled
@@ -84,7 +98,7 @@ def with_holds(
 ) -> dict[Filter, list[Rejection]]:
     """Adds the second pass to the rejections that each filter has `found` on the first."""
     holders, filters = holders_by_row(cluster, priority, rows), list(found)
-    lone = {row: own for row, pods in holders.items() if (own := [pod for pod in pods if not pod.gang])}
+    lone = {row: own for row, pods in holders.items() if (own := [pod for pod in pods if not is_named(pod)])}
     for each, held, hit in _second_pass(cluster, filters, lone):
         same = next((known for known in found[each] if known.reason == held.reason), None)
         if same is None:

@@ -1,6 +1,6 @@
 """One pod's cycle: filter every node, score the feasible ones, and pick the best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Judge:
         self._find_score_cache = find_score_cache
         self._score_caches: dict[int | None, ScoreCache] = {}
         self._filters: Sequence[Filter] | None = None
-        self._diagnosis: tuple[int, Diagnosis] | None = None
+        self._diagnosis: tuple[Hashable, Diagnosis] | None = None
 
     @property
     def filters(self) -> Sequence[Filter]:
@@ -181,9 +181,10 @@ class Judge:
 
     def diagnose(self) -> Diagnosis:
         cluster = self._cluster
-        if self._diagnosis is None or self._diagnosis[0] != cluster.log.cursor():
+        if self._diagnosis is None or self._diagnosis[0] != (cluster.log.cursor(), cluster.lent):
             rejections = () if self.refusal else self.rejections()
-            self._diagnosis = cluster.log.cursor(), Diagnosis(self.everywhere.stop, rejections, self.refusal)
+            diagnosis = Diagnosis(self.everywhere.stop, rejections, self.refusal)
+            self._diagnosis = (cluster.log.cursor(), cluster.lent), diagnosis
         return self._diagnosis[1]
 
     def _of(self, filters: Sequence[Filter], scorers: Sequence[Scorer]) -> "Judge":
@@ -220,6 +221,8 @@ class Judge:
 
     def _score_cache(self) -> ScoreCache:
         held_against = self.priority if self._cluster.holds else None
+        if self._cluster.lent:
+            return self._find_score_cache(self._row_filters, self._row_scorers, held_against)
         cache = self._score_caches.get(held_against)
         if cache is None:
             cache = self._find_score_cache(self._row_filters, self._row_scorers, held_against)

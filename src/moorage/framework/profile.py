@@ -233,7 +233,7 @@ class Profile:
         self, filters: Sequence[Filter], scorers: Sequence[Scorer], held_against: int | None
     ) -> ScoreCache:
         # Keyed on what the plugins read, so that all shapes of equal requests share one vector.
-        key = (cache_key(filters, scorers), held_against)
+        key = (cache_key(filters, scorers), held_against, self._cluster.lent)
         return self._score_caches.get(key) or self._score_caches.keep(
             key, ScoreCache(self._cluster, filters, scorers, held_against, self._verdicts)
         )

@@ -55,6 +55,16 @@ class Shortfall:
             (allowed if rows is None else allowed[level.domains.ids[rows]]).any() for level, allowed in self._allowed
         )
 
+    def fits_beside_reservations(self) -> bool:
+        """Whether counts still allow a domain when the held room is not its to take. True where that is in doubt."""
+        cluster = self._cluster
+        may_evict = self.below > -np.inf and cluster.placed.any_below(int(self.below))
+        if not cluster.reserved_for or self.is_anchored or self.is_pooled or may_evict:
+            return True
+        rooms = np.array([judge.room(judge.everywhere, self._samples).copies for judge in self.judges()])
+        np.minimum(rooms, self._counts.sum(), out=rooms)
+        return any((by_domain(level, rooms) >= self._counts[:, None]).all(0).any() for level, _ in self._allowed)
+
     def _room(self, judge: Judge) -> Numbers:
         cluster, rows = self._cluster, judge.everywhere
         copies = np.full(rows.stop, 0.0 if judge.refusal else self._counts.sum(), float)

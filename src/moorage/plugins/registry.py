@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from moorage.api.config.arguments import GangArgs
+from moorage.api.config.arguments import OWN_ARGS, BackfillArgs, GangArgs, PluginArgs
 from moorage.api.config.model import Configuration, PluginRef
 from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.api.errors import InputError
@@ -62,6 +62,7 @@ _BUILT_IN: dict[str, MakePlugin] = {
 }
 # The API server refuses to bind a gated pod, whatever the scheduler's profile.
 _IN_EVERY_PROFILE = {"preEnqueue": SchedulingGates.name, "filter": UnhonouredFields.name}
+_Args = TypeVar("_Args", bound=PluginArgs)
 
 
 class Settings(NamedTuple):
@@ -74,16 +75,23 @@ class Settings(NamedTuple):
 
     @property
     def gang_args(self) -> GangArgs:
-        stated = [each.args(GangArgs) for each in self.configuration.profiles if each.raw_args(GangArgs.plugin)]
+        return self._shared(GangArgs)
+
+    @property
+    def backfill_args(self) -> BackfillArgs:
+        return self._shared(BackfillArgs)
+
+    def _shared(self, type_: type[_Args]) -> _Args:
+        stated = [each.args(type_) for each in self.configuration.profiles if each.raw_args(type_.plugin)]
         if any(each != stated[0] for each in stated):
-            raise InputError(f"pluginConfig[{GangArgs.plugin}] serves all profiles, so it cannot differ between them")
-        return stated.pop() if stated else GangArgs()
+            raise InputError(f"pluginConfig[{type_.plugin}] serves all profiles, so it cannot differ between them")
+        return stated.pop() if stated else type_()
 
 
 def resolve_profiles(settings: Settings) -> list[Mapping[str, Sequence[PluginRef]]]:
     """For each profile, the plugins at each extension point. Raises InputError."""
-    settings.gang_args  # noqa: B018 - reading them checks them
-    implemented = {**UPSTREAM_POINTS, GangArgs.plugin: frozenset[str]()}
+    settings.gang_args, settings.backfill_args  # noqa: B018 - reading them checks them
+    implemented = {**UPSTREAM_POINTS, **dict.fromkeys(OWN_ARGS, frozenset[str]())}
     for plugin in settings.plugins:
         if plugin.name in implemented or plugin.name in _BUILT_IN:
             raise InputError(f"plugin {plugin.name}: another plugin already has this name")

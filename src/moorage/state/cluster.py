@@ -23,9 +23,10 @@ from moorage.state.gangs import Gangs
 from moorage.state.nodes import NodeTable
 from moorage.state.owners import Owners
 from moorage.state.placed import PlacedPods
-from moorage.state.pods import NOWHERE, Allocation, Hold, PodRecord, Purpose, record_pod
+from moorage.state.pods import NOWHERE, Allocation, Hold, Holder, PodRecord, Purpose, record_pod
 from moorage.state.resources import ResourceTable
 from moorage.state.rowlog import RowLog
+from moorage.state.seats import NEVER
 from moorage.state.shapes import Shapes
 from moorage.state.storage import Storage, StorageObject
 from moorage.state.topology import Topology
@@ -66,6 +67,9 @@ class Cluster:
         """By node name, the pending pods for which room is kept there. Each one's `hold` says why, and since when."""
         self.reserved_for: dict[PodRecord, None] = {}
         """Those of them whose hold is a reservation."""
+        self.reservations_version = 0
+        self.lent = frozenset[Holder]()
+        """Those whose reservations do not count against the pods that are being judged."""
         self.withheld: dict[PodRecord, None] = {}
         self.epoch = 0
         """Rises when something that was read of the nodes changes, so masks and tallies must be asked for again."""
@@ -207,6 +211,13 @@ class Cluster:
     def set_started(self, pod: PodRecord, started: float) -> None:
         pod.started = started
         self.placed.refresh(pod)
+        if pod.terms.seconds < NEVER:
+            self._log_node(pod.node)
+
+    def set_bound_at(self, pod: PodRecord, moment: float) -> None:
+        pod.bound_at = moment
+        self.placed.note_run_time(pod)
+        self._log_node(pod.node)
 
     def hold(self, pod: PodRecord, hold: Hold) -> None:
         """Keep room for a pending pod against pods of its own priority and below."""
@@ -215,6 +226,7 @@ class Cluster:
         self.holds.setdefault(hold.node, {})[pod] = None
         if hold.purpose is Purpose.RESERVATION:
             self.reserved_for[pod] = None
+            self.reservations_version += 1
         self._log_node(hold.node)
         self._recharge(pod)
         self.on_rollback(partial(self.release, pod))
@@ -223,7 +235,9 @@ class Cluster:
         if hold := pod.hold:
             pod.hold = None
             _discard(self.holds, hold.node, pod)
-            self.reserved_for.pop(pod, None)
+            if hold.purpose is Purpose.RESERVATION:
+                del self.reserved_for[pod]
+                self.reservations_version += 1
             self._log_node(hold.node)
             self._recharge(pod)
             self.on_rollback(partial(self.hold, pod, hold))

@@ -66,6 +66,10 @@ class PlacedPods:
         self._rows = np.empty(0, np.intp)
         self._priorities = np.empty(0)
         self._started = np.empty(0)
+        self._times = np.empty((2, 0))
+        """When each ends, and from when it may be recalled."""
+        self.has_run_times = False
+        self._retimed: set[PodRecord] = set()
         self._requests: dict[str, Numbers] = {}
         self._bands: dict[Hashable, Bands] = {}
         self._lineups: Lineups | None = None
@@ -86,8 +90,19 @@ class PlacedPods:
     def refresh(self, pod: PodRecord) -> None:
         self._moved.add(pod)
 
+    def note_run_time(self, pod: PodRecord) -> None:
+        """Its terms, or the time from which they count, have been set."""
+        self.has_run_times = True
+        self._moved.add(pod)
+        self._retimed.add(pod)
+
+    def times(self, slots: Indexes) -> Numbers:
+        """[`ends_at` or `recallable_at`, pod]. A pod that is leaving already needs no recall."""
+        return self._times.take(slots, 1)
+
     def forget(self, pod: PodRecord) -> None:
         self._take_in_arrivals()
+        self._retimed.discard(pod)
         self._moved.discard(pod)
         if (slot := self._slot_of.pop(pod, None)) is not None:
             self._outdate_row(self._rows.item(slot))
@@ -170,9 +185,13 @@ class PlacedPods:
         moved = [
             pod
             for pod in self._moved
-            if (slot := slot_of(pod)) is None or row_at(slot) != pod.row or started_at(slot) != pod.started
+            if (slot := slot_of(pod)) is None
+            or row_at(slot) != pod.row
+            or started_at(slot) != pod.started
+            or pod in self._retimed
         ]
         self._moved.clear()
+        self._retimed.clear()
         if not moved:
             return
         new = [pod for pod in moved if pod not in self._slot_of]
@@ -186,6 +205,9 @@ class PlacedPods:
         self._rows[slots] = rows
         self._priorities[slots] = [pod.priority for pod in moved]
         self._started[slots] = [pod.started for pod in moved]
+        if self.has_run_times:
+            self._times[0, slots] = [pod.ends_at for pod in moved]
+            self._times[1, slots] = [-np.inf if pod.is_terminating else pod.recallable_at for pod in moved]
         for name, column in self._requests.items():
             column[slots] = [_request(pod, name) for pod in moved]
 
@@ -194,6 +216,7 @@ class PlacedPods:
         self._rows = np.pad(self._rows, (0, extra), constant_values=NOWHERE)
         self._priorities = np.pad(self._priorities, (0, extra))
         self._started = np.pad(self._started, (0, extra))
+        self._times = np.pad(self._times, ((0, 0), (0, extra)), constant_values=np.inf)
         self._requests = {name: np.pad(column, (0, extra)) for name, column in self._requests.items()}
 
 

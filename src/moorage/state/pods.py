@@ -16,6 +16,7 @@ from moorage.api.meta import ObjectMeta, find_condition
 from moorage.api.pod import Pod
 from moorage.api.queues.marks import KAI_PREEMPTIBILITY, NO_MARKS, VOLCANO_PREEMPTABLE, marks_in, shields
 from moorage.api.queues.model import Admission, Amounts, Assignment
+from moorage.api.run_times import UNSTATED, RunTerms, run_terms_of
 from moorage.api.selectors import as_integer
 from moorage.api.storage import Volume
 from moorage.state.census import Census, Crowd, LabelGroup
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from moorage.state.accounts import TreeMember
 
 NOWHERE = -1
+SYSTEM_CRITICAL = 2_000_000_000
+"""Pods of this priority and above keep nodes alive, so no queue's claim stands against them."""
 
 
 class ClaimUse(NamedTuple):
@@ -43,8 +46,7 @@ class Purpose(Enum):
     FOLLOWER = auto()
     """The pod does not exist yet, and its leader has been placed."""
     RESERVATION = auto()
-    """Its gang has waited long, and gets the room as it frees up. Two gangs could each hold half of what the other
-    needs, so only one has these at a time."""
+    """It or its gang has waited long, and gets the room as it frees up. Meanwhile that room may be lent."""
     BINDING = auto()
     """The rest of its gang is bound, or is about to be. This alone is kept from every priority."""
 
@@ -85,6 +87,9 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     allocates: bool = False
     """It asks for particular things, such as volumes, so no verdict on another pod of its shape holds for it."""
     started: float = NEVER
+    terms: RunTerms = UNSTATED
+    bound_at: float = NEVER
+    """Stands in for `started` until the kubelet has set that, where the pod states a run time."""
     being_preempted: bool = False
     stays_with_its_node: bool = False
     is_shielded: bool = False
@@ -105,6 +110,17 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     @property
     def held_on(self) -> str:
         return self.hold.node if self.hold else ""
+
+    @property
+    def ends_at(self) -> float:
+        return (self.started if self.started < NEVER else self.bound_at) + self.terms.seconds
+
+    @property
+    def recallable_at(self) -> float:
+        """From when it may be evicted because its room was only lent to it."""
+        if not self.terms.has_borrowed or self.terms.is_evictable is False:
+            return NEVER
+        return -NEVER if self.terms.is_evictable else self.ends_at
 
     @property
     def nominated_node(self) -> str:
@@ -144,6 +160,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         spec.scheduler_name,
         marks_in(meta.annotations) if meta.annotations else NO_MARKS,
     )
+    record.terms = run_terms_of(pod)
     if controller or meta.annotations:
         record.stays_with_its_node = pod.stays_with_its_node
     if record.marks or VOLCANO_PREEMPTABLE in meta.labels or KAI_PREEMPTIBILITY in meta.labels:
@@ -249,6 +266,10 @@ class Gang:
         if not all(self.seal(count) == seal for seal, count in counts.items()):
             return False
         return self.spec is not None and any(count >= self.spec.minimum for count in counts.values())
+
+
+Holder = Gang | PodRecord
+"""Whom a reservation is for."""
 
 
 class WorkKey(NamedTuple):

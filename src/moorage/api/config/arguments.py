@@ -182,6 +182,18 @@ class GangArgs(PluginArgs, frozen=True):
         return float("inf") if duration == "never" else duration_seconds(duration)
 
 
+class BackfillArgs(PluginArgs, frozen=True):
+    """Moorage's own, like those of gangs."""
+
+    plugin = "Backfill"
+
+    order: Literal["Age", "Urgency"] = "Age"
+    ties: Literal["Random", "Packed"] = "Random"
+    max_reservations: Annotated[int, msgspec.Meta(ge=1, le=64)] = 2
+
+
+OWN_ARGS = (GangArgs.plugin, BackfillArgs.plugin)
+
 ARGS_TYPES: dict[str, type[PluginArgs]] = {
     type_.plugin: type_
     for type_ in (

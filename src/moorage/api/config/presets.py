@@ -1,4 +1,7 @@
-"""Ready-made configurations. They use upstream's plugins alone, so kube-scheduler can run them too."""
+"""Ready-made configurations. They use upstream's plugins alone, so kube-scheduler can run them too.
+
+It ignores arguments that name no plugin of its own, such as those of `Backfill`.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,12 +46,19 @@ def _pack() -> ProfileConfig:
     )
 
 
+def _batch() -> ProfileConfig:
+    pack = _pack()
+    return replace(
+        pack, plugin_config=(*pack.plugin_config, PluginConfig("Backfill", {"order": "Urgency", "ties": "Packed"}))
+    )
+
+
 def _random() -> ProfileConfig:
     scores = (name for name, points in UPSTREAM_POINTS.items() if "score" in points)
     return ProfileConfig(plugins=_without_scores(*scores))
 
 
-_PROFILES = {"default": ProfileConfig(), "pack": _pack(), "random": _random()}
+_PROFILES = {"default": ProfileConfig(), "pack": _pack(), "batch": _batch(), "random": _random()}
 PRESETS = tuple(_PROFILES)
 
 

@@ -39,7 +39,7 @@ def _by_name(choices: list[Choice], *, repack: bool) -> dict[str, Choice]:
     from moorage.planning.compare import AS_IS
 
     if not choices:
-        choices = [(None, name) for name in PRESETS]
+        choices = [(None, name) for name in PRESETS if name != "batch"]  # It is `replay` that shows what batch is for.
     elif len(choices) == 1 and choices != [DEFAULT]:
         choices = [DEFAULT, *choices]
     elif len(choices) == 1 and not repack:

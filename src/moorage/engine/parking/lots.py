@@ -12,13 +12,13 @@ from moorage.engine.parking.wants import BY_TAINTS, EVICTS_NOBODY, OTHERWISE, Wa
 from moorage.engine.units import Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Filter, Reach
-from moorage.framework.holds import holders_by_row, rejected_for_holds
+from moorage.framework.holds import holders_by_row, is_named, rejected_for_holds
 from moorage.framework.judge import Judge
 from moorage.framework.preemption.policy import policy_for
 from moorage.state.arrays import Indexes, Mask, Rows, count_rows
 from moorage.state.changes import Cause
 from moorage.state.cluster import Cluster
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import Holder, PodRecord, Purpose
 
 if TYPE_CHECKING:
     from moorage.gangs.shortfall import Shortfall
@@ -36,8 +36,6 @@ class Topic(Enum):
     ANY_POD = auto()
     GANG_MEMBER = auto()
     """The members or the minimum of a gang that runs have changed, so its pods may have become victims."""
-    RESERVATION = auto()
-    """No gang has it any longer."""
 
 
 def _rejected(filters: Iterable[Filter], rows: Rows) -> Mask:
@@ -72,10 +70,12 @@ class Lot:
         """Topics on which it is asked whether it `is_helped`."""
         self.filters: list[Filter] = []
         """Those that close nodes to it. A node opens only through something that they take an interest in."""
-        self.blamed: Collection[Gang] = ()
-        """The gangs whose held room its message may name."""
+        self.blamed: Collection[Holder] = ()
+        """Those whose held room its message may name."""
         self.may_preempt = False
         self.slots: list[int] = []
+        self.number = 0
+        """Its group in the waiting line."""
 
     def wants(self) -> Iterable[Want]:
         return ()
@@ -83,6 +83,10 @@ class Lot:
     def is_helped(self, rows: Indexes | None) -> bool:
         """By these nodes, which may meet its wants, or without any by a change that one of its filters heard of."""
         return True
+
+    def is_misinformed(self, rows: Indexes) -> bool:
+        """Whether its message would have to name room that is held on these nodes."""
+        return False
 
     def still_closed(self, rows: Indexes) -> Mask:
         return _closed((), rows)
@@ -133,7 +137,6 @@ class PodLot(Lot):
             yield Want(judge.needs, below, _closed(self.filters, judge.everywhere), priority=priority)
 
     def is_helped(self, rows: Indexes | None) -> bool:
-        """Or whether its message would have to name a gang's held room."""
         if rows is None:
             return True
         cluster, pod = self._cluster, self._pod
@@ -142,15 +145,23 @@ class PodLot(Lot):
         if len(roomy := rows[~_rejected(watched + by_load, rows)]):
             # Room that is held for others does not count, or each victim's end would wake every preemptor.
             holders = holders_by_row(cluster, judge.priority, roomy)
+            if len(holders) < len(roomy):
+                return True
             # Placing holders is slow, and their sum mostly tells.
             taken = {row for row, pods in holders.items() if not self._has_room(judge, row, rivals=pods)}
             if len(taken) < len(roomy):
                 held = rejected_for_holds(cluster, by_load, judge.priority, roomy)
                 if len({row for _, _, hit in held for row in hit.tolist()}) < len(roomy):
                     return True
-            if not self.blamed and not pod.held_on and any(other.gang for pods in holders.values() for other in pods):
-                return True
         return self.may_preempt and self._may_find_victims(judge, watched, rows)
+
+    def is_misinformed(self, rows: Indexes) -> bool:
+        if self.blamed or self._pod.held_on or not self._cluster.holds:
+            return False
+        judge = self.profile.judge(self._pod)
+        by_load = [each for each in judge.filters if each.reach is Reach.ROW]
+        holders = holders_by_row(self._cluster, judge.priority, rows[~_rejected(self._watched(judge) + by_load, rows)])
+        return any(is_named(other) for pods in holders.values() for other in pods)
 
     def still_closed(self, rows: Indexes) -> Mask:
         watched = self._watched(self.profile.judge(self._pod))
@@ -162,7 +173,8 @@ class PodLot(Lot):
             return True
         cluster, pod = self._cluster, self._pod
         row = cluster.nodes.row_of.get(pod.held_on)
-        if row is None or not policy_for([pod]).awaits_victims(cluster.pods_on(pod.held_on)):
+        is_reserving = pod.hold is not None and pod.hold.purpose is Purpose.RESERVATION
+        if row is None or not (is_reserving or policy_for([pod]).awaits_victims(cluster.pods_on(pod.held_on))):
             return True
         try:
             judge = self.profile.judge(pod)
@@ -238,7 +250,7 @@ class CrampedGangLot(GangLot):
             self.hints += [Topic.NODE_COUNT, Topic.LABEL]
         self._held_nodes = {pod.held_on for pod in unit.pods if pod.held_on}
         holders = chain(cluster.withheld, *cluster.holds.values())
-        self.blamed = {pod.gang for pod in holders if pod.gang and pod.gang is not unit.gang}
+        self.blamed = {pod.gang or pod for pod in holders if is_named(pod) and pod.gang is not unit.gang}
         self._missing = shortfall.count()
         if self.may_preempt and not self._missing.any():
             self.hints.append(Topic.GANG_MEMBER)
@@ -254,7 +266,9 @@ class CrampedGangLot(GangLot):
 
     def is_helped(self, rows: Indexes | None) -> bool:
         self._missing = self._shortfall.count()
-        return not self._missing.any() and self._shortfall.allows_domain_of(rows)
+        if self._missing.any() or not self._shortfall.allows_domain_of(rows):
+            return False
+        return bool(self._held_nodes) or self._shortfall.fits_beside_reservations()
 
     def heeds(self, topic: Hashable) -> bool:
         """Of its victims' ends, only the last."""

@@ -7,8 +7,10 @@ left over.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from heapq import nsmallest
+from itertools import count
+from math import inf
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -20,15 +22,18 @@ from moorage.engine.scheduling_queue import SchedulingQueue
 from moorage.engine.units import Stage, Unit
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import WITH_VOLUMES, Filter, Reach
+from moorage.framework.holds import members_of
 from moorage.framework.judge import Judge
 from moorage.state.arrays import Indexes
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
 from moorage.state.nodes import NodeRecord
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import Gang, Holder, PodRecord
 from moorage.state.traits import PodMatcher
 
 if TYPE_CHECKING:
+    from moorage.engine.parking.waiting_line import WaitingLine
+    from moorage.engine.unit_terms import Loan
     from moorage.gangs.shortfall import Shortfall
 
 _RESTATE_SECONDS = 30
@@ -63,10 +68,14 @@ class Parking:
         """By the departures and changes of nodes that could open any node to them."""
         self._on_the_spot: Watchers[Lot] = Watchers()
         """By those that could open only the node in question."""
-        self._blaming: dict[Gang, dict[Lot, None]] = {}
+        self._blaming: dict[Holder, dict[Lot, None]] = {}
         self._up_to_date: dict[Lot, None] = {}
         """The gangs whose message no change is known to have outdated."""
-        self._was_reserved = False
+        self._line: WaitingLine | None = None
+        self._loans: Callable[[], Sequence[Loan]] = tuple
+        self._numbers = count()
+        self._restates = True
+        """Whether a unit is tried again only to bring its message up to date."""
         self._changes: list[Change] = []
         self._topics: set[Hashable] = set()
         self._nodes_before: dict[str, NodeRecord | None] = {}
@@ -79,37 +88,46 @@ class Parking:
         """With its ticket. All who were passed over are behind it in the queue, and wait until it has moved."""
         self._burst = 1
 
+    def keep_time(self, line: "WaitingLine", loans: "Callable[[], Sequence[Loan]]") -> None:
+        """Where time passes, units are woken in their order. Unless that is live, nobody reads their messages."""
+        self._line, self._loans, self._restates = line, loans, self._live
+
     # Coming and going
 
     def park(self, unit: Unit, judge: Judge, diagnosis: Diagnosis) -> None:
         pod = unit.pods[0]
         key: Hashable = unit
         if not (pod.allocates or pod.held_on):
-            blamed = frozenset(diagnosis.plugins | diagnosis.gangs)
+            blamed = frozenset(diagnosis.plugins | diagnosis.gangs if self._restates else diagnosis.plugins)
             obstacles = frozenset(diagnosis.obstacles | diagnosis.gangs_in_the_way)
             key = (unit.profile, self._cluster.shapes.of(pod), pod.may_preempt, blamed, obstacles)
         known = self._lots.get(key)
         if known and known not in self._called:
             known.units[unit], self._lot_of[unit] = None, known
-            self._wants.since[known.slots] = self._moment
+            if self._line:
+                self._line.add(unit, known.number)
+            # Where room can be borrowed, a shorter one may get what this one did not.
+            if not self._cluster.reserved_for:
+                self._wants.since[known.slots] = self._moment
             return
         lot = PodLot(self._cluster, key, unit, judge, diagnosis)
         if known:  # This one has failed for them all.
             self._unfile(known)
             lot.units |= known.units
-        self._file(lot)
+        self._file(lot, unit, known.number if known else next(self._numbers))
 
     def park_gang(self, unit: Unit, shortfall: "Shortfall | None", topics: Iterable[Hashable]) -> None:
         cluster = self._cluster
         lot = CrampedGangLot(cluster, unit, shortfall, topics) if shortfall else GangLot(cluster, unit, topics)
-        self._file(lot)
-        self._was_reserved |= bool(cluster.reserved_for)
-        if shortfall:
+        self._file(lot, unit, next(self._numbers))
+        if shortfall and self._restates:
             self._up_to_date[lot] = None
 
     def remove(self, unit: Unit) -> None:
         if lot := self._lot_of.pop(unit, None):
             del lot.units[unit]
+            if self._line:
+                self._line.remove(unit)
             if not lot.units:
                 self._unfile(lot)
 
@@ -121,8 +139,11 @@ class Parking:
                 counts[plugin, lot.profile.name] += sum(len(unit.pods) for unit in lot.units)
         return counts
 
-    def _file(self, lot: Lot) -> None:
+    def _file(self, lot: Lot, newcomer: Unit, number: int) -> None:
         self._file_wants(lot)
+        lot.number, lot.blamed = number, lot.blamed if self._restates else ()
+        if self._line:
+            self._line.add(newcomer, number)
         self._lots[lot.key] = lot
         self._lot_of.update(dict.fromkeys(lot.units, lot))
         self._by_topic.add(lot, lot.topics)
@@ -242,15 +263,12 @@ class Parking:
                 self._take_departure(pod, node)
             else:
                 topics.update(cause, [(Topic.CLAIM, claim)])
-        if self._was_reserved and not self._cluster.reserved_for:
-            topics.add(Topic.RESERVATION)
-        self._was_reserved = bool(self._cluster.reserved_for)
         self._call(self._everywhere.of(topics))
         for lot in list(self._up_to_date) if nodes else ():
             self._outdate(lot, now)
         due = [lot for topic in topics for lot in self._by_topic.of([topic]) if lot.heeds(topic)]
         for gang, lots in self._blaming.items():
-            if not any(pod.held_on or pod.is_withheld for pod in gang.seats):
+            if not any(pod.held_on or pod.is_withheld for pod in members_of(gang)):
                 due += lots
         for lot in due:
             for unit in list(lot.units):
@@ -357,33 +375,55 @@ class Parking:
 
     def _foremost(self, hopes: dict[Lot, Indexes | None], now: float) -> tuple[list[Unit], bool]:
         """As many of the helped units as may go now, and whether that is all of them."""
-        if not self._live:
+        if (line := self._line) is None:
             return [unit for lot, rows in hopes.items() if self._is_helped(lot, rows, now) for unit in lot.units], True
+        rested_at, loans = now if self._live else inf, self._loans()
 
         def place_in_queue(unit: Unit) -> tuple[bool, tuple[float, ...]]:
-            return not _goes_at_once(unit, now), unit.order
+            return self._live and not _goes_at_once(unit, now), line.place_of(unit)
 
         woken: list[Unit] = []
         is_all = True
-        for first, _, lot in sorted((min(map(place_in_queue, lot.units)), n, lot) for n, lot in enumerate(hopes)):
+        heads = {lot: line.foremost(lot.units, lot.number, self._burst + 1, inf, rested_at) for lot in hopes}
+        for first, _, lot in sorted((min(map(place_in_queue, heads[lot])), n, lot) for n, lot in enumerate(hopes)):
             if len(woken) == self._burst and first > place_in_queue(woken[-1]):
                 return woken, False
-            if self._is_helped(lot, hopes[lot], now):
-                is_all &= len(woken) + len(lot.units) <= self._burst
-                woken = nsmallest(self._burst, [*woken, *lot.units], key=place_in_queue)
+            helped = heads[lot] if self._could_gain(lot, hopes[lot]) else []
+            for loan in loans:
+                if not helped and (
+                    short := line.foremost(lot.units, lot.number, self._burst + 1, loan.window, rested_at)
+                ):
+                    helped = short if self._could_gain(lot, hopes[lot], loan.lenders) else []
+            if not helped and self._give_up(lot, hopes[lot], now):
+                helped = heads[lot]
+            is_all &= len(woken) + len(helped) <= self._burst
+            woken = nsmallest(self._burst, [*woken, *helped], key=place_in_queue)
         return woken, is_all
 
     def _is_helped(self, lot: Lot, rows: Indexes | None, now: float) -> bool:
+        return self._could_gain(lot, rows) or self._give_up(lot, rows, now)
+
+    def _could_gain(self, lot: Lot, rows: Indexes | None, lenders: frozenset[Holder] = frozenset()) -> bool:
+        self._cluster.lent = lenders
         try:
             if self._called.get(lot) or lot.is_helped(rows):
                 return True
+            return self._restates and rows is not None and lot.is_misinformed(rows)
+        except Exception:
+            return True  # The attempt will meet it too, and report it on the pod.
+        finally:
+            self._cluster.lent = frozenset()
+
+    def _give_up(self, lot: Lot, rows: Indexes | None, now: float) -> bool:
+        """Note that these changes were of no help. Returns whether it is to be tried all the same."""
+        try:
             if lot.gang:
                 self._unfile_wants(lot)
                 self._file_wants(lot)
             elif rows is not None:
                 self._wants.close(lot.slots[0], rows, lot.still_closed(rows))
         except Exception:
-            return True  # The attempt will meet it too, and report it on the pod.
+            return True
         self._wants.since[lot.slots] = self._moment
         self._called.pop(lot, None)
         self._outdate(lot, now)
@@ -391,7 +431,7 @@ class Parking:
 
     def _requeue(self, unit: Unit, now: float) -> None:
         self.remove(unit)
-        if _goes_at_once(unit, now):
+        if not self._restates or _goes_at_once(unit, now):
             self._queue.move(unit, Stage.ACTIVE)
         else:
             self._queue.wake(unit)

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.framework.holds import is_named
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.cluster import Cluster
 
@@ -154,7 +155,7 @@ class Wants(Generic[Owner]):
             by_priority: dict[int, list[Mapping[str, int]]] = {}
             node = cluster.nodes.names[row]
             for pod in () if cluster.resources.has_widened else cluster.holds.get(node, ()):
-                if not pod.gang:
+                if not is_named(pod):
                     held = np.array([pod.traits.demand.requests.get(name, 0) for name in reach], float)
                     table[:, place] -= held[:, None] * (self._priorities <= pod.priority)
             for pod in cluster.pods_on(node) if may_evict else ():

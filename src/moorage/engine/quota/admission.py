@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from moorage.api.run_times import UNSTATED
 from moorage.engine.actions import Action, ClearNomination, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
 from moorage.engine.pod_cache import PodCache
@@ -147,6 +148,16 @@ class Admission:
         except Exception:
             return True  # The attempt will meet it too, and report it on the pod.
 
+    def has_quota(self, unit: Unit) -> bool:
+        """Whether its queue would still admit it in some way."""
+        if (work := work_of(unit)) is None:
+            return True
+        try:
+            turn = self.turn(unit, work)
+            return not turn.obstacle() and bool(turn.all_offers())
+        except Exception:
+            return False  # The attempt will meet it too, and report it on the pod.
+
     # An attempt
 
     def run(self, unit: Unit, now: float) -> list[Action] | None:
@@ -177,7 +188,9 @@ class Admission:
         if work.queue.spec.is_strict and not turn.nominated and line.is_held_up(unit):
             self._held_up[unit] = None
             return self._wait(unit, held_up(work), now)
-        if self._waitlist and not unit.gang and (message := self._waitlist.join_its_like(unit, work)):
+        # Those that are alike in all else may differ in their claims to reserved room.
+        is_ordinary = not (unit.gang or unit.is_claiming) and unit.pods[0].terms is UNSTATED
+        if self._waitlist and is_ordinary and (message := self._waitlist.join_its_like(unit, work)):
             return self._wait(unit, message, now)
         if offer := self._plain_offer(turn):
             return self._start(turn, offer, now, partial(self._fall_back, turn, offer, now))

@@ -9,10 +9,7 @@ import numpy as np
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
 from moorage.state.placed import PodColumns
-from moorage.state.pods import Gang, PodRecord
-
-SYSTEM_CRITICAL = 2_000_000_000
-"""Pods of this priority and above keep nodes alive, so no queue's claim stands against them."""
+from moorage.state.pods import SYSTEM_CRITICAL, Gang, PodRecord
 
 
 @dataclass(frozen=True)
@@ -51,19 +48,16 @@ class VictimPolicy(ABC):
 @dataclass(frozen=True)
 class ByPriority(VictimPolicy):
     own_gang: Gang | None = None
-    spares_daemons: bool = False
     spares_the_protected: bool = False
 
     def allows(self, pod: PodRecord) -> bool:
-        if self.spares_daemons and pod.stays_with_its_node:
-            return False
         if pod.priority >= self.below or (pod.gang is not None and pod.gang is self.own_gang):
             return False
         return not (self.spares_the_protected and is_protected(pod))
 
     @property
     def allows_every_lone_pod(self) -> bool:
-        return not self.spares_daemons
+        return True
 
 
 def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPolicy:
