@@ -40,7 +40,7 @@ CAPPED = {
     "a LocalQueue": ("team", [FLAVOR, cluster_queue("q", 16), local_queue("team", "lab", "q")]),
     "a LocalQueue's key": ("lab/team", [FLAVOR, cluster_queue("q", 16), local_queue("team", "lab", "q")]),
     "a ClusterQueue": ("q", [FLAVOR, cluster_queue("q", 16), local_queue("team", "lab", "q")]),
-    "a ClusterQueue alone": ("q", [FLAVOR, cluster_queue("q", 16)]),
+    "a ClusterQueue alone, in capitals": ("Q", [FLAVOR, cluster_queue("q", 16)]),
     "a strict ClusterQueue": ("q", [FLAVOR, cluster_queue("q", 16, queueingStrategy="StrictFIFO")]),
     "Kueue's default": ("", [FLAVOR, cluster_queue("q", 16), local_queue("default", "default", "q")]),
     "Volcano's": ("team", [volcano_queue("team", 16)]),

@@ -32,6 +32,7 @@ _UNITS = {
     "memory": re.compile("[kmgt]i?b?|bytes"),
     "cpu": re.compile("cores"),
 }
+_DAY_OF_A_SPREADSHEET = re.compile(r"4[0-9]{4}(?:[.,][0-9]+)?")
 _TOTALS = ("total", "totals", "sum", "grand total")
 _HIGHEST_PRIORITY = 10**9
 
@@ -51,6 +52,15 @@ def read_columns(file: str, header: Row, below: Sequence[Row], delimiter: str) -
     sheet.rows = _without_footer(sheet)
     reader = _Reader(sheet, units, delimiter)
     jobs = [reader.job(row) for row in sheet.rows]
+    if (
+        not units["submit"]
+        and all(map(_DAY_OF_A_SPREADSHEET.fullmatch, sheet.texts("submit")))
+        and any(len(text) > 9 for text in sheet.texts("submit"))
+    ):
+        title = header.at(columns["submit"])
+        raise InputError(
+            f"{jobs[0].where}: {title} looks like a spreadsheet's dates; name it `submit (days)` or `submit (s)`"
+        )
     unread = [title for index, title in enumerate(header.cells) if title and index not in columns.values()]
     warnings = [f"{file}: these columns are not read: {', '.join(unread)}"] if unread else []
     return from_first_date(jobs, warnings) if reader.has_dates else Trace(jobs, warnings)

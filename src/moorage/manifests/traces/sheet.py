@@ -14,6 +14,8 @@ from moorage.manifests.traces.cells import whole_if_possible
 from moorage.simulation.playback.trace import Trace, TraceJob
 
 Value = TypeVar("Value")
+_UNSTATED = BLANKS - {"nan", "#n/a"}
+"""Those two stand for a value that could not be worked out."""
 
 
 def words_of(title: str) -> list[str]:
@@ -23,7 +25,7 @@ def words_of(title: str) -> list[str]:
 class Sheet:
     def __init__(self, file: str, header: Row, below: Sequence[Row], columns: Mapping[str, int]) -> None:
         self.file, self.header, self.columns = file, header, columns
-        self.rows = [row for row in below if row.cells != header.cells and not row.cells[0].startswith("#")]
+        self.rows = [row for row in below if row.cells != header.cells and not row.cells[0].startswith(("#", "```"))]
 
     def where(self, row: Row) -> str:
         return f"{self.file}: line {row.line}"
@@ -36,7 +38,7 @@ class Sheet:
 
     def optional(self, row: Row, field: str, read: Callable[[str], Value]) -> Value | None:
         text = self.text(row, field)
-        return None if text.lower() in BLANKS else self.required(row, field, read)
+        return None if text.lower() in _UNSTATED else self.required(row, field, read)
 
     def required(self, row: Row, field: str, read: Callable[[str], Value]) -> Value:
         text, title = self.text(row, field), self.header.at(self.columns[field])

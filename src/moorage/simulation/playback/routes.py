@@ -57,7 +57,7 @@ class Routes:
         """Raises InputError. A job that names no queue goes to the default one, if there is one."""
         namespace = ask.template.namespace if ask.template else self._namespace
         usual = (f"{namespace}/default", "default-queue", *(() if "default" in self._cluster_queues else ("default",)))
-        names = (f"{namespace}/{ask.queue}", ask.queue) if ask.queue else usual
+        names = (f"{namespace}/{ask.queue}".lower(), ask.queue.lower()) if ask.queue else usual
         name = next(filter(self._by_name.__contains__, names), "")
         routes = self._by_name.get(name, [Route("")])
         if len(self._cluster_queues.get(name, ())) > 1:
@@ -75,4 +75,4 @@ class Routes:
     def unknown(self, asks: Iterable[Ask]) -> Iterator[str]:
         """None if the cluster has no queues: the names then only group the jobs."""
         named = dict.fromkeys(ask.queue for ask in asks) if self._by_name else ()
-        return (name for name in named if name and name not in self._by_name)
+        return (name for name in named if name and name.lower() not in self._by_name)
