@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from moorage.planning.plan import plan
     from moorage.planning.playback import play_trace
     from moorage.planning.playback_results import Playback
+    from moorage.planning.queues import queue_tree
     from moorage.planning.replay import replay
-    from moorage.planning.results import Explanation, Plan
+    from moorage.planning.results import Explanation, Plan, QueueTree
     from moorage.state.views import Nodes, PodView
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Playback",
     "Plugin",
     "PodView",
+    "QueueTree",
     "Refusal",
     "Rejection",
     "Room",
@@ -36,6 +38,7 @@ __all__ = [
     "load",
     "plan",
     "play_trace",
+    "queue_tree",
     "replay",
     "with_network_topology",
 ]
@@ -48,6 +51,7 @@ _HOMES = (
     "framework.plugin",
     "planning.plan",
     "planning.explain",
+    "planning.queues",
     "planning.replay",
     "planning.playback",
 )

@@ -12,6 +12,8 @@ from tests.support.questions import explained
 
 def test_the_public_names():
     questions = {
+        "queue_tree",
+        "QueueTree",
         "load",
         "plan",
         "explain",

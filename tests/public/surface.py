@@ -21,7 +21,7 @@ from moorage.live.shadow.findings import Findings
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
 from moorage.planning.playback_results import Playback
-from moorage.planning.results import Explanation, Network, Plan, Recommendation
+from moorage.planning.results import Explanation, Network, Plan, QueueTree, Recommendation
 from moorage.planning.weak_points import CheckedResilience
 from moorage.planning.world import configured_world
 from tests.public.schemas import Outline
@@ -31,6 +31,7 @@ ANSWERS = {
     "plan": Plan,
     "explain": Explanation,
     "topology": Network,
+    "queues": QueueTree,
     "recommend": Recommendation,
     "capacity": Headroom,
     "resilience": CheckedResilience,

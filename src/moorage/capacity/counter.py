@@ -6,15 +6,16 @@ can vouch.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from moorage.api.gangs.model import GangSpec
 from moorage.api.pod import Pod
-from moorage.capacity.copies import Judges, place_group, place_pod
+from moorage.capacity.copies import Judges, TrackedReplica, place_group, place_pod
 from moorage.capacity.creator import Creator
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.filters import Filter
@@ -28,12 +29,22 @@ from moorage.state.pods import PodRecord
 from moorage.workloads.replicas import Replica
 
 
+class Gate(Protocol):
+    """The queue that replicas must pass. It is asked within the trial that made them."""
+
+    def concerns(self, copy: TrackedReplica) -> bool:
+        """Put its pods into their queue, if they have one."""
+
+    def admit(self, copy: TrackedReplica, place: Callable[[], str]) -> tuple[str, bool]:
+        """Have it placed in the first way that works. Or return why not, and whether that is the queue's doing."""
+
+
 class Filled(NamedTuple):
     copies: int
     pods: list[PodRecord]
     reason: str = ""
-    """Why the next does not fit; empty if there is no next. It is the API server's sentence for a refused one and
-    kube-scheduler's for a lone pod. For a group it completes a sentence that begins with the group's name."""
+    """Why the next does not fit; empty if there is no next. It is the API server's or the queue's sentence for a
+    refused one, and kube-scheduler's for a lone pod. For a group it completes a sentence that begins with its name."""
     unplaced: Replica | None = None
     """The next, if it was admitted and found no room."""
 
@@ -48,7 +59,12 @@ class Capacity(NamedTuple):
 
 
 def fill(
-    context: Context, creator: Creator, replicas: Iterable[Replica], spec: GangSpec | None, judges: Judges | None = None
+    context: Context,
+    creator: Creator,
+    replicas: Iterable[Replica],
+    spec: GangSpec | None,
+    judges: Judges | None = None,
+    gate: Gate | None = None,
 ) -> Filled:
     """Without preempting. Call it within a trial. Without `spec`, a group's pods may go anywhere."""
     count = 0
@@ -59,11 +75,12 @@ def fill(
             if isinstance(copy, str):
                 return Filled(count, placed, copy)
             if spec is None and len(copy) == 1:
-                reason = place_pod(context, next(iter(copy)), judges)
+                place = partial(place_pod, context, next(iter(copy)), judges)
             else:
-                reason = place_group(context, copy, spec, replica.pods[0].metadata.name)
+                place = partial(place_group, context, copy, spec, replica.pods[0].metadata.name)
+            reason, is_refused = gate.admit(copy, place) if gate and gate.concerns(copy) else (place(), False)
             if reason:
-                return Filled(count, placed, reason, replica)
+                return Filled(count, placed, reason, None if is_refused else replica)
             trial.commit()
         placed += copy
         count += 1
@@ -71,7 +88,12 @@ def fill(
 
 
 def capacity(
-    context: Context, creator: Creator, replicas: Iterable[Replica], limit: int, spec: GangSpec | None = None
+    context: Context,
+    creator: Creator,
+    replicas: Iterable[Replica],
+    limit: int,
+    spec: GangSpec | None = None,
+    gate: Gate | None = None,
 ) -> Capacity:
     """Count without changing anything. No more than `limit` replicas are placed, though more may be counted.
 
@@ -82,6 +104,9 @@ def capacity(
     first = list(islice(rest, 2))
     is_lone = spec is None and all(len(each.pods) == 1 for each in first)
     with context.cluster.trial():
+        if gate and first and _is_queued(context, creator, first[0], gate):
+            filled = fill(context, creator, islice(chain(first, rest), limit), spec, gate=gate)
+            return Capacity(filled.copies, filled.reason, bool(filled.reason) and filled.unplaced is None)
         count, shortcut = 0, _Shortcut.find(context, creator, first, spec) if limit > 1 else None
         if shortcut and is_lone and (answer := shortcut.count_lone_pods(limit)):
             return answer
@@ -95,6 +120,12 @@ def capacity(
             judge = context.profile.judge(next(iter(copy)))
             blockers = _blockers(context, judge, judge.rejections())
         return Capacity(count + more, reason, bool(reason) and unplaced is None, blockers)
+
+
+def _is_queued(context: Context, creator: Creator, replica: Replica, gate: Gate) -> bool:
+    with context.cluster.trial():
+        copy = creator.create(replica)
+        return not isinstance(copy, str) and gate.concerns(copy)
 
 
 def _blockers(context: Context, judge: Judge, rejections: Sequence[tuple[Filter, Rejection]]) -> dict[str, int]:

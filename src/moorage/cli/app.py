@@ -17,6 +17,7 @@ COMMANDS = (
     "plan",
     "explain",
     "topology",
+    "queues",
     "recommend",
     "capacity",
     "resilience",

@@ -100,7 +100,7 @@ def _count(world: InputWorld, workload: Object, required: int, result: Headroom)
     context = world.context_for(first.pods[0].spec.scheduler_name)
     creator = Creator(context.cluster, world.prepared)
     limit = max(required, 2, (_MOST_WITH_CLAIMS if first.claims else _MOST_PODS) // result.size)
-    found = capacity(context, creator, chain([first], replicas), limit, spec)
+    found = capacity(context, creator, chain([first], replicas), limit, spec, world.gate_for(workload))
     result.more, result.message = found.copies, found.reason
     result.shortages = [Shortage(*each) for each in found.blockers.items()]
     if not found.reason:

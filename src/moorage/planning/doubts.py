@@ -7,9 +7,9 @@ from typing import Any
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.gangs import kueue
 from moorage.api.kinds import group_of, is_built_in
-from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod
+from moorage.api.queues.kueue import ClusterQueue, LocalQueue
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorage.api.suggestions import did_you_mean
 from moorage.manifests import Manifests, Other
@@ -18,10 +18,11 @@ from moorage.manifests.files import unread_subfolders
 from moorage.planning.failures import by_owner
 from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
-from moorage.planning.world import Outcome
+from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
 from moorage.workloads.kinds import KINDS, find_type
 from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.queued import Submissions, is_suspended
 
 # Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
 _TAKEN_AT_WORST: tuple[type, ...] = (Pod, Node, PersistentVolume, PersistentVolumeClaim, StorageClass)
@@ -36,7 +37,7 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
             yield Finding(Code.UNPLANNED, path_of(each), f"{manifests.location(each)}: {why}")
     yield from unreadable(manifests, overlaid=overlaid)
     yield from uncalled_extenders(settings)
-    yield from left_to_a_queue(manifests)
+    yield from {each.object: each for each in _unknown_queues(outcome.world)}.values()
     yield from _unknown_schedulers(outcome, settings)
     yield from injection_doubts(outcome.world)
 
@@ -74,17 +75,26 @@ def uncalled_extenders(settings: Settings) -> Iterator[Finding]:
 
 
 def left_to_a_queue(manifests: Manifests) -> Iterator[Finding]:
-    """A workload is submitted suspended so that Kueue starts it, and a suspended workload has no pods in a plan."""
-    fields = {kind.model: kind.suspend_field for kind in KINDS.values() if kind.suspend_field}
+    """For the fleet, which copies a suspended workload as it is, and so proves none of its pods."""
     for each in manifests.objects:
-        if type(each) in fields and each.is_new and (queue := each.metadata.labels.get(kueue.QUEUE_NAME)):  # noqa: SIM102
-            if _is_set(each, fields[type(each)]):
-                message = f"it is suspended until the queue {queue} admits it, and Moorage does not plan queues"
-                yield Finding(Code.UNPLANNED, path_of(each), message)
+        if each.is_new and (queue := each.metadata.labels.get(kueue.QUEUE_NAME)) and is_suspended(each):
+            message = f"it is suspended until the queue {queue} admits it, and no member is asked whether that would"
+            yield Finding(Code.UNPLANNED, path_of(each), message)
 
 
-def _is_set(workload: Object, field: str) -> bool:
-    return bool(getattr(getattr(workload, "spec", None), field, False))
+def _unknown_queues(world: InputWorld) -> Iterator[Finding]:
+    """Such work is planned on the nodes alone. Unless it is suspended, a cluster without Kueue would do the same."""
+    manifests, inventory = world.manifests, world.prepared.inventory
+    submissions, has_kueue = (
+        Submissions(inventory),
+        bool(inventory.all(LocalQueue)) or bool(inventory.all(ClusterQueue)),
+    )
+    for each in (*manifests.objects, *world.prepared.submitted) if has_kueue else world.prepared.submitted:
+        if kueue.QUEUE_NAME in each.metadata.labels and manifests.is_applied(each):  # noqa: SIM102 - the first is quick
+            if missing := submissions.missing_queue(each):
+                yield Finding(
+                    Code.UNPLANNED, path_of(each), f"{missing} is not in the input, so its quota is not known"
+                )
 
 
 class Schedulers:

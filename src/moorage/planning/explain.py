@@ -63,15 +63,26 @@ def explain_with_world(
     refusals = {each.pod.key: each for each in world.prepared.refused}
     every = Subjects(list(dict.fromkeys([*world.engine.units, *world.unmade])), [])
     keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
+    queued = None
+    if queues := world.engine.cluster.queues:
+        from moorage.planning.explain_work import QueueVerdicts
+
+        queued = QueueVerdicts(world, queues, [*keys, *(pod.key for gang in gangs for pod in gang.seats)])
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
     gang_of = {key: record.gang for key in keys if (record := world.engine.pods.get(key)) and record.gang}
     verdicts = {gang: explain_gang(world, gang) for gang in dict.fromkeys([*gangs, *gang_of.values()])}
+    if queued:
+        for gang, verdict in verdicts.items():
+            queued.overrule_gang(gang, verdict)
     for key, explained in zip(keys, pods, strict=True):
+        if queued:
+            queued.overrule(explained)
         if key in gang_of:
             _add_gang(explained, world.pods[key], verdicts[gang_of[key]])
         if note:
             explained.notes.append(note)
-    return Explanation(pods, world.warnings, list(verdicts.values())), world
+    works = list(queued.works.values()) if queued else []
+    return Explanation(pods, world.warnings, list(verdicts.values()), works), world
 
 
 def _add_gang(explained: ExplainedPod, pod: Pod, gang: ExplainedGang) -> None:

@@ -27,8 +27,9 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
     plan, world = outcome
     before = _Before(world, plan_of_dump) if plan.overlaid else None
     pending = [pod for pod in plan.pods if pod.node is None and not (before and pod.already_pending)]
+    ousted = {key for pod in plan.pods if pod.already_pending for key in pod.victims} if pending else set()
     for about, pods in by_owner(pending).items():
-        if not (before and before.lacked(about, len(pods))):
+        if not (before and before.lacked(about, len(pods), is_evicted=not ousted.isdisjoint(map(_key, pods)))):
             yield Finding(Code.PENDING, about, f"{first_of(pods)} cannot run: {pods[0].message}")
     for each in plan.rollouts:
         about = object_path(each.namespace, each.kind, each.name)
@@ -97,6 +98,10 @@ def preempted_for_good(victims: Iterable[str], preemptor: str, world: InputWorld
             yield Finding(Code.POD_LOST, path_of(pod), message)
 
 
+def _key(pod: PlannedPod) -> str:
+    return f"{pod.namespace}/{pod.name}"
+
+
 def _pod(key: str, world: InputWorld) -> Pod | None:
     given = world.manifests.find(Pod, key)
     return given if isinstance(given, Pod) else world.pods.get(key)
@@ -108,10 +113,10 @@ class _Before:
     def __init__(self, world: InputWorld, plan_of_dump: Callable[[], Plan]) -> None:
         self._world, self._manifests, self._plan_of_dump = world, world.manifests, plan_of_dump
 
-    def lacked(self, about: str, count: int) -> bool:
-        """Whether the workload could not have had that many of its pods anyway."""
+    def lacked(self, about: str, count: int, *, is_evicted: bool) -> bool:
+        """Whether the workload could not have had that many of its pods anyway. `is_evicted` by what was pending."""
         stored = self._stored.get(about)
-        return stored is not None and self._may_lack_pods(stored) and count <= self._lacking[about]
+        return stored is not None and (is_evicted or self._may_lack_pods(stored)) and count <= self._lacking[about]
 
     def stalled(self, about: str) -> bool:
         stored = self._stored.get(about)

@@ -18,7 +18,10 @@ from moorage.planning.results import Plan, PlannedGang, Summary
 from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
 from moorage.simulation.driver import Progress, Simulation
+from moorage.simulation.results import PlannedPod
 from moorage.simulation.store import Store
+from moorage.workloads.changes import is_as_stored
+from moorage.workloads.inventory import identity
 
 
 class Question(NamedTuple):
@@ -113,6 +116,10 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
     world.warnings += simulation.finish()
     result, controllers = _summed_up(world, simulation.store), simulation.controllers
     result.disruption, result.rollouts, result.removed = disruption, controllers.rollouts(), simulation.store.removed
+    if world.engine.cluster.queues:
+        from moorage.planning.queues import planned_queues
+
+        result.queues = list(planned_queues(world, simulation.store))
     if not disruption:
         result.harmed = controllers.harmed
         result.warnings += (f"preempting {each.namespace}/{each.name} {each.message}" for each in result.harmed)
@@ -121,6 +128,7 @@ def answer_on(question: Question, objects: Sequence[Object]) -> Outcome:
 
 def _summed_up(world: InputWorld, store: Store) -> Plan:
     pods = list(store.decisions.values())
+    _mark_already_waiting(world, pods)
     placed = sum([pod.node is not None for pod in pods])
     summary = Summary(placed, len(pods) - placed, len(store.evicted), len(world.engine.cluster.nodes))
     unplanned = [f"{each.kind}/{each.name}" for each in world.manifests.unplanned if not each.is_stored]
@@ -134,6 +142,16 @@ def _summed_up(world: InputWorld, store: Store) -> Plan:
         if status.violation:
             warnings.append(f"gang {gang.key} {status.violation}")
     return Plan(summary, pods, warnings, unplanned, overlaid, gangs)
+
+
+def _mark_already_waiting(world: InputWorld, pods: list[PlannedPod]) -> None:
+    """Work that a dump shows suspended in its queue was pending there, although it had no pods."""
+    inventory = world.prepared.inventory
+    waiting = {identity(each) for each in world.prepared.submitted if is_as_stored(each, inventory.history)}
+    for each in pods if waiting else ():
+        key = f"{each.namespace}/{each.name}"
+        if key in world.pods or key in world.unmade:
+            each.already_pending |= not waiting.isdisjoint(map(identity, inventory.lineage(world.pod(key))))
 
 
 def planned_gang(status: GangStatus) -> PlannedGang:

@@ -208,7 +208,7 @@ class _Outage:
     def _simply_move(self, pods: Sequence[PodRecord], elsewhere: Mask) -> bool:
         """Whether each is made again at once, and finds a node at its first try. False too if a trial cannot tell."""
         cluster, sources = self._cluster, [self._pods[pod.key] for pod in pods]
-        if any(pod.gang or self._has_fickle_volumes(pod) for pod in pods):
+        if any(pod.gang or pod.work or self._has_fickle_volumes(pod) for pod in pods):
             return False
         if any(map(tolerates_loss, sources)) or (wanted := self._simulation.controllers.successors(sources)) is None:
             return False

@@ -23,6 +23,68 @@ class PlannedGang(Struct):
     """What its `domain` is called, such as "rack"."""
 
 
+class QueueAccount(Struct, gc=False):
+    """In cores, bytes or devices."""
+
+    flavor: str | None
+    resource: str
+    used: float
+    quota: float | None
+    """What it is entitled to, and can take back. With `ceiling`, None is no limit."""
+    borrowed: float
+    ceiling: float | None
+    reserved: float
+    """What it never lends."""
+    over: float
+    """What it uses beyond its ceiling."""
+
+
+class PlannedQueue(Struct):
+    """As the plan leaves it. Work is named `namespace/Kind/name`."""
+
+    name: str
+    kind: str
+    edited: bool
+    accounts: list[QueueAccount]
+    started: list[str]
+    evicted: list[str]
+    waiting: list[str]
+    """In order."""
+
+
+class WaitingWork(Struct):
+    namespace: str
+    name: str
+    """`Kind/name`."""
+    priority: int
+    pods: int
+    needs: dict[str, float]
+    would_start: bool | None = None
+    """If it were its turn now. None for work that is too far back to have been tried."""
+    message: str | None = None
+    evicts: list[str] = []
+
+
+class QueueStanding(Struct):
+    name: str
+    kind: str
+    project: str
+    parent: str | None
+    depth: int
+    state: str
+    problem: str | None
+    accounts: list[QueueAccount]
+    running: int
+    waiting: list[WaitingWork]
+    """In order. With `running`, its own work, without that of the queues below it."""
+
+
+class QueueTree(Struct):
+    queues: list[QueueStanding]
+    """Each is followed by those below it."""
+    warnings: list[str]
+
+
 class Summary(Struct):
     placed: int
     pending: int
@@ -49,6 +111,7 @@ class Plan(Struct):
 
     harmed: list[Casualty] = []
     """The preempted pods whose Jobs fail by it. With a `disruption`, they are there instead."""
+    queues: list[PlannedQueue] = []
 
 
 class NodeVerdict(Struct, gc=False):
@@ -134,10 +197,40 @@ class ExplainedGang(PlannedGang):
     notes: list[str]
 
 
+class Borrowing(Struct):
+    queue: str
+    flavor: str | None
+    resource: str
+    amount: float
+
+
+class ExplainedWork(Struct):
+    """What a queue admits as one, as it would fare if it were its turn now."""
+
+    namespace: str
+    name: str
+    """`Kind/name`."""
+    queue: str
+    priority: int
+    place: int | None = None
+    """From 1, among the `waiting` work of its queue. None if it runs."""
+    waiting: int = 0
+    ahead: list[str] = []
+    message: str | None = None
+    """Why it must wait, if it must."""
+    flavors: list[str] = []
+    nodes: dict[str, str] = {}
+    evicts: list[str] = []
+    borrowers: list[Borrowing] = []
+    expected_start: str | None = None
+    """In RFC 3339, if it must wait and the run times that are stated say for how long."""
+
+
 class Explanation(Struct):
     pods: list[ExplainedPod]
     warnings: list[str]
     gangs: list[ExplainedGang] = []
+    works: list[ExplainedWork] = []
 
 
 class Domain(Struct, gc=False):

@@ -70,7 +70,7 @@ _STAND_INS: dict[type | str, Body] = {
     BudgetStatus: {"currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0},
     ContainerStatus: {"image": _OMITTED, "imageID": _OMITTED, "ready": False, "restartCount": 0},
     kueue.TimedCondition: {"message": _OMITTED},
-    kueue.WorkloadPodSet: {"template": {}},
+    kueue.Steering: {"containers": [{"name": _OMITTED}]},
     "azureDisk": {"diskName": _OMITTED},
     "drivers": {"nodeID": _OMITTED},
     "iscsi": {"targetPortal": _OMITTED, "lun": 0},
@@ -229,6 +229,9 @@ def _complete(obj: Object, fields: Body) -> None:
     match obj:
         case RuntimeClass():
             fields["handler"] = _OMITTED
+        case kueue.Workload():
+            for pod_set in fields.get("spec", {}).get("podSets", ()):
+                pod_set.setdefault("template", {})
         case kueue.ClusterQueue():
             kueue.modernise(fields.get("spec", {}))
         case Service():

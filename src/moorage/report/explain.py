@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.planning.results import ExplainedPod, Explanation, NearMiss, NodeVerdict
 from moorage.report.gangs import gang_explanation
+from moorage.report.queues import work_explanation
 from moorage.report.text import MAX_NAMES, Line, counted, grouped, indented, left_out, paragraphs, some, table
 
 MAX_PODS = 10
@@ -22,7 +23,9 @@ def explain_report(explanation: Explanation, *, wide: bool = False) -> Iterator[
     blocks = [paragraphs(_blocks(pod, wide)) for pod in pods[:limit]]
     gangs = sorted(explanation.gangs, key=lambda gang: gang.message is None)
     gang_blocks = [gang_explanation(gang, wide) for gang in gangs[:limit]]
-    return paragraphs([*gang_blocks, left_out(gangs, limit, "gang"), *blocks, left_out(pods, limit, "pod")])
+    works = [*(work_explanation(work, wide) for work in explanation.works[:limit])]
+    works.append(left_out(explanation.works, limit, "workload"))
+    return paragraphs([*works, *gang_blocks, left_out(gangs, limit, "gang"), *blocks, left_out(pods, limit, "pod")])
 
 
 def _blocks(pod: ExplainedPod, wide: bool) -> list[Iterator[Line]]:

@@ -20,7 +20,11 @@ MAX_ROLLOUTS = 20
 
 def plan_report(plan: Plan, *, wide: bool = False) -> Iterator[Line]:
     """With `wide`, pods take the place of workloads, and no list is cut."""
-    changes = [rollout_lines(plan, wide), *(disruption_blocks(plan.disruption, wide) if plan.disruption else ())]
+    changes = [
+        _queues(plan, wide),
+        rollout_lines(plan, wide),
+        *(disruption_blocks(plan.disruption, wide) if plan.disruption else ()),
+    ]
     if not plan.pods:
         nothing = Line(f"Nothing to plan: no pod needs a node ({counted(plan.summary.nodes, 'node')}).")
         is_eventful = plan.disruption or plan.rollouts or plan.removed or plan.summary.added_nodes
@@ -30,6 +34,13 @@ def plan_report(plan: Plan, *, wide: bool = False) -> Iterator[Line]:
     overview = _pods(plan.pods) if wide else _workloads(plan.pods)
     details = [_evictions(plan.pods, wide), _pending(plan.pods, wide), unplanned_lines(plan.unplanned, wide)]
     return paragraphs([overview, gang_table(plan.gangs, wide), *details, *changes, [_summary(plan)]])
+
+
+def _queues(plan: Plan, wide: bool) -> Iterator[Line]:
+    if plan.queues:
+        from moorage.report.queues import planned_queue_blocks
+
+        yield from planned_queue_blocks(plan.queues, wide)
 
 
 def _pods(pods: list[PlannedPod]) -> Iterator[Line]:

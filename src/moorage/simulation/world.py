@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
@@ -18,6 +18,9 @@ from moorage.workloads import Prepared
 from moorage.workloads.changes import Wanted
 from moorage.workloads.kinds import controller_of
 from moorage.workloads.kinds.making import is_unready
+
+if TYPE_CHECKING:
+    from moorage.capacity.counter import Gate
 
 
 class Unmade(NamedTuple):
@@ -75,6 +78,16 @@ class World:
 
     def context_for(self, scheduler_name: str) -> Context:
         return Context(self.engine.cluster, self.engine.profile_for(scheduler_name), self._seed)
+
+    def gate_for(self, workload: Object) -> "Gate | None":
+        """For counting its replicas, if the cluster has queues."""
+        cluster = self.engine.cluster
+        if cluster.queues is None:
+            return None
+        from moorage.simulation.within_quota import QuotaGate
+
+        self.engine.follow_queues()
+        return QuotaGate(cluster, cluster.queues, workload)
 
     def has(self, key: str) -> bool:
         """Whether the pod exists and has not finished, or is wanted."""

@@ -112,9 +112,9 @@ class Inventory:
 
     def is_owned_by(self, pod: Pod, workload: Object) -> bool:
         """Directly or not. Labels cannot tell: a canary's pods often match the selector of its release too."""
-        return any(identity(each) == identity(workload) for each in self._lineage(pod))
+        return any(identity(each) == identity(workload) for each in self.lineage(pod))
 
-    def _lineage(self, pod: Pod) -> list[Object]:
+    def lineage(self, pod: Pod) -> list[Object]:
         """The pod, its owner, and so on."""
         chain: list[Object] = [pod]
         while (owner := self.owner_of(chain[-1])) is not None and not any(owner is each for each in chain):
@@ -125,7 +125,7 @@ class Inventory:
         """`Kind/name` of the pod's topmost owner, whether or not that is in the input."""
         if pod.metadata.controller is None:
             return None
-        top = self._lineage(pod)[-1]
+        top = self.lineage(pod)[-1]
         reference = top.metadata.controller
         if reference is None:
             return f"{top.kind}/{top.metadata.name}"

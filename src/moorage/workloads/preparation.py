@@ -61,6 +61,8 @@ class Prepared(Struct, frozen=True):
     unplanned: list[tuple[Object, str]]
     # What a quota on objects keeps out, or keeps from making its first revision, each with the reason.
     refused_objects: list[tuple[Object, str]]
+    # What is suspended or gated until its queue admits it, as it was given.
+    submitted: Sequence[Object] = ()
 
 
 def _kind_and_key(obj: Object) -> str:
@@ -154,6 +156,7 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         storage.provisioned.keys(),
         expansion.unplanned,
         counts.refused,
+        expansion.submitted,
     )
 
 

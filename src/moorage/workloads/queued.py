@@ -26,7 +26,7 @@ class Submissions:
             if kind.suspend_field:
                 yield from filter(self.waits, inventory.given(kind.model))
         if inventory.all(LocalQueue):
-            yield from (pod for pod in inventory.given(Pod) if _is_gated(pod) and self._has_queue(pod))
+            yield from (pod for pod in inventory.given(Pod) if _is_gated(pod) and not self.missing_queue(pod))
 
     def waits(self, workload: Object) -> bool:
         """What a dump shows waiting for a queue that the dump lacks goes on waiting: nothing says that it may run."""
@@ -35,13 +35,17 @@ class Submissions:
         if (owner := self._inventory.owner_of(workload)) and kind_of(owner).suspend_field:
             return False
         is_applied = not is_as_stored(workload, self._inventory.history)
-        return self._has_queue(workload) or (is_applied and QUEUE_NAME in workload.metadata.labels)
+        return not self.missing_queue(workload) or (is_applied and QUEUE_NAME in workload.metadata.labels)
 
-    def _has_queue(self, workload: Object) -> bool:
+    def missing_queue(self, workload: Object) -> str:
+        """The object that the input lacks, if it lacks one, on the way to the workload's quota."""
         meta, find = workload.metadata, self._inventory.find
         # Kueue's webhook gives the default queue only to what is being created.
-        entrance = find(LocalQueue, meta.namespace, meta.labels.get(QUEUE_NAME) or "default" * workload.is_new)
-        return entrance is not None and find(ClusterQueue, "", entrance.spec.cluster_queue) is not None
+        name = meta.labels.get(QUEUE_NAME) or ("default" if workload.is_new else "")
+        if (entrance := find(LocalQueue, meta.namespace, name)) is None:
+            return f"LocalQueue {meta.namespace}/{name}"
+        name = entrance.spec.cluster_queue
+        return "" if find(ClusterQueue, "", name) else f"ClusterQueue {name}"
 
     @cached_property
     def _deactivated(self) -> set[tuple[str, str, str]]:

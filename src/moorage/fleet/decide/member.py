@@ -14,7 +14,7 @@ from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.selectors import Selector
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.capacity.copies import MANY, TrackedReplica, most_copies
+from moorage.capacity.copies import MANY, Judges, TrackedReplica, most_copies
 from moorage.capacity.counter import fill
 from moorage.capacity.creator import Creator
 from moorage.fleet.decide.stock import Meter
@@ -71,7 +71,7 @@ class Member:
         self._engine, self._prepared, self._stored, self._seed = engine, prepared, world.pods, seed
         # A user's plugin may read anything of a pod, so no verdict on one pod holds for another.
         self._may_reuse_verdicts = not has_user_plugins
-        self.cluster = engine.cluster
+        self.cluster, self._gate_for = engine.cluster, world.gate_for
         self._creator = Creator(engine.cluster, prepared, traits)
         self._removed: set[str] = set()
         self._with_own_lender: dict[Replicas, Replicas] = {}
@@ -101,8 +101,11 @@ class Member:
                     return Estimate(running.share, {}, copy)
                 if gang and gang.problem:
                     return Estimate(running.share, _requests(copy), gang.problem)
-                more = self._most_copies(wish, replica, copy)
-            obstacle = "" if more else self._fill(wish, [[replica]]).obstacle
+                # A flavor may open nodes that the pod alone could not use, so only the proof bounds queued work.
+                is_queued = (gate := self._gate_for(workload)) is not None and gate.concerns(copy)
+                more = MANY if is_queued else self._most_copies(wish, replica, copy)
+            obstacle = "" if more and not is_queued else self._fill(wish, [[replica]]).obstacle
+            more = 0 if obstacle else more
         return Estimate(min(running.share + more, ceiling), _requests(copy), obstacle)
 
     def unknown_injection(self, pod: Pod) -> str:
@@ -130,9 +133,9 @@ class Member:
         context, gang = self._context(batches[0][0]), wish.replicas.gang
         with Meter(self.cluster) as meter:
             replicas = meter.over(joined(batch, wish.claims) for batch in batches)
-            count, pods, reason, unplaced = fill(
-                context, self._creator, replicas, gang, {} if self._may_reuse_verdicts else None
-            )
+            judges: Judges | None = {} if self._may_reuse_verdicts else None
+            gate = self._gate_for(wish.replicas.workload)
+            count, pods, reason, unplaced = fill(context, self._creator, replicas, gang, judges, gate)
         if meter.overdrawn:
             return Resized(count - 1, pods, meter.overdrawn)
         if unplaced and (gang or len(unplaced.pods) > 1):

@@ -101,7 +101,7 @@ function changesIn(cluster) {
   return all;
 }
 
-// A subject is something that lights up nodes: a gang, a remark, a change, or a workload of the fleet.
+// A subject is something that lights up nodes: a gang, a queue, a remark, a change, or a workload of the fleet.
 function take(next) {
   picture = next;
   nodes = picture.clusters.flatMap((cluster) =>
@@ -128,6 +128,7 @@ function take(next) {
     if (receivers.length) add({ title, notes: [] }, `receivers ${list}`, () => receivers);
   }
   picture.remarks.forEach((each, place) => add(each, `remark ${place}`, named(picture.clusters[0], each.nodes)));
+  picture.queues.forEach((each, place) => add(each, `queue ${place} ${each.name}`, named(picture.clusters[0], each.nodes)));
   for (const workload of picture.workloads) {
     const holders = new Set(workload.shares.filter(([, replicas]) => replicas).map(([name]) => name));
     add(workload, `workload ${workload.name}`, () => nodes.filter((node) => holders.has(node.cluster.name)));

@@ -92,6 +92,7 @@ function subjectDetails(subject) {
     make("h3", "", subject.name ?? subject.title ?? subject.pod),
     subject.fate ? route(subject) : subject.cluster && make("div", "soft", gangPlace(subject)),
     subject.problem && make("p", "bad", subject.problem),
+    subject.accounts?.map(accountRow),
     paragraphs(subject.notes ?? [subject.text ?? reasonFor(subject.pod)]),
     missList(),
     part(counted(held.length, "node"), held, some("held", held, 8, (node) => nodeRow(node))),

@@ -1,6 +1,6 @@
 """One cluster's nodes, pods and gangs, as the page wants them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 
 from moorage.api.findings import Finding
 from moorage.api.held_room import split_held_room
@@ -141,12 +141,22 @@ def draw_running(engine: Engine, picture: Picture) -> Iterator[None]:
         if pod and pod.source and not pod.node and not pod.is_expected:
             waiting.append((key, (unit.stage is Stage.GATED and unit.gate) or recorded_reason(pod.source)))
         yield
+    yield from draw_queues(engine, picture)
     picture.clusters, picture.pending = [drawing.result], by_reason(waiting)
     picture.figures = header(picture, len(drawing.result.nodes), len(waiting))
     picture.scope = (
         f"Pods on nodes are those of every scheduler. Pending are only those for {' or '.join(engine.profiles)}"
         + (f", and not the {others:,} for other schedulers." if others else ".")
     )
+
+
+def draw_queues(engine: Engine, picture: Picture) -> Generator[None, None, None]:
+    if engine.cluster.queues:
+        from moorage.report.page.queues import drawn_queues
+
+        for queue in drawn_queues(engine):
+            picture.queues.append(queue)
+            yield
 
 
 def recorded_reason(pod: Pod) -> str:

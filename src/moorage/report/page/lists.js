@@ -19,6 +19,27 @@ const gangRow = (gang, place) => subjectButton(gang, place,
   pair([make("b", "", gang.name), !gang.is_whole && make("span", "tag", "waits")], `${gang.placed} of ${gang.placed + gang.pending}`),
   make("div", "soft", gangPlace(gang)));
 
+// The bar is as long as the larger of quota and use, and what is borrowed has a colour of its own.
+function accountRow({ flavor, resource, used, quota, borrowed, ceiling, over }) {
+  const shown = (value) => amount(resource, value), whole = Math.max(used, quota ?? ceiling ?? 0);
+  const element = bar(whole && (used - borrowed) / whole), lent = make("div", "borrowed");
+  lent.style.width = `${whole && (borrowed / whole) * 100}%`;
+  element.append(lent);
+  const figures = [quota === null ? shown(used) : `${shown(used)} of ${shown(quota)}`, borrowed > 0 && `, ${shown(borrowed)} borrowed`];
+  const excess = over > 0 && make("div", "bad", `${shown(over)} over its ceiling of ${shown(ceiling)}`);
+  return make("div", "account", pair(soft([resource, flavor].filter(Boolean).join(" · ")), figures), element, excess);
+}
+
+// The accounts that say most come first: those that are overdrawn, then those of devices that are in use.
+function queueRow(queue) {
+  const weight = (each) => 4 * (each.over > 0) + 2 * (each.used > 0) + each.resource.includes("/");
+  const accounts = queue.accounts.toSorted((one, other) => weight(other) - weight(one)).slice(0, 2);
+  const title = [make("b", "", queue.name), queue.problem && make("span", "tag", "broken")];
+  const body = make("div", "", pair(title, queue.waiting > 0 && `${number(queue.waiting)} waiting`), accounts.map(accountRow));
+  body.style.marginLeft = `${Math.min(queue.depth, 6) * 12}px`;
+  return subjectButton(queue, "list", body);
+}
+
 function route({ cluster, source, target, fate }) {
   const end = !target ? make("span", fate === "removed" ? "" : "bad", fate) : target === source ? "the same node" : shortened(target);
   return make("div", "soft route", source && shortened(source), make("span", "", "→", make("span", "", end)), cluster.name && `in ${cluster.name}`);
@@ -66,9 +87,11 @@ function drawLists() {
   gangs.sort((one, other) => one.is_whole - other.is_whole);
   const pods = picture.judged.filter((pod) => matches(pod.name)), warnings = picture.warnings.filter((each) => matches(each));
   const decided = picture.workloads.filter((each) => each.notes.length && matches(each.name, ...each.notes));
+  const queues = picture.queues.filter((each) => matches(each.name));
   const sections = [
     remarkLists(),
     pendingList(),
+    section("Queues", queues.length, some("queues", queues, 8, queueRow)),
     changeList("Moves", "moved"),
     changeList("New pods", "created"),
     changeList("Removed", "removed"),

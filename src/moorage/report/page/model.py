@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.api.findings import Finding
+from moorage.planning.results import QueueAccount
 
 NodeState = Literal["", "cordoned", "unready", "held", "drained", "undrained", "lost", "added", "addable"]
 Fate = Literal["placed", "pending", "not replaced", "removed"]
@@ -49,6 +50,17 @@ class DrawnGang(Struct):
     nodes: list[str]
     nearest: list[tuple[str, str]] = []
     """If it waits, the nodes of the domain that comes closest, each with the room in that domain."""
+
+
+class DrawnQueue(Struct):
+    name: str
+    depth: int
+    accounts: list[QueueAccount]
+    waiting: int
+    problem: str
+    notes: list[str]
+    nodes: list[str]
+    """Where its own work runs."""
 
 
 class Move(Struct, array_like=True, gc=False):
@@ -144,6 +156,7 @@ class Picture(Struct):
     """All of the header. The script counts nothing there, so that it cannot differ from the text and the JSON."""
     pending: list[Waiting] = []
     remarks: list[Remark] = []
+    queues: list[DrawnQueue] = []
     workloads: list[DrawnWorkload] = []
     judged: list[JudgedPod] = []
     scores: list[Scores] = []

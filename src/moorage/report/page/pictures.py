@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.api.node import Node
 from moorage.framework.internal_plugin import PluginError
+from moorage.framework.pacing import finish
 from moorage.planning.deletion import Deletion
 from moorage.planning.explain import allowed_levels, judged, room_by_tier
 from moorage.planning.results import (
@@ -21,9 +22,10 @@ from moorage.planning.results import (
     TierRoom,
 )
 from moorage.planning.world import InputWorld, Outcome
-from moorage.report.page.drawing import by_reason, check_of, drawn, header, unless_zero
+from moorage.report.page.drawing import by_reason, check_of, draw_queues, drawn, header, unless_zero
 from moorage.report.page.model import DrawnCluster, Figure, JudgedPod, NodeState, Picture, Remark, Scores
 from moorage.report.page.moves import moves_of
+from moorage.report.queues import work_explanation
 from moorage.report.text import MAX_NAMES, some
 from moorage.simulation.results import PlannedPod
 from moorage.state.pods import Gang
@@ -50,6 +52,7 @@ def plan_picture(outcome: Outcome, deletion: Deletion | None = None) -> Picture:
     picture.clusters[0].moves = list(moves_of(outcome, deletion))
     _draw_gangs(picture.clusters[0], plan.gangs)
     _mark_nearest_domains(picture.clusters[0], world)
+    finish(draw_queues(world.engine, picture))
     picture.figures = header(picture, plan.summary.nodes, plan.summary.pending, *_figures(plan))
     return picture
 
@@ -75,6 +78,12 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
         if gang := explained.get(each.name):
             each.notes, each.nodes = list(_gang_notes(gang)), sorted({*each.nodes, *gang.nodes.values()})
     _mark_nearest_domains(cluster, world)
+    finish(draw_queues(world.engine, picture))
+    for work in explanation.works:
+        first, *rest = (line.text.strip() for line in work_explanation(work, wide=False))
+        picture.remarks.append(
+            Remark("In line", first, "\n".join(rest), bool(work.message), sorted({*work.nodes.values()}))
+        )
     return picture
 
 
@@ -124,6 +133,7 @@ def topology_picture(network: Network, world: InputWorld) -> Picture:
     picture = Picture("topology", "The cluster as it stands", [drawn(world.engine.cluster)], warnings=network.warnings)
     reason = "It has no node in the input. `moorage plan` says where it would go."
     picture.pending = by_reason((key, reason) for key in world.engine.units)
+    finish(draw_queues(world.engine, picture))
     root = network.cluster
     closed = unless_zero({"cordoned": root.cordoned, "unready": root.unready})
     picture.figures = header(picture, root.nodes, len(world.engine.units), *closed)
