@@ -1,5 +1,7 @@
 """Quota and nodes in one decision. Every amount is in GPUs."""
 
+from collections import Counter
+
 import pytest
 
 from moorage.engine.actions import Bind, Preempt, Reject
@@ -361,3 +363,35 @@ def test_a_question_tells_the_place_the_borrowers_and_the_cost_and_changes_nothi
     report = next(each for each in teams.engine.queue_report() if each.queue.name == "a")
     assert ([each.key.name for each in report.waiting], report.wanted[GPU]) == (["a2", "a1"], 16)
     assert teams.evicts() == {"b0"}
+
+
+# Deep trees, and time
+
+
+def kai_queue(name, quota, **spec):
+    unlimited = {"quota": -1, "limit": -1}
+    resources = {"gpu": {"quota": quota, "limit": -1, "overQuotaWeight": 1}, "cpu": unlimited, "memory": unlimited}
+    return document("scheduling.run.ai/v2", "Queue", name, spec={"resources": resources, **spec})
+
+
+def in_kai(original):
+    return with_metadata(original, labels={"kai.scheduler/queue": original["metadata"]["name"][0]})
+
+
+def test_departments_share_evenly_however_many_teams_each_has():
+    tree = [kai_queue("x", 0), kai_queue("y", 0), kai_queue("a", 0, parentQueue="x")]
+    tree += [kai_queue(name, 0, parentQueue="y") for name in "bcd"]
+    teams = Teams(*nodes(12), *tree, *(in_kai(work(f"{queue}{n}", 1)) for queue in "bcda" for n in range(12)))
+    assert Counter(name[0] for name in teams.starts()) == {"a": 6, "b": 2, "c": 2, "d": 2}
+
+
+def test_a_claimant_is_woken_when_its_victim_has_run_long_enough():
+    teams = Teams(*nodes(8), kai_queue("a", 8), kai_queue("b", 0, reclaimMinRuntime="60s"), in_kai(work("b0", 8)))
+    assert teams.starts() == ["b0"]
+    teams.put(in_kai(work("a1", 8)))
+    assert teams.evicts() == set()
+    teams.now = teams.engine.next_timer
+    while teams.now < 60:
+        assert teams.evicts() == set()
+        teams.now = teams.engine.next_timer
+    assert (round(teams.now), teams.evicts()) == (60, {"b0"})

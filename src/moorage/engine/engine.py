@@ -236,8 +236,10 @@ class Engine:
             return self._take_failure(*self._failures.pop(), now)
 
         # 3. Requeue the gangs whose members or description changed, and release the binds that were waiting.
-        if self.cluster.queues:
+        if self._admission:
             cache.follow_queues(now)
+            if self._backfill:
+                self._admission.keep_time(now)
         if cache.gangs.changed and ((actions := self._requeue_gangs(now)) or cache.gangs.changed or self._failures):
             return actions
 
@@ -336,7 +338,11 @@ class Engine:
 
     @property
     def next_timer(self) -> float:
-        return min(self._queue.next_timer, self._backfill.next_timer) if self._backfill else self._queue.next_timer
+        if self._backfill is None:
+            return self._queue.next_timer
+        return min(
+            self._queue.next_timer, self._backfill.next_timer, self._admission.next_timer if self._admission else inf
+        )
 
     @property
     def is_deciding(self) -> bool:

@@ -67,5 +67,9 @@ class Dialect(ABC):
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         """Of the heads of several queues, the lowest goes first."""
 
+    def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
+        """The rank of that queue's head, without the figures that speak of its ancestors."""
+        return rank
+
     @abstractmethod
     def figures(self, queue: Queue) -> list[Figures]: ...

@@ -24,11 +24,13 @@ from moorage.queues.dialects import Dialects
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.tree import Queue
+from moorage.state.seats import NEVER
 
 if TYPE_CHECKING:
     from moorage.engine.gang_attempts import GangAttempts
 
 _ACTIVE, _PARKED = Stage.ACTIVE, Stage.PARKED  # Python 3.11 is slow to look up an enum's members.
+_PLACING = (Stage.BUSY, Stage.PERMIT)
 _NO_OFFER = Verdict(())
 
 
@@ -53,8 +55,11 @@ class Admission:
         self.dialects = Dialects(queues)
         self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
         self._cache, self._queues, self._live = cache, queues, live
-        self._line = Line(self._rank)
+        self._line = Line(
+            self._rank, lambda queue, rank: rank and self.dialects[queue.key.project].among_siblings(queue, rank)
+        )
         self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted)
+        self._parties = self._waitlist.parties
         self._held_up: dict[Unit, None] = {}
         self._verdict = _NO_OFFER
         """Of the attempt that is under way."""
@@ -69,7 +74,7 @@ class Admission:
     def enter(self, unit: Unit) -> bool:
         if (work := work_of(unit)) is None:
             return False
-        if self._waitlist:
+        if self._parties:
             self._waitlist.remove(unit)
             if not unit.attempts:
                 self._waitlist.stir(work.queue)
@@ -78,7 +83,7 @@ class Admission:
         return True
 
     def leave(self, unit: Unit) -> None:
-        if (queue := self._line.leave(unit)) and self._waitlist:
+        if (queue := self._line.leave(unit)) and self._parties:
             self._waitlist.remove(unit)
             self._waitlist.stir(queue)
         self._held_up.pop(unit, None)
@@ -110,21 +115,34 @@ class Admission:
 
     # What happened
 
+    def keep_time(self, now: float) -> None:
+        """Work that was too young to be evicted may be so no longer."""
+        queues = self._queues
+        queues.now = self._cache.unix_time(now)
+        if queues.awaited <= queues.now:
+            queues.awaited = NEVER
+            self._waitlist.call_everyone()
+
+    @property
+    def next_timer(self) -> float:
+        """Rounding must not make it come a moment too early."""
+        return self._queues.awaited - self._cache.unix_time(0) + 1e-3 if self._parties else NEVER
+
     def note(self, change: Change) -> None:
         pod = change.pod
         if pod and pod.work and change.cause is Cause.POD_LEFT:
             self._line.rerank(pod.work.queue)
             if pod.node and not pod.being_preempted:
                 self.means.grudges.forget(pod.work.queue.root)
-        if self._waitlist:
+        if self._parties:
             self._waitlist.note(change)
 
     def note_node(self, name: str) -> None:
-        if self._waitlist:
+        if self._parties:
             self._waitlist.note_node(name)
 
     def note_quota(self, pod: PodRecord) -> None:
-        if pod.work and self._waitlist:
+        if pod.work and self._parties:
             self._waitlist.stir(pod.work.queue)
 
     def _wake(self) -> None:
@@ -133,7 +151,7 @@ class Admission:
             self._version = self._queues.version
             self.means.grudges.forget()
             line.follow_edits()
-            self._waitlist.follow_edits()
+            self._waitlist.call_everyone()
             next_in_line += [unit for unit in self._held_up if not line.is_held_up(unit)]
         next_in_line += [lane.contenders.first() for lane in line.shortened]
         line.shortened.clear()
@@ -171,9 +189,10 @@ class Admission:
             actions = self.means.attempts.fail(unit, str(error), now)
         finally:
             unit.grant = None
-        if unit.stage is Stage.BUSY or unit.stage is Stage.PERMIT:
+        if unit.stage in _PLACING:
             self._line.leave(unit)
-            self.admitted[work.queue] += not was_running and _runs(work)
+            if not was_running and (unit.bindings or _runs(work)):
+                self.admitted[work.queue] += 1
         return actions
 
     def _attempt(self, turn: Turn, now: float) -> list[Action]:
@@ -190,7 +209,7 @@ class Admission:
             return self._wait(unit, held_up(work), now)
         # Those that are alike in all else may differ in their claims to reserved room.
         is_ordinary = not (unit.gang or unit.is_claiming) and unit.pods[0].terms is UNSTATED
-        if self._waitlist and is_ordinary and (message := self._waitlist.join_its_like(unit, work)):
+        if self._parties and is_ordinary and (message := self._waitlist.join_its_like(unit, work)):
             return self._wait(unit, message, now)
         if offer := self._plain_offer(turn):
             return self._start(turn, offer, now, partial(self._fall_back, turn, offer, now))
@@ -232,7 +251,7 @@ class Admission:
     ) -> list[Action]:
         unit = turn.unit
         self.means.flavoring.give(unit.pods, offer.way.flavors)
-        self._queues.admit(turn.work, offer.way.flavors, now)
+        self._admit(turn.work, offer)
         grant = Grant(offer.pods, fall_back, partial(lacking_nodes, turn.work, offer))
         actions = self._place(unit, grant, now)
         if unit.stage is _PARKED and unit not in self._waitlist:
@@ -259,7 +278,7 @@ class Admission:
         actions = [action for each in found.works for action in self._displace(each)]
         self._release(unit, but=found.nodes)
         self.means.flavoring.give(unit.pods, found.offer.way.flavors)
-        self._queues.admit(work, found.offer.way.flavors, now)
+        self._admit(work, found.offer)
         self.means.grudges.note(work, found.nodes, found.works)
         self.evicted.update(each.queue for each in found.works)
         actions += self.means.attempts.preempt(unit, found.nodes, found.victims, now)
@@ -273,6 +292,10 @@ class Admission:
         else:
             cache.activate(unit)  # They only held room, so no event will say that they are gone.
         return rejections + actions
+
+    def _admit(self, work: Work, offer: Offer) -> None:
+        # Where no time passes, it is later than all that is known.
+        self._queues.admit(work, offer.way.flavors, NEVER if self._queues.now is None else self._queues.now)
 
     def _displace(self, victim: Work) -> list[Action]:
         """Take back the room that is only held for it."""

@@ -1,6 +1,6 @@
 """Whose turn it is: within a queue by priority and age, and between queues by their dialect's rank."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from itertools import count
 
@@ -10,7 +10,6 @@ from moorage.state.pods import Work
 from moorage.state.queues.tree import Queue
 
 Place = tuple[float, ...]
-Rank = Callable[[Unit], Place]
 
 
 def is_resumed(unit: Unit, work: Work) -> bool:
@@ -58,8 +57,8 @@ class InOrder:
 class Lane:
     """One queue's part of the line."""
 
-    def __init__(self, queue: Queue) -> None:
-        self.queue = queue
+    def __init__(self, queue: Queue, heat: "Heat | None") -> None:
+        self.queue, self.heat = queue, heat
         self.places: dict[Unit, Place] = {}
         """Of all that wait."""
         self.ready = InOrder()
@@ -69,24 +68,34 @@ class Lane:
         """Of its current entry among the heads."""
 
 
+class Heat:
+    """Sibling lanes deep in a tree. What one is given counts against them all, so only their winner is ranked anew."""
+
+    def __init__(self) -> None:
+        self.heads: list[_Head] = []
+        self.ticket = 0
+
+
+_Head = tuple[Place, int, Lane | Heat, Lane, Unit]
+"""It lapses when the third gets a ticket other than the second."""
+
+
 class Line:
     """The units of all queues, from when they first are active until they have their nodes."""
 
-    def __init__(self, rank: Rank) -> None:
+    def __init__(self, rank: Callable[[Unit], Place], among_siblings: Callable[[Queue, Place], Place]) -> None:
         self.shortened: dict[Lane, None] = {}
         """Strict lanes that have lost a contender. Whoever attends to that clears it."""
-        self._rank = rank
+        self._rank, self._among_siblings = rank, among_siblings
         self._lanes: dict[Queue, Lane] = {}
+        self._heats: dict[Queue, Heat] = {}
         self._lane_of: dict[Unit, Lane] = {}
-        self._heads: list[tuple[Place, int, Lane, Unit]] = []
+        self._heads: list[_Head] = []
         self._unranked: dict[Lane, None] = {}
         self._tickets = count(1)
 
-    def __iter__(self) -> Iterator[Lane]:
-        return iter(self._lanes.values())
-
     def enter(self, unit: Unit, work: Work) -> None:
-        lane = self._lanes.get(work.queue) or self._lanes.setdefault(work.queue, Lane(work.queue))
+        lane = self._lanes.get(work.queue) or self._open(work.queue)
         if self._lane_of.get(unit, lane) is not lane:
             self.leave(unit)
         place = lane.places[unit] = place_of(unit, work)
@@ -124,41 +133,68 @@ class Line:
         return lane.queue.spec.is_strict and unit in lane.contenders.places and lane.contenders.first() is not unit
 
     def rerank(self, queue: Queue) -> None:
-        if lane := self._lanes.get(queue):
-            self._unranked[lane] = None
+        self._unranked[self._lanes.get(queue) or self._open(queue)] = None
 
     def follow_edits(self) -> None:
-        self._lanes = {queue: self._lanes[queue] for queue in (lane.queue for lane in self._lane_of.values())}
-        self._unranked = dict.fromkeys(self)
+        self._lanes = {queue: lane for queue, lane in self._lanes.items() if lane.places}
+        self._heats, self._heads, self._unranked = {}, [], dict.fromkeys(self._lanes.values())
+        for queue, lane in self._lanes.items():
+            lane.heat = self._heat_of(queue)
 
     def pop(self, rival: Place | None) -> Unit | None:
         """The first of all heads, unless a unit outside the queues, which has this order, stands before it."""
-        heads = self._heads
-        while self._unranked or heads:
-            for lane in self._unranked:
-                self._put_head(lane)
-            self._unranked.clear()
-            while heads and heads[0][1] != heads[0][2].ticket:
-                heappop(heads)
-            if not heads:
-                break
-            key, _, lane, unit = heads[0]
-            # In a deep tree, what its cousins were given since it was ranked counts against it too.
-            if len(lane.queue.path) > 2 and len(heads) > 1 and key < self._key(lane, unit):
+        while True:
+            if self._unranked:
+                self._rank_heads()
+            if (head := _first(self._heads)) is None:
+                return None
+            key, _, _, lane, unit = head
+            # Deeper still, what other heats were given since it was ranked counts against it too.
+            if len(lane.queue.path) > 3 and key < _key(lane, unit, self._rank(unit)):
                 self._unranked[lane] = None
-                continue
-            if rival is not None and rival < unit.order:
-                break
-            heappop(heads)
-            del lane.ready.places[unit]
-            self._unranked[lane] = None
-            return unit
-        return None
+            elif rival is not None and rival < unit.order:
+                return None
+            else:
+                heappop(self._heads)
+                del lane.ready.places[unit]
+                self._unranked[lane] = None
+                return unit
 
-    def _put_head(self, lane: Lane) -> None:
-        lane.ticket = next(self._tickets)
+    def _open(self, queue: Queue) -> Lane:
+        return self._lanes.setdefault(queue, Lane(queue, self._heat_of(queue)))
+
+    def _heat_of(self, queue: Queue) -> Heat | None:
+        return self._heats.setdefault(queue.path[1], Heat()) if len(queue.path) > 2 else None
+
+    def _rank_heads(self) -> None:
+        lanes, self._unranked, ranks = self._unranked, {}, dict[Lane, Place]()
+        for lane in lanes:
+            self._put_head(lane, ranks)
+        for heat in dict.fromkeys([lane.heat for lane in lanes if lane.heat]):
+            heat.ticket = next(self._tickets)
+            while head := _first(heat.heads):
+                lane, unit = head[3:]
+                if lane in ranks:
+                    heappush(self._heads, (_key(lane, unit, ranks[lane]), heat.ticket, heat, lane, unit))
+                    break
+                self._put_head(lane, ranks)
+
+    def _put_head(self, lane: Lane, ranks: dict[Lane, Place]) -> None:
+        ticket = lane.ticket = next(self._tickets)
         if lane.ready.places and (unit := lane.ready.first()):
-            heappush(self._heads, (self._key(lane, unit), lane.ticket, lane, unit))
+            rank = self._rank(unit)
+            if lane.heat:
+                ranks[lane], rank = rank, self._among_siblings(lane.queue, rank)
+            heappush(lane.heat.heads if lane.heat else self._heads, (_key(lane, unit, rank), ticket, lane, lane, unit))
 
-    def _key(self, lane: Lane, unit: Unit) -> Place:
-        return lane.ready.places[unit][0], *self._rank(unit), *unit.order
+
+def _key(lane: Lane, unit: Unit, rank: Place) -> Place:
+    return lane.ready.places[unit][0], *rank, *unit.order
+
+
+def _first(heads: list[_Head]) -> _Head | None:
+    while heads:
+        if (head := heads[0])[1] == head[2].ticket:
+            return head
+        heappop(heads)
+    return None

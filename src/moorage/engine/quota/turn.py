@@ -49,9 +49,9 @@ class Turn:
     def __init__(self, means: Means, dialect: Dialect, unit: Unit, work: Work) -> None:
         self.means, self.dialect, self.unit, self.work = means, dialect, unit, work
         self.is_resumed = unit.gang is not None and is_resumed(unit, work)
-        self.nominated: Mapping[PodRecord, str] = {
-            pod: node for pod in unit.pods if pod.hold and (node := pod.nominated_node)
-        }
+        self.nominated: Mapping[PodRecord, str] = {}
+        if means.cache.cluster.holds:
+            self.nominated = {pod: node for pod in unit.pods if (node := pod.nominated_node)}
 
     def obstacle(self) -> str:
         """What keeps it waiting, whatever the quota."""
@@ -111,13 +111,10 @@ class Turn:
     def _portions(self) -> list[Sequence[PodRecord]]:
         """All the pods, and then ever fewer where a part of them may start."""
         pods, gang = self.unit.pods, self.unit.gang
+        if gang is None or len(pods) == 1:
+            return [pods]
         is_indivisible = self.work.queue.key.project == "kueue" and not self.is_resumed
-        if (
-            gang is None
-            or len(pods) == 1
-            or is_indivisible
-            or (gang.spec and len(pods) + len(gang.placed) <= gang.spec.minimum)
-        ):
+        if is_indivisible or (gang.spec and len(pods) + len(gang.placed) <= gang.spec.minimum):
             return [pods]
         placement = self.placement(pods)
         least = least_of(placement)

@@ -6,6 +6,7 @@ line, still parked. When its turn comes it is asked whether anything is new for 
 
 from collections.abc import Hashable, Iterable, Sequence
 
+from moorage.api.run_times import UNSTATED
 from moorage.engine.quota.line import InOrder, Line, place_of
 from moorage.engine.quota.turn import Turn
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
@@ -38,7 +39,7 @@ class Waitlist:
     def __init__(self, cluster: Cluster, line: Line, leaving: Iterable[PodRecord]) -> None:
         self.has_news = False
         self._cluster, self._line, self._leaving = cluster, line, leaving
-        self._parties: dict[Hashable, Party] = {}
+        self.parties: dict[Hashable, Party] = {}
         self._party_of: dict[Unit, Party] = {}
         self._by_root: dict[Queue, dict[Party, None]] = {}
         self._cramped: dict[Party, None] = {}
@@ -48,18 +49,15 @@ class Waitlist:
         self._stirred: dict[Queue, None] = {}
         self._openings: set[str] = set()
 
-    def __bool__(self) -> bool:
-        return bool(self._parties)
-
     def __contains__(self, unit: Unit) -> bool:
         return unit in self._party_of
 
     # Coming and going
 
     def add(self, turn: Turn, verdict: Verdict, hopes: set[Hashable], obstacle: str = "", message: str = "") -> None:
-        unit, key = turn.unit, self._key(turn.unit, turn.work)
-        if (party := self._parties.get(key)) is None:
-            party = self._parties[key] = Party(key, turn.work.queue)
+        unit, key = turn.unit, self._key(turn.unit, turn.work, has_quota=bool(hopes))
+        if (party := self.parties.get(key)) is None:
+            party = self.parties[key] = Party(key, turn.work.queue)
             self._by_root.setdefault(party.root, {})[party] = None
         party.hopes = hopes
         party.obstacle, party.message, party.stamp = obstacle, message, self._stamp()
@@ -71,7 +69,7 @@ class Waitlist:
 
     def join_its_like(self, unit: Unit, work: Work) -> str:
         """If a lone pod just like it has failed, and nothing has changed since, returns that one's message."""
-        party, place = self._parties.get(self._key(unit, work)), place_of(unit, work)
+        party, place = self.parties.get(self._key(unit, work)), place_of(unit, work)
         if party is None or party.stamp != self._stamp() or not party.message:
             return ""
         if (first := party.units.first()) is None or place < party.units.places[first]:
@@ -89,7 +87,7 @@ class Waitlist:
             party.is_due = self.has_news = True
             self._called[party] = None
             return
-        del self._parties[party.key], self._by_root[party.root][party]
+        del self.parties[party.key], self._by_root[party.root][party]
         if not self._by_root[party.root]:
             del self._by_root[party.root]
         self._cramped.pop(party, None)
@@ -113,9 +111,10 @@ class Waitlist:
         """Work has come, gone or started. That moves shares and makes borrowers, but frees nothing."""
         self._stirred[queue.root] = None
 
-    def follow_edits(self) -> None:
+    def call_everyone(self) -> None:
+        """An edit may also have moved their queues to other trees."""
         self._by_root = {}
-        for party in self._parties.values():
+        for party in self.parties.values():
             party.root, party.is_due, party.stamp = party.queue.root, True, None
             self._by_root.setdefault(party.root, {})[party] = None
             self._called[party], self.has_news = None, True
@@ -209,7 +208,7 @@ class Waitlist:
         cluster = self._cluster
         return cluster.log.cursor(), cluster.epoch, cluster.queues and cluster.queues.demand_version
 
-    def _key(self, unit: Unit, work: Work) -> Hashable:
+    def _key(self, unit: Unit, work: Work, *, has_quota: bool = False) -> Hashable:
         gang, terms, shapes = unit.gang, work.terms, self._cluster.shapes
         if any(pod.allocates or pod.hold or pod.work is not work for pod in unit.pods) or (
             gang and (gang.placed or work.charges)
@@ -221,7 +220,9 @@ class Waitlist:
             sort = pod.traits.plain or pod.traits, pod.priority, pod.may_preempt, family.selected_by, family.own_matches
             pods[sort] = pods.get(sort, 0) + 1
         standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
-        return unit.profile, standing, frozenset(pods.items()), gang and repr(gang.spec)
+        # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
+        run_terms = unit.pods[0].terms if has_quota else UNSTATED
+        return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec)
 
 
 def _samples(unit: Unit) -> Sequence[PodRecord]:

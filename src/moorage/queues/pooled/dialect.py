@@ -8,9 +8,11 @@ from typing import NamedTuple
 from moorage.api.quantity import format_amount
 from moorage.api.queues.model import ONE_POOL, Account, Amounts
 from moorage.queues.dialect import Dialect, Way
+from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.tree import Queue
+from moorage.state.traits import Traits
 
 ROUNDING = 1e-6
 PODS = Account(ONE_POOL, "pods")
@@ -33,6 +35,7 @@ class PooledDialect(Dialect):
     def __init__(self, queues: Queues) -> None:
         super().__init__(queues)
         self._version = -1
+        self._requests: BoundedCache[Traits, Amounts] = BoundedCache(4096)
         self._capacity: Mapping[str, int] = {}
 
     @abstractmethod
@@ -75,9 +78,12 @@ class PooledDialect(Dialect):
             self._forget()
 
     def _request(self, work: Work, pods: Sequence[PodRecord]) -> Amounts:
+        """Not to be changed: lone pods of one size share it."""
+        if len(pods) == 1 and (known := self._requests.get(pods[0].traits)) is not None:
+            return known
         request = self.queues.request(work, pods, {})
         request.pop(PODS, None)
-        return request
+        return self._requests.keep(pods[0].traits, request) if len(pods) == 1 else request
 
     def ways(self, work: Work, pods: Sequence[PodRecord]) -> Iterator[Way]:
         self._catch_up()

@@ -26,11 +26,20 @@ class KaiDialect(PooledDialect):
         members.sort(key=lambda each: (policy_of(each.spec).created or inf, each.name))
         self._seniority = {member: place for place, member in enumerate(members)}
         self._siblings: dict[Queue, Siblings] = {}
+        self._demand_version = -1
+        self._fair_shares: dict[tuple[Queue, Account], float] = {}
         self._counted = {account for each in members for account in each.spec.quotas}
 
     # Amounts
 
     def _fair_share(self, queue: Queue, account: Account) -> float:
+        if self._demand_version != self.queues.demand_version:
+            self._demand_version, self._fair_shares = self.queues.demand_version, {}
+        if (share := self._fair_shares.get((queue, account))) is None:
+            share = self._fair_shares[queue, account] = self._work_out_fair_share(queue, account)
+        return share
+
+    def _work_out_fair_share(self, queue: Queue, account: Account) -> float:
         parent, resource = queue.parent, account.resource
         if parent is None:
             return self._capacity.get(resource, 0)
@@ -55,8 +64,9 @@ class KaiDialect(PooledDialect):
     # Admission
 
     def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]:
+        counted = self._of_kai(request)
         for queue in work.queue.path[:-1]:
-            for account, amount in self._of_kai(request):
+            for account, amount in counted:
                 quota, used, protected = queue.quota(account), queue.allocated[account], queue.protected[account]
                 if quota.ceiling is not None and used + amount > quota.ceiling:
                     yield Excess(queue, account, used, quota.ceiling, "its limit")
@@ -112,28 +122,34 @@ class KaiDialect(PooledDialect):
 
     def share(self, queue: Queue) -> float:
         self._catch_up()
-        return self._share(queue, {})
+        return self._standing(queue, {})[-1]
 
-    def _share(self, queue: Queue, more: Amounts) -> float:
-        ratios = [0.0]
+    def _standing(self, queue: Queue, more: Amounts) -> tuple[bool, bool, float]:
+        """Whether it is above its fair share, and with `more`, whether it borrows and its share."""
+        is_above, borrows, share = False, False, 0.0
         for account in self._counted:
-            if held := queue.allocated[account] + more.get(account, 0):
-                due = min(self._due(queue, account), self._capacity.get(account.resource, 0))
-                ratios.append(held / max(due, _NEXT_TO_NOTHING))
-        return max(ratios)
+            allocated = queue.allocated[account]
+            if held := allocated + more.get(account, 0):
+                quota, fair = queue.quota(account), self._fair_share(queue, account)
+                is_above |= allocated > fair
+                borrows |= held > quota.nominal and (not more or account in more)
+                due = min(max(quota.nominal, fair), _most(quota.ceiling), self._capacity.get(account.resource, 0))
+                share = max(share, held / max(due, _NEXT_TO_NOTHING))
+        return is_above, borrows, share
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         self._catch_up()
         return self._rank(work.queue, self._request(work, pods))
 
+    def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
+        return rank[-len(rank) // (len(queue.path) - 1) :]
+
     def _rank(self, leaf: Queue, request: Amounts) -> tuple[float, ...]:
         """From the top down, so that two queues are told apart where their branches part."""
         rank: list[float] = []
         for queue in leaf.path[-2::-1]:
-            held = ((account, amount) for account, amount in self._of_kai(queue.allocated) if amount)
-            is_above = any(amount > self._fair_share(queue, account) for account, amount in held)
-            borrows = self._borrows(queue, request or dict.fromkeys(self._counted, 0))
-            rank += is_above, borrows, -queue.spec.priority, self._share(queue, request), self._seniority[queue]
+            is_above, borrows, share = self._standing(queue, request)
+            rank += is_above, borrows, -queue.spec.priority, share, self._seniority[queue]
         return tuple(rank)
 
     def figures(self, queue: Queue) -> list[Figures]:

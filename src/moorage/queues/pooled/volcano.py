@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ from moorage.state.queues.tree import Queue
 _WITHIN, _UNSTATED, _ABOVE = -1, 0, 1
 
 
+class _Terms(NamedTuple):
+    deserved: float | None
+    """None if it depends on demand."""
+    guarantee: int
+    ceiling: float
+    unpromised: int
+    """What the nodes have beyond the guarantees of the queue and its siblings."""
+
+
 class VolcanoDialect(PooledDialect):
     def _forget(self) -> None:
         members = [each for each in self.queues.members.values() if each.key.project == "volcano"]
@@ -27,6 +37,8 @@ class VolcanoDialect(PooledDialect):
         self._is_by_weight = self._rules.plugin == "proportion"
         self._ceilings: dict[tuple[Queue, Account], float] = {}
         self._guarantees: dict[tuple[Queue, Account], int] = {}
+        self._known_terms: dict[tuple[Queue, Account], _Terms] = {}
+        self._accounts: dict[tuple[Queue, int], list[Account]] = {}
         self._siblings: Siblings | None = None
 
     # Amounts
@@ -49,19 +61,29 @@ class VolcanoDialect(PooledDialect):
             known = self._guarantees[parent, account] = sum(each.quota(account).guarantee for each in parent.children)
         return known
 
+    def _terms(self, queue: Queue, account: Account) -> _Terms:
+        """All that only an edit or the nodes' totals can move."""
+        quota, ceiling = queue.quota(account), self._ceiling(queue, account)
+        total = self._capacity.get(account.resource, 0)
+        fixed: float | None = None
+        if queue.parent is None:
+            fixed = total
+        elif not self._is_by_weight:
+            fixed = max(quota.guarantee, min(quota.nominal, inf if self._rules.is_hierarchical else ceiling))
+        unpromised = total - self._guaranteed_below(queue.parent, account) if queue.parent else total
+        terms = self._known_terms[queue, account] = _Terms(fixed, quota.guarantee, ceiling, unpromised)
+        return terms
+
     def _deserved(self, queue: Queue, account: Account) -> float:
-        quota, root, resource = queue.quota(account), queue.parent, account.resource
-        total = self._capacity.get(resource, 0)
-        if root is None:
-            return total
-        if not self._is_by_weight:
-            most = inf if self._rules.is_hierarchical else self._ceiling(queue, account)
-            return max(quota.guarantee, min(quota.nominal, most))
-        if root.demand[resource] + self._guaranteed_below(root, account) <= total or not queue.works:
-            return max(quota.guarantee, min(queue.demand[resource], self._ceiling(queue, account)))
+        fixed, guarantee, ceiling, unpromised = self._known_terms.get((queue, account)) or self._terms(queue, account)
+        if fixed is not None:
+            return fixed
+        root, resource = queue.path[1], account.resource
+        if root.demand[resource] <= unpromised or not queue.works:
+            return max(guarantee, min(queue.demand[resource], ceiling))
         if self._siblings is None:
             self._siblings = Siblings(root, root.children, lambda resource: self._divider(root.children, resource))
-        return self._siblings.share(queue, resource, total)
+        return self._siblings.share(queue, resource, self._capacity.get(resource, 0))
 
     def _divider(self, queues: Sequence[Queue], resource: str) -> Divider:
         account = Account(ONE_POOL, resource)
@@ -74,20 +96,27 @@ class VolcanoDialect(PooledDialect):
         return divider
 
     def _accounts_deserved(self, queue: Queue) -> list[Account]:
+        # Its table of demand only grows until the tree is linked anew.
         asked = queue.demand if self._is_by_weight else ()
-        return [*queue.spec.quotas, *(Account(ONE_POOL, resource) for resource in asked if resource != PODS.resource)]
+        if (accounts := self._accounts.get(key := (queue, len(asked)))) is None:
+            wanted = (Account(ONE_POOL, resource) for resource in asked if resource != PODS.resource)
+            accounts = self._accounts[key] = list(dict.fromkeys((*queue.spec.quotas, *wanted)))
+        return accounts
 
     # Admission
 
     def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]:
         for queue in work.queue.path:
             for account, amount in request.items():
-                used, stated = queue.allocated[account], queue.quota(account).ceiling
-                limit = ceiling = self._ceiling(queue, account)
+                used = queue.allocated[account]
+                limit = ceiling = (self._known_terms.get((queue, account)) or self._terms(queue, account)).ceiling
                 if self._is_by_weight and queue.parent:
                     limit = self._deserved(queue, account) + ROUNDING
+                if used + amount <= limit:
+                    continue
                 # Where the limit is all that the nodes have, they can say more about what is missing.
-                if used + amount > limit and (ceiling == stated or limit < self._capacity.get(account.resource, 0)):
+                stated = queue.quota(account).ceiling
+                if ceiling == stated or limit < self._capacity.get(account.resource, 0):
                     yield Excess(queue, account, used, int(limit), _name_of(limit, ceiling, stated))
 
     def _borrows(self, queue: Queue, request: Amounts) -> bool:
@@ -137,9 +166,11 @@ class VolcanoDialect(PooledDialect):
 
     def _share(self, queue: Queue) -> tuple[float, bool]:
         """With whether it deserves nothing. Under `capacity` it then stands just behind a queue that has its due."""
-        deserved = ((each, self._deserved(queue, each)) for each in self._accounts_deserved(queue))
-        ratios = [queue.allocated[account] / amount for account, amount in deserved if amount]
-        return max(ratios, default=float(not self._is_by_weight)), not ratios
+        highest = -1.0
+        for account in self._accounts_deserved(queue):
+            if (amount := self._deserved(queue, account)) and (ratio := queue.allocated[account] / amount) > highest:
+                highest = ratio
+        return (float(not self._is_by_weight), True) if highest < 0 else (highest, False)
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         self._catch_up()
@@ -147,6 +178,9 @@ class VolcanoDialect(PooledDialect):
         shares = [figure for each in queue.path[-2::-1] for figure in self._share(each)]
         padding = shares[-2:] * (queue.root.height + 1 - len(queue.path))
         return -queue.spec.priority, *shares, *padding, self._seniority[queue]
+
+    def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
+        return rank[:1] + rank[1 + 2 * (len(queue.path) - 2) :]
 
     def figures(self, queue: Queue) -> list[Figures]:
         self._catch_up()

@@ -1,6 +1,6 @@
 """The queues of a cluster: the tree, its works and their charges, kept in step with the objects and the pods."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -9,6 +9,7 @@ from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
 from moorage.api.queues import TRANSLATORS, kueue, marks, volcano
 from moorage.api.queues.model import ONE_POOL, Account, Amounts, Assignment, Flavor, QueueKey, QueueSpec, Stop
+from moorage.state.cache import BoundedCache
 from moorage.state.census import Census
 from moorage.state.nodes import NodeTable
 from moorage.state.owners import Owners
@@ -55,6 +56,8 @@ class Queues:
         self._is_capacity_stale = True
         self._specs: dict[QueueKey, QueueSpec] = {}
         self._is_tree_stale = self._may_all_move = True
+        self._amounts: BoundedCache[Hashable, Amounts] = BoundedCache(4096)
+        self._obstacles: dict[tuple[Queue, str, str], str] = {}
         self._may_move: dict[PodRecord, None] = {}
         self._known: dict[PodRecord, tuple[Lineage, Belonging | None]] = {}
         self._readers: dict[WorkKey, dict[PodRecord, None]] = {}
@@ -139,6 +142,7 @@ class Queues:
         in_use = "volcano" in projects, "kai" in projects
         self._may_all_move |= in_use != (self.directory.has_volcano, self.directory.has_kai)
         self.directory.has_volcano, self.directory.has_kai = in_use
+        self._obstacles.clear()
         self.version += 1
         self.demand_version += 1
         for work in self.works.values():
@@ -154,7 +158,8 @@ class Queues:
         """After it has joined the gang that its own marks name. Returns another that it is to join, if it has none."""
         known = lineage, belonging = self._look_up(pod)
         before = pod.work
-        self.leave(pod)
+        if pod in self._known:
+            self.leave(pod)
         self._known[pod] = known
         for key in lineage:
             self._readers.setdefault(key, {})[pod] = None
@@ -199,7 +204,7 @@ class Queues:
         return pod.gang if belonging and belonging.gang else None
 
     def _look_up(self, pod: PodRecord) -> tuple[Lineage, Belonging | None]:
-        gang = None if self.gang_made_for(pod) else pod.gang
+        gang = None if pod.gang and self.gang_made_for(pod) else pod.gang
         lineage = self.directory.lineage(pod, gang)
         return lineage, self.directory.belonging(pod, gang, lineage)
 
@@ -226,7 +231,7 @@ class Queues:
         node = pod.node or (pod.hold.node if pod.hold and pod.hold.purpose is not _RESERVATION else "")
         if not node:
             return
-        amounts = self.amounts(work, pod, self._flavors_at(work, pod, node))
+        amounts = self._amounts_at(work, pod, node)
         belonging, usage = self._known[pod][1], work.usage
         assert belonging
         work.charges[pod] = Charge(amounts, belonging.terms.is_protected)
@@ -234,6 +239,20 @@ class Queues:
         work.queue.running[work] = None
         for account, amount in amounts.items():
             usage[account] = usage.get(account, 0) + amount
+
+    def _amounts_at(self, work: Work, pod: PodRecord, node: str) -> Amounts:
+        """Replicas share one table, as long as neither their nodes nor their marks have a say in it."""
+        spec = work.queue.spec
+        given = work.flavors.get(work.pods[pod]) if pod.source is not None else None
+        if spec.key.project == "kueue" and not given:
+            return self.amounts(work, pod, self._flavors_at(work, pod, node))
+        key = (pod.traits, spec.groups, *given.items()) if given else pod.traits
+        if (amounts := self._amounts.get(key)) is None:
+            flavors = self._flavors_at(work, pod, node)
+            amounts = self.amounts(work, pod, flavors)
+            if len(flavors) == len(given or ()):
+                self._amounts.keep(key, amounts)
+        return amounts
 
     def amounts(self, work: Work, pod: PodRecord, flavors: Mapping[str, str]) -> Amounts:
         """What the pod costs with these flavors, by resource. In Kueue, a resource that has none costs nothing."""
@@ -272,14 +291,19 @@ class Queues:
 
     def obstacle_to(self, work: Work) -> str:
         """Why it cannot start, whatever the quota. Empty if nothing of that kind stands in its way."""
-        queue, namespace, terms = work.queue, work.key.namespace, work.terms
+        key = work.queue, work.key.namespace, work.terms.local_queue
+        if (obstacle := self._obstacles.get(key)) is None:
+            obstacle = self._obstacles[key] = self._obstacle_in(*key)
+        return obstacle or ("" if work.terms.is_active else "its Workload is deactivated")
+
+    def _obstacle_in(self, queue: Queue, namespace: str, local_queue: str) -> str:
         if queue.problem:
             return queue.problem
-        if found := self.directory.entrances.get(f"{namespace}/{terms.local_queue}"):
+        if found := self.directory.entrances.get(f"{namespace}/{local_queue}"):
             if problem := found[0].problem:
-                return f"LocalQueue {namespace}/{terms.local_queue}: {problem}"
+                return f"LocalQueue {namespace}/{local_queue}: {problem}"
             if found[0].stop is not Stop.OPEN:
-                return f"LocalQueue {namespace}/{terms.local_queue} is stopped"
+                return f"LocalQueue {namespace}/{local_queue} is stopped"
         for member in queue.path:
             if member.spec.stop is not Stop.OPEN:
                 return f"{member.key} is stopped"
@@ -287,7 +311,7 @@ class Queues:
             return f"{queue.key} has queues below it, so it holds no work of its own"
         if not queue.spec.namespaces.matches(self._census.namespace_labels(namespace)):
             return f"the namespaceSelector of {queue.key} does not select namespace {namespace}"
-        return "" if terms.is_active else "its Workload is deactivated"
+        return ""
 
     def _flavors_at(self, work: Work, pod: PodRecord, node: str) -> Mapping[str, str]:
         groups, pod_set, requests = work.queue.spec.groups, work.pods[pod], pod.traits.demand.requests
