@@ -8,8 +8,8 @@ from moorage.queues.dialect import Dialect, Figures, Way
 from moorage.queues.kueue.claim import Claim, charged
 from moorage.queues.kueue.classical import ClassicalClaim
 from moorage.queues.kueue.fair import FairClaim
-from moorage.queues.kueue.flavors import FlavorSearch, request_of
-from moorage.queues.kueue.pod_sets import Asks, asks_of
+from moorage.queues.kueue.flavors import FlavorSearch, choices_in, plain_distance
+from moorage.queues.kueue.pod_sets import AskReader, Asks, request_of
 from moorage.queues.kueue.reasons import reason_for
 from moorage.queues.kueue.shares import Shares
 from moorage.state.pods import PodRecord, Work
@@ -20,14 +20,22 @@ from moorage.state.queues.tree import Queue
 class KueueDialect(Dialect):
     def __init__(self, queues: Queues) -> None:
         super().__init__(queues)
-        self._shares = Shares(queues)
+        self._asks, self._shares = AskReader(queues), Shares(queues)
 
     def ways(self, work: Work, pods: Sequence[PodRecord]) -> Iterator[Way]:
-        wanted = asks_of(self.queues, work, pods)
-        return iter(()) if wanted.uncovered else self._search(work, wanted).ways()
+        wanted = self._asks.of(work, pods)
+        first, distance = wanted.first, plain_distance(work.queue, wanted)
+        if first and distance is None:
+            first = self._search(work, wanted).kueues_way()
+        elif first and distance:
+            first = Way(first.flavors, first.request, borrows=True)
+        if first:
+            yield first
+            if wanted.has_choice:
+                yield from self._search(work, wanted).other_ways(first)
 
     def why_not(self, work: Work, pods: Sequence[PodRecord]) -> str:
-        wanted = asks_of(self.queues, work, pods)
+        wanted = self._asks.of(work, pods)
         return reason_for(work.queue, wanted, self._search(work, wanted))
 
     def candidates(self, work: Work, way: Way) -> Sequence[Work]:
@@ -37,8 +45,10 @@ class KueueDialect(Dialect):
 
     def allows(self, work: Work, way: Way, victims: Sequence[Work]) -> bool:
         request, queue = way.request, work.queue
-        if set(victims) <= set(way.victims) and len(victims) == len(way.victims):
-            return True
+        if set(victims) == set(way.victims):
+            # Kueue spares victims without asking again whether the rest could have gone alone.
+            with self.queues.without(victims):
+                return all(amount <= queue.available(account) for account, amount in request.items())
         short = [account for account, amount in request.items() if amount > queue.available(account)]
         for contested in (request.keys(), short) if short else (request.keys(),):
             claim = self._claim(work, request, contested)
@@ -56,10 +66,15 @@ class KueueDialect(Dialect):
         queue, seniority = work.queue, (-work.priority, work.created)
         if queue.parent is None or queue.problem:
             return 0, *seniority
-        picks = self._search(work, asks_of(self.queues, work, pods)).scan()
+        wanted = self._asks.of(work, pods)
+        if (distance := plain_distance(queue, wanted)) is not None and wanted.first:
+            request = wanted.first.request
+        else:
+            picks = self._search(work, wanted).scan()
+            distance, request = max((each.distance for each in picks), default=0), request_of(choices_in(picks))
         if not self.queues.configuration.strategies:
-            return max((each.distance for each in picks), default=0), *seniority
-        request, rank = request_of(picks), list[float]()
+            return distance, *seniority
+        rank = list[float]()
         with charged(queue, request):
             for member in reversed(queue.path[:-1]):
                 rank += any(map(member.borrowed, request)), *self._shares.of(member)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from moorage.api.queues.model import Account, Amounts
 from moorage.queues.dialect import Way
 from moorage.queues.kueue.claim import Absence, Claim, policy_of
-from moorage.queues.kueue.pod_sets import Ask
+from moorage.queues.kueue.pod_sets import Ask, Asks, Choice, flavors_of, request_of
 from moorage.state.pods import Work
 from moorage.state.queues.tree import Queue
 
@@ -43,8 +43,8 @@ _BEST, _WORST = Grade(Mode.FITS, 0), Grade(Mode.IMPOSSIBLE, 0)
 class Pick(NamedTuple):
     ask: Ask
     flavor: str
-    grade: Grade = _BEST
-    distance: int = 0
+    grade: Grade
+    distance: int
     """The greatest among its resources."""
     resume_at: int = 0
 
@@ -59,13 +59,21 @@ def distance_of(queue: Queue, account: Account, amount: int) -> tuple[int, bool]
     return queue.root.height, False
 
 
-def request_of(picks: Sequence[Pick]) -> Amounts:
-    request: Amounts = {}
-    for pick in picks:
-        for resource, amount in pick.ask.amounts.items():
-            account = Account(pick.flavor, resource)
-            request[account] = request.get(account, 0) + amount
-    return request
+def plain_distance(queue: Queue, wanted: Asks) -> int | None:
+    """That of the first flavors, if a scan would take them as they are."""
+    if wanted.first is None:
+        return None
+    distance = 0
+    for account, amount in wanted.first.request.items():
+        if amount > queue.available(account):
+            return None
+        if queue.used[account] + amount > queue.total[account]:
+            distance = max(distance, distance_of(queue, account, amount)[0])
+    return None if distance and wanted.has_choice and not policy_of(queue).stops_to_borrow else distance
+
+
+def choices_in(picks: Sequence[Pick]) -> list[Choice]:
+    return [(each.ask, each.flavor) for each in picks]
 
 
 class FlavorSearch:
@@ -80,20 +88,18 @@ class FlavorSearch:
         )
         self._grades: dict[tuple[Account, int], Grade] = {}
 
-    def ways(self) -> Iterator[Way]:
-        """Kueue's own, and then the others, for when the nodes refuse it. None if Kueue would let the work wait."""
-        if first := self._kueues_way():
-            yield first
-            for picks in islice(self._assignments([]), _MOST_ASSIGNMENTS):
-                if _flavors_of(picks) != first.flavors and (way := self._way(picks)):
-                    yield way
+    def other_ways(self, first: Way) -> Iterator[Way]:
+        """For when the nodes refuse Kueue's own."""
+        for picks in islice(self._assignments([]), _MOST_ASSIGNMENTS):
+            if flavors_of(choices_in(picks)) != first.flavors and (way := self._way(picks)):
+                yield way
 
     def scan(self, starts: Sequence[int] = ()) -> list[Pick]:
         """One cycle's picks. They end before the first pod set that finds no flavor."""
         picks: list[Pick] = []
         for index, ask in enumerate(self._asks):
             start = starts[index] if index < len(starts) else 0
-            pick = self._choose(ask, ask.flavors[start:], request_of(picks) if picks else {})
+            pick = self._choose(ask, ask.flavors[start:], request_of(choices_in(picks)) if picks else {})
             if pick is None:
                 return [each for each in picks if each.ask.pod_set != ask.pod_set]
             picks.append(pick)
@@ -107,7 +113,8 @@ class FlavorSearch:
             self._grades[account, amount] = self._grade_shortage(account, amount)
         return self._grades[account, amount]
 
-    def _kueues_way(self) -> Way | None:
+    def kueues_way(self) -> Way | None:
+        """None if Kueue would let the work wait."""
         starts, tried = (0,) * len(self._asks), set[tuple[int, ...]]()
         while starts not in tried and len(tried) < _MOST_ASSIGNMENTS:
             tried.add(starts)
@@ -124,19 +131,19 @@ class FlavorSearch:
         if len(picks) == len(self._asks):
             yield picks
             return
-        ask, taken = self._asks[len(picks)], request_of(picks)
+        ask, taken = self._asks[len(picks)], request_of(choices_in(picks))
         left = list(ask.flavors)
         while (pick := self._choose(ask, left, taken)) and pick.grade.mode < Mode.LACKS_VICTIMS:
             yield from self._assignments([*picks, pick])
             left.remove(pick.flavor)
 
     def _way(self, picks: Sequence[Pick], *, seeks_victims: bool = True) -> Way | None:
-        request, queue = request_of(picks), self._queue
+        request, queue = request_of(choices_in(picks)), self._queue
         short = [account for account, amount in request.items() if amount > queue.available(account)]
         victims = self._claims(self._work, request, short).victims() if short and seeks_victims else ()
         if short and not victims:
             return None
-        return Way(_flavors_of(picks), request, victims, any(each.distance for each in picks))
+        return Way(flavors_of(choices_in(picks)), request, victims, any(each.distance for each in picks))
 
     def _choose(self, ask: Ask, flavors: Sequence[str], taken: Amounts) -> Pick | None:
         best: Pick | None = None
@@ -182,10 +189,3 @@ class FlavorSearch:
                 gone.add(each)
             distance, _ = distance_of(queue, account, amount)
         return Grade(Mode.PREEMPTS if any(each.queue is queue for each in victims) else Mode.RECLAIMS, distance)
-
-
-def _flavors_of(picks: Sequence[Pick]) -> dict[str, dict[str, str]]:
-    flavors: dict[str, dict[str, str]] = {}
-    for pick in picks:
-        flavors.setdefault(pick.ask.pod_set, {}).update(dict.fromkeys(pick.ask.amounts, pick.flavor))
-    return flavors

@@ -1,9 +1,11 @@
 """What a work asks of its ClusterQueue: a flavor for each pod set in each resource group that it draws on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.api.queues.model import Flavor
+from moorage.api.queues.model import Account, Amounts, Assignment, Flavor
+from moorage.queues.dialect import Way
+from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
 from moorage.state.traits import NodeChoice, Traits
@@ -19,34 +21,76 @@ class Ask(NamedTuple):
     """Why it cannot have some of them, whatever their quota."""
 
 
+Choice = tuple[Ask, str]
+"""With a flavor."""
+
+
 class Asks(NamedTuple):
     asks: list[Ask]
     uncovered: list[str]
     """Resources for which the queue lists no quota. Kueue admits nothing that asks for one."""
+    first: Way | None
+    """With the first flavor that each ask may have, which nearly always settles it."""
+    has_choice: bool
 
 
-def asks_of(queues: Queues, work: Work, pods: Sequence[PodRecord]) -> Asks:
-    pod_sets: dict[str, dict[Traits, int]] = {}
-    for pod in pods:
-        counts = pod_sets.setdefault(work.pods[pod], {})
-        counts[pod.traits] = counts.get(pod.traits, 0) + 1
-    running = {work.pods[pod]: pod for pod in work.charges}
-    asks, uncovered = [], set[str]()
-    for name, counts in pod_sets.items():
-        wanted: dict[str, int] = {}
-        for traits, count in counts.items():
-            for resource, amount in traits.demand.requests.items():
-                wanted[resource] = wanted.get(resource, 0) + amount * count
-        held = queues.flavors_of(running[name]) if name in running else {}
-        for group in work.queue.spec.groups:
-            if amounts := {each: wanted.pop(each) for each in group.resources if each in wanted}:
-                kept = {held[each] for each in amounts if each in held}.intersection(group.flavors)
-                flavors = tuple(kept) if len(kept) == 1 else group.flavors
-                barred = {f: why for f in flavors for traits in counts for why in _bars(queues.flavors[f], traits)}
-                asks.append(Ask(name, amounts, flavors, barred))
-        wanted.pop("pods", None)
-        uncovered.update(filter(queues.configuration.resources.needs_quota, wanted))
-    return Asks(asks, sorted(uncovered))
+class AskReader:
+    """Works of one shape share their asks, whichever queue they are in, as long as it lists the same flavors."""
+
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._known: BoundedCache[Hashable, Asks] = BoundedCache(4096)
+
+    def of(self, work: Work, pods: Sequence[PodRecord]) -> Asks:
+        counts: dict[tuple[str, Traits], int] = {}
+        for pod in pods:
+            sort = work.pods[pod], pod.traits
+            counts[sort] = counts.get(sort, 0) + 1
+        if work.charges:
+            return self._read(work, counts)
+        key = self._queues.version, work.queue.spec.groups, *counts.items()
+        return self._known.get(key) or self._known.keep(key, self._read(work, counts))
+
+    def _read(self, work: Work, counts: Mapping[tuple[str, Traits], int]) -> Asks:
+        queues, running = self._queues, {work.pods[pod]: pod for pod in work.charges}
+        asks, uncovered = [], set[str]()
+        for name in dict.fromkeys(name for name, _ in counts):
+            sorts = {traits: count for (each, traits), count in counts.items() if each == name}
+            wanted: dict[str, int] = {}
+            for traits, count in sorts.items():
+                for resource, amount in traits.demand.requests.items():
+                    wanted[resource] = wanted.get(resource, 0) + amount * count
+            held = queues.flavors_of(running[name]) if name in running else {}
+            for group in work.queue.spec.groups:
+                if amounts := {each: wanted.pop(each) for each in group.resources if each in wanted}:
+                    kept = {held[each] for each in amounts if each in held}.intersection(group.flavors)
+                    flavors = tuple(kept) if len(kept) == 1 else group.flavors
+                    barred = {f: why for f in flavors for traits in sorts for why in _bars(queues.flavors[f], traits)}
+                    asks.append(Ask(name, amounts, flavors, barred))
+            wanted.pop("pods", None)
+            uncovered.update(filter(queues.configuration.resources.needs_quota, wanted))
+        choices = [[each for each in ask.flavors if each not in ask.barred] for ask in asks]
+        first = None
+        if all(choices) and not uncovered:
+            firsts = [(ask, flavors[0]) for ask, flavors in zip(asks, choices, strict=True)]
+            first = Way(flavors_of(firsts), request_of(firsts))
+        return Asks(asks, sorted(uncovered), first, any(len(each) > 1 for each in choices))
+
+
+def request_of(choices: Iterable[Choice]) -> Amounts:
+    request: Amounts = {}
+    for ask, flavor in choices:
+        for resource, amount in ask.amounts.items():
+            account = Account(flavor, resource)
+            request[account] = request.get(account, 0) + amount
+    return request
+
+
+def flavors_of(choices: Iterable[Choice]) -> Assignment:
+    flavors: dict[str, dict[str, str]] = {}
+    for ask, flavor in choices:
+        flavors.setdefault(ask.pod_set, {}).update(dict.fromkeys(ask.amounts, flavor))
+    return flavors
 
 
 def _bars(flavor: Flavor, traits: Traits) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from moorage.api.quantity import format_amount
 from moorage.api.queues.model import Account, Amounts
 from moorage.queues.kueue.claim import policy_of
-from moorage.queues.kueue.flavors import FlavorSearch, Mode, Pick, request_of
-from moorage.queues.kueue.pod_sets import Ask, Asks
+from moorage.queues.kueue.flavors import FlavorSearch, Mode
+from moorage.queues.kueue.pod_sets import Ask, Asks, Choice, request_of
 from moorage.state.queues.tree import Queue
 
 _MOST_FLAVORS = 4
@@ -15,16 +15,16 @@ _MOST_FLAVORS = 4
 def reason_for(queue: Queue, wanted: Asks, search: FlavorSearch) -> str:
     if wanted.uncovered:
         return f"{queue.key} has no quota for {', '.join(wanted.uncovered)}: it is in none of its coveredResources"
-    picks: list[Pick] = []
+    choices: list[Choice] = []
     for ask in wanted.asks:
-        taken = request_of(picks)
+        taken = request_of(choices)
         open_flavors = (each for each in ask.flavors if each not in ask.barred)
         flavor = next((each for each in open_flavors if not any(_shortages(queue, ask, each, taken))), None)
         if flavor is None:
             has_several = any(each.pod_set != ask.pod_set for each in wanted.asks)
             subject = f"pod set {ask.pod_set}" if has_several else "it"
             return f"{queue.key} cannot admit {subject}: {_by_flavor(queue, ask, taken, search)}"
-        picks.append(Pick(ask, flavor))
+        choices.append((ask, flavor))
     return f"{queue.key} cannot admit it: its flavorFungibility prefers a flavor in which no evictions make room"
 
 
