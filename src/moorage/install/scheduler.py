@@ -4,6 +4,7 @@ from moorage.api.documents import RBAC, Body
 from moorage.api.errors import InputError
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN
+from moorage.api.queues import CONFIG_MAPS
 from moorage.install.configuration import mount
 from moorage.install.lws_field import annotation_policy, tier_zero_policy
 from moorage.install.parts import (
@@ -79,6 +80,11 @@ def reader_role() -> Body:
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
 
+def watching_rules() -> list[Body]:
+    configurations = (rule("", ["configmaps"], ["list", "watch"], only=name) for _, name in CONFIG_MAPS.values())
+    return [*rules_for(resources_of(SCHEDULING_KINDS), "list", "watch"), *configurations]
+
+
 def _instance(scheduler_name: str) -> str:
     # The prefix keeps a scheduler named `volcano` or `admin` from replacing someone else's objects.
     return scheduler_name if scheduler_name == "moorage" else f"moorage-{scheduler_name}"
@@ -86,7 +92,7 @@ def _instance(scheduler_name: str) -> str:
 
 def _scheduling_rules() -> list[Body]:
     return [
-        *rules_for(resources_of(SCHEDULING_KINDS), "list", "watch"),
+        *watching_rules(),
         # `get` settles a bind whose reply was lost, and `delete` preempts.
         rule("", ["pods"], ["get", "delete"]),
         rule("", ["pods/binding"], ["create"]),

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from moorage.api.config.writing import to_v1
 from moorage.api.documents import Body
-from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.names import DNS_LABEL
 from moorage.config.settings import load_settings
 from moorage.install.configuration import mount
@@ -16,10 +15,9 @@ from moorage.install.parts import (
     deployment,
     grant,
     labelled,
-    resources_of,
-    rules_for,
     subject,
 )
+from moorage.install.scheduler import watching_rules
 
 _NAME = "shadow-moorage"
 """No scheduler's objects can be called this."""
@@ -48,7 +46,7 @@ def shadow_objects(
     # A second copy would only count everything twice, and nothing should be evicted to make room for a trial.
     copy["spec"]["replicas"] = 1
     copy["spec"]["template"]["spec"].pop("priorityClassName", None)
-    rules = rules_for(resources_of(SCHEDULING_KINDS), "list", "watch")
+    rules = watching_rules()
     account = labelled("v1", "ServiceAccount", _NAME, namespace, _NAME)
     mounted = [mount(configuration, copy)] if configuration else []
     return [account, *grant(subject(_NAME, namespace), _NAME, None, rules), *mounted, copy]

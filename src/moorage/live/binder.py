@@ -109,6 +109,11 @@ class Binder:
                 log.warning("a PostBind plugin failed", extra={"pod": action.binding.pod.key, "cause": error})
 
     async def _run_binders(self, action: Bind) -> None:
+        binding = action.binding
+        if binding.annotations and self._extenders.binders(binding.pod):
+            # An extender is given no annotations, and what they record must outlast this process.
+            metadata = {"uid": binding.pod.uid, "annotations": binding.annotations}
+            await self._client.call("PATCH", f"{pod_path(binding.pod)}/status", {"metadata": metadata})
         if await self._extenders.bind(action.binding, self._client.guard):
             return
         for plugin in action.profile.binders:

@@ -33,6 +33,25 @@ async def delete_pod(client: Client, pod: PodRecord) -> None:
     await client.request("DELETE", pod_path(pod), msgspec.json.encode({"preconditions": {"uid": pod.uid}}))
 
 
+def cause_of(victims: Sequence[PodRecord], claimant: PodRecord) -> str:
+    """Who goes for whom, and why. Empty for a pod that kube-scheduler's own words describe."""
+    going, coming, gang = victims[0].work, claimant.work, victims[0].gang
+    has_borrowed = victims[0].terms.has_borrowed and victims[0].priority >= claimant.priority
+    if not (going or coming or has_borrowed or len(victims) > 1):
+        return ""
+    whom = f"{coming.key} in {coming.queue.key}" if coming else claimant.key
+    who = going.key if going else f"gang {gang.key}" if gang else victims[0].key
+    if has_borrowed:
+        why = "whose reserved room it has borrowed"
+    elif not (going and coming):
+        why = "which has a higher priority"
+    elif going.queue is coming.queue:
+        why = "which has a higher priority" if coming.priority > going.priority else "which has waited longer"
+    else:
+        why = f"which reclaims what {going.queue.key} has borrowed"
+    return f"{who} makes way for {whom}, {why}"
+
+
 class Evictions:
     def __init__(self, client: Client, events: EventRecorder, profiles: Mapping[str, object]) -> None:
         self._client, self._events, self._profiles = client, events, profiles

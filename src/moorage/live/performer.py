@@ -29,7 +29,7 @@ from moorage.framework.internal_plugin import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.events import EventRecorder
 from moorage.live.binder import Binder, NotBound
-from moorage.live.evictions import Evictions, delete_pod
+from moorage.live.evictions import Evictions, cause_of, delete_pod
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
 from moorage.live.statuses import PendingStatuses, condition, patch_status, regarding
@@ -110,7 +110,7 @@ class Performer:
                 self._stop_preparing(action.pod.key)
                 self._reject(action, started)
             case Preempt():
-                self._spawn(self._preempt(action))
+                self._start_preempting(action)
             case ClearNomination():
                 self._statuses.report(action.pod)
             case Abandon():
@@ -215,14 +215,17 @@ class Performer:
             exc_info=action.fault,
         )
 
-    async def _preempt(self, action: Preempt) -> None:
+    def _start_preempting(self, action: Preempt) -> None:
         self._metrics.victims.observe(len(action.victims))
         log.info("preempting", extra={"pod": action.pod.key, "node": action.node, "victims": len(action.victims)})
         together: dict[object, list[PodRecord]] = {}
         for victim in action.victims:
             if not victim.is_terminating:
                 together.setdefault(victim.work or victim.gang or victim, []).append(victim)
-        staying = await asyncio.gather(*(self._evict(victims, action) for victims in together.values()))
+        self._spawn(self._preempt(action, [(each, cause_of(each, action.pod)) for each in together.values()]))
+
+    async def _preempt(self, action: Preempt, evictions: list[tuple[list[PodRecord], str]]) -> None:
+        staying = await asyncio.gather(*(self._evict(victims, cause, action) for victims, cause in evictions))
         if survivors := [victim.key for victims in staying for victim in victims]:
             self._tell(PreemptionFailed(action.pod, survivors))
 
@@ -247,14 +250,12 @@ class Performer:
             return False
         return True
 
-    async def _evict(self, victims: list[PodRecord], action: Preempt) -> list[PodRecord]:
+    async def _evict(self, victims: list[PodRecord], cause: str, action: Preempt) -> list[PodRecord]:
         """They go together. Returns those that stay."""
         profile, preemptor = action.profile.name, regarding(action.pod)
         note = f"Preempted by pod {action.pod.uid} on node {action.node}"
-        if len(victims) > 1:
-            whole = victims[0].work or victims[0].gang
-            note += f": {whole and whole.key} makes way for {action.pod.key}, which has a higher priority"
-            return await self.evictions.evict(victims, profile, note, preemptor)
+        if cause:
+            return await self.evictions.evict(victims, profile, f"{note}: {cause}", preemptor)
         why = f"{profile}: preempting to accommodate a higher priority pod"
         if not await self._delete(victims[0], "PreemptionByScheduler", why):
             return victims

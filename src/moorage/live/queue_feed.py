@@ -9,9 +9,10 @@ from typing import Any
 from moorage.api.decoding import decode
 from moorage.api.kinds import group_of
 from moorage.api.meta import Model, Object
-from moorage.api.queues import QUEUE_KINDS, kueue
+from moorage.api.queues import CONFIG_MAPS, QUEUE_KINDS, kueue
 from moorage.api.queues.model import Project
 from moorage.kube.client import Client
+from moorage.live.queue_configuration import configuration_informer
 from moorage.live.queue_informer import QueueInformer
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,10 @@ class QueueFeed:
     ) -> None:
         self.name = name
         self.informers = {kind: QueueInformer(client, kind, self._put, self._remove, self._review) for kind in kinds}
+        self.watches = list(self.informers.values())
+        """Also that of its configuration, which can be done without."""
+        if name in CONFIG_MAPS:
+            self.watches.append(configuration_informer(client, name, self._put, self._remove, self._review))
         self.is_enforced = False
         self.on_change: Callable[[], None] = lambda: None
         """Called when `is_enforced` or `failure` may have changed."""
@@ -93,7 +98,7 @@ class QueueFeed:
 
     def _review(self) -> None:
         informers = self.informers.values()
-        if not all(each.synced.is_set() for each in informers):
+        if not all(each.synced.is_set() for each in self.watches):
             return
         refused = [kind.plural for kind, each in self.informers.items() if each.refusal]
         is_enforced = not (self._claimed or refused or self.failure)
@@ -105,7 +110,10 @@ class QueueFeed:
             advice = "queues are not enforced, for lack of rights; `moorage install` prints them"
             self._say(logging.WARNING, advice, resources=",".join(refused))
         elif not all(each.is_absent for each in informers):
-            self._say(logging.INFO, "enforcing queues")
+            if cause := self.watches[-1].refusal or self.watches[-1].failure:
+                self._say(logging.WARNING, "enforcing queues without their project's configuration", cause=cause)
+            else:
+                self._say(logging.INFO, "enforcing queues")
         if is_enforced != self.is_enforced:
             self.is_enforced = is_enforced
             for source, json in self._objects.values():

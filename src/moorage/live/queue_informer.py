@@ -22,9 +22,10 @@ class QueueInformer(Informer):
         on_upsert: Callable[[Object, bytes], None],
         on_delete: Callable[[Object], None],
         on_standing: Callable[[], None],
+        field_selector: str = "",
     ) -> None:
         """`on_standing` is called after each list, and when `refusal` or `failure` may have changed."""
-        super().__init__(client, kind, on_upsert, on_delete)
+        super().__init__(client, kind, on_upsert, on_delete, field_selector=field_selector)
         self.refusal = ""
         """Why it may not be listed, although the server has it."""
         self.failure = ""

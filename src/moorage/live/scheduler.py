@@ -24,6 +24,7 @@ from moorage.live.metrics import SchedulerMetrics
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
 from moorage.live.provisioner import Provisioner
+from moorage.live.queue_reporter import QueueReporter
 from moorage.live.service import Address, Lease, run_until_complete, serve
 from moorage.live.side_loop import Pulse
 from moorage.live.suspended_jobs import SuspendedJobs
@@ -53,6 +54,8 @@ class Scheduler:
         self._attempt_began = 0.0
         self._watches = Watches(client, self._take_in, self._note_stuck)
         self._suspended = SuspendedJobs(self.engine.profiles, self._watches.queues["kueue"], self._problems)
+        self._queues = QueueReporter(client, self.engine, self._watches.queues, self._problems)
+        self.registry.register(self._queues.metrics)
         self._gangs = GangReporter(client, self.engine, self._watches.of[PodGroup].catch_up)
 
     @property
@@ -86,7 +89,7 @@ class Scheduler:
             await self._watches.of[Pod].catch_up()
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
         asking = [self._provisioner.run()] if self._provisioner else []
-        reporting = self._gangs.run(), self._problems.run(), self._suspended.run()
+        reporting = self._gangs.run(), self._problems.run(), self._suspended.run(), self._queues.run()
         await asyncio.gather(self._keep_deciding(), *reporting, *asking)
 
     async def drain(self) -> None:
@@ -144,6 +147,8 @@ class Scheduler:
                 evictions.append(action)
                 continue
             self._performer.perform(action, started)
+            if self.engine.cluster.queues:
+                self._queues.note(action)
             if isinstance(action, Reject) and action.pod.gang:
                 self._gangs.touch(action.pod.gang.key)
         if self._deferred:
@@ -180,6 +185,8 @@ class Scheduler:
                 if self._extenders.configs:
                     self._extenders.remember(source, json)
                 self._gangs.observe(source, json)
+                if self.engine.cluster.queues:
+                    self._queues.observe(source, json)
                 if isinstance(source, Pod):
                     self._performer.evictions.observe(source)
                 else:

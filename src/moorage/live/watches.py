@@ -10,6 +10,7 @@ from moorage.api.gangs import OPTIONAL_OWNERS
 from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.queues import QUEUE_KINDS
 from moorage.engine.events import Deleted, Succeeded, Upserted
 from moorage.kube.client import Client
 from moorage.kube.informer import Informer
@@ -47,17 +48,23 @@ class Watches:
             take_in(Succeeded(source, present), None)
 
         self.queues = queue_feeds(client, upserted, deleted)
-        self._of_queues = {kind: each for feed in self.queues.values() for kind, each in feed.informers.items()}
+        self._of_queues = [each for feed in self.queues.values() for each in feed.watches]
         late = self._late_queues = LateQueues(self.queues, upserted, deleted, on_stuck)
         owners = self._late_owners = LateOwners(client, OPTIONAL_OWNERS, late.upserted, late.deleted)
         pods = Informer(client, Pod, owners.pod_upserted, owners.pod_deleted, field_selector=_UNFINISHED)
-        special: dict[type[Object], Informer] = {**owners.informers, **self._of_queues, Pod: pods}
+        special: dict[type[Object], Informer] = {**owners.informers, Pod: pods}
         self.of = {
-            kind: special.get(kind) or Informer(client, kind, late.upserted, late.deleted) for kind in SCHEDULING_KINDS
+            kind: special.get(kind) or Informer(client, kind, late.upserted, late.deleted)
+            for kind in SCHEDULING_KINDS
+            if kind not in QUEUE_KINDS
         }
         self.is_synced = False
         arrived, left = partial(succeeded, present=True), partial(succeeded, present=False)
-        self._all = [*self.of.values(), Informer(client, Pod, arrived, left, field_selector="status.phase=Succeeded")]
+        self._all = [
+            *self.of.values(),
+            *self._of_queues,
+            Informer(client, Pod, arrived, left, field_selector="status.phase=Succeeded"),
+        ]
 
     async def run(self) -> None:
         await asyncio.gather(
@@ -68,7 +75,7 @@ class Watches:
         for informer in self._all:
             await informer.synced.wait()
         # A server that has just started refuses everything for a moment, and by now it no longer does.
-        await asyncio.gather(*(each.catch_up() for each in self._of_queues.values() if each.refusal or each.failure))
+        await asyncio.gather(*(each.catch_up() for each in self._of_queues if each.refusal or each.failure))
         self._late_queues.begin(self.of[Job])
         self.is_synced = True
         # What is loaded by now stays, and scanning it again and again would only cause pauses.

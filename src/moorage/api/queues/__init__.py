@@ -24,3 +24,8 @@ QUEUE_KINDS: tuple[type[Object], ...] = (
 """All that a server may have of queues."""
 CONFIGURATIONS: tuple[type[Object], ...] = (kueue.KueueConfiguration, volcano.VolcanoConfiguration)
 """Files that bear on queues, which are read as objects."""
+CONFIG_MAPS = {
+    "kueue": ("kueue-system", "kueue-manager-config"),
+    "volcano": ("volcano-system", "volcano-scheduler-configmap"),
+}
+"""The namespace and the name under which each project installs its file."""
