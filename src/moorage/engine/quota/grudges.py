@@ -1,6 +1,6 @@
 """Who evicted whom, so that evictions cannot go round in a circle."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.tree import Queue
@@ -22,13 +22,18 @@ class Grudges:
     def __init__(self) -> None:
         self._by_root: dict[Queue, dict[Hashable, Evictors]] = {}
 
-    def evictors_of(self, work: Work) -> Evictors:
-        known = self._by_root.get(work.queue.root)
-        return known.get(identity(work), {}) if known else {}
+    def evictors_of(self, work: Work, *, borrows: bool = False) -> Evictors:
+        """To borrow, it may not undo what was taken from the rest of its queue either."""
+        if not (known := self._by_root.get(work.queue.root)):
+            return {}
+        own = known.get(identity(work), {})
+        return {**known[work.queue], **own} if borrows and work.queue in known else own
 
-    def note(self, claimant: Work, pods: Iterable[PodRecord], victims: Iterable[Work]) -> None:
+    def note(self, claimant: Work, pods: Iterable[PodRecord], victims: Sequence[Work]) -> None:
         known = self._by_root.setdefault(claimant.queue.root, {})
         evictors = {**self.evictors_of(claimant), identity(claimant): min(pod.priority for pod in pods)}
+        for queue in {each.queue for each in victims} - {claimant.queue}:
+            known[queue] = {**known.get(queue, {}), identity(claimant): evictors[identity(claimant)]}
         for victim in map(identity, victims):
             known[victim] = {
                 each: priority for each, priority in {**known.get(victim, {}), **evictors}.items() if each != victim

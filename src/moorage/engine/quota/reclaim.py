@@ -64,7 +64,7 @@ class Reclaimer:
         self.was_refused = False
         """Nodes could have been cleared, but not within the queue's rights."""
         self._turn, self._offer, self._cluster = turn, offer, turn.means.cache.cluster
-        self._evictors = turn.means.grudges.evictors_of(turn.work)
+        self._evictors = turn.means.grudges.evictors_of(turn.work, borrows=offer.way.borrows)
         self._may_evict = turn.unit.profile.preempts and all(pod.may_preempt for pod in offer.pods)
         self._completions: dict[frozenset[Work], list[Work] | None] = {}
 

@@ -51,7 +51,9 @@ def hopes_in(turn: Turn, offers: Sequence[Offer]) -> set[Hashable]:
         flavors = tuple((pod_set, *each.items()) for pod_set, each in way.flavors.items())
         hopes.add((flavors, way.borrows, len(offer.pods), *way.victims))
         if offer.is_least:
-            hopes.update(Reclaimer(turn, offer).candidates)
+            # Work that only holds its room has no pod for a search to take, so its start is news too.
+            for work in Reclaimer(turn, offer).candidates:
+                hopes.add(work if any(pod.node for pod in work.charges) else work.key)
     return hopes
 
 
