@@ -85,7 +85,7 @@ def test_a_job_that_can_never_fit_is_reported_and_blocks_nothing(play, impossibl
 
 
 def test_centuries_of_waiting_take_no_longer(play):
-    assert spans(play(f"{HEAD}a,0,9000,16\nb,1,1,16\nc,2,1,1"))["b"][0][0] >= 9000
+    assert spans(play(f"{HEAD}a,0,9000000000,16\nb,1,1,16\nc,2,1,1"))["b"][0][0] >= 9_000_000_000
 
 
 def test_a_resource_quota_makes_jobs_wait(play):
@@ -147,7 +147,7 @@ def played(play, rows, preset):
     return play(text, *racks({"a/r1": 3, "a/r2": 3}), preset=preset).runs[0].jobs
 
 
-@pytest.mark.parametrize("preset", ["default", "pack"])
+@pytest.mark.parametrize("preset", ["default", "batch"])
 @pytest.mark.parametrize("seed", seeds(2))
 def test_every_job_runs_whole_and_no_node_is_overfilled(play, seed, preset):
     rows, changes, used = random_trace(Random(seed)), [], Counter()
@@ -175,7 +175,7 @@ def test_a_duration_changes_nothing_until_the_job_ends(play, seed):
         for i, (name, submit, duration, *rest) in enumerate(rows)
     ]
 
-    before, after = played(play, rows, "pack"), played(play, longer, "pack")
+    before, after = played(play, rows, "batch"), played(play, longer, "batch")
 
     known = min(job.attempts[-1].end for job in before[12:])
     starts = [
