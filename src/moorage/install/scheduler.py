@@ -20,6 +20,7 @@ from moorage.install.parts import (
     rules_for,
     subject,
 )
+from moorage.manifests.config_maps import HOMES
 from moorage.workloads.kinds import KINDS, known_types
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -77,6 +78,7 @@ def admission_policies(scheduler_name: str = "moorage") -> list[Body]:
 def reader_role() -> Body:
     """What `plan`, `explain` and `snapshot` need, and `fleet plan` in a member."""
     rules = list(rules_for(resources_of(known_types()), "list"))
+    rules += (rule("", ["configmaps"], ["get"], only=home.name) for home in HOMES.values())
     return labelled(f"{RBAC}/v1", "ClusterRole", "moorage:reader", None, "reader", rules=rules)
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.api.controllers import Job, ReplicaSet
-from moorage.api.gangs import kubeflow, kueue, volcano
+from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
-from moorage.api.spark import SparkApplication
+from moorage.api.queues.owner_kinds import matters_without_marks, volcano_queue_of
 from moorage.state.pods import WorkKey
 from moorage.state.seats import NEVER
 
@@ -35,20 +34,10 @@ class Owners(dict[WorkKey, Owner]):
 def _owner(source: Object) -> Owner | None:
     meta, controller = source.metadata, source.metadata.controller
     marks = {**marks_in(meta.annotations), **marks_in(meta.labels)}
-    if queue := _volcano_queue(source):
+    if queue := volcano_queue_of(source):
         marks[volcano.QUEUE_NAME] = queue
-    # A ReplicaSet's Deployment is known from its name, and a cluster has very many of them.
-    if not marks and not isinstance(source, Job) and (controller is None or isinstance(source, ReplicaSet)):
+    if not marks and not matters_without_marks(source):
         return None
     created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
     above = WorkKey(controller.kind, meta.namespace, controller.name) if controller else None
     return Owner(marks, meta.uid, created, above, kueue.starts_several(source))
-
-
-def _volcano_queue(source: Object) -> str:
-    """The one that its spec names."""
-    if isinstance(source, volcano.PodGroup):
-        return source.spec.queue or "default"
-    if isinstance(source, kubeflow.TrainingJob):
-        return source.spec.run_policy.scheduling_policy.queue
-    return source.spec.batch_scheduler_options.queue if isinstance(source, SparkApplication) else ""

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.api.controllers import Job, StatefulSet
 from moorage.api.gangs import kueue, volcano
 from moorage.api.gangs.model import GangKey
-from moorage.api.queues import marks
+from moorage.api.queues import marks, owner_kinds
 from moorage.api.queues.model import Entrance, QueueKey
 from moorage.state.owners import Owner, Owners
 from moorage.state.pods import Gang, PodRecord, Terms, WorkKey
@@ -17,9 +16,6 @@ from moorage.state.seats import NEVER
 _DEFAULT = "default"
 _UNKNOWN = Owner(marks.NO_MARKS)
 _MOST_OWNERS = 8
-_OF_LONE_PODS = frozenset({"Pod", "ReplicaSet", "Deployment", "DaemonSet", "ReplicationController", "Node", "Rollout"})
-_OF_MANY_WORKS = frozenset({"CronJob", "RayCronJob", "ScaledJob", "ScheduledSparkApplication", "LeaderWorkerSet"})
-_MADE_A_GANG = {kind.kind: kind for kind in (Job, StatefulSet)}
 _NEVER_DEFAULTED = ("kube-system", "kueue-system")
 _KAI_PROTECTS_FROM = 100
 Lineage = dict[WorkKey, Owner]
@@ -51,8 +47,8 @@ class Directory:
         own = {**pod.marks, **marks.marks_in(labels)}
         lineage = {WorkKey("Pod", namespace, pod.name): Owner(own, pod.uid, _created(pod))}
         starts = [WorkKey(pod.owner[0], namespace, pod.owner[1])] if pod.owner else []
-        if pod.owner and pod.owner[0] == "ReplicaSet" and (suffix := labels.get("pod-template-hash")):
-            starts.append(WorkKey("Deployment", namespace, pod.owner[1].removesuffix(f"-{suffix}")))
+        if pod.owner and (implied := owner_kinds.implied_owner(*pod.owner, labels)):
+            starts.append(WorkKey(implied[0], namespace, implied[1]))
         if gang and gang.key.kind.kind != "Pod":
             starts.append(WorkKey(gang.key.kind.kind, namespace, gang.key.owner))
         if name := own.get(kueue.WORKLOAD) or own.get(marks.KUEUE_PREBUILT) or own.get(kueue.GROUP_NAME):
@@ -96,8 +92,8 @@ class Directory:
             priority = workload.priority
         if priority is None:
             priority = self.priorities.get(_DEFAULT, pod.priority)
-        is_whole = head.kind not in _OF_LONE_PODS
-        kind = _MADE_A_GANG.get(head.kind) if gang is None and lineage[head].starts_several else None
+        is_whole = head.kind not in owner_kinds.OF_LONE_PODS
+        kind = owner_kinds.MADE_A_GANG.get(head.kind) if gang is None and lineage[head].starts_several else None
         terms = Terms(
             priority,
             workload.created if workload else created,
@@ -111,12 +107,12 @@ class Directory:
             queue,
             terms,
             _pod_set(pod, gang),
-            kind and GangKey(kind, pod.namespace, head.name, head.name),
+            GangKey(kind, pod.namespace, head.name, head.name) if kind else None,
         )
 
     def _workload(self, lineage: Lineage) -> tuple[Record | None, WorkKey | None]:
         for key in reversed(lineage):
-            if key.kind not in _OF_MANY_WORKS and (found := self.workloads.find(key, lineage[key].uid)):
+            if key.kind not in owner_kinds.OF_MANY_WORKS and (found := self.workloads.find(key, lineage[key].uid)):
                 return found, next((each for each in reversed(lineage) if each in found.owners), next(iter(lineage)))
         return None, None
 
@@ -163,13 +159,9 @@ def _head(lineage: Lineage, marked: WorkKey) -> WorkKey:
     """The object that Kueue takes as one work: at most the one that is marked. Else the pod, for its gang or itself."""
     head = pod = next(iter(lineage))
     for key in lineage:
-        if key.kind == "LeaderWorkerSet":
+        if key.kind == owner_kinds.OF_GROUPS:
             return pod
-        if (
-            key.kind not in _OF_LONE_PODS
-            and key.kind not in _OF_MANY_WORKS
-            and key.kind not in ("PodGroup", "Workload")
-        ):
+        if key.kind not in owner_kinds.NEVER_A_WORK:
             head = key
         if key == marked:
             break
