@@ -63,11 +63,15 @@ def explain_with_world(
     refusals = {each.pod.key: each for each in world.prepared.refused}
     every = Subjects(list(dict.fromkeys([*world.engine.units, *world.unmade])), [])
     keys, gangs, note = every if target is None else find_subjects(world, target, source._namespace)
-    queued = None
+    queued = forecast = None
+    if world.engine.cluster.placed.has_run_times:
+        from moorage.planning.expected_start import Forecast
+
+        forecast = Forecast(world, is_live=source._connection is not None)
     if queues := world.engine.cluster.queues:
         from moorage.planning.explain_work import QueueVerdicts
 
-        queued = QueueVerdicts(world, queues, [*keys, *(pod.key for gang in gangs for pod in gang.seats)])
+        queued = QueueVerdicts(world, queues, [*keys, *(pod.key for gang in gangs for pod in gang.seats)], forecast)
     pods = [_unjudged(*refusals[key]) if key in refusals else judged(world, world.pods[key]) for key in keys]
     gang_of = {key: record.gang for key in keys if (record := world.engine.pods.get(key)) and record.gang}
     verdicts = {gang: explain_gang(world, gang) for gang in dict.fromkeys([*gangs, *gang_of.values()])}
@@ -81,6 +85,8 @@ def explain_with_world(
             _add_gang(explained, world.pods[key], verdicts[gang_of[key]])
         if note:
             explained.notes.append(note)
+    if forecast:
+        forecast.add_to(zip(keys, pods, strict=True), verdicts)
     works = list(queued.works.values()) if queued else []
     return Explanation(pods, world.warnings, list(verdicts.values()), works), world
 

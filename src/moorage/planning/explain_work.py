@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.engine.engine import Engine
+from moorage.planning.expected_start import Forecast
 from moorage.engine.quota.answers import WorkStanding
 from moorage.engine.quota.flavors import Flavoring
 from moorage.planning.network import in_display_units
@@ -19,11 +19,13 @@ _MOST_WORKS = 50
 class QueueVerdicts:
     """On the works of some pods. Those pods get their flavors, so that the nodes are then judged as the queue would."""
 
-    def __init__(self, world: World, queues: Queues, keys: Iterable[str]) -> None:
+    def __init__(self, world: World, queues: Queues, keys: Iterable[str], forecast: Forecast | None) -> None:
         self._engine = engine = world.engine
         works = list(dict.fromkeys(pod.work for key in keys if (pod := engine.pods.get(key)) and pod.work))
         standings = [engine.examine_work(work) for work in works[:_MOST_WORKS]]
-        self.works = {each.work: _explained(engine, each) for each in standings}
+        self.works = {each.work: _explained(each) for each in standings}
+        for work, each in self.works.items():
+            each.expected_start = forecast.of_work(work) if forecast and each.message else None
         flavoring = Flavoring(queues)
         for each in standings:
             flavoring.give([pod for pod in each.work.pods if not pod.node], each.flavors)
@@ -53,7 +55,7 @@ class QueueVerdicts:
                 explained.placed, explained.tier, explained.domain, explained.level = False, None, None, None
 
 
-def _explained(engine: Engine, standing: WorkStanding) -> ExplainedWork:
+def _explained(standing: WorkStanding) -> ExplainedWork:
     work, key = standing.work, standing.work.key
     explained = ExplainedWork(key.namespace, f"{key.kind}/{key.name}", work.queue.name, work.priority)
     explained.flavors = sorted({name for each in standing.flavors.values() for name in each.values()} - {""})

@@ -164,6 +164,8 @@ class ExplainedPod(Struct):
     """None for a pod that exists only in a manifest."""
     gang: str | None = None
     """The name of its gang, whose verdict is among the explanation's `gangs`."""
+    expected_start: str | None = None
+    """In RFC 3339, if it must wait and the run times that are stated say for how long. Its gang or work may have it."""
 
 
 class DomainRoom(Struct):
@@ -195,6 +197,7 @@ class ExplainedGang(PlannedGang):
     """Its pending members, with those that can take each other's place counted together."""
     tiers: list[TierRoom]
     notes: list[str]
+    expected_start: str | None = None
 
 
 class Borrowing(Struct):
@@ -223,7 +226,6 @@ class ExplainedWork(Struct):
     evicts: list[str] = []
     borrowers: list[Borrowing] = []
     expected_start: str | None = None
-    """In RFC 3339, if it must wait and the run times that are stated say for how long."""
 
 
 class Explanation(Struct):

@@ -127,7 +127,7 @@ def work_explanation(work: ExplainedWork, wide: bool) -> Iterator[Line]:
         "Borrowing": some(
             [f"{each.queue} ({_of(each.resource, each.flavor, each.amount)})" for each in work.borrowers], names
         ),
-        "Start": _start(work),
+        "Start": work.expected_start and f"{work.expected_start}, if what runs ends on time and nothing overtakes it",
     }
     yield from (Line(f"  {f'{title}:':<11}{fact}") for title, fact in facts.items() if fact)
 
@@ -136,7 +136,3 @@ def _mood(work: ExplainedWork) -> str:
     return "bold red" if work.message else "bold green"
 
 
-def _start(work: ExplainedWork) -> str:
-    if work.expected_start:
-        return f"about {work.expected_start}, if what runs ends when it says it will"
-    return "not known from the run times that are stated" if work.message else ""

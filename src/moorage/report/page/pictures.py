@@ -82,7 +82,7 @@ def explain_picture(explanation: Explanation, world: InputWorld) -> Picture:
     for work in explanation.works:
         first, *rest = (line.text.strip() for line in work_explanation(work, wide=False))
         picture.remarks.append(
-            Remark("In line", first, "\n".join(rest), bool(work.message), sorted({*work.nodes.values()}))
+            Remark("In line", first, " · ".join(rest), bool(work.message), sorted({*work.nodes.values()}))
         )
     return picture
 
