@@ -14,7 +14,9 @@ from moorage.planning.resilience import resilience
 from moorage.planning.snapshot import snapshot
 from moorage.report.plan import plan_report
 from moorage.report.queues import queues_report
+from tests.cli import command
 from tests.support.builders import deployment, document, node, pod_spec, taint
+from tests.support.small_fleets import fleet_plan, policy_for
 
 KUEUE, QUEUE = "kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/queue-name"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "queues"
@@ -280,3 +282,78 @@ def test_a_snapshot_gives_the_same_plan():
     kept = msgspec.to_builtins(snapshot(load(dump)._manifests))["items"]
 
     assert plan(kept, job("claim", "a")) == plan(dump, job("claim", "a"))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        queue("b", own=0, spot=4, spec={"stopPolicy": "HoldAndDrain"}),
+        document(KUEUE, "LocalQueue", "b", "default", spec={"clusterQueue": "b", "stopPolicy": "HoldAndDrain"}),
+    ],
+)
+def test_a_queue_that_drains_gives_up_its_work(edit):
+    result = plan(LENT, edit)
+
+    assert [(each.name, each.evicted) for each in result.queues] == [("b", ["default/Job/old", "default/Job/new"])]
+    assert (result.harmed, [pod.message.endswith("is stopped.") for pod in result.pods]) == ([], [True, True])
+
+
+def test_admitted_work_keeps_its_quota_through_a_drain():
+    admitted = running("j", "a", "8")
+    admitted[0]["spec"]["backoffLimit"] = 6
+    spare = stored(node("spare", "8", labels={"pool": "own"}))
+    result = plan([*cluster(queue("a", own=8)), spare, *admitted, stored(job("older", "a", "8"))], drain=["own"])
+
+    assert {pod.workload: pod.node for pod in result.pods} == {"Job/j": "spare", "Job/older": None}
+
+
+@pytest.mark.parametrize(
+    ("quota", "cpu", "start"),
+    [
+        (8, "4", "2026-03-02T03:00:00Z"),
+        (8, "8", "2026-03-02T05:00:00Z"),
+        (4, "4", "2026-03-02T05:00:00Z"),
+        (4, "8", None),
+    ],
+)
+def test_the_expected_start_waits_for_quota_and_for_nodes(quota, cpu, start):
+    dump = cluster(queue("a", own=quota))
+    for name, estimate in (("short", "2h"), ("long", "4h")):
+        _, pod, _ = objects = running(name, "a")
+        pod["metadata"]["annotations"] = {"moorage.dev/estimated-run-time": estimate}
+        pod["status"]["startTime"] = "2026-03-02T01:00:00Z"
+        dump += objects
+
+    assert moorage.explain(load(dump, job("j", "a", cpu)), "job/j").works[0].expected_start == start
+
+
+def test_a_pod_in_no_queue_has_an_expected_start_too():
+    spec, status = pod_spec("4", nodeName="n", activeDeadlineSeconds=600), {"startTime": "2026-03-02T01:00:00Z"}
+    dump = [stored(node("n")), stored(document("v1", "Pod", "first", "default", spec=spec, status=status))]
+    (pod,) = moorage.explain(load(dump, document("v1", "Pod", "p", "default", spec=pod_spec("4"))), "p").pods
+
+    assert pod.expected_start == "2026-03-02T01:10:00Z"
+
+
+def test_a_fleet_divides_by_quota_and_uses_nodes_that_only_a_flavor_opens():
+    web = service("web", "a", 9)
+    members = {"east": cluster(queue("a", own=2)), "west": cluster(queue("a", spot=7))}
+
+    assert fleet_plan([web, policy_for(web)], members).workloads[0].clusters == {"east": 2, "west": 7}
+
+
+def test_a_fleet_sends_suspended_work_where_its_queue_would_admit_it():
+    work = job("j", "a")
+    members = {"east": cluster(queue("a", own=2)), "west": cluster(queue("a", spot=4))}
+    result = fleet_plan([work, policy_for(work)], members)
+
+    assert (result.workloads[0].clusters, findings(result)) == ({"west": 1}, [])
+    assert findings(fleet_plan([work, policy_for(work)], {"bare": [node("n")]})) == ["unplanned=default/Job/j"]
+
+
+def test_the_command_line_gives_json_and_markdown():
+    dump = ("-f", EXAMPLE / "cluster.yaml")
+    comment = command.moorage("plan", *dump, "-f", EXAMPLE / "quota.yaml", "-o", "markdown").stdout
+
+    assert [each["name"] for each in command.answer("queues", *dump)["queues"]] == ["research", "speech", "vision"]
+    assert "vision loses default/Job/segment." in comment

@@ -95,6 +95,8 @@ class SchedulingQueue:
         self._active = _Line()
         self._woken = _Line()
         """In back-off after a rejection. They may go early, when nothing is active."""
+        self._admitted: list[Unit] = []
+        """Their queues' own controllers keep quota for them, so while one is active no waiting work may take that."""
         self._timers = _Line()
         self._failing_since: float | None = None
         self._favoured: deque[_Entry] = deque()
@@ -107,6 +109,8 @@ class SchedulingQueue:
         if stage is _ACTIVE:
             if self.sideline is None or not self.sideline.enter(unit):
                 self._active.push(self.place_of(unit), unit)
+                if self.sideline and unit.pods[0].work:
+                    self._admitted.append(unit)
         elif until is not None:
             self._set_timer(unit, until)
 
@@ -135,7 +139,9 @@ class SchedulingQueue:
 
     def pop(self) -> Unit | None:
         unit = self._next_favoured() if self._favoured else None
-        if self.sideline and not unit:
+        while self._admitted and self._admitted[-1].stage is not _ACTIVE:
+            self._admitted.pop()
+        if self.sideline and not unit and not self._admitted:
             rival = self._active.first()
             unit = self.sideline.pop(rival[-1].order if rival else None)
         unit = unit or self._active.pop() or self._woken.pop()

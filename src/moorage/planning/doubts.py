@@ -1,6 +1,6 @@
 """The findings that say Moorage does not know: input that could change the answer was not understood, or not read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
 from moorage.planning.world import InputWorld, Outcome
 from moorage.plugins.registry import Settings
+from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, find_type
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.queued import Submissions, is_suspended
@@ -74,11 +75,14 @@ def uncalled_extenders(settings: Settings) -> Iterator[Finding]:
         yield Finding(Code.UNSUPPORTED, f"Extender/{each.name}", message)
 
 
-def left_to_a_queue(manifests: Manifests) -> Iterator[Finding]:
-    """For the fleet, which copies a suspended workload as it is, and so proves none of its pods."""
-    for each in manifests.objects:
-        if each.is_new and (queue := each.metadata.labels.get(kueue.QUEUE_NAME)) and is_suspended(each):
-            message = f"it is suspended until the queue {queue} admits it, and no member is asked whether that would"
+def left_to_a_queue(hub: Manifests, members: Mapping[str, Manifests]) -> Iterator[Finding]:
+    """Suspended work that a fleet places by a member's nodes alone, since that member shows no queue for it."""
+    waiting = [each for each in hub.objects if kueue.QUEUE_NAME in each.metadata.labels and is_suspended(each)]
+    known = {name: Submissions(Inventory(each.objects)) for name, each in members.items()} if waiting else {}
+    for each in filter(hub.is_applied, waiting):
+        lacks = ((name, missing) for name, member in known.items() if (missing := member.missing_queue(each)))
+        if first := next(lacks, None):
+            message = f"cluster {first[0]} shows no {first[1]}, so its quota is not known"
             yield Finding(Code.UNPLANNED, path_of(each), message)
 
 

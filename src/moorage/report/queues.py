@@ -134,5 +134,3 @@ def work_explanation(work: ExplainedWork, wide: bool) -> Iterator[Line]:
 
 def _mood(work: ExplainedWork) -> str:
     return "bold red" if work.message else "bold green"
-
-

@@ -32,6 +32,12 @@ class Simulation:
         for leaving in list(self._engine.preempted):
             self.store.drop(leaving.key)
         self.controllers.start(edits)
+        if self._queues:
+            self._engine.follow_queues()
+            drained = self._queues.drained()
+            self.store.requeued |= self._queues.requeue(drained)
+            for pod in drained:
+                self.store.evict(pod.key)
         self.store.start_named()
         if edits:
             self.store.retry_refused()

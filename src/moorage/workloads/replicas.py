@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api import gangs
 from moorage.api.controllers import Selecting
-from moorage.api.gangs import coscheduling, volcano
+from moorage.api.gangs import coscheduling, kueue, volcano
 from moorage.api.gangs.model import GangSpec
 from moorage.api.meta import Object
 from moorage.api.node import Node
@@ -14,6 +14,7 @@ from moorage.api.pod import Pod
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of
+from moorage.workloads.queued import is_suspended
 from moorage.workloads.volumes import ephemeral_claims
 
 _DESCRIBING: tuple[type[Object], ...] = (volcano.PodGroup, coscheduling.CoschedulingGroup, *gangs.OPTIONAL_OWNERS)
@@ -48,7 +49,9 @@ class Replicas:
         """What default spreading reads, such as a Deployment's ReplicaSet. Complete once a replica has been made."""
         self._given, self._groups = groups, list(groups)
         self._made: list[Replica] = []
-        endless, lender = self.kind.endless(workload), self.kind.lender(workload)
+        is_submitted = kueue.QUEUE_NAME in workload.metadata.labels and is_suspended(workload)
+        endless = self.kind.endless(self.kind.resumed(workload) if is_submitted else workload)
+        lender = self.kind.lender(workload)
         self.lent = lent = [each for each in groups if (type(each), each.metadata.name) == lender]
         """The object from which its pods are made, if that is another and was given."""
         self._source = self._grouped(iter(self.kind.reconcile(endless, Inventory([endless, *nodes, *lent])).objects))

@@ -2,6 +2,7 @@
 
 from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object
+from moorage.api.queues import QUEUE_KINDS
 from moorage.workloads.kinds import room_types
 
 # Without these a member's room would be wrong for any workload. Of the others, the pods say enough.
@@ -16,5 +17,5 @@ def is_optional(group: str) -> bool:
 
 
 def needed_types() -> list[type[Object]]:
-    """Nothing is known of a member until it has listed these."""
-    return [each for each in room_types() if not is_optional(group_of(each.api_version))]
+    """Nothing is known of a member until it has listed these. One that forbids its queues is judged by its nodes."""
+    return [each for each in room_types() if not is_optional(group_of(each.api_version)) and each not in QUEUE_KINDS]

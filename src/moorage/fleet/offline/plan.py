@@ -120,7 +120,7 @@ class FleetPlanning:
         dumps = {name: each._manifests for name, each in self.members.inputs.items()}
         yield from doubts.reading_doubts(self._manifests, (file for each in dumps.values() for file in each.files))
         yield from doubts.unreadable(self._manifests, overlaid=False)
-        yield from doubts.left_to_a_queue(self._manifests)
+        yield from doubts.left_to_a_queue(self._manifests, {name: dumps[name] for name in self._ready})
         yield from doubts.uncalled_extenders(self._settings)
         for ref, doubt in self._measurements.doubts.items():
             yield Finding(Code.UNREAD, object_path(ref.namespace, ref.kind, ref.name), doubt)

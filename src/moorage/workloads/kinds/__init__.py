@@ -6,7 +6,7 @@ from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
-from moorage.api.queues import CONFIGURATIONS, QUEUE_KINDS
+from moorage.api.queues import CONFIGURATIONS
 from moorage.api.taught import Taught
 from moorage.api.trainer import RUNTIMES
 from moorage.workloads.inventory import Inventory
@@ -117,14 +117,13 @@ def pod_makers() -> tuple[type[Object], ...]:
 
 def known_types() -> tuple[type[Object], ...]:
     """All that a plan reads. Live, the cluster has already applied those that the engine does not read."""
-    return tuple(dict.fromkeys((*room_types(), *QUEUE_KINDS, *(each.model for each in KINDS.values()), *AUTOSCALERS)))
+    return tuple(dict.fromkeys((*room_types(), *(each.model for each in KINDS.values()), *AUTOSCALERS)))
 
 
 def room_types() -> tuple[type[Object], ...]:
     """Those from which the fleet works out a member's room. It copies the others without planning their pods."""
     counted = (each for each in pod_makers() if kind_of(each).is_known_to_fleet)
-    unqueued = (each for each in SCHEDULING_KINDS if each not in QUEUE_KINDS)
-    return tuple(dict.fromkeys((*unqueued, *counted, *ADMISSION_KINDS, *RUNTIMES)))
+    return tuple(dict.fromkeys((*SCHEDULING_KINDS, *counted, *ADMISSION_KINDS, *RUNTIMES)))
 
 
 def find_type(api_version: str, kind: str) -> type[Object] | None:
