@@ -260,7 +260,7 @@ def test_work_lands_on_its_flavors_nodes_with_its_tolerations():
     )
     assert teams.decide() == ({"a1": "own0", "a2": "spot0"}, set())
     assert [each.annotations for each in teams.bindings] == [
-        {"moorage.dev/flavors": f"{GPU}={name}"} for name in ("own", "spot")
+        {"moorage.dev/queue": "a", "moorage.dev/flavors": f"{GPU}={name}"} for name in ("own", "spot")
     ]
 
 

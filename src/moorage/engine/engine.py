@@ -74,12 +74,20 @@ class Engine:
     """
 
     def __init__(
-        self, settings: Settings, *, seed: int = 0, live: bool = False, timed: bool = False, origin: float | None = None
+        self,
+        settings: Settings,
+        *,
+        seed: int = 0,
+        live: bool = False,
+        timed: bool = False,
+        origin: float | None = None,
+        spares_inherited: bool = False,
     ) -> None:
         """Unless it is `live`, no extender is asked, and other schedulers' pods go to the first profile.
 
         Time passes if it is live or `timed`, as in a replay: the driver then steps it again at `next_timer`.
         `origin` is the Unix time at which the driver's clock read 0.
+        If it `spares_inherited` work, quota evicts only what bears the mark of an admission.
         """
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
@@ -95,6 +103,7 @@ class Engine:
         extenders = configuration.extenders if live else ()
         self._attempts = Attempts(self._cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live, live or timed
+        self._spares_inherited = spares_inherited
         self._admission: Admission | None = None
         """None until there are queues."""
         self._live, self._seed = live, seed
@@ -184,6 +193,7 @@ class Engine:
         if self.cluster.queues and not self._admission:
             from moorage.engine.quota.admission import Admission
 
+            self.cluster.queues.spares_inherited = self._spares_inherited
             self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, live=self._live)
             if self._backfill:
                 self._backfill.has_quota = self._admission.has_quota

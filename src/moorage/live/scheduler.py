@@ -41,7 +41,9 @@ class Scheduler:
 
     def __init__(self, client: Client, settings: Settings, seed: int) -> None:
         self._extenders = Extenders(settings.configuration.extenders)
-        self.engine = Engine(settings, seed=seed, live=True, origin=time.time() - time.monotonic())
+        self.engine = Engine(
+            settings, seed=seed, live=True, origin=time.time() - time.monotonic(), spares_inherited=True
+        )
         self._metrics = SchedulerMetrics(self.engine)
         self.registry = self._metrics.registry
         self._performer = Performer(self.engine, client, self._extenders, self._metrics, self._tell)

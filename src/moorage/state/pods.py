@@ -292,6 +292,8 @@ class Terms(NamedTuple):
     admission: Admission | None = None
     has_workload: bool = False
     is_active: bool = True
+    is_inherited: bool = False
+    """It did not start on this scheduler's terms, so quota takes nothing from it."""
 
 
 class Charge(NamedTuple):
@@ -330,7 +332,8 @@ class Work:
 
     @property
     def is_protected(self) -> bool:
-        return self.terms.is_protected
+        """Whether no queue may evict it."""
+        return self.terms.is_protected or self.terms.is_inherited
 
     @property
     def admitted(self) -> float:
@@ -383,4 +386,5 @@ class Work:
                 priority=max(each.priority for each, _ in stated),
                 created=min(each.created for each, _ in stated),
                 is_protected=any(each.is_protected for each, _ in stated),
+                is_inherited=any(each.is_inherited for each, _ in stated),
             )

@@ -11,8 +11,10 @@ VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
 KAI_QUEUE, KAI_PREEMPTIBILITY = "kai.scheduler/queue", "kai.scheduler/preemptibility"
 FLAVORS = "moorage.dev/flavors"
 """It goes onto a pod with its binding, as `cpu=spot,nvidia.com/gpu=spot`."""
+ADMITTED_TO = "moorage.dev/queue"
+"""It goes onto a pod with its binding, and shows that a queue has admitted it."""
 MARKS = frozenset(
-    {KUEUE_QUEUE, KUEUE_PRIORITY, KUEUE_PREBUILT, kueue.WORKLOAD, kueue.GROUP_NAME, FLAVORS}
+    {KUEUE_QUEUE, KUEUE_PRIORITY, KUEUE_PREBUILT, kueue.WORKLOAD, kueue.GROUP_NAME, FLAVORS, ADMITTED_TO}
     | {*VOLCANO_QUEUE, VOLCANO_PREEMPTABLE, KAI_QUEUE, KAI_PREEMPTIBILITY}
 )
 NO_MARKS: Mapping[str, str] = {}

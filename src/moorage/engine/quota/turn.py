@@ -59,11 +59,17 @@ class Turn:
         if self.unit.gang and (other := next((pod for pod in self.unit.pods if pod.work is not work), None)):
             where = f"part of {other.work.key} in {other.work.queue.key}" if other.work else "in no queue"
             return f"it must start with {work.key} in {work.queue.key}, but {other.name} is {where}"
+        if self._is_mending():
+            return ""
         return work.queue.problem if self.is_resumed else self.means.queues.obstacle_to(work)
 
     def offers(self) -> Iterator[Offer]:
         """Best first. The pods must have no flavors meanwhile."""
         portions = self._portions()
+        if self._is_mending():
+            # Like those that run, the pods are charged by their nodes.
+            yield Offer(Way({}, {}), self.unit.pods if self.work.queue.key.project == "kueue" else portions[-1])
+            return
         for pods in portions:
             is_least, ways = pods is portions[-1], self.dialect.ways(self.work, pods)
             if self.nominated:
@@ -107,6 +113,13 @@ class Turn:
     def placement(self, pods: Sequence[PodRecord]) -> "GangPlacer":
         assert self.unit.gang
         return self.means.gangs().placement(self.unit, self.unit.gang, pods)
+
+    def _is_mending(self) -> bool:
+        """Whether it replaces pods that work needs which no queue admitted. Quota may not take that work apart."""
+        gang, work = self.unit.gang, self.work
+        if not (work.terms.is_inherited and gang and gang.placed):
+            return False
+        return work.queue.key.project == "kueue" or bool(gang.quorum(gang.placed).lack())
 
     def _portions(self) -> list[Sequence[PodRecord]]:
         """All the pods, and then ever fewer where a part of them may start."""

@@ -68,4 +68,4 @@ def policy_for(pods: Iterable[PodRecord], gang: Gang | None = None) -> VictimPol
 
 def is_protected(pod: PodRecord) -> bool:
     """Whether it is marked as work that may not be evicted, which holds also where its queue is not known."""
-    return (pod.is_shielded or (pod.work is not None and pod.work.is_protected)) and not pod.is_terminating
+    return (pod.is_shielded or (pod.work is not None and pod.work.terms.is_protected)) and not pod.is_terminating

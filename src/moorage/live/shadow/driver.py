@@ -136,7 +136,8 @@ def run_shadow(
     async def main() -> int:
         async with Client(connection, qps=limits.qps, burst=limits.burst) as client:
             log.info("connecting", extra={"server": connection.server, "seed": seed})
-            shadow = Shadow(client, Engine(shadowing(settings, schedulers), seed=seed, live=True), patience, findings)
+            engine = Engine(shadowing(settings, schedulers), seed=seed, live=True, spares_inherited=True)
+            shadow = Shadow(client, engine, patience, findings)
             return await serve(shadow, client, Pulse(STUCK_SECONDS), address, None, texts=[("/summary", summary)])
 
     return run_until_complete(main()), findings.summary()

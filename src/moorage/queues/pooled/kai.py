@@ -70,7 +70,7 @@ class KaiDialect(PooledDialect):
                 quota, used, protected = queue.quota(account), queue.allocated[account], queue.protected[account]
                 if quota.ceiling is not None and used + amount > quota.ceiling:
                     yield Excess(queue, account, used, quota.ceiling, "its limit")
-                if work.is_protected and protected + amount > quota.nominal:
+                if work.terms.is_protected and protected + amount > quota.nominal:
                     yield Excess(
                         queue, account, protected, quota.nominal, "its quota, for work that is not preemptible"
                     )

@@ -15,6 +15,7 @@ from moorage.state.nodes import NodeTable
 from moorage.state.owners import Owners
 from moorage.state.pods import Charge, Gang, PodRecord, Purpose, Work, WorkKey
 from moorage.state.queues.membership import Belonging, Directory, Lineage
+from moorage.state.queues.origins import with_origin
 from moorage.state.queues.tree import Queue, link
 from moorage.state.seats import NEVER
 
@@ -43,6 +44,8 @@ class Queues:
         self.demand_version = 0
         """Rises with it, and when a pod comes or goes."""
         self.is_stale = True
+        self.spares_inherited = False
+        """Whether work that another has started is spared. A plan asks what queues would do to any work."""
         self.directory = Directory(owners)
         self.nodes = nodes
         self._census, self._on_rollback = census, on_rollback
@@ -206,7 +209,8 @@ class Queues:
     def _look_up(self, pod: PodRecord) -> tuple[Lineage, Belonging | None]:
         gang = None if pod.gang and self.gang_made_for(pod) else pod.gang
         lineage = self.directory.lineage(pod, gang)
-        return lineage, self.directory.belonging(pod, gang, lineage)
+        belonging = self.directory.belonging(pod, gang, lineage)
+        return lineage, with_origin(pod, belonging) if belonging and self.spares_inherited else belonging
 
     def priority_of(self, pod: PodRecord) -> int | None:
         """Its work's, or that of a WorkloadPriorityClass that it names although its queue is not known."""
@@ -276,7 +280,11 @@ class Queues:
 
     def marks_for(self, pod: PodRecord) -> dict[str, str]:
         """The annotations to bind it with, from which its charge can be rebuilt."""
-        return {marks.FLAVORS: marks.write_flavors(flavors)} if (flavors := self.flavors_of(pod)) else {}
+        if pod.work is None or pod.work.terms.admission:
+            return {}
+        flavors = self.flavors_of(pod)
+        written = {marks.FLAVORS: marks.write_flavors(flavors)} if flavors else {}
+        return {marks.ADMITTED_TO: pod.work.queue.name, **written}
 
     @contextmanager
     def without(self, works: Sequence[Work]) -> Iterator[None]:
