@@ -67,6 +67,10 @@ class Dialect(ABC):
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         """Of the heads of several queues, the lowest goes first."""
 
+    def is_news(self, work: Work) -> bool:
+        """Whether its coming, going or start could help work in other queues, apart from any quota that this frees."""
+        return True
+
     def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
         """The rank of that queue's head, without the figures that speak of its ancestors."""
         return rank

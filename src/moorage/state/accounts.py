@@ -31,6 +31,8 @@ class TreeMember(Generic[W]):
         """The part of `total` that it never lends."""
         self.used = defaultdict[Account, int](int)
         """What counts against `total`: its own work, and what its children use beyond what they keep."""
+        self.debtors: dict[TreeMember[W], int] = {}
+        """Its children that use more than their `total`, and in how many accounts."""
         self.allocated = defaultdict[Account, int](int)
         """All that is charged to it and below it."""
         self.protected = defaultdict[Account, int](int)
@@ -84,8 +86,14 @@ class TreeMember(Generic[W]):
                 if passed_up:
                     before = member.used[account]
                     after = member.used[account] = before + passed_up
+                    if (after > (total := member.total[account])) is not (before > total):
+                        member._note_debt(1 if after > total else -1)
                     if kept := member.kept[account]:
                         passed_up = max(after, kept) - max(before, kept)
+
+    def _note_debt(self, accounts: int) -> None:
+        if self.parent and (count := self.parent.debtors.pop(self, 0) + accounts):
+            self.parent.debtors[self] = count
 
     def add_demand(self, requests: Mapping[str, int], times: int) -> None:
         for member in self.path:
@@ -98,6 +106,7 @@ class TreeMember(Generic[W]):
         """Work out its quotas from those of its children, with nothing charged."""
         for table in (self.total, self.kept, self.used, self.allocated, self.protected, self.demand):
             table.clear()
+        self.debtors.clear()
         self.stirred.clear()
         self.height = max((child.height + 1 for child in self.children), default=0)
         for child in self.children:

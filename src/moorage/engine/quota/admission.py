@@ -77,15 +77,16 @@ class Admission:
         if self._parties:
             self._waitlist.remove(unit)
             if not unit.attempts:
-                self._waitlist.stir(work.queue)
+                self._stir(work)
         self._held_up.pop(unit, None)
         self._line.enter(unit, work)
         return True
 
     def leave(self, unit: Unit) -> None:
-        if (queue := self._line.leave(unit)) and self._parties:
+        if self._line.leave(unit) and self._parties:
             self._waitlist.remove(unit)
-            self._waitlist.stir(queue)
+            if work := work_of(unit):
+                self._stir(work)
         self._held_up.pop(unit, None)
 
     def pop(self, rival: Place | None) -> Unit | None:
@@ -119,6 +120,8 @@ class Admission:
         """Work that was too young to be evicted may be so no longer."""
         queues = self._queues
         queues.now = self._cache.unix_time(now)
+        if self._live:
+            self._waitlist.now = now
         if queues.awaited <= queues.now:
             queues.awaited = NEVER
             self._waitlist.call_everyone()
@@ -126,7 +129,9 @@ class Admission:
     @property
     def next_timer(self) -> float:
         """Rounding must not make it come a moment too early."""
-        return self._queues.awaited - self._cache.unix_time(0) + 1e-3 if self._parties else NEVER
+        if not self._parties:
+            return NEVER
+        return min(self._queues.awaited - self._cache.unix_time(0) + 1e-3, self._waitlist.next_timer)
 
     def note(self, change: Change) -> None:
         pod = change.pod
@@ -143,7 +148,11 @@ class Admission:
 
     def note_quota(self, pod: PodRecord) -> None:
         if pod.work and self._parties:
-            self._waitlist.stir(pod.work.queue)
+            self._stir(pod.work)
+
+    def _stir(self, work: Work) -> None:
+        queue = work.queue
+        self._waitlist.stir(queue.root if self.dialects[queue.key.project].is_news(work) else queue)
 
     def _wake(self) -> None:
         line, next_in_line = self._line, list[Unit | None]()

@@ -118,15 +118,15 @@ class Line:
         if lane.contenders.places.pop(unit, None) and lane.queue.spec.is_strict:
             self.shortened[lane] = None
 
-    def leave(self, unit: Unit) -> Queue | None:
-        """Returns the queue that it waited in, if any."""
+    def leave(self, unit: Unit) -> bool:
+        """Returns whether it was there."""
         if (lane := self._lane_of.get(unit)) is None:
-            return None
+            return False
         self.stand_aside(unit)
         del self._lane_of[unit], lane.places[unit]
         if lane.ready.places.pop(unit, None):
             self._unranked[lane] = None
-        return lane.queue
+        return True
 
     def is_held_up(self, unit: Unit) -> bool:
         lane = self._lane_of[unit]

@@ -15,6 +15,9 @@ from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.tree import Queue
+from moorage.state.seats import NEVER
+
+_FEW_PARTIES, _REST_SECONDS_PER_PARTY = 50, 0.002
 
 
 class Party:
@@ -31,6 +34,8 @@ class Party:
         """It holds room that these have yet to leave."""
         self.was_refused = False
         self.openings: set[str] = set()
+        self.has_heard_of_quota = False
+        """Otherwise it was called only for its `openings`."""
         self.is_due = False
         """If it has quota it is tried, whatever else is known."""
 
@@ -38,6 +43,9 @@ class Party:
 class Waitlist:
     def __init__(self, cluster: Cluster, line: Line, leaving: Iterable[PodRecord]) -> None:
         self.has_news = False
+        self.now: float | None = None
+        """None unless weighing takes time that other pods have to wait for."""
+        self._rests_until = 0.0
         self._cluster, self._line, self._leaving = cluster, line, leaving
         self.parties: dict[Hashable, Party] = {}
         self._party_of: dict[Unit, Party] = {}
@@ -108,8 +116,11 @@ class Waitlist:
         self._stirred.update((root, None) for root in self._by_root if root.key.project != "kueue")
 
     def stir(self, queue: Queue) -> None:
-        """Work has come, gone or started. That moves shares and makes borrowers, but frees nothing."""
-        self._stirred[queue.root] = None
+        """Work has come, gone or started. That moves shares and makes borrowers, but frees nothing.
+
+        A root stands for its whole tree.
+        """
+        self._stirred[queue] = None
 
     def call_everyone(self) -> None:
         """An edit may also have moved their queues to other trees."""
@@ -124,8 +135,13 @@ class Waitlist:
     def call(self) -> None:
         called, self._called, self.has_news = self._called, {}, False
         for root in self._freed:
-            called.update(self._by_root.get(root, ()))
-            self._stirred.pop(root, None)
+            # Where there is one pool, more quota is no direct help to those who lack only nodes.
+            has_flavors = root.key.project == "kueue"
+            called.update((each, None) for each in self._by_root.get(root, ()) if has_flavors or not each.hopes)
+            if not has_flavors:
+                self._stirred[root] = None
+        for party in called:
+            party.has_heard_of_quota = True
         for party in self._cramped if self._openings else ():
             roomy = [] if party.awaited else self._roomy(party, self._openings)
             if party.awaited or roomy:
@@ -138,10 +154,20 @@ class Waitlist:
 
     def call_the_stirred(self) -> bool:
         """For when the line is empty, so that a burst of arrivals is weighed once."""
-        stirred, self._stirred = [root for root in self._stirred if root in self._by_root], {}
-        self._freed.update(dict.fromkeys(stirred))
+        if self.now is not None and self.now < self._rests_until:
+            return False
+        queues, self._stirred = self._stirred, {}
+        near = (party for root in dict.fromkeys(each.root for each in queues) for party in self._by_root.get(root, ()))
+        stirred = [party for party in near if party.root in queues or party.queue in queues]
+        if self.now is not None and len(stirred) > _FEW_PARTIES:
+            self._rests_until = self.now + len(stirred) * _REST_SECONDS_PER_PARTY
+        self._called.update(dict.fromkeys(stirred))
         self.has_news |= bool(stirred)
         return bool(stirred)
+
+    @property
+    def next_timer(self) -> float:
+        return self._rests_until if self._stirred and self.now is not None and self.now < self._rests_until else NEVER
 
     def is_helped(self, turn: Turn) -> bool:
         unit, party = turn.unit, self._party_of.get(turn.unit)
@@ -151,6 +177,10 @@ class Waitlist:
             return True
         if party.obstacle:
             return False
+        roomy = self._roomy(party, party.openings)
+        if not (roomy or party.has_heard_of_quota):
+            party.openings = set()  # Others have taken the room.
+            return False
         with unheld(turn):
             offers = turn.all_offers()
             if offers and (party.is_due or party.was_refused):
@@ -159,7 +189,7 @@ class Waitlist:
         if not hopes <= known:
             return True
         party.hopes, row_of = hopes, self._cluster.nodes.row_of
-        for offer in offers if (rows := [row_of[node] for node in self._roomy(party, party.openings)]) else ():
+        for offer in offers if (rows := [row_of[node] for node in roomy]) else ():
             with turn.means.flavoring.supposing(unit.pods, offer.way.flavors):
                 if any(unit.profile.judge(pod).could_ever_pass()[rows].any() for pod in _samples(unit)):
                     return True
@@ -167,7 +197,7 @@ class Waitlist:
         return False
 
     def _settle(self, party: Party) -> None:
-        party.openings, party.is_due = set(), False
+        party.openings, party.is_due, party.has_heard_of_quota = set(), False, False
         if party.hopes or party.awaited:
             self._cramped[party] = None
         else:

@@ -62,13 +62,16 @@ class ClassicalClaim(Claim):
         queues = [self.queue]
         if self.policy.reclaim_within_cohort != "Never":
             for side, cohort in zip(self.queue.path, self.queue.path[1:], strict=False):
-                queues += self._borrowers([each for each in cohort.children if each is not side])
-        ranked = [(self._ground_in(queue), other) for queue in queues for other in self.evictable_in(queue)]
-        return sorted(ranked, key=lambda each: (not each[1].is_leaving, each[0], self.order(each[1])))
+                queues += self._borrowers([each for each in cohort.debtors if each is not side])
+        grounds = {queue: self._ground_in(queue) for queue in queues}
+        ranked = [(self.order(other), grounds[queue], other) for queue in queues for other in self.evictable_in(queue)]
+        # Those that are leaving come before every ground.
+        ranked.sort(key=lambda each: (each[0][0], each[1], each[0]))
+        return [each[1:] for each in ranked]
 
     def _borrowers(self, members: Sequence[Queue]) -> Iterator[Queue]:
         for member in filter(self.borrows, members):
-            yield from self._borrowers(member.children) if member.children else (member,)
+            yield from self._borrowers(list(member.debtors)) if member.children else (member,)
 
     @cached_property
     def _entitled_sides(self) -> Sequence[Queue]:

@@ -11,7 +11,7 @@ from moorage.queues.kueue.fair import FairClaim
 from moorage.queues.kueue.flavors import FlavorSearch, choices_in, plain_distance
 from moorage.queues.kueue.pod_sets import AskReader, Asks, request_of
 from moorage.queues.kueue.reasons import reason_for
-from moorage.queues.kueue.shares import Shares
+from moorage.queues.kueue.shares import Shares, borrows_anything
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.tree import Queue
@@ -79,6 +79,13 @@ class KueueDialect(Dialect):
             for member in reversed(queue.path[:-1]):
                 rank += any(map(member.borrowed, request)), *self._shares.of(member)
         return *rank, 0, *seniority
+
+    def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
+        return rank[3 * (len(queue.path) - 2) :] if self.queues.configuration.strategies else rank
+
+    def is_news(self, work: Work) -> bool:
+        """Demand counts for nothing, and other queues can evict only what is borrowed."""
+        return bool(work.charges) and any(map(borrows_anything, work.queue.path))
 
     def figures(self, queue: Queue) -> list[Figures]:
         accounts = {*queue.spec.quotas}

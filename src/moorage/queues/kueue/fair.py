@@ -73,7 +73,7 @@ class FairClaim(Claim):
     def _evictable(self) -> list[Work]:
         members = [self.queue if self.policy.reclaim_within_cohort == "Never" else self.queue.root]
         for member in members:
-            members += [each for each in member.children if each in self.queue.path or borrows_anything(each)]
+            members += dict.fromkeys((*member.debtors, *(each for each in self.queue.path if each.parent is member)))
         return [other for member in members if self._lends_back(member) for other in self.evictable_in(member)]
 
     def _sequence(self, candidates: Sequence[Work]) -> Iterator[Work]:
