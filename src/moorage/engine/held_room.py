@@ -1,6 +1,6 @@
 """Holds the room that a running scheduler holds, so that an explanation meets the same obstacles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from moorage.api.held_room import split_held_room
@@ -8,7 +8,7 @@ from moorage.api.meta import find_condition
 from moorage.engine.pod_cache import PodCache
 from moorage.framework.internal_plugin import PluginError
 from moorage.gangs.status import GangStatus
-from moorage.state.pods import Gang, Hold, Purpose
+from moorage.state.pods import Gang, Hold, PodRecord, Purpose
 
 _Examine = Callable[[Gang], tuple[GangStatus, dict[str, str]]]
 
@@ -18,15 +18,18 @@ def restore_holds(cache: PodCache, examine: _Examine) -> None:
     cache.requeue_gangs(0)
     gangs = list(cache.gangs.by_gang)
     for gang in gangs:
-        _hold_as_recorded(cache, gang)
+        _hold_as_recorded(cache, gang.seats)
+    for unit in cache.units.values():
+        if not unit.gang and unit.pods[0].source and unit.pods[0].source.status.conditions:
+            _hold_as_recorded(cache, unit.pods)
     for gang in gangs:
         # The gang's own verdict reports a plugin that fails.
         with suppress(PluginError):
             _hold_for_followers(cache, examine, gang)
 
 
-def _hold_as_recorded(cache: PodCache, gang: Gang) -> None:
-    pending = {pod.name: pod for pod in gang.seats if not pod.node}
+def _hold_as_recorded(cache: PodCache, pods: Iterable[PodRecord]) -> None:
+    pending = {pod.name: pod for pod in pods if not pod.node}
     for source in (pod.source for pod in pending.values() if pod.source):
         condition = find_condition(source.status.conditions, "PodScheduled")
         _, held = split_held_room(condition.message if condition else "")

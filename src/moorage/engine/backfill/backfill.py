@@ -1,8 +1,8 @@
 """Who gets a reservation, and who may use its room meanwhile.
 
-Each reservation is whole: once the pods in its way have ended, all that hold room there fit together. So none waits
-for room that another holds in part. A claimant decides without the reservations that it outranks, and those that it
-then overlaps are made anew. The foremost claimant therefore always has one, and nothing starves.
+Each reservation is whole, and shares no node with another. So none waits for room that another holds in part. A
+claimant decides without the reservations that it outranks, and those that it then overlaps are made anew. The foremost
+claimant therefore always has one, and nothing starves.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.api.run_times import BORROWED, UNSTATED
 from moorage.engine.actions import Action, Consult, ReviewVictims
-from moorage.engine.backfill.forecast import Nodes, Seeker, soonest_room
+from moorage.engine.backfill.forecast import Nodes, Seeker, reserved_nodes, soonest_room
 from moorage.engine.backfill.reservations import Reservation, Reservations, standing_of
 from moorage.engine.backfill.seekers import Outlasted, Recalled, lone_seeker
 from moorage.engine.gang_units import FIRST_OF_ALL
@@ -234,7 +234,8 @@ class Backfill:
         if room := soonest_room(self._cluster, seeker, standing):
             return room.nodes
         clearance = yield from seeker.clear(Outlasted(standing.priority + 1, unit.gang))
-        return clearance.nodes if clearance else None
+        is_apart = clearance and reserved_nodes(self._cluster).isdisjoint(clearance.nodes.values())
+        return clearance.nodes if clearance and is_apart else None
 
     def _recall(self, unit: Unit, seeker: Seeker) -> Paced[Clearance | None]:
         """Borrowers go only when nothing else is in the way."""

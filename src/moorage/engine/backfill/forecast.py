@@ -77,6 +77,11 @@ def soonest_room(cluster: Cluster, seeker: Seeker, standing: Standing) -> Future
     return None
 
 
+def reserved_nodes(cluster: Cluster) -> set[str]:
+    """Those that no further reservation may use."""
+    return {pod.held_on for pod in cluster.reserved_for if (pod.gang or pod) not in cluster.lent}
+
+
 def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:
     """When the node has the resources for all that it holds room for. Infinite if that depends on an unknown end."""
     row = cluster.nodes.row_of.get(node)
@@ -124,6 +129,8 @@ def _prospects(cluster: Cluster, seeker: Seeker, standing: Standing) -> Iterator
 def _gains(cluster: Cluster, judge: Judge, count: int, standing: Standing) -> tuple[Indexes, Numbers, Numbers]:
     """Each occasion on which a node comes to hold more such pods: its row, when, and how many more."""
     suitable, needs, now = judge.could_ever_pass(), judge.needs, standing.now
+    row_of = cluster.nodes.row_of
+    suitable[[row_of[node] for node in reserved_nodes(cluster) if node in row_of]] = False
     pods = cluster.placed.below(_EVERY_PRIORITY, suitable, needs)
     ends, recallable_at = cluster.placed.times(pods.slots)
     is_gone = (pods.priorities < standing.evicts_below) | (
