@@ -8,6 +8,7 @@ from moorage.api.config.presets import preset_configuration
 from moorage.api.run_times import BORROWED, ESTIMATE
 from moorage.engine.actions import Preempt, Reject
 from tests.engine import gangs as g
+from tests.engine import test_quota as q
 from tests.engine.driver import Driver, configured
 from tests.engine.gangs import bindings, held_nodes, nodes
 from tests.support import builders as b
@@ -290,3 +291,46 @@ def test_batch_opens_nodes_rack_by_rack_so_that_others_stay_whole(seconds):
     driver = Driver(*machines, *(job(f"p{n}", seconds) for n in range(4)), configuration=preset_configuration("batch"))
 
     assert len({each.node.partition("-")[0] for each in bindings(driver.run()).values()}) == 1
+
+
+class TestInQueues:
+    def reserving(self, quota, *more):
+        """A gang of team a needs both nodes, and team b has a pod on one."""
+        old = marked(q.work("b-old", 1, "n0"), 1000)
+        driver = Driver(q.ANY, *q.nodes(8, 8), *q.team("a", quota, ""), *q.team("b", 16, ""), old, *more)
+        driver.run()
+        driver.run(120)
+        return driver
+
+    def test_work_that_its_queue_would_not_admit_reserves_nothing(self):
+        assert held_nodes(self.reserving(15, *q.gang("a-large", 2, 8))) == []
+
+    def test_a_short_job_borrows_although_its_like_must_wait(self):
+        driver = self.reserving(16, *q.gang("a-large", 2, 8))
+        assert held_nodes(driver) == ["n0", "n1"]
+
+        driver.put(marked(q.work("b-long", 1), 5000), marked(q.work("b-short", 1), 15))
+
+        assert list(bindings(driver.run(130))) == ["b-short"]
+
+    def test_a_reservation_ends_when_its_quota_is_gone(self):
+        driver = self.reserving(16, *q.gang("a-large", 2, 8))
+
+        driver.put(*q.team("a", 8, ""), q.work("b-next", 8))
+
+        assert list(bindings(driver.run(130))) == ["b-next"]
+        assert held_nodes(driver) == []
+
+    def test_a_large_lone_pod_reserves(self):
+        other = marked(q.work("b-other", 1, "n1"), 500)
+
+        assert held_nodes(self.reserving(16, other, q.work("a-large", 8), q.work("a-second", 8))) == ["n1"]
+
+    def test_a_borrower_from_another_queue_is_recalled(self):
+        driver = self.reserving(16, *q.gang("a-large", 2, 8))
+        lend(driver, marked(q.work("b-short", 1), 15))
+
+        driver.delete(marked(q.work("b-old", 1, "n0")))
+        actions = driver.run(200)
+
+        assert victims(actions) == victims(driver.engine.reconsider(actions)) == ["b-short"]

@@ -45,7 +45,10 @@ class Job:
 
 def random_jobs(rng, are_honest):
     for number in range(30):
-        duration, (pods, cores) = rng.choice([15, 200, 900, 4000]), rng.choice([(1, 1), (1, 1), (1, 4), (2, 4), (3, 4), (3, 2)])
+        duration, (pods, cores) = (
+            rng.choice([15, 200, 900, 4000]),
+            rng.choice([(1, 1), (1, 1), (1, 4), (2, 4), (3, 4), (3, 2)]),
+        )
         estimate = rng.choice([duration, 2 * duration] + ([] if are_honest else [duration // 4, None]))
         yield Job(f"j{number}", rng.randrange(4000), duration, estimate, rng.random() < 0.2, pods, cores)
 
