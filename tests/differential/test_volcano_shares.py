@@ -11,9 +11,9 @@ from moorage.sandbox.controlplane import ControlPlane
 from tests.support import volcano
 from tests.support.builders import with_metadata, with_spec
 from tests.support.cluster import Cluster
-from tests.support.volcano_shares import GPU, PLUGINS, RECORDER, config_map, play, random_case
+from tests.support.volcano_shares import GPU, PLUGINS, RECORDER, config_map, contest, play, play_contest, random_case
 
-SEEDS = range(30)
+SEEDS, CONTESTS = range(30), range(15)
 RECORDED = RECORDER.recorded()
 OUT_OF_TURN = {f"hierarchy-{seed}" for seed in (7, 8, 9, 10, 11, 16, 18, 19, 21)}
 """Volcano leaves a parent's share as it was when its cycle began, so here it served branches in another order."""
@@ -23,7 +23,7 @@ some_then_all = pytest.mark.parametrize(
 
 
 def loaded(case):
-    return moorage.load(objects=[config_map(case.plugin), *case.objects])
+    return moorage.load(objects=[config_map(case.plugin, case.actions), *case.objects])
 
 
 @some_then_all
@@ -61,15 +61,24 @@ def test_the_jobs_start_that_volcano_started(plugin, seeds):
             assert not started(case._replace(objects=[*others, *bound])), case.name
 
 
+@pytest.mark.parametrize("plugin", PLUGINS[:2])
+def test_reclaim_evicts_as_many_as_volcano_did(plugin):
+    for case in (contest(plugin, seed) for seed in CONTESTS):
+        victims = [victim for pod in moorage.plan(loaded(case)).pods for victim in pod.victims]
+        assert len(victims) == sum(RECORDED[case.name].values()), case.name
+
+
 @pytest.mark.slow
 @pytest.mark.cluster
 def test_the_recording_is_what_volcano_does():
     """All of it is played only to record it anew."""
     volcano.SCHEDULER.folder()
-    seeds = SEEDS if os.environ.get("MOORAGE_PEER_VERSION") else SEEDS[:3]
+    count = None if os.environ.get("MOORAGE_PEER_VERSION") else 2
     with ControlPlane() as plane:
         volcano.SCHEDULER.install_crds(plane)
-        cases = (random_case(plugin, seed) for seed in seeds for plugin in PLUGINS)
+        cases = (random_case(plugin, seed) for seed in SEEDS[:count] for plugin in PLUGINS)
         found = {case.name: play(Cluster(plane), case) for case in cases}
+        contests = (contest(plugin, seed) for seed in CONTESTS[:count] for plugin in PLUGINS[:2])
+        found |= {case.name: play_contest(Cluster(plane), case) for case in contests}
     RECORDER.record(found)
     assert found == {name: RECORDER.recorded()[name] for name in found}

@@ -257,6 +257,16 @@ def test_work_names_its_queue(objects):
     assert "Queue a is not in the input" in str(moorage.plan(moorage.load(objects=[NODE, *objects])).warnings)
 
 
+def test_a_queue_that_is_missing_beside_others_is_a_doubt():
+    plan = moorage.plan(moorage.load(objects=[NODE, queue("b"), *job("j", "a")]))
+    assert plan.pods[0].node and "Queue a is not in the input" in str(plan.findings)
+
+
+def test_a_queues_affinity_is_not_ignored_in_silence():
+    steered = queue("a", affinity={"nodeGroupAffinity": {builders.REQUIRED: ["g"]}})
+    assert "Queue a: spec.affinity is ignored" in str(moorage.plan(moorage.load(objects=[NODE, steered])).warnings)
+
+
 FAULTS = {
     "an unknown parent": ([queue("a", parent="p")], "Queue a: spec.parent: there is no Queue p"),
     "a cycle": ([kai("a", parentQueue="b"), kai("b", parentQueue="a")], "spec.parentQueue: a cycle"),

@@ -95,3 +95,12 @@ def test_slurms_account_is_the_queue_if_the_cluster_has_it(play):
 
     assert play(text, *NODES, FLAVOR, cluster_queue("q", 8)).runs[0].jobs[0].queue == "q"
     assert play(text, *NODES).runs[0].jobs[0].queue == "gpu"
+
+
+def test_kai_reclaims_once_the_minimum_run_time_is_over(play):
+    lender, owner = kai_queue("a", 0), kai_queue("b", 32)
+    lender["spec"]["resources"]["gpu"]["limit"], lender["spec"]["reclaimMinRuntime"] = -1, "10m"
+
+    result = play(f"{HEAD}borrowed,0,9000,32,a\nclaim,5,100,8,b", *NODES, lender, owner)
+
+    assert 600 <= starts(result)["claim"][0] <= 601

@@ -7,7 +7,7 @@ import json
 import random
 import urllib.request
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -21,6 +21,7 @@ from tests.support.cluster import wait_until
 GPU = "nvidia.com/gpu"
 RECORDER = volcano.SCHEDULER._replace(project="volcano-shares")
 PLUGINS = ("proportion", "capacity", "hierarchy")
+_AS_INSTALLED = "enqueue, allocate, backfill"
 _VERSION = "scheduling.volcano.sh/v1beta1"
 
 
@@ -39,13 +40,14 @@ def job(name, in_queue, size=1, cpu="1", gpus=0, **spec):
     return [group, *(builders.with_metadata(each, annotations={GROUP_NAME: name}) for each in pods)]
 
 
-def configuration(plugin, actions="enqueue, allocate, backfill"):
+def configuration(plugin, actions=_AS_INSTALLED):
     chosen = {"name": "capacity", "enableHierarchy": True} if plugin == "hierarchy" else {"name": plugin}
-    tiers = [[{"name": "priority"}, {"name": "gang"}], [{"name": "predicates"}, chosen, {"name": "nodeorder"}]]
+    gang = {"name": "gang", "enablePreemptable": False, "enableReclaimable": False}
+    tiers = [[{"name": "priority"}, gang], [{"name": "predicates"}, chosen, {"name": "nodeorder"}]]
     return {"actions": actions, "tiers": [{"plugins": each} for each in tiers]}
 
 
-def config_map(plugin, actions="enqueue, allocate, backfill"):
+def config_map(plugin, actions=_AS_INSTALLED):
     data = {"volcano-scheduler.conf": json.dumps(configuration(plugin, actions))}
     return document("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=data)
 
@@ -54,6 +56,7 @@ class Case(NamedTuple):
     name: str
     plugin: str
     objects: list
+    actions: str = _AS_INSTALLED
 
 
 def random_case(plugin, seed):
@@ -87,25 +90,59 @@ def random_case(plugin, seed):
     return Case(f"{plugin}-{seed}", plugin, objects)
 
 
+def contest(plugin, seed):
+    """The GPUs are all taken, by pods of one each, and more wait."""
+    dice, names = random.Random(f"contest-{plugin}-{seed}"), ["q0", "q1", "q2"]
+    gpus = dice.randrange(6, 15)
+    objects = [builders.node("large", "64", "1Ti", resources={GPU: gpus})]
+    for name in names:
+        terms = {"weight": dice.randint(1, 4)} if plugin == "proportion" else {"deserved": {GPU: dice.randint(1, 6)}}
+        objects.append(queue(name, reclaimable=dice.random() > 0.15, **terms))
+    shielded = dice.choice((0, 0, 0.8))
+    for number in range(gpus):
+        name = dice.choice(("q0", "q0", "q1"))
+        group, pod = job(f"{name}-old{number}", name, cpu=None, gpus=1, nodeName="large")
+        labels = {"volcano.sh/preemptable": "false"} if dice.random() < shielded else {}
+        running = {"status": {"phase": "Running"}}
+        objects += group, builders.with_metadata(pod, labels=labels) | running
+    objects += (each for number in range(dice.randint(1, 8)) for each in job(f"q2-{number}", "q2", cpu=None, gpus=1))
+    return Case(f"contest-{plugin}-{seed}", plugin, objects, "enqueue, allocate, reclaim")
+
+
 def play(cluster, case):
     """By queue what it deserves, in millicores and GPUs, and the jobs that run after the scheduler's first cycle."""
-    for each in case.objects:
-        cluster.create(each)
-    port = free_port()
-    flags = "--schedule-period=1h", "--enable-metrics", f"--listen-address={HOST}:{port}"
-    process = volcano.spawn_scheduler(cluster.plane, configuration(case.plugin), *flags)
-    try:
-        samples = wait_until(lambda: _after_a_cycle(port), "its first cycle")
-        pods = Counter(each["spec"]["queue"] for each in case.objects if each["kind"] == "PodGroup")
+    with _one_cycle(cluster, case) as samples:
+        names = dict.fromkeys(each["spec"]["queue"] for each in case.objects if each["kind"] == "PodGroup")
         cpu = _by_queue(samples, "deserved_milli_cpu")
         gpus = _by_queue(samples, "deserved_scalar_resources", GPU)
         allocated = _by_queue(samples, "allocated_scalar_resources", "pods")
         bound = lambda: [each["metadata"] for each in cluster.list("Pod") if each["spec"].get("nodeName")]  # noqa: E731
-        wait_until(lambda: len(bound()) == sum(allocated.get(name, 0) for name in pods), "its binds")
+        wait_until(lambda: len(bound()) == sum(allocated.get(name, 0) for name in names), "its binds")
         return {
-            "deserved": {name: [round(cpu[name], 3), round(gpus.get(name, 0) / 1000, 3)] for name in pods},
+            "deserved": {name: [round(cpu[name], 3), round(gpus.get(name, 0) / 1000, 3)] for name in names},
             "running": " ".join(sorted({each["annotations"][GROUP_NAME] for each in bound()})),
         }
+
+
+def play_contest(cluster, case):
+    """By queue, how many pods it evicts in its first cycle."""
+    with _one_cycle(cluster, case) as samples:
+        count = _by_queue(samples, "allocated_scalar_resources", "pods").get("q2", 0)
+        leaving = lambda: [each["metadata"] for each in cluster.list("Pod") if "deletionTimestamp" in each["metadata"]]  # noqa: E731
+        wait_until(lambda: len(leaving()) == count, "its evictions")
+        return dict(Counter(each["name"].partition("-")[0] for each in leaving()))
+
+
+@contextmanager
+def _one_cycle(cluster, case):
+    """Gives the metrics after it."""
+    for each in case.objects:
+        cluster.create(each)
+    port = free_port()
+    flags = "--schedule-period=1h", "--enable-metrics", f"--listen-address={HOST}:{port}"
+    process = volcano.spawn_scheduler(cluster.plane, configuration(case.plugin, case.actions), *flags)
+    try:
+        yield wait_until(lambda: _after_a_cycle(port), "its first cycle")
     finally:
         process.kill()
         process.wait()

@@ -9,7 +9,9 @@ from moorage.api.gangs import kueue
 from moorage.api.kinds import group_of, is_built_in
 from moorage.api.node import Node
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod
+from moorage.api.queues.kai import KaiQueue
 from moorage.api.queues.kueue import ClusterQueue, LocalQueue
+from moorage.api.queues.volcano import VolcanoQueue
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorage.api.suggestions import did_you_mean
 from moorage.manifests import Manifests, Other
@@ -23,6 +25,7 @@ from moorage.plugins.registry import Settings
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, find_type
 from moorage.workloads.kinds.contract import WorkloadKind
+from moorage.workloads.queue_notes import missing_queues
 from moorage.workloads.queued import Submissions, is_suspended
 
 # Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
@@ -39,6 +42,7 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
     yield from unreadable(manifests, overlaid=overlaid)
     yield from uncalled_extenders(settings)
     yield from {each.object: each for each in _unknown_queues(outcome.world)}.values()
+    yield from _missing_queues(outcome.world)
     yield from _unknown_schedulers(outcome, settings)
     yield from injection_doubts(outcome.world)
 
@@ -99,6 +103,16 @@ def _unknown_queues(world: InputWorld) -> Iterator[Finding]:
                 yield Finding(
                     Code.UNPLANNED, path_of(each), f"{missing} is not in the input, so its quota is not known"
                 )
+
+
+def _missing_queues(world: InputWorld) -> Iterator[Finding]:
+    """Of Volcano's and KAI's. Where the input has no queue of that project at all, a warning is enough."""
+    manifests, inventory = world.manifests, world.prepared.inventory
+    if present := [kind for kind in (VolcanoQueue, KaiQueue) if inventory.all(kind)]:
+        for each, project, queue in missing_queues(filter(manifests.is_applied, manifests.objects), inventory):
+            if project in present:
+                message = f"Queue {queue} is not in the input, so its quota is not known"
+                yield Finding(Code.UNPLANNED, path_of(each), message)
 
 
 class Schedulers:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from moorage.api.gangs import volcano
 from moorage.api.meta import Object, ObjectMeta
 from moorage.api.pod import Pod
-from moorage.api.queues.kai import KaiQueue
-from moorage.api.queues.marks import KAI_QUEUE, VOLCANO_QUEUE
-from moorage.api.queues.volcano import VolcanoQueue
+from moorage.api.queues.marks import KAI_QUEUE
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
+from moorage.workloads.queue_notes import missing_queues, unhonoured_in_queues
 
 FOREIGN_MARKERS = (
     "gang.scheduling.koordinator.sh/name",
@@ -37,7 +36,9 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     )
     pods = [pod for pod in marked if not pod.spec.node_name and not pod.is_finished]
     yield from _foreign_markers([*workloads, *pods])
-    yield from _unknown_queues([*workloads, *pods], inventory)
+    for source, _, queue in missing_queues([*workloads, *pods], inventory):
+        yield f"{_title(source)}: Queue {queue} is not in the input, so its quota is not applied"
+    yield from unhonoured_in_queues(inventory)
     if ranked := next((each for each in inventory.given(volcano.PodGroup) if each.spec.priority_class_name), None):
         yield f"{_title(ranked)}: spec.priorityClassName is ignored; a gang has the priority of its pods"
     templates = [
@@ -67,25 +68,3 @@ def _metadata_in(source: Object) -> list[ObjectMeta]:
 
 def _title(source: Object) -> str:
     return f"{source.kind} {source.key}"
-
-
-def _unknown_queues(sources: list[Object], inventory: Inventory) -> Iterator[str]:
-    """Once for each queue. Volcano and KAI make their default queues themselves, without limits."""
-    seen: set[tuple[type[Object], str]] = {(VolcanoQueue, "default"), (KaiQueue, "default-queue")}
-    for source in sources:
-        for kind, name in _queues_named(source):
-            if name and (kind, name) not in seen:
-                seen.add((kind, name))
-                if inventory.find(kind, "", name) is None:
-                    yield f"{_title(source)}: Queue {name} is not in the input, so its quota is not applied"
-
-
-def _queues_named(source: Object) -> Iterator[tuple[type[Object], str]]:
-    if isinstance(source, volcano.PodGroup):
-        yield VolcanoQueue, source.spec.queue
-        return
-    yield VolcanoQueue, kind_of(source).queue(source)
-    for meta in (source.metadata,) if type(source) is Pod else _metadata_in(source):
-        yield KaiQueue, meta.labels.get(KAI_QUEUE, "")
-        for key in VOLCANO_QUEUE:
-            yield VolcanoQueue, meta.annotations.get(key) or meta.labels.get(key, "")

@@ -1,7 +1,7 @@
 """Volcano's Queue and its scheduler's configuration, and what they say in Moorage's model."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +24,7 @@ class VolcanoQueueSpec(Model, frozen=True):
     parent: str = ""
     reclaimable: bool = True
     priority: Int32 = 0
+    affinity: dict[str, Any] = {}
 
 
 class VolcanoQueueStatus(Model, frozen=True):
@@ -40,6 +41,7 @@ class VolcanoQueue(Object, frozen=True):
 class ListedPlugin(Model, frozen=True):
     name: str = ""
     enable_hierarchy: bool = False
+    arguments: dict[str, Any] = {}
 
 
 class Tier(Model, frozen=True):
