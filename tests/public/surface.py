@@ -17,6 +17,7 @@ from moorage.fleet.live.metrics import FleetMetrics
 from moorage.fleet.offline.results import AppliedPlan, FleetPlan, FleetStatus
 from moorage.install.crds import crds
 from moorage.live.metrics import SchedulerMetrics
+from moorage.live.queue_metrics import QueueMetrics
 from moorage.live.shadow.findings import Findings
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
@@ -170,7 +171,11 @@ def metrics():
     fleet.show(FleetController(Options("default", 60, ()), None, None))
     found = {}
     scheduler = SchedulerMetrics(configured_world(moorage.load()).engine)
-    for collectors in (scheduler.registry._collector_to_names, fleet.registry._collector_to_names, [Findings([])]):
+    for collectors in (
+        scheduler.registry._collector_to_names,
+        fleet.registry._collector_to_names,
+        [Findings([]), QueueMetrics(list)],
+    ):
         for collector in collectors:
             for family in collector.collect():
                 labels = (collector if isinstance(collector, MetricWrapperBase) else family)._labelnames

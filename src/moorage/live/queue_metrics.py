@@ -33,8 +33,6 @@ class QueueMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         reports = self._survey()
         self._waits.keep({report.queue.key for report in reports})
-        if not reports:
-            return
         shown = sorted(reports, key=lambda each: not (each.waiting or each.running))[:MOST_QUEUES]
         rows = list(islice(((each.queue.key, row) for each in shown for row in each.figures), MOST_ACCOUNTS))
         for field, (name, text) in _OF_AN_ACCOUNT.items():
