@@ -113,7 +113,7 @@ def test_migrated_file_reads_back_the_same(tmp_path, document):
     assert effect(load(tmp_path, to_v1(configuration))[0]) == effect(configuration)
 
 
-@pytest.mark.parametrize("preset", ["default", "pack", "random"])
+@pytest.mark.parametrize("preset", ["default", "pack", "batch", "random"])
 def test_preset_reads_back_the_same(tmp_path, preset):
     configuration, _ = load_configuration(preset=preset)
 

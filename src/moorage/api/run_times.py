@@ -49,6 +49,8 @@ def run_terms_of(pod: Pod) -> RunTerms:
 
 
 def unreadable_run_time(pod: Pod) -> str | None:
+    if ESTIMATE not in pod.metadata.annotations and _MARKS.isdisjoint(pod.metadata.labels):
+        return None
     for field, marks in (("annotations", pod.metadata.annotations), ("labels", pod.metadata.labels)):
         for key in (ESTIMATE, _KUEUE_LIMIT):
             if key in marks and _seconds(marks[key]) == inf:

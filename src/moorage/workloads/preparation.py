@@ -16,6 +16,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta import UNREADABLE, Object
 from moorage.api.pod import Pod
 from moorage.api.policy import NAMESPACE_NAME, Namespace, PodDisruptionBudget, ResourceQuota
+from moorage.api.run_times import unreadable_run_time
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
@@ -108,6 +109,8 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
     prepared: list[Object] = []
     for obj in objects:
         if type(obj) is Pod:
+            if fault := unreadable_run_time(obj):
+                _refuse_run_time(obj, fault, inventory, origin, warnings)
             creator.add_pod(obj, prepared)
         elif type(obj) is PersistentVolumeClaim:
             creator.add_given_claim(obj, prepared)
@@ -123,7 +126,10 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
             if (shortfall := shortfalls.get(id(obj))) is not None:
                 if change := shortfall.change:
                     changes.append(change)
+                fault = None
                 for made in _within_quota(obj, shortfall, counts, inventory):
+                    if type(made) is Pod and not fault and (fault := unreadable_run_time(made)):
+                        _refuse_run_time(obj, f"its pods' {fault}", inventory, origin, warnings)
                     creator.add_generated(made, prepared)
                     if change and type(made) is Pod:
                         change.pods.append(made)
@@ -158,6 +164,12 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         counts.refused,
         expansion.submitted,
     )
+
+
+def _refuse_run_time(obj: Object, fault: str, inventory: Inventory, origin: Origin, warnings: list[str]) -> None:
+    if not is_as_stored(obj, inventory.history):
+        raise InputError(f"{origin(obj)}: {fault}")
+    warnings.append(f"{origin(obj)}: {fault}, so it counts as none")
 
 
 def _within_quota(
