@@ -125,3 +125,14 @@ def test_the_work_of_a_stopped_queue_is_not_reclaimed(policy, victims):
     queues += queue("b", {"fast": 2}, stopPolicy=policy)
 
     assert list(new_pod(*queues, at_work("old", "b", 4), job("new", "a", 2)).victims) == victims
+
+
+@pytest.mark.parametrize(("reclaim", "started"), [("Never", ["a-0", "b-0"]), ("Any", ["a-0", "a-1"])])
+def test_queues_take_turns_unless_the_borrower_would_be_evicted_at_once(reclaim, started):
+    queues = [*queue("a", {"fast": 2}, preemption={"reclaimWithinCohort": reclaim}), *queue("b", {"fast": 0})]
+    jobs = [job(f"{name}-{index}", name, 1) for name in "ab" for index in range(2)]
+
+    pods = planned([*NODES, flavor("fast"), *queues, *jobs])
+
+    assert sorted(name[:3] for name, pod in pods.items() if pod.node) == started
+    assert not any(pod.victims for pod in pods.values())

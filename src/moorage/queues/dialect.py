@@ -67,6 +67,14 @@ class Dialect(ABC):
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         """Of the heads of several queues, the lowest goes first."""
 
+    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | None]:
+        """Its rank, and the way that this is for, if it needs no victims and is to be kept until the work's turn."""
+        return self.rank(work, pods), None
+
+    def may_go_again(self, queue: Queue, rank: tuple[float, ...]) -> bool:
+        """Whether its next head may go before the other queues have had a turn. With no rank, whether any could."""
+        return True
+
     def is_news(self, work: Work) -> bool:
         """Whether its coming, going or start could help work in other queues, apart from any quota that this frees."""
         return True

@@ -20,6 +20,7 @@ from moorage.engine.quota.wording import held_up, lacking_nodes, making_room, wi
 from moorage.engine.units import Grant, Stage, Unit
 from moorage.framework.internal_plugin import PluginError
 from moorage.framework.pacing import finish
+from moorage.queues.dialect import Way
 from moorage.queues.dialects import Dialects
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import PodRecord, Work
@@ -55,12 +56,13 @@ class Admission:
         self.dialects = Dialects(queues)
         self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
         self._cache, self._queues, self._live = cache, queues, live
-        self._line = Line(
-            self._rank, lambda queue, rank: rank and self.dialects[queue.key.project].among_siblings(queue, rank)
-        )
+        self._line = Line(self._rank, self.dialects)
         self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted)
         self._parties = self._waitlist.parties
         self._held_up: dict[Unit, None] = {}
+        self._nominees: dict[Queue, tuple[Unit, Way]] = {}
+        """A queue's head, with the way that it was ranked for."""
+        self._chosen: tuple[Unit, Way] | None = None
         self._verdict = _NO_OFFER
         """Of the attempt that is under way."""
         self._version = -1
@@ -97,6 +99,9 @@ class Admission:
                 if rival is None and self._waitlist.call_the_stirred():
                     continue
                 return None
+            if self._is_overtaken(unit):
+                self._line.recall(unit)
+                continue
             if unit.stage is _ACTIVE:
                 return unit
             if unit.stage is not _PARKED or self._is_helped(unit):
@@ -108,11 +113,25 @@ class Admission:
         if (work := work_of(unit)) is None or work.queue.problem:
             return ()
         pods = [pod for pod in unit.pods if pod.work is work] if unit.gang else unit.pods
-        rank = self.dialects[work.queue.key.project].rank
-        if not unit.attempts:
-            return rank(work, pods)
-        with self.means.flavoring.supposing(pods, {}):
-            return rank(work, pods)
+        nominate = self.dialects[work.queue.key.project].nominate
+        if unit.attempts:
+            with self.means.flavoring.supposing(pods, {}):
+                rank, way = nominate(work, pods)
+        else:
+            rank, way = nominate(work, pods)
+        if way and not work.charges:
+            self._nominees[work.queue] = unit, way
+        elif self._nominees:
+            self._nominees.pop(work.queue, None)
+        return rank
+
+    def _is_overtaken(self, unit: Unit) -> bool:
+        """Whether those before it in this round took the quota that it was ranked for. It is then ranked anew."""
+        work = work_of(unit) if self._nominees else None
+        chosen = self._chosen = self._nominees.pop(work.queue, None) if work else None
+        if not (work and chosen and chosen[0] is unit):
+            return False
+        return not self.dialects[work.queue.key.project].allows(work, chosen[1], ())
 
     # What happened
 
@@ -245,7 +264,10 @@ class Admission:
         unit = turn.unit
         if unit.attempts:
             self.means.flavoring.give(unit.pods, {})
+        chosen, self._chosen = self._chosen, None
         if not (self._cache.cluster.holds and any(pod.hold for pod in unit.pods)):
+            if chosen and chosen[0] is unit and (not unit.gang or _is_request_of(chosen[1], turn)):
+                return Offer(chosen[1], unit.pods)
             offer = next(turn.offers(), None)
         else:
             # Later claimants have counted on its quota being its own, so it need not wait for their victims too.
@@ -349,6 +371,13 @@ class Admission:
         for pod in unit.pods:
             if pod.hold and but.get(pod) != pod.held_on:
                 self._cache.release(pod)
+
+
+def _is_request_of(way: Way, turn: Turn) -> bool:
+    """A gang may have been given stand-ins since it was ranked."""
+    pods, work = turn.unit.pods, turn.work
+    has_flavors = all(work.pods[pod] in way.flavors for pod in pods)
+    return has_flavors and turn.means.queues.request(work, pods, way.flavors) == way.request
 
 
 def _runs(work: Work) -> bool:

@@ -6,6 +6,7 @@ from itertools import count
 
 from moorage.engine.gang_units import FIRST_OF_ALL
 from moorage.engine.units import Unit
+from moorage.queues.dialects import Dialects
 from moorage.state.pods import Work
 from moorage.state.queues.tree import Queue
 
@@ -83,15 +84,17 @@ _Head = tuple[Place, int, Lane | Heat, Lane, Unit]
 class Line:
     """The units of all queues, from when they first are active until they have their nodes."""
 
-    def __init__(self, rank: Callable[[Unit], Place], among_siblings: Callable[[Queue, Place], Place]) -> None:
+    def __init__(self, rank: Callable[[Unit], Place], dialects: Dialects) -> None:
         self.shortened: dict[Lane, None] = {}
         """Strict lanes that have lost a contender. Whoever attends to that clears it."""
-        self._rank, self._among_siblings = rank, among_siblings
+        self._rank, self._dialects = rank, dialects
         self._lanes: dict[Queue, Lane] = {}
         self._heats: dict[Queue, Heat] = {}
         self._lane_of: dict[Unit, Lane] = {}
         self._heads: list[_Head] = []
         self._unranked: dict[Lane, None] = {}
+        self._resting: dict[Lane, None] = {}
+        """Those that have had a turn in this round. It ends when no head is left that may go."""
         self._tickets = count(1)
 
     def enter(self, unit: Unit, work: Work) -> None:
@@ -138,6 +141,7 @@ class Line:
     def follow_edits(self) -> None:
         self._lanes = {queue: lane for queue, lane in self._lanes.items() if lane.places}
         self._heats, self._heads, self._unranked = {}, [], dict.fromkeys(self._lanes.values())
+        self._resting = {}
         for queue, lane in self._lanes.items():
             lane.heat = self._heat_of(queue)
 
@@ -147,7 +151,10 @@ class Line:
             if self._unranked:
                 self._rank_heads()
             if (head := _first(self._heads)) is None:
-                return None
+                if not self._resting:
+                    return None
+                self._unranked, self._resting = self._resting, {}
+                continue
             key, _, _, lane, unit = head
             # Deeper still, what other heats were given since it was ranked counts against it too.
             if len(lane.queue.path) > 3 and key < _key(lane, unit, self._rank(unit)):
@@ -158,6 +165,7 @@ class Line:
                 heappop(self._heads)
                 del lane.ready.places[unit]
                 self._unranked[lane] = None
+                self._resting[lane] = None
                 return unit
 
     def _open(self, queue: Queue) -> Lane:
@@ -182,9 +190,14 @@ class Line:
     def _put_head(self, lane: Lane, ranks: dict[Lane, Place]) -> None:
         ticket = lane.ticket = next(self._tickets)
         if lane.ready.places and (unit := lane.ready.first()):
+            dialect, has_gone = self._dialects[lane.queue.key.project], lane in self._resting
+            if has_gone and not dialect.may_go_again(lane.queue, ()):
+                return
             rank = self._rank(unit)
+            if has_gone and not dialect.may_go_again(lane.queue, rank):
+                return
             if lane.heat:
-                ranks[lane], rank = rank, self._among_siblings(lane.queue, rank)
+                ranks[lane], rank = rank, rank and dialect.among_siblings(lane.queue, rank)
             heappush(lane.heat.heads if lane.heat else self._heads, (_key(lane, unit, rank), ticket, lane, lane, unit))
 
 

@@ -5,11 +5,11 @@ from math import inf
 
 from moorage.api.queues.model import Account, Amounts
 from moorage.queues.dialect import Dialect, Figures, Way
-from moorage.queues.kueue.claim import Claim, charged
+from moorage.queues.kueue.claim import Claim, charged, policy_of
 from moorage.queues.kueue.classical import ClassicalClaim
 from moorage.queues.kueue.fair import FairClaim
 from moorage.queues.kueue.flavors import FlavorSearch, choices_in, plain_distance
-from moorage.queues.kueue.pod_sets import AskReader, Asks, request_of
+from moorage.queues.kueue.pod_sets import AskReader, Asks, flavors_of, request_of
 from moorage.queues.kueue.reasons import reason_for
 from moorage.queues.kueue.shares import Shares, borrows_anything
 from moorage.state.pods import PodRecord, Work
@@ -45,10 +45,12 @@ class KueueDialect(Dialect):
 
     def allows(self, work: Work, way: Way, victims: Sequence[Work]) -> bool:
         request, queue = way.request, work.queue
+        if not victims:
+            return _fits(queue, request)
         if set(victims) == set(way.victims):
             # Kueue spares victims without asking again whether the rest could have gone alone.
             with self.queues.without(victims):
-                return all(amount <= queue.available(account) for account, amount in request.items())
+                return _fits(queue, request)
         short = [account for account, amount in request.items() if amount > queue.available(account)]
         for contested in (request.keys(), short) if short else (request.keys(),):
             claim = self._claim(work, request, contested)
@@ -63,22 +65,41 @@ class KueueDialect(Dialect):
         return inf if share.is_weightless else share.value / 1000
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
+        return self.nominate(work, pods)[0]
+
+    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | None]:
         queue, seniority = work.queue, (-work.priority, work.created)
         if queue.parent is None or queue.problem:
-            return 0, *seniority
+            return (0, *seniority), None
         wanted = self._asks.of(work, pods)
-        if (distance := plain_distance(queue, wanted)) is not None and wanted.first:
-            request = wanted.first.request
+        way = wanted.first
+        if (distance := plain_distance(queue, wanted)) is not None and way:
+            request = way.request
         else:
-            picks = self._search(work, wanted).scan()
-            distance, request = max((each.distance for each in picks), default=0), request_of(choices_in(picks))
+            picks = self._search(work, wanted).scan() if way else []
+            choices = choices_in(picks)
+            distance, request = max((each.distance for each in picks), default=0), request_of(choices)
+            is_whole = way is not None and len(picks) == len(wanted.asks)
+            way = Way(flavors_of(choices), request) if is_whole and _fits(queue, request) else None
+        if way and distance:
+            way = Way(way.flavors, request, borrows=True)
         if not self.queues.configuration.strategies:
-            return distance, *seniority
+            return (distance, *seniority), way
         rank = list[float]()
         with charged(queue, request):
             for member in reversed(queue.path[:-1]):
                 rank += any(map(member.borrowed, request)), *self._shares.of(member)
-        return *rank, 0, *seniority
+        return (*rank, 0, *seniority), way
+
+    def may_go_again(self, queue: Queue, rank: tuple[float, ...]) -> bool:
+        """Kueue takes one head from each queue in a cycle, and so lends quota that the next head takes straight back.
+
+        Such a head goes at once here, which spares the borrower a start and an eviction.
+        """
+        if queue.parent is None or queue.children:
+            return True
+        reclaims = policy_of(queue).preemption.reclaim_within_cohort == "Any"
+        return reclaims and not (rank and self.among_siblings(queue, rank)[0])
 
     def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:
         return rank[3 * (len(queue.path) - 2) :] if self.queues.configuration.strategies else rank
@@ -109,3 +130,7 @@ class KueueDialect(Dialect):
         if strategies := self.queues.configuration.strategies:
             return FairClaim(work, request, contested, self._shares, strategies)
         return ClassicalClaim(work, request, contested)
+
+
+def _fits(queue: Queue, request: Amounts) -> bool:
+    return all(amount <= queue.available(account) for account, amount in request.items())
