@@ -395,3 +395,16 @@ def test_a_claimant_is_woken_when_its_victim_has_run_long_enough():
         assert teams.evicts() == set()
         teams.now = teams.engine.next_timer
     assert (round(teams.now), teams.evicts()) == (60, {"b0"})
+
+
+@pytest.mark.parametrize(("replacements", "first", "later"), [(1, ["a-2"], []), (0, [], ["a1"])])
+def test_the_quota_of_a_lost_member_is_offered_to_others_only_if_none_replaces_it(replacements, first, later):
+    group, *pods = gang("a", 3, 4, minimum=2)
+    teams = Teams(*nodes(64), *team("a", 8), group, *(bound(each, "n0") for each in pods[:2]), work("a1", 4))
+    assert teams.starts() == []
+    teams.end("a-0")
+    assert teams.starts() == []
+    teams.put(*pods[2:][:replacements])
+    assert teams.starts() == first
+    teams.now = 5
+    assert teams.starts() == later

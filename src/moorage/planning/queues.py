@@ -125,9 +125,10 @@ def planned_queues(world: InputWorld, store: Store) -> Iterator[PlannedQueue]:
 def _edited(world: InputWorld) -> set[QueueKey]:
     """A queue that was written by hand beside its nodes stands for a cluster's own."""
     manifests, edited = world.manifests, set[QueueKey]()
+    is_handmade = manifests.is_handmade
     for kind, translate in TRANSLATORS.items():
         for each in world.prepared.inventory.all(kind):
             spec, earlier = translate(each), manifests.earlier(each)
-            if translate(earlier[0]) != spec if earlier else each.is_new and not manifests.is_handmade:
+            if translate(earlier[0]) != spec if earlier else each.is_new and not is_handmade:
                 edited.add(spec.key)
     return edited

@@ -64,7 +64,10 @@ class TreeMember(Generic[W]):
         total, used = self.total[account], self.used[account]
         if self.parent is None:
             return total - used
-        kept, limit, above = self.kept[account], self.quota(account).borrowing_limit, self.parent.available(account)
+        kept, above = self.kept[account], self.parent.available(account)
+        limit = self.spec.quotas.get(account, _NO_QUOTA).borrowing_limit
+        if limit is None and not kept:
+            return above
         return max(0, kept - used) + (above if limit is None else min(above, total + limit - max(used, kept)))
 
     def potential(self, account: Account) -> int:

@@ -1,7 +1,8 @@
 """What pods' owners say of queues. It is kept also while there are no queues, since those may come last."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+import msgspec
 
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object
@@ -11,7 +12,7 @@ from moorage.state.pods import WorkKey
 from moorage.state.seats import NEVER
 
 
-class Owner(NamedTuple):
+class Owner(msgspec.Struct, frozen=True, gc=False):
     marks: Mapping[str, str]
     """From its labels and its annotations."""
     uid: str = ""

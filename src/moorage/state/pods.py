@@ -296,7 +296,10 @@ class Terms(NamedTuple):
     """It did not start on this scheduler's terms, so quota takes nothing from it."""
 
 
-class Charge(NamedTuple):
+_NO_TERMS = Terms(0, NEVER)
+
+
+class Charge(msgspec.Struct, frozen=True, gc=False):
     amounts: Amounts
     is_protected: bool
 
@@ -314,7 +317,7 @@ class Work:
         self.flavors: Assignment = {}
         """With `admitted_at`, what this engine last admitted it with."""
         self.admitted_at: float | None = None
-        self.terms = Terms(0, NEVER)
+        self.terms = _NO_TERMS
         """Where its pods differ: the highest priority, the earliest time, and protected if any is."""
         self._stated: list[tuple[Terms, int]] = []
 

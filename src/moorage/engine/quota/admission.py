@@ -140,7 +140,7 @@ class Admission:
         queues = self._queues
         queues.now = self._cache.unix_time(now)
         if self._live:
-            self._waitlist.now = now
+            self._waitlist.keep_time(now)
         if queues.awaited <= queues.now:
             queues.awaited = NEVER
             self._waitlist.call_everyone()

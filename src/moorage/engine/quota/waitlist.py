@@ -4,6 +4,7 @@ Work that asks for the same in one queue is a *party*, and only its foremost is 
 line, still parked. When its turn comes it is asked whether anything is new for it, and only then is it tried.
 """
 
+from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
 from moorage.api.run_times import UNSTATED
@@ -17,6 +18,7 @@ from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.tree import Queue
 from moorage.state.seats import NEVER
 
+_REPLACEMENT_SECONDS = 5
 _FEW_PARTIES, _REST_SECONDS_PER_PARTY = 50, 0.002
 
 
@@ -46,6 +48,9 @@ class Waitlist:
         self.now: float | None = None
         """None unless weighing takes time that other pods have to wait for."""
         self._rests_until = 0.0
+        self._just_put_off: list[tuple[Queue, str]] = []
+        self._put_off: deque[tuple[float, Queue, str]] = deque()
+        """When to take note of a departure, with its queue and its node."""
         self._cluster, self._line, self._leaving = cluster, line, leaving
         self.parties: dict[Hashable, Party] = {}
         self._party_of: dict[Unit, Party] = {}
@@ -104,11 +109,23 @@ class Waitlist:
     # What happened
 
     def note(self, change: Change) -> None:
-        if change.cause is Cause.POD_LEFT and change.pod and change.pod.work:
-            self._freed[change.pod.work.queue.root], self.has_news = None, True
+        if change.cause is Cause.POD_LEFT and (pod := change.pod) and pod.work:
+            if self.now is not None and _may_be_replaced(pod, pod.work):
+                self._just_put_off.append((pod.work.queue, change.node))
+                return
+            self._freed[pod.work.queue.root], self.has_news = None, True
         if change.node and self._cramped:
             self._openings.add(change.node)
             self.has_news = True
+
+    def keep_time(self, now: float) -> None:
+        self.now = now
+        while self._just_put_off:
+            self._put_off.append((now + _REPLACEMENT_SECONDS, *self._just_put_off.pop()))
+        while self._put_off and self._put_off[0][0] <= now:
+            _, queue, node = self._put_off.popleft()
+            self._freed[queue.root], self.has_news = None, True
+            self._openings.add(node)
 
     def note_node(self, name: str) -> None:
         self.note(Change(Cause.NODE, name))
@@ -167,7 +184,8 @@ class Waitlist:
 
     @property
     def next_timer(self) -> float:
-        return self._rests_until if self._stirred and self.now is not None and self.now < self._rests_until else NEVER
+        is_resting = self._stirred and self.now is not None and self.now < self._rests_until
+        return min(self._rests_until if is_resting else NEVER, self._put_off[0][0] if self._put_off else NEVER)
 
     def is_helped(self, turn: Turn) -> bool:
         unit, party = turn.unit, self._party_of.get(turn.unit)
@@ -253,6 +271,13 @@ class Waitlist:
         # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
         run_terms = unit.pods[0].terms if has_quota else UNSTATED
         return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec)
+
+
+def _may_be_replaced(pod: PodRecord, work: Work) -> bool:
+    """Kueue's work keeps its quota from pod to pod, so a controller is given a moment to make the next."""
+    if not pod.node or pod.being_preempted or work.queue.key.project != "kueue":
+        return False
+    return any(each is not pod and each.node and not each.is_terminating for each in work.charges)
 
 
 def _samples(unit: Unit) -> Sequence[PodRecord]:

@@ -225,7 +225,7 @@ class Queues:
         self._on_rollback(partial(_restore, work, work.flavors, work.admitted_at))
         if not work.charges:
             work.admitted_at = now
-        work.flavors = {**work.flavors, **flavors}
+        work.flavors = {**work.flavors, **flavors} if work.flavors else flavors
 
     def recharge(self, pod: PodRecord) -> None:
         work = pod.work
