@@ -264,6 +264,13 @@ def test_work_lands_on_its_flavors_nodes_with_its_tolerations():
     ]
 
 
+def test_no_pod_is_bound_where_a_taint_would_end_it_for_lack_of_its_flavors_toleration():
+    spot = with_spec(nodes(8, pool="spot")[0], taints=[taint("spot", "NoExecute")])
+    teams = Teams(spot, flavor("spot", tolerations=[{"operator": "Exists"}]), *team("a", {"spot": 8}), work("a1", 4))
+    assert teams.starts() == []
+    assert "untolerated taint" in teams.messages["a1"]
+
+
 @pytest.mark.parametrize("waiting", [[work("a1", 8)], gang("a", 2, 4)], ids=["pod", "gang"])
 def test_the_next_flavor_is_taken_when_the_nodes_of_the_first_are_full(waiting):
     pools = [*nodes(4, pool="own"), *nodes(8, pool="spot"), flavor("own"), flavor("spot")]

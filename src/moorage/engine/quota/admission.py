@@ -52,7 +52,7 @@ class Admission:
     def __init__(self, cache: PodCache, attempts: Attempts, gangs: "Callable[[], GangAttempts]", *, live: bool) -> None:
         queues = cache.cluster.queues
         assert queues
-        self.means = Means(cache, queues, attempts, gangs, Flavoring(queues), Grudges())
+        self.means = Means(cache, queues, attempts, gangs, Flavoring(queues, live=live), Grudges())
         self.dialects = Dialects(queues)
         self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
         self._cache, self._queues, self._live = cache, queues, live
