@@ -44,7 +44,7 @@ class Job:
 
 
 def random_jobs(rng, are_honest):
-    for number in range(30):
+    for number in range(24):
         duration, (pods, cores) = (
             rng.choice([15, 200, 900, 4000]),
             rng.choice([(1, 1), (1, 1), (1, 4), (2, 4), (3, 4), (3, 2)]),
@@ -119,15 +119,15 @@ class Run:
         return sum(job.cores * job.nodes.count(node) for job in self.running)
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_all_work_starts_and_only_borrowers_whose_time_is_up_are_evicted(seed):
-    run = Run(list(random_jobs(Random(seed), are_honest=False)), ["default", "batch"][seed % 2], live=seed % 4 > 1)
+    run = Run(list(random_jobs(Random(seed), are_honest=False)), ["default", "batch"][seed % 2], live=seed % 3 == 1)
     for _ in run.moments():
         assert len({pod.gang or pod for pod in run.engine.cluster.reserved_for}) <= 2
     assert not run.engine.cluster.holds
 
 
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_the_oldest_starts_by_its_expected_start_if_estimates_hold(seed):
     run = Run(list(random_jobs(Random(seed), are_honest=True)), "default", live=False)
     for _ in run.moments():

@@ -10,7 +10,7 @@ import msgspec
 from prometheus_client.metrics import MetricWrapperBase
 
 import moorage
-from moorage.api.config.arguments import GangArgs
+from moorage.api.config.arguments import BackfillArgs, GangArgs
 from moorage.cli.app import make_parser
 from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.live.metrics import FleetMetrics
@@ -163,6 +163,7 @@ def resource_lines():
 
 def configuration_lines():
     yield "Gangs", [field.encode_name for field in msgspec.structs.fields(GangArgs)]
+    yield "Backfill", [field.encode_name for field in msgspec.structs.fields(BackfillArgs)]
 
 
 def metrics():

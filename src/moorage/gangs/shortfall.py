@@ -1,5 +1,7 @@
 """How far a waiting gang is from fitting, by counts alone, so that it is searched for only when that could succeed."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from moorage.framework.filters import Reach
@@ -33,6 +35,16 @@ class Shortfall:
 
     def judges(self) -> list[Judge]:
         return [self._profile.judge(pod) for pod in self._samples]
+
+    def likeness(self) -> Hashable | None:
+        """Gangs that have the same are helped by the same changes. None if it has circumstances of its own."""
+        is_plain = not (self.is_anchored or self.is_pooled or self.awaits_victims)
+        if not is_plain or any(pod.allocates or pod.hold for pod in self._gang.seats):
+            return None
+        if any(judge.wide_filters for judge in self.judges()):
+            return None
+        shapes = tuple(map(self._cluster.shapes.of, self._samples))
+        return self._profile, shapes, self._counts.tobytes(), repr(self._spec), self.below
 
     def count(self) -> Numbers:
         """By role, for how many more pods there must be room before any domain holds them all."""

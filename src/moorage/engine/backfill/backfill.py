@@ -153,7 +153,7 @@ class Backfill:
         return actions
 
     def _lift(self, unit: Unit, fits: Callable[[Unit], bool]) -> None:
-        cluster, own = self._cluster, {unit.gang or unit.pods[0]}
+        cluster, own = self._cluster, {unit.gang or unit.pods[0]} if self._own else set[Holder]()
         is_unfinished = unit.order[0] == FIRST_OF_ALL
         if is_unfinished or self._line.now >= self._claims_at(unit):
             ahead = self._ahead_of(unit)

@@ -76,6 +76,11 @@ class Lot:
         self.slots: list[int] = []
         self.number = 0
         """Its group in the waiting line."""
+        self.futile_for: tuple[int, float] = -1, np.inf
+        """A moment, and the least notice of a unit that has failed since. Only a further loan can help the others."""
+
+    def remove(self, unit: Unit) -> None:
+        del self.units[unit]
 
     def wants(self) -> Iterable[Want]:
         return ()
@@ -228,6 +233,11 @@ def _might_yield(each: Filter, row: int, victims: Iterable[PodRecord]) -> bool:
     return each.passes(row) or (each.reach is Reach.CLUSTER and any(map(each.notices, victims)))
 
 
+def holders_besides(cluster: Cluster, unit: Unit) -> frozenset[Holder]:
+    holders = chain(cluster.withheld, *cluster.holds.values())
+    return frozenset(pod.gang or pod for pod in holders if is_named(pod) and pod.gang is not unit.gang)
+
+
 class GangLot(Lot):
     """A gang that was not searched for, because of what its description or the topology says, or for lack of pods."""
 
@@ -237,11 +247,11 @@ class GangLot(Lot):
 
 
 class CrampedGangLot(GangLot):
-    """A gang that found no room. It is helped only once the counts allow some domain."""
+    """Gangs that are alike, and found no room. They are helped only once the counts allow some domain."""
 
     def __init__(self, cluster: Cluster, unit: Unit, shortfall: "Shortfall", topics: Iterable[Hashable]) -> None:
         super().__init__(cluster, unit, topics)
-        self._shortfall, judges = shortfall, shortfall.judges()
+        self.shortfalls, judges = {unit: shortfall}, shortfall.judges()
         self.may_preempt = shortfall.below > EVICTS_NOBODY
         self.filters = [each for judge in judges for each in judge.filters if each.reach is not Reach.ROW]
         plugins = {each.plugin for each in self.filters} | {judge.refusal[0] for judge in judges if judge.refusal}
@@ -249,11 +259,17 @@ class CrampedGangLot(GangLot):
         if shortfall.is_anchored or not len(cluster.nodes):
             self.hints += [Topic.NODE_COUNT, Topic.LABEL]
         self._held_nodes = {pod.held_on for pod in unit.pods if pod.held_on}
-        holders = chain(cluster.withheld, *cluster.holds.values())
-        self.blamed = {pod.gang or pod for pod in holders if is_named(pod) and pod.gang is not unit.gang}
+        self.blamed = holders_besides(cluster, unit)
         self._missing = shortfall.count()
         if self.may_preempt and not self._missing.any():
             self.hints.append(Topic.GANG_MEMBER)
+
+    @property
+    def _shortfall(self) -> "Shortfall":
+        return next(iter(self.shortfalls.values()))
+
+    def remove(self, unit: Unit) -> None:
+        del self.units[unit], self.shortfalls[unit]
 
     def wants(self) -> Iterator[Want]:
         """Nothing else matters while one role lacks room in every domain."""

@@ -11,11 +11,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from heapq import nsmallest
 from itertools import count
 from math import inf
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
-from moorage.engine.parking.lots import CrampedGangLot, GangLot, Lot, PodLot, Topic
+from moorage.engine.parking.lots import CrampedGangLot, GangLot, Lot, PodLot, Topic, holders_besides
 from moorage.engine.parking.wants import BY_TAINTS, OTHERWISE, Wants
 from moorage.engine.parking.watchers import Watchers
 from moorage.engine.scheduling_queue import SchedulingQueue
@@ -69,7 +69,7 @@ class Parking:
         self._on_the_spot: Watchers[Lot] = Watchers()
         """By those that could open only the node in question."""
         self._blaming: dict[Holder, dict[Lot, None]] = {}
-        self._up_to_date: dict[Lot, None] = {}
+        self._up_to_date: dict[Lot, dict[Unit, None]] = {}
         """The gangs whose message no change is known to have outdated."""
         self._line: WaitingLine | None = None
         self._loans: Callable[[], Sequence[Loan]] = tuple
@@ -103,29 +103,48 @@ class Parking:
             key = (unit.profile, self._cluster.shapes.of(pod), pod.may_preempt, blamed, obstacles)
         known = self._lots.get(key)
         if known and known not in self._called:
-            known.units[unit], self._lot_of[unit] = None, known
-            if self._line:
-                self._line.add(unit, known.number)
-            # Where room can be borrowed, a shorter one may get what this one did not.
-            if not self._cluster.reserved_for:
-                self._wants.since[known.slots] = self._moment
-            return
-        lot = PodLot(self._cluster, key, unit, judge, diagnosis)
-        if known:  # This one has failed for them all.
-            self._unfile(known)
-            lot.units |= known.units
-        self._file(lot, unit, known.number if known else next(self._numbers))
+            self._join(known, unit)
+        else:
+            self._file(PodLot(self._cluster, key, unit, judge, diagnosis), unit, known)
 
     def park_gang(self, unit: Unit, shortfall: "Shortfall | None", topics: Iterable[Hashable]) -> None:
         cluster = self._cluster
-        lot = CrampedGangLot(cluster, unit, shortfall, topics) if shortfall else GangLot(cluster, unit, topics)
-        self._file(lot, unit, next(self._numbers))
-        if shortfall and self._restates:
-            self._up_to_date[lot] = None
+        if shortfall is None:
+            self._file(GangLot(cluster, unit, topics), unit, None)
+            return
+        key: Hashable = unit
+        if self._line and (likeness := shortfall.likeness()):
+            key = likeness, self._restates and holders_besides(cluster, unit)
+        known = cast("CrampedGangLot | None", self._lots.get(key))
+        if (lot := known) and lot not in self._called:
+            lot.shortfalls[unit] = shortfall
+            self._join(lot, unit)
+        else:
+            lot = CrampedGangLot(cluster, unit, shortfall, topics)
+            lot.key = key
+            lot.shortfalls |= known.shortfalls if known else {}
+            fresh = self._up_to_date.get(known, {}) if known else {}
+            self._file(lot, unit, known)
+            if fresh:
+                self._up_to_date[lot] = fresh
+        if self._restates:
+            self._up_to_date.setdefault(lot, {})[unit] = None
+
+    def _join(self, lot: Lot, unit: Unit) -> None:
+        """It has failed for them all, but for any that could borrow what it could not."""
+        lot.units[unit], self._lot_of[unit] = None, lot
+        if self._line:
+            self._line.add(unit, lot.number)
+        if self._line and self._cluster.reserved_for:
+            moment, notice = lot.futile_for
+            lot.futile_for = self._moment, min(self._line.notice_of(unit), notice if moment == self._moment else inf)
+        else:
+            self._wants.since[lot.slots] = self._moment
 
     def remove(self, unit: Unit) -> None:
         if lot := self._lot_of.pop(unit, None):
-            del lot.units[unit]
+            lot.remove(unit)
+            self._up_to_date.get(lot, {}).pop(unit, None)
             if self._line:
                 self._line.remove(unit)
             if not lot.units:
@@ -139,11 +158,15 @@ class Parking:
                 counts[plugin, lot.profile.name] += sum(len(unit.pods) for unit in lot.units)
         return counts
 
-    def _file(self, lot: Lot, newcomer: Unit, number: int) -> None:
+    def _file(self, lot: Lot, newcomer: Unit, replaced: Lot | None) -> None:
+        if replaced:  # The newcomer has failed for them all.
+            self._unfile(replaced)
+            lot.units |= replaced.units
         self._file_wants(lot)
-        lot.number, lot.blamed = number, lot.blamed if self._restates else ()
+        lot.number = replaced.number if replaced else next(self._numbers)
+        lot.blamed = lot.blamed if self._restates else ()
         if self._line:
-            self._line.add(newcomer, number)
+            self._line.add(newcomer, lot.number)
         self._lots[lot.key] = lot
         self._lot_of.update(dict.fromkeys(lot.units, lot))
         self._by_topic.add(lot, lot.topics)
@@ -321,11 +344,11 @@ class Parking:
 
     def _outdate(self, lot: Lot, now: float) -> None:
         """The gang may not fit yet, but its message must follow."""
-        if self._up_to_date.pop(lot, True) is None:
+        for unit in self._up_to_date.pop(lot, ()):
             if self._live:
-                unit = next(iter(lot.units))
                 # While few wait, their messages follow quickly, at about one attempt a second between them.
-                self._queue.hasten(unit, max(unit.retry_at, now + min(len(self._lots), _RESTATE_SECONDS)))
+                delay = min(len(self._lots) + len(lot.units) - 1, _RESTATE_SECONDS)
+                self._queue.hasten(unit, max(unit.retry_at, now + delay))
             else:
                 self._called[lot] = True
 
@@ -388,8 +411,10 @@ class Parking:
         for first, _, lot in sorted((min(map(place_in_queue, heads[lot])), n, lot) for n, lot in enumerate(hopes)):
             if len(woken) == self._burst and first > place_in_queue(woken[-1]):
                 return woken, False
-            helped = heads[lot] if self._could_gain(lot, hopes[lot]) else []
-            for loan in loans:
+            moment, futile = lot.futile_for
+            has_failed = moment == self._moment and lot not in self._called
+            helped = heads[lot] if not has_failed and self._could_gain(lot, hopes[lot]) else []
+            for loan in (each for each in loans if not has_failed or each.window < futile):
                 if not helped and (
                     short := line.foremost(lot.units, lot.number, self._burst + 1, loan.window, rested_at)
                 ):

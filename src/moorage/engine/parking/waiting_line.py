@@ -11,7 +11,7 @@ from moorage.state.arrays import Indexes
 from moorage.state.cluster import Cluster
 
 _FIRST, _SECOND, _LAST, _SINCE, _WEIGHT, _RUN_TIME, _NOTICE, _RETRY_AT, _CLAIMS_AT, _GROUP = range(10)
-_FEW = 6
+_FEW, _SORTED_AT_ONCE = 6, 64
 
 
 class WaitingLine:
@@ -49,6 +49,9 @@ class WaitingLine:
         self._table[:, slot] = *keys, unit.waits_since, *terms, notice, unit.retry_at, unit.claims_at, group
         self.next_claim = min(self.next_claim, unit.claims_at)
 
+    def notice_of(self, unit: Unit) -> float:
+        return self._table.item(_NOTICE, self._slot_of[unit])
+
     def remove(self, unit: Unit) -> None:
         slot, last = self._slot_of.pop(unit), self._units.pop()
         if last is not unit:
@@ -63,7 +66,7 @@ class WaitingLine:
         Those still in back-off at `rested_at` come last.
         """
         if len(units) <= _FEW:
-            return [unit for unit in units if self._table.item(_NOTICE, self._slot_of[unit]) <= window]
+            return [unit for unit in units if self.notice_of(unit) <= window]
         table = self._table[:, : len(self._units)]
         chosen = table[_GROUP] == group
         if window < inf:
@@ -88,5 +91,14 @@ class WaitingLine:
             if self.by_urgency:
                 since, weights, run_times = table[_SINCE : _RUN_TIME + 1].take(slots, 1)
                 keys[1:1] = -urgency(self.now - since, weights, run_times), -weights / run_times
+            # Sorting them all would cost most of an event. Each key rules out those that cannot be among the first.
+            for key in range(len(keys)):
+                if len(slots) <= max(count, _SORTED_AT_ONCE):
+                    break
+                is_near = keys[key] <= np.partition(keys[key], count - 1)[count - 1]
+                if not is_near.all():
+                    slots, keys = slots[is_near], [each[is_near] for each in keys]
+                if keys[key].min() < keys[key].max():
+                    break
             slots = slots[np.lexsort(keys[::-1])[:count]]
         return [self._units[slot] for slot in slots.tolist()]
