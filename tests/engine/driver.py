@@ -20,11 +20,9 @@ def with_gang_args(**arguments):
 
 
 class Driver:
-    def __init__(self, *documents, plugins=(), configuration=None, origin=None):
+    def __init__(self, *documents, plugins=(), configuration=None, **options):
         configuration = configuration or preset_configuration("default")
-        self.engine = Engine(
-            Settings(configuration, plugins, [each.name for each in plugins]), live=True, origin=origin
-        )
+        self.engine = Engine(Settings(configuration, plugins, [each.name for each in plugins]), live=True, **options)
         self.now = 0
         self.put(*documents)
 

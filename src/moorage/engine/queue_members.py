@@ -21,6 +21,9 @@ def join_work(cluster: Cluster, gangs: GangUnits, pod: PodRecord) -> None:
         source = pod.source or _outline(pod)
         member = Membership(key, rank_of(source, COMPLETION_INDEX), stated=_ANY_ONE)
         gangs.touch(cluster.gangs.join(pod, source, member))
+    # What began pod by pod may run in part, and as a gang could then replace none.
+    if key and pod.gang and pod.work and cluster.gangs.loosen(pod.gang, is_loose=pod.work.terms.is_inherited):
+        gangs.touch(pod.gang)
 
 
 def _outline(pod: PodRecord) -> Pod:

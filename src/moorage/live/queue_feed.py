@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from moorage.api.decoding import decode
+from moorage.api.decoding import decode, shallow
 from moorage.api.kinds import group_of
 from moorage.api.meta import Model, Object
 from moorage.api.queues import CONFIG_MAPS, QUEUE_KINDS, kueue
@@ -33,6 +33,13 @@ class _Finalizers(Model, frozen=True):
 
 class _Finalized(Model, frozen=True):
     metadata: _Finalizers
+
+
+def _finalizers(json: bytes) -> tuple[str, ...]:
+    try:
+        return decode(json, _Finalized).metadata.finalizers
+    except RecursionError:
+        return decode(shallow(json), _Finalized).metadata.finalizers
 
 
 class QueueFeed:
@@ -80,7 +87,7 @@ class QueueFeed:
         # Workloads are many and large, and nothing reads their JSON.
         self._objects[kind, source.key] = source, b"" if kind is kueue.Workload else bytes(json)
         if kind is kueue.ClusterQueue:
-            self._note_claim(source.key, IN_USE in decode(json, _Finalized).metadata.finalizers)
+            self._note_claim(source.key, IN_USE in _finalizers(json))
         if self.is_enforced:
             self._upserted(source, json)
 

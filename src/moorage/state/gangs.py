@@ -16,6 +16,7 @@ class Gangs:
         self._owners: dict[tuple[type[Object], str], Object] = {}
         self._by_owner: dict[tuple[type[Object], str], dict[Gang, None]] = {}
         self._succeeded: dict[str, Gang] = {}
+        self._loose: set[Gang] = set()
         self._progress = Progress()
         self._staged: dict[str, dict[Gang, Stage]] = {}
         """By the key of the JobSet that makes their members."""
@@ -50,6 +51,14 @@ class Gangs:
             gang.stage.add(source)
         _overlay(gang)
         return gang
+
+    def loosen(self, gang: Gang, *, is_loose: bool) -> bool:
+        """A loose gang is as its members state, whatever its owner says. Returns whether this changes it."""
+        if is_loose == (gang in self._loose):
+            return False
+        self._loose ^= {gang}
+        self._describe(gang)
+        return True
 
     def leave(self, pod: PodRecord) -> None:
         if gang := pod.gang:
@@ -103,7 +112,7 @@ class Gangs:
 
     def _describe(self, gang: Gang) -> None:
         owner = self._owners.get(_owner_key(gang))
-        stands_alone = owner is None and gang.key.kind in gangs.STATED_BY_PODS
+        stands_alone = gang in self._loose or (owner is None and gang.key.kind in gangs.STATED_BY_PODS)
         gang.described = gang.stated if stands_alone else gangs.describe(owner, gang.leader)
         _overlay(gang)
 
@@ -112,6 +121,7 @@ class Gangs:
         _overlay(gang)
         if not gang.seats and not gang.succeeded:
             del self.by_key[gang.key]
+            self._loose.discard(gang)
             siblings = self._by_owner[_owner_key(gang)]
             del siblings[gang]
             if not siblings:
