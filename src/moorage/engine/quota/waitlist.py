@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
 from moorage.api.run_times import UNSTATED
+from moorage.engine.quota.gang_room import may_hold
 from moorage.engine.quota.line import InOrder, Line, place_of
 from moorage.engine.quota.turn import Turn
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
@@ -195,8 +196,11 @@ class Waitlist:
             return True
         if party.obstacle:
             return False
-        roomy = self._roomy(party, party.openings)
-        if not (roomy or party.has_heard_of_quota):
+        row_of = self._cluster.nodes.row_of
+        rows = [row_of[node] for node in self._roomy(party, party.openings)]
+        if rows and not may_hold(self._cluster, unit, rows, party.hopes, self._leaving):
+            rows = []
+        if not (rows or party.has_heard_of_quota):
             party.openings = set()  # Others have taken the room.
             return False
         with unheld(turn):
@@ -206,8 +210,8 @@ class Waitlist:
             hopes, known = hopes_in(turn, offers), party.hopes
         if not hopes <= known:
             return True
-        party.hopes, row_of = hopes, self._cluster.nodes.row_of
-        for offer in offers if (rows := [row_of[node] for node in roomy]) else ():
+        party.hopes = hopes
+        for offer in offers if rows else ():
             with turn.means.flavoring.supposing(unit.pods, offer.way.flavors):
                 if any(unit.profile.judge(pod).could_ever_pass()[rows].any() for pod in _samples(unit)):
                     return True
