@@ -1,11 +1,15 @@
 """How Volcano's `proportion` and KAI divide one resource."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from moorage.api.queues.model import QueueKey, QueueSpec
 from moorage.queues.pooled.division import divide, pour
+from moorage.queues.pooled.siblings import Siblings
+from moorage.state.accounts import TreeMember
 from tests.support.seeds import seeds
 
 # The figures are those that KAI's tests of its division expect: the total, each queue's terms, and their shares.
@@ -55,3 +59,30 @@ def test_pouring_at_once_ends_where_the_rounds_do(seed):
     queues = [(dice.randint(1, 5), dice.randint(0, 40), dice.choice((0, 0, 15))) for _ in range(dice.randint(1, 7))]
     total, columns = dice.randint(1, 120), np.array(queues, float).T
     assert pour(total, *columns) == pytest.approx(poured_in_rounds(total, *columns))
+
+
+@pytest.mark.parametrize("project", ["volcano", "kai"])
+@pytest.mark.parametrize("seed", seeds(4))
+def test_shares_follow_demand_and_are_not_always_worked_out_again(project, seed):
+    dice = random.Random(seed)
+    parent, *children = (TreeMember(QueueSpec(QueueKey(project, "Queue", str(number)))) for number in range(7))
+    for child in children:
+        child.parent, child.path = parent, (child, parent)
+    weights, floors, priorities = (
+        np.array([dice.randint(*span) for _ in children], float) for span in ((1, 5), (0, 6), (0, 1))
+    )
+
+    def afresh(total, demands, have_work):
+        if project == "kai":
+            return divide(total, floors, weights, demands, priorities)
+        return pour(total, weights * have_work, demands, floors * have_work)
+
+    counted = Mock(side_effect=afresh)
+    siblings = Siblings(parent, children, lambda _: counted)
+    for _ in range(steps := 150):
+        child = dice.choice(children)
+        child.add_demand({"gpu": dice.randint(-min(4, child.demand["gpu"]), 5)}, 1)
+        child.works = {"some": None} if child.demand["gpu"] else {}
+        demands = np.array([each.demand["gpu"] for each in children], float)
+        assert [siblings.share(each, "gpu", 40) for each in children] == pytest.approx(afresh(40, demands, demands > 0))
+    assert counted.call_count < steps
