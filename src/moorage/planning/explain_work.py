@@ -24,8 +24,8 @@ class QueueVerdicts:
         works = list(dict.fromkeys(pod.work for key in keys if (pod := engine.pods.get(key)) and pod.work))
         standings = [engine.examine_work(work) for work in works[:_MOST_WORKS]]
         self.works = {each.work: _explained(each) for each in standings}
-        for work, each in self.works.items():
-            each.expected_start = forecast.of_work(work) if forecast and each.message else None
+        for work, told in self.works.items():
+            told.expected_start = forecast.of_work(work) if forecast and told.message else None
         flavoring = Flavoring(queues)
         for each in standings:
             flavoring.give([pod for pod in each.work.pods if not pod.node], each.flavors)
