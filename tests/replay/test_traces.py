@@ -76,6 +76,7 @@ REFUSED = {
     f"{HEAD}a,0,1,0.5": "t: line 2: gpus: '0.5' is not a whole number",
     f"{HEAD}a,0,1,NaN": "t: line 2: gpus: 'NaN' is not a number",
     f"{HEAD}a,46083.3423611,1,1": "t: line 2: submit looks like a spreadsheet's dates",
+    'name,submit,duration,queue\na,0,1,"x\nb,0,1,y': "t: line 2: a quotation mark is not closed",
     f"{HEAD}a,0,1,5,1": "t: line 2: the row has 5 cells",
     f"{HEAD}a,0,1,1\nb,0,1": "t: line 3: the row has 3 cells",
     f"{HEAD}a,0,1,1\nb 0 1 1": "t: line 3: the row has 1 cell",

@@ -34,6 +34,9 @@ def _read_table(text: str, file: str, queues: Collection[str]) -> Trace:
             f"or the output of `{slurm.COMMAND}`"
         )
     rows = _rows(text, delimiter, file)
+    for row in rows if delimiter and '"' in text else ():
+        if any(cell.partition("\n")[2].count(delimiter) >= known - 1 for cell in row.cells) and row.line > header.line:
+            raise InputError(f"{file}: line {row.line}: a quotation mark is not closed, and takes in the rows below")
     below = [row for row in rows if row.line > header.line]
     return (
         slurm.read_sacct(file, header, below, queues)

@@ -16,6 +16,9 @@ from moorage.simulation.world import World
 from moorage.state.pods import PodRecord
 from moorage.workloads.changes import Wanted
 
+_LAST_DATE = 2.5e11
+"""Python has no year beyond 9999, which a line of absurd durations would pass."""
+
 
 class Attempt(Struct, gc=False):
     start: float
@@ -97,7 +100,10 @@ class JobStore(Store):
         if (run := self._runs.get(key)) is None:
             super().bind(binding)
             return
-        pod, status = world.pods[key], PodStatus("Running", start_time=datetime.fromtimestamp(world.now, UTC))
+        pod, status = (
+            world.pods[key],
+            PodStatus("Running", start_time=datetime.fromtimestamp(min(world.now, _LAST_DATE), UTC)),
+        )
         meta = pod.metadata
         if binding.annotations:
             meta = replace(meta, annotations={**meta.annotations, **binding.annotations})
