@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from moorage.api.config.arguments import OWN_ARGS
 from moorage.api.config.presets import PRESETS
 from moorage.api.config.writing import to_v1
 from moorage.config.settings import load_configuration
@@ -35,7 +36,10 @@ def test_it_accepts_what_we_print_and_reads_the_same_profiles(tmp_path, name):
     understood, log = kube_scheduler(tmp_path, to_v1(configuration))
 
     assert understood, log
-    assert to_v1(load(tmp_path, understood)[0])["profiles"] == to_v1(configuration)["profiles"]
+    expected = to_v1(configuration)["profiles"]
+    for profile in expected:  # It passes over Moorage's own arguments.
+        profile["pluginConfig"] = [each for each in profile["pluginConfig"] if each["name"] not in OWN_ARGS]
+    assert to_v1(load(tmp_path, understood)[0])["profiles"] == expected
 
 
 def test_its_defaults_are_ours(tmp_path):
