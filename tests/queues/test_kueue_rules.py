@@ -2,6 +2,7 @@
 
 import pytest
 
+import moorage
 from tests.support.builders import GPU, document, node, pod_spec, running, with_metadata
 from tests.support.kueue import GROUP, VERSION
 from tests.support.questions import planned
@@ -136,3 +137,21 @@ def test_queues_take_turns_unless_the_borrower_would_be_evicted_at_once(reclaim,
 
     assert sorted(name[:3] for name, pod in pods.items() if pod.node) == started
     assert not any(pod.victims for pod in pods.values())
+
+
+UNAPPLIED = {
+    "spec.admissionChecksStrategy": queue("a", {}, admissionChecksStrategy={"admissionChecks": [{"name": "room"}]}),
+    "spec.admissionScope": queue("a", {}, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"}),
+    "resources.transformations": [*queue("a", {}), configuration(resources={"transformations": [{"input": "cpu"}]})],
+    "job-min-parallelism": [
+        *queue("a", {}),
+        with_metadata(job("new", "a", 1), annotations={f"{GROUP}/job-min-parallelism": "1"}),
+    ],
+}
+
+
+@pytest.mark.parametrize(("field", "objects"), UNAPPLIED.items(), ids=list(UNAPPLIED))
+def test_a_plan_warns_of_what_it_does_not_apply(field, objects):
+    warnings = moorage.plan(moorage.load(objects=[*NODES, *objects])).warnings
+
+    assert sum(field in each for each in warnings) == 1

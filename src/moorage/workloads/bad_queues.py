@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
-from moorage.api.queues import TRANSLATORS
+from moorage.api.queues import TRANSLATORS, kueue
 from moorage.workloads.changes import is_as_stored
 from moorage.workloads.inventory import Inventory
 
@@ -15,7 +15,7 @@ def check_queues(objects: Sequence[Object], inventory: Inventory, origin: Callab
         return []
     from moorage.api.queues.faults import faulty_objects
 
-    warnings = []
+    warnings = [f"{origin(each)}: {note}" for each in objects for note in kueue.unapplied(each)]
     for queue, fault in faulty_objects(objects):
         if not is_as_stored(queue, inventory.history):
             raise InputError(f"{origin(queue)}: {fault}")

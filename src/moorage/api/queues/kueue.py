@@ -26,6 +26,7 @@ _VERSION, _OLDER = "kueue.x-k8s.io/v1beta2", ("kueue.x-k8s.io/v1beta1",)
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 Strategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+_FEWEST_PODS = "kueue.x-k8s.io/job-min-parallelism"
 _STOPS = {"None": Stop.OPEN, "Hold": Stop.HOLD, "HoldAndDrain": Stop.DRAIN}
 _BOTH_STRATEGIES: tuple[Strategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 
@@ -92,6 +93,10 @@ class ChecksStrategy(Model, frozen=True):
     admission_checks: tuple[CheckRule, ...] = ()
 
 
+class AdmissionScope(Model, frozen=True):
+    admission_mode: str = ""
+
+
 class ClusterQueueSpec(Model, frozen=True):
     cohort_name: str = ""
     cohort: str = ""
@@ -104,6 +109,7 @@ class ClusterQueueSpec(Model, frozen=True):
     stop_policy: StopPolicy = "None"
     admission_checks: tuple[str, ...] = ()
     admission_checks_strategy: ChecksStrategy = ChecksStrategy()
+    admission_scope: AdmissionScope = AdmissionScope()
 
 
 class ClusterQueue(Object, frozen=True):
@@ -252,7 +258,6 @@ class KueuePolicy(NamedTuple):
     stops_to_borrow: bool = True
     stops_to_preempt: bool = False
     prefers_preemption: bool = False
-    admission_checks: tuple[str, ...] = ()
 
 
 def cluster_queue(name: str) -> QueueKey:
@@ -291,7 +296,6 @@ def spec_of(source: ClusterQueue | Cohort) -> QueueSpec:
         search.when_can_borrow != "TryNextFlavor",
         search.when_can_preempt != "TryNextFlavor",
         search.preference == "PreemptionOverBorrowing",
-        (*spec.admission_checks, *(each.name for each in spec.admission_checks_strategy.admission_checks)),
     )
     return msgspec.structs.replace(
         common,
@@ -336,6 +340,22 @@ def _faults(groups: tuple[QuotaGroup, ...]) -> Iterator[str]:
             if sorted(each.name for each in flavor.resources) != sorted(group.covered_resources):
                 covered = ", ".join(group.covered_resources) or "none"
                 yield f"{path}.flavors[{place}].resources: expected one for each of coveredResources ({covered})"
+
+
+def unapplied(source: Object) -> Iterator[str]:
+    """What Kueue would go by and Moorage does not, each beginning with the field."""
+    if isinstance(source, ClusterQueue):
+        spec = source.spec
+        if spec.admission_checks or spec.admission_checks_strategy.admission_checks:
+            field = "admissionChecks" if spec.admission_checks else "admissionChecksStrategy"
+            yield f"spec.{field}: admission checks are taken to pass"
+        if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
+            yield "spec.admissionScope: past usage is not known, so work goes by priority and age"
+    elif isinstance(source, KueueConfiguration):
+        if source.resources.transformations:
+            yield "resources.transformations: their outputs are not charged"
+    elif _FEWEST_PODS in source.metadata.annotations:
+        yield f"metadata.annotations[{_FEWEST_PODS}]: it is admitted with all its pods or not at all"
 
 
 def flavor_of(source: ResourceFlavor) -> Flavor:
