@@ -46,7 +46,7 @@ class LateQueues:
         """By the kind, namespace and name of each owner that names a queue."""
         self._held: dict[str, tuple[Pod, bytes]] = {}
         self._early: dict[str, tuple[Pod, bytes]] | None = {}
-        """Until `begin`, all pending pods: their owners may not have been listed yet."""
+        """The pending pods that came before `begin`. Nothing is decided until then, so they were passed on."""
         self._jobs: Informer | None = None
         self._has_news = asyncio.Event()
         for feed in feeds.values():
@@ -55,16 +55,18 @@ class LateQueues:
     def begin(self, jobs: Informer) -> None:
         """Everything has been listed, or is failing."""
         early, self._early, self._jobs = self._early or {}, None, jobs
-        for pod, json in early.values():
-            self._pass_on(pod, json)
+        if any(feed.failure for feed in self._feeds.values()):
+            for pod, json in early.values():
+                if self._failure_of(pod):
+                    self._deleted(pod)
+                    self._pass_on(pod, json)
 
     def upserted(self, source: Object, json: bytes) -> None:
         if not isinstance(source, Pod):
             self._note_owner(source, list(_names_in(source)))
         elif self._early is not None and not source.spec.node_name:
             self._early[source.key] = source, bytes(json)
-            return
-        elif self._forget(source) | self._is_new_and_ahead(source) and not source.spec.node_name:
+        elif (self._forget(source) or self._is_new_and_ahead(source)) and not source.spec.node_name:
             self._held[source.key] = source, bytes(json)
             self._has_news.set()
             return
@@ -91,12 +93,14 @@ class LateQueues:
             await asyncio.sleep(_REST_SECONDS if behind else 0)
 
     def _pass_on(self, pod: Pod, json: bytes) -> None:
-        failures = (self._feeds[name.project].failure for name in self._unknown_names(pod))
-        if failure := next(filter(None, failures), ""):
+        if failure := self._failure_of(pod):
             self._held[pod.key] = pod, json
             self._on_stuck(pod, failure)
         else:
             self._upserted(pod, json)
+
+    def _failure_of(self, pod: Pod) -> str:
+        return next(filter(None, (self._feeds[name.project].failure for name in self._unknown_names(pod))), "")
 
     def _note_change(self) -> None:
         if self._held:
@@ -116,8 +120,10 @@ class LateQueues:
             self._named.pop(key, None)
 
     def _is_new_and_ahead(self, pod: Pod) -> bool:
-        if pod.spec.node_name or pod.status.conditions:
+        if pod.spec.node_name:
             return False
+        if pod.status.conditions:
+            return any(feed.failure for feed in self._feeds.values()) and bool(self._failure_of(pod))
         return self._lacks_its_job(pod) or any(self._unknown_names(pod))
 
     def _lacks_its_job(self, pod: Pod) -> bool:
