@@ -89,6 +89,17 @@ class Audit:
             for resource in self.resources
         )
 
+    def is_within_quota(self, state, work):
+        """Whether its own queue would borrow nothing for it, in some pool."""
+        for node in self.pool_of:
+            after, pool = {**state, work: [node] * work.pods}, self.pool_of[node]
+            if all(
+                self.used(after, work.queue, pool, each) <= self.entitled(work.queue, pool, each)
+                for each in self.resources
+            ):
+                return True
+        return False
+
     def used(self, state, name, pool, resource):
         return self.allocated(state, name, pool, resource)
 

@@ -84,16 +84,18 @@ def pod_of(project, work, name):
 class SharedCluster:
     """Evicted pods take a while to go, in any order, and each is made again at once."""
 
-    def __init__(self, project, seed, reserve_after="never"):
+    def __init__(self, project, seed):
         self.project, self.rng = project, random.Random(f"{project}{seed}")
         self.objects = {identity(each): each for each in random_cluster(self.rng, project)}
         self.audit = AUDITS[project](list(self.objects.values()))
+        reserve_after = "1m" if seed % 2 else "never"
         self.driver = Driver(*self.objects.values(), configuration=with_gang_args(reserveAfter=reserve_after))
         self.work_of = {}
         """By the name of each pod that exists."""
         self.starts, self.evictions = [], []
         """Since the last change: each work with the state just after it started, or before it took its victims."""
         self._serials, self._leaving = count(), []
+        self._has_reserved = False
 
     def pods(self, work):
         return [self.objects["Pod", "default", name] for name, each in self.work_of.items() if each == work]
@@ -109,6 +111,10 @@ class SharedCluster:
     @property
     def waiting(self):
         return list(without(dict.fromkeys(self.work_of.values()), self.state))
+
+    @property
+    def reserving(self):
+        return {self.work_of[pod.name] for pod in self.driver.engine.cluster.reserved_for}
 
     def history(self, changes=14):
         """Yields after each change, once nothing more happens. The first teams come early, and borrow."""
@@ -168,7 +174,8 @@ class SharedCluster:
     def _run(self):
         """Until the engine is idle. Returns whether any pod was bound or evicted."""
         is_busy = False
-        for _ in range(2000):
+        for _ in range(600):
+            self._has_reserved = bool(self.driver.engine.cluster.reserved_for)
             if (actions := self.driver.engine.step(self.driver.now)) is None:
                 return is_busy
             for action in actions:
@@ -203,5 +210,5 @@ class SharedCluster:
             self._make_pod(self.work_of[pod["metadata"]["name"]])
 
     def _is_unclaimed(self):
-        """Whether no room is on its way to an earlier claimant, so that the objects say what is free."""
-        return all(claimant in self.state for claimant, _, _ in self.evictions)
+        """Whether no room is reserved or on its way to an earlier claimant, so that the objects say what is free."""
+        return not self._has_reserved and all(claimant in self.state for claimant, _, _ in self.evictions)

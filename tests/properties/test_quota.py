@@ -24,6 +24,9 @@ def no_ceiling_is_passed(cluster):
 
 def entitled_work_gets_its_room(cluster):
     audit, waiting = cluster.audit, cluster.waiting
+    # Of two that are both entitled, the one that has waited longer may keep the room.
+    if any(audit.is_within_quota(cluster.state, each) for each in cluster.reserving):
+        return
     for work in waiting:
         is_strict = audit.specs[work.queue].get("queueingStrategy") == "StrictFIFO"
         if not (is_strict and any(each.queue == work.queue for each in waiting if each != work)):

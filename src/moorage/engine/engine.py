@@ -197,6 +197,7 @@ class Engine:
             self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, live=self._live)
             if self._backfill:
                 self._backfill.has_quota = self._admission.has_quota
+                self._backfill.overridden_by = self._admission.overridden_by
         if source.namespaced:
             for gang in self.cluster.gangs.put_owner(source, present=present):
                 gangs.touch(gang)

@@ -42,13 +42,15 @@ class Backfill:
         self._cache, self._cluster, self._line = cache, cache.cluster, line
         self._reserve_after, self._most, self._seed = reserve_after, most, seed
         self.has_quota: Callable[[Unit], bool] = lambda _: True
+        self.overridden_by: Callable[[Unit, Sequence[Unit]], Sequence[Unit]] = lambda *_: ()
+        """Of these holders, those whose reservations must give way to the unit's rights in its queue."""
         self._quota_stamp: object = None
         self._review_at, self._ended = -inf, 0
         self._passed_over: set[Unit] = set()
         """They found no room beside the reservations that outrank them, and none of those has ended since."""
         self._own: dict[PodRecord, Hold] = {}
-        """With the next three, of the attempt under way."""
-        self._outranked = self._borrowed = _NOBODY
+        """With the next four, of the attempt under way."""
+        self._outranked = self._overridden = self._borrowed = _NOBODY
         self._has_claimed = False
 
     @property
@@ -159,6 +161,11 @@ class Backfill:
             ahead = self._ahead_of(unit)
             if is_unfinished or self._has_slot(unit, len(ahead)):
                 self._outranked = frozenset(self.reservations.by_holder.keys() - ahead - own)
+        if cluster.queues:
+            others = {
+                each.unit: holder for holder, each in self.reservations.by_holder.items() if each.unit is not unit
+            }
+            self._overridden = frozenset(others[each] for each in self.overridden_by(unit, list(others)))
         notice = notice_of(cluster, unit)
         if notice < inf and (loans := self.reservations.loans()):
             stay = stay_of(cluster, unit)
@@ -171,7 +178,7 @@ class Backfill:
                 if fits(unit):
                     self._borrowed = lenders - own - self._outranked
                     break
-        cluster.lent = self._outranked | self._borrowed
+        cluster.lent = self._outranked | self._overridden | self._borrowed
 
     def _conclude(self, unit: Unit, pods: Sequence[PodRecord], actions: list[Action]) -> list[Action]:
         cluster = self._cluster
@@ -183,6 +190,10 @@ class Backfill:
             if hold.node not in (pod.node, pod.held_on):
                 self._cache.parking.note(Change(Cause.POD_LEFT, hold.node, pod))
         self._displace(pods)
+        for each in filter(None, map(self.reservations.by_holder.get, self._overridden)):
+            if any(pod.node in each.nodes for pod in pods):
+                self._end(each)
+        self._overridden = _NOBODY
         self._own, self._outranked, self._borrowed, cluster.lent = {}, _NOBODY, _NOBODY, _NOBODY
         return actions
 
@@ -206,6 +217,9 @@ class Backfill:
     def claim(self, unit: Unit, seek: Callable[[], Seeker]) -> Paced[Clearance | None]:
         """It fits nowhere and can preempt nobody. Reserve room if it may. Returns any borrowers to evict for it."""
         unit.is_claiming = False
+        if self._overridden:
+            # It may start or evict there. Were it to reserve too, the two could displace each other for ever.
+            self._cluster.lent = self._outranked | self._borrowed
         self._has_claimed, now, claims_at = True, self._line.now, self._claims_at(unit)
         known, nodes = self.reservations.by_holder.get(unit.gang or unit.pods[0]), self._cluster.nodes.row_of
         seeker, ahead = None, len(self._ahead_of(unit)) if now >= claims_at else self._most
@@ -265,11 +279,15 @@ class Backfill:
         for each in outranked:
             if taken.isdisjoint(each.nodes) and self._has_slot(each.unit, ahead):
                 ahead += 1
-            elif held := [pod for pod in each.unit.pods if pod in self._cluster.reserved_for]:
-                for pod in held:
-                    self._cache.release(pod)
-                if each.unit.stage is Stage.PARKED:
-                    self._cache.activate(each.unit)
+            else:
+                self._end(each)
+
+    def _end(self, reservation: Reservation) -> None:
+        if held := [pod for pod in reservation.unit.pods if pod in self._cluster.reserved_for]:
+            for pod in held:
+                self._cache.release(pod)
+            if reservation.unit.stage is Stage.PARKED:
+                self._cache.activate(reservation.unit)
 
     def _keep(self, held: dict[PodRecord, Hold]) -> None:
         for pod, hold in held.items():

@@ -1,7 +1,7 @@
 """One attempt to start work that is in a queue, and what wakes it again if it must wait."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -199,8 +199,28 @@ class Admission:
         if (work := work_of(unit)) is None:
             return True
         try:
-            turn = self.turn(unit, work)
-            return not turn.obstacle() and bool(turn.all_offers())
+            turn, cluster = self.turn(unit, work), self._cache.cluster
+            with cluster.trial():
+                # An attempt counts them as gone too, and would keep the reservation.
+                cluster.lift([pod for pod in self._cache.preempted if pod.node])
+                return not turn.obstacle() and bool(turn.all_offers())
+        except Exception:
+            return False  # The attempt will meet it too, and report it on the pod.
+
+    def overridden_by(self, unit: Unit, holders: Sequence[Unit]) -> Sequence[Unit]:
+        """No reservation keeps work from room that it evicted for, and no borrower's from its entitlement."""
+        if not holders or (work := work_of(unit)) is None:
+            return ()
+        if any(pod.nominated_node for pod in unit.pods):
+            return holders
+        kin = (each for each in holders if (other := work_of(each)) and other.queue.root is work.queue.root)
+        borrowers = [each for each in kin if not self._is_entitled(each)]
+        return borrowers if borrowers and self._is_entitled(unit) else ()
+
+    def _is_entitled(self, unit: Unit) -> bool:
+        try:
+            turn = self.turn(unit, work) if (work := work_of(unit)) else None
+            return turn is not None and not turn.obstacle() and any(not each.way.borrows for each in turn.all_offers())
         except Exception:
             return False  # The attempt will meet it too, and report it on the pod.
 
