@@ -1,7 +1,7 @@
 """What a unit's pods say, taken together: how urgent it grows by waiting, and on what terms it may borrow."""
 
 from collections.abc import Sequence
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple, TypeVar
 
 from moorage.api.run_times import UNSTATED
@@ -15,7 +15,7 @@ AT_ONCE = 0.0
 """The notice of work that agrees to be evicted."""
 ASSUMED_SECONDS, _LEAST_SECONDS = 86_400, 10
 """Work that states no run time counts as long, so stating one pays. Stating an absurdly short one does not."""
-_PATIENCE_SECONDS = 3 * 86_400.0
+_PATIENCE_SECONDS = 4 * 86_400.0
 _Amount = TypeVar("_Amount", float, Numbers)
 _ACCELERATORS = ("/gpu", "/tpu", "/i915", "/neuron", "/gaudi")
 _MILLICORES_PER_GPU, _LEAST_SIZE = 16_000, 0.01
@@ -34,11 +34,11 @@ def accelerators_of(pod: PodRecord) -> int:
 def weight_and_run_time(pods: Sequence[PodRecord]) -> tuple[float, float]:
     size = sum([accelerators_of(pod) or pod.traits.demand.requests.get("cpu", 0) / _MILLICORES_PER_GPU for pod in pods])
     seconds = max([pod.terms.seconds for pod in pods], default=inf)
-    return max(size, _LEAST_SIZE) ** (1 / 3), max(_LEAST_SECONDS, seconds if seconds < inf else ASSUMED_SECONDS)
+    return sqrt(max(size, _LEAST_SIZE)), max(_LEAST_SECONDS, seconds if seconds < inf else ASSUMED_SECONDS)
 
 
 def urgency(wait: _Amount, weight: _Amount, run_time: _Amount) -> _Amount:
-    """The first term orders as (wait / run time)³ x size. The second bounds the wait of long work under overload."""
+    """The first term puts short work first. The second bounds the wait of long work under overload."""
     overdue = wait * wait / _PATIENCE_SECONDS**2
     total: _Amount = weight * (wait / run_time + overdue * overdue)
     return total
