@@ -59,6 +59,7 @@ def group(name, size, queue):
 
 def job(name, size, queue, **spec):
     template = {"spec": builders.pod_spec(WHOLE_NODE, schedulerName=NAME, restartPolicy="Never")}
+    template["metadata"] = {"annotations": {"sandbox.moorage.dev/run-time": "1h"}}
     spec = {"parallelism": size, "completions": size, "template": template, **spec}
     return document("batch/v1", "Job", name, "default", {QUEUE_NAME: queue}, spec=spec)
 
