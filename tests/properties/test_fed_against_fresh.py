@@ -179,6 +179,12 @@ def is_parked(engine, key):
     return key in engine.units and engine.units[key].stage is Stage.PARKED
 
 
+def is_held_already(fed, fresh, key, decision):
+    """Work in a queue may claim room that others' victims are leaving. A fresh engine only says so once more."""
+    pod = fed.pods.get(key)
+    return bool(pod and pod.work) and not fresh.pods[key].node and decision == (pod.nominated_node, [])
+
+
 def check_verdicts(story, fresh):
     fed = story.engine
     for document in story.of_kind("Pod"):
@@ -207,7 +213,8 @@ def test_it_decides_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(
         assert accounts_of(fed) == accounts_of(fresh)
         check_verdicts(story, fresh)
         overdue = next_decision(fresh, story.now)
-        assert not any(is_parked(fed, key) for key in overdue or ()), f"it could have decided {overdue}"
+        news = [key for key, decision in (overdue or {}).items() if not is_held_already(fed, fresh, key, decision)]
+        assert not any(is_parked(fed, key) for key in news), f"it could have decided {overdue}"
         expected = None
         if overdue == {} and newcomers:
             for each in newcomers:
