@@ -15,6 +15,8 @@ from moorage.workloads.expansion import Expansion
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 
+_QUEUE_WORDS = ("queue", "clusterqueue", "cq", "localqueue", "lq", "cohort")
+
 
 class Subjects(NamedTuple):
     pods: list[str]
@@ -59,6 +61,8 @@ def find_subjects(world: InputWorld, target: str, namespace: str) -> Subjects:
         titles = [(gang.key.namespace, own, gang) for gang in every for own in {gang.key.name, gang.key.owner}]
         if gangs := narrowed(titles, rest if is_gang else target, namespace, "gang"):
             return Subjects([], gangs)
+    if rest and word.lower().removesuffix("s") in _QUEUE_WORDS:
+        raise InputError(f"{target} is a queue, which `moorage queues` shows; name a pod, a gang or a workload here")
     if Pod not in kinds and (subjects := _of_workload(world, pods, rest if is_gang else target, namespace)):
         return subjects
     if is_gang:

@@ -9,6 +9,7 @@ from moorage.api.queues.marks import KAI_QUEUE
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.queue_notes import missing_queues, unhonoured_in_queues
+from moorage.workloads.queue_slips import queue_slips
 
 FOREIGN_MARKERS = (
     "gang.scheduling.koordinator.sh/name",
@@ -39,6 +40,7 @@ def gang_notes(inventory: Inventory) -> Iterator[str]:
     for source, _, queue in missing_queues([*workloads, *pods], inventory):
         yield f"{_title(source)}: Queue {queue} is not in the input, so its quota is not applied"
     yield from unhonoured_in_queues(inventory)
+    yield from queue_slips(inventory)
     if ranked := next((each for each in inventory.given(volcano.PodGroup) if each.spec.priority_class_name), None):
         yield f"{_title(ranked)}: spec.priorityClassName is ignored; a gang has the priority of its pods"
     templates = [

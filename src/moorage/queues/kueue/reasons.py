@@ -14,7 +14,7 @@ _MOST_FLAVORS = 4
 
 def reason_for(queue: Queue, wanted: Asks, search: FlavorSearch) -> str:
     if wanted.uncovered:
-        return f"{queue.key} has no quota for {', '.join(wanted.uncovered)}: it is in none of its coveredResources"
+        return f"{queue.key} has no quota for {', '.join(wanted.uncovered)}, which its coveredResources must list"
     choices: list[Choice] = []
     for ask in wanted.asks:
         taken = request_of(choices)
