@@ -155,6 +155,8 @@ class Informer:
         """Whether the server lacked the kind at the last list."""
         self.is_forbidden = False
         """Whether it has never been listed, for lack of a right that even a starting server would know by now."""
+        self.was_refused = False
+        """Whether it has been forbidden even once."""
         self._pause = 0.0
         self._catching_up: list[asyncio.Event] = []
         self._asked = asyncio.Event()
@@ -198,6 +200,7 @@ class Informer:
     def _handle(self, error: ApiError | Unreachable) -> None:
         self._is_version_in_doubt = True
         status, fields = getattr(error, "status", 0), {"resource": self._kind.plural, "cause": error}
+        self.was_refused |= status == HTTPStatus.FORBIDDEN
         self.is_forbidden = status == HTTPStatus.FORBIDDEN and self.is_fault_lasting and not self.synced.is_set()
         if status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
             log.info("listing again", extra=fields)

@@ -93,16 +93,12 @@ def left_to_a_queue(hub: Manifests, members: Mapping[str, Manifests]) -> Iterato
 def _unknown_queues(world: InputWorld) -> Iterator[Finding]:
     """Such work is planned on the nodes alone. Unless it is suspended, a cluster without Kueue would do the same."""
     manifests, inventory = world.manifests, world.prepared.inventory
-    submissions, has_kueue = (
-        Submissions(inventory),
-        bool(inventory.all(LocalQueue)) or bool(inventory.all(ClusterQueue)),
-    )
-    for each in (*manifests.objects, *world.prepared.submitted) if has_kueue else world.prepared.submitted:
-        if kueue.QUEUE_NAME in each.metadata.labels and manifests.is_applied(each):  # noqa: SIM102 - the first is quick
-            if missing := submissions.missing_queue(each):
-                yield Finding(
-                    Code.UNPLANNED, path_of(each), f"{missing} is not in the input, so its quota is not known"
-                )
+    submissions, submitted = Submissions(inventory), world.prepared.submitted
+    has_kueue = LocalQueue in inventory.types or ClusterQueue in inventory.types
+    for each in (*manifests.objects, *submitted) if has_kueue else submitted:
+        is_queued = kueue.QUEUE_NAME in each.metadata.labels and manifests.is_applied(each)
+        if is_queued and (missing := submissions.missing_queue(each)):
+            yield Finding(Code.UNPLANNED, path_of(each), f"{missing} is not in the input, so its quota is not known")
 
 
 def _missing_queues(world: InputWorld) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ import msgspec
 from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
+from moorage.api.queues import QUEUE_KINDS
 from moorage.api.taught import TaughtKinds
 from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
@@ -24,6 +25,7 @@ from moorage.fleet.decide.optional_kinds import needed_types
 from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
+from moorage.kube.discovery import versions_of
 from moorage.kube.informer import Informer
 from moorage.kube.lease import LeadershipLost
 from moorage.live.contact import probe
@@ -34,6 +36,7 @@ _WRITES_AT_ONCE = 16
 _DISCOVERY_SECONDS = 10
 _TYPED = {Kind(version, each.kind): each for each in room_types() for version in (each.api_version, *each.also_served)}
 _NEEDED = (*(Kind(each.api_version, each.kind) for each in needed_types()), AUTOSCALER)
+_OF_QUEUES = tuple(Kind(each.api_version, each.kind) for each in QUEUE_KINDS)
 
 
 class Ends(NamedTuple):
@@ -68,7 +71,9 @@ class Link:
     def __init__(self, name: str, connect: Callable[[], Connection], ends: Ends) -> None:
         self._name, self._connect, self._ends = name, connect, ends
         self._essential = HUB_KINDS if name == HUB else _NEEDED
-        self._kinds = {each.key: each for each in self._essential}
+        self._awaited = () if name == HUB else _OF_QUEUES
+        """As the essential kinds, but only until the first refusal: to wait longer could fail a sound member over."""
+        self._kinds = {each.key: each for each in (*self._essential, *self._awaited)}
         self._queue: asyncio.Queue[Write] | None = None
         self._news = asyncio.Event()
         self._asked_at = 0.0
@@ -133,7 +138,11 @@ class Link:
                         tasks.create_task(watches[key].run())
                     for watch in watches.values():
                         watch.report()
-                    unlisted = [each.kind for each in self._essential if watches[each.key].is_served is None]
+                    awaited = (
+                        *self._essential,
+                        *(each for each in self._awaited if not watches[each.key].was_refused),
+                    )
+                    unlisted = [each.kind for each in awaited if watches[each.key].is_served is None]
                     forbidden = [each for each in self._essential if watches[each.key].is_forbidden]
                     tell(Heard(self._name, self._asked_at, unlisted, forbidden))
                     try:
@@ -200,16 +209,22 @@ class _Watch:
             await self._informer.synced.wait()
             self.report()
 
+    @property
+    def was_refused(self) -> bool:
+        return self._informer is not None and self._informer.was_refused
+
     def report(self) -> None:
         self.is_forbidden = bool(self._informer and self._informer.is_forbidden)
         if self._informer and self._informer.synced.is_set():
             self._set_served(not self._informer.is_absent)
 
     async def _discover(self) -> type[Object]:
+        versions = versions_of(_TYPED[self._kind]) if self._kind in _OF_QUEUES else [self._kind.api_version]
         while True:
             try:
-                if found := await self._writer.discovery.find(*self._kind):
-                    return found
+                for version in versions:
+                    if found := await self._writer.discovery.find(version, self._kind.kind):
+                        return found
                 self._set_served(False)
             except (ApiError, Unreachable) as error:
                 log.warning("could not discover a kind", extra={"kind": self._kind.kind, "cause": error})
