@@ -94,7 +94,7 @@ class _Doubter:
                 continue
             if (
                 self._webhooks
-                or meta.annotations
+                or (meta.annotations and (meta.owner_references or not _POD_SWITCHES.isdisjoint(meta.annotations)))
                 or meta.namespace in meshed
                 or not _POD_SWITCHES.isdisjoint(meta.labels)
             ):

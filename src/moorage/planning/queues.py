@@ -1,5 +1,6 @@
 """The tree of queues as it stands, and what a plan does to it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from moorage.state.pods import PodRecord, Work
 if TYPE_CHECKING:
     from moorage.engine.quota.answers import QueueReport
     from moorage.queues.dialect import Figures
+    from moorage.state.queues.tree import Queue
 
 _MOST_EXAMINED = 10
 """In each queue's line. Each costs a search for victims."""
@@ -108,16 +110,20 @@ def works_of(pods: Iterable[PodRecord]) -> list[str]:
 def planned_queues(world: InputWorld, store: Store) -> Iterator[PlannedQueue]:
     """Those that a manifest changes, whose work the plan starts, evicts or leaves waiting, or that end over quota."""
     engine, edited = world.engine, _edited(world)
-    started: dict[QueueKey, dict[str, None]] = {}
+    started = defaultdict["Queue", dict[str, None]](dict)
     for name, planned in store.decisions.items():
         if planned.node and (pod := engine.pods.get(name)) and pod.work:
-            started.setdefault(pod.work.queue.key, {})[work_path(pod.work)] = None
+            started[pod.work.queue][work_path(pod.work)] = None
     evicted: dict[QueueKey, dict[str, None]] = {}
     for work in store.evicted_works:
         evicted.setdefault(work.queue.key, {})[work_path(work)] = None
     for report in depth_first(engine.queue_report()):
         key, accounts = report.queue.key, accounts_of(report.figures)
-        fates = list(started.get(key, ())), list(evicted.get(key, ())), [work_path(each) for each in report.waiting]
+        fates = (
+            list(started.get(report.queue, ())),
+            list(evicted.get(key, ())),
+            [work_path(each) for each in report.waiting],
+        )
         if key in edited or any(fates) or any(each.over for each in accounts):
             yield PlannedQueue(key.name, key.kind, key in edited, accounts, *fates)
 

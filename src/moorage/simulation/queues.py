@@ -1,7 +1,7 @@
 """What a queue's controller does to the work that it evicts: it undoes the admission, and the work waits again."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
@@ -59,9 +59,9 @@ class QueueController:
         """Of a pod's several flavors, that of its devices says most about where it runs."""
         for key, planned in decisions:
             if (pod := self._world.engine.pods.get(key)) and pod.work:
-                flavors = self._queues.flavors_of(pod)
-                resource = min(flavors, key=lambda each: ("/" not in each, each), default="")
-                planned.queue, planned.flavor = pod.work.queue.name, flavors.get(resource)
+                planned.queue = pod.work.queue.name
+                if flavors := self._queues.flavors_of(pod):
+                    planned.flavor = flavors[_most_telling(*flavors)]
 
     def _as_submitted(self, source: Pod, pod: PodRecord, work: Work) -> Pod:
         """Without what Kueue added for its flavors. Only its Workload tells whether it had asked for the same."""
@@ -94,3 +94,8 @@ class QueueController:
                 *((owner.kind, owner.name) for owner in each.metadata.owner_references),
             )
         }
+
+
+@lru_cache(256)
+def _most_telling(*resources: str) -> str:
+    return min(resources, key=lambda each: ("/" not in each, each))

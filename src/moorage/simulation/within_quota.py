@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from moorage.api.gangs import member_of, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
@@ -63,7 +65,7 @@ class QuotaGate:
         first = pods[0].work
         assert first
         work, pod_sets = Work(self._key, first.queue), dict[int, str]()
-        terms = first.terms._replace(admission=None)
+        terms = replace(first.terms, admission=None)
         for pod in pods:
             work.add(pod, pod_sets.setdefault(id(pod.traits), str(len(pod_sets))), terms)
         return work

@@ -25,6 +25,12 @@ class TreeMember(Generic[W]):
         self.path: tuple[TreeMember[W], ...] = (self,)
         """From itself up to the root."""
         self.height = 0
+        self.adds_up = spec.key.project == "kueue"
+        """Whether quotas add up to the root. Only then is `used` kept, and only otherwise `demand`."""
+        self.charge_version = 0
+        """Rises whenever `allocated` changes."""
+        self._has_limits = False
+        """Whether it may keep anything back, or borrow only so much."""
         self.total = defaultdict[Account, int](int)
         """Its nominal quota, and what its children do not keep."""
         self.kept = defaultdict[Account, int](int)
@@ -61,9 +67,11 @@ class TreeMember(Generic[W]):
 
     def available(self, account: Account) -> int:
         """What more it could use now, where quotas add up to the root. Negative if the tree is overdrawn."""
-        total, used = self.total[account], self.used[account]
         if self.parent is None:
-            return total - used
+            return self.total[account] - self.used[account]
+        if not self._has_limits:
+            return self.parent.available(account)
+        total, used = self.total[account], self.used[account]
         kept, above = self.kept[account], self.parent.available(account)
         limit = self.spec.quotas.get(account, _NO_QUOTA).borrowing_limit
         if limit is None and not kept:
@@ -80,30 +88,39 @@ class TreeMember(Generic[W]):
 
     def charge(self, amounts: Mapping[Account, int], times: int = 1, *, is_protected: bool = False) -> None:
         """Negative `times` free them. Whoever only supposes a charge must take it back before anything else looks."""
-        for account, amount in amounts.items():
-            passed_up = change = amount * times
-            for member in self.path:
-                member.allocated[account] += change
+        for member in self.path:
+            member.charge_version += 1
+            allocated = member.allocated
+            for account, amount in amounts.items():
+                allocated[account] += amount * times
                 if is_protected:
-                    member.protected[account] += change
-                if passed_up:
-                    before = member.used[account]
-                    after = member.used[account] = before + passed_up
-                    if (after > (total := member.total[account])) is not (before > total):
-                        member._note_debt(1 if after > total else -1)
-                    if kept := member.kept[account]:
-                        passed_up = max(after, kept) - max(before, kept)
+                    member.protected[account] += amount * times
+        if self.adds_up:
+            for account, amount in amounts.items():
+                self._use(account, amount * times)
+
+    def _use(self, account: Account, change: int) -> None:
+        for member in self.path:
+            before, total = member.used[account], member.total[account]
+            after = member.used[account] = before + change
+            if (after > total) is not (before > total):
+                member._note_debt(1 if after > total else -1)
+            if member._has_limits and (kept := member.kept[account]):
+                change = max(after, kept) - max(before, kept)
 
     def _note_debt(self, accounts: int) -> None:
         if self.parent and (count := self.parent.debtors.pop(self, 0) + accounts):
             self.parent.debtors[self] = count
 
     def add_demand(self, requests: Mapping[str, int], times: int) -> None:
+        if self.adds_up:
+            return
         for member in self.path:
             if member.parent:
                 member.parent.stirred.add(member)
+            demand = member.demand
             for resource, amount in requests.items():
-                member.demand[resource] += amount * times
+                demand[resource] += amount * times
 
     def open_accounts(self) -> None:
         """Work out its quotas from those of its children, with nothing charged."""
@@ -111,6 +128,9 @@ class TreeMember(Generic[W]):
             table.clear()
         self.debtors.clear()
         self.stirred.clear()
+        self.charge_version += 1
+        limits = ((each.borrowing_limit, each.lending_limit) for each in self.spec.quotas.values())
+        self._has_limits = bool(self.problem) or any(each != (None, None) for each in limits)
         self.height = max((child.height + 1 for child in self.children), default=0)
         for child in self.children:
             for account, total in child.total.items():

@@ -281,7 +281,7 @@ class WorkKey(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class Terms(NamedTuple):
+class Terms(msgspec.Struct, frozen=True, gc=False):
     """On which a pod, or all its work, stands in its queue."""
 
     priority: int
@@ -297,6 +297,7 @@ class Terms(NamedTuple):
 
 
 _NO_TERMS = Terms(0, NEVER)
+_NO_FLAVORS: Assignment = {}
 
 
 class Charge(msgspec.Struct, frozen=True, gc=False):
@@ -307,19 +308,22 @@ class Charge(msgspec.Struct, frozen=True, gc=False):
 class Work:
     """What a queue admits and evicts as one. It exists while it has a pod, and only `Queues` changes it."""
 
+    __slots__ = ("_stated", "admitted_at", "charges", "flavors", "key", "pods", "queue", "terms", "usage")
+
     def __init__(self, key: WorkKey, queue: "TreeMember[Work]") -> None:
         self.key, self.queue = key, queue
         self.pods: dict[PodRecord, str] = {}
         """With the name of each one's pod set."""
         self.charges: dict[PodRecord, Charge] = {}
         self.usage: Amounts = {}
-        """The sum of the charges."""
-        self.flavors: Assignment = {}
+        """The sum of the charges. It is replaced and never changed, since a lone pod shares its table with its like."""
+        self.flavors = _NO_FLAVORS
         """With `admitted_at`, what this engine last admitted it with."""
         self.admitted_at: float | None = None
         self.terms = _NO_TERMS
         """Where its pods differ: the highest priority, the earliest time, and protected if any is."""
-        self._stated: list[tuple[Terms, int]] = []
+        self._stated: list[tuple[Terms, int]] | None = None
+        """With how many pods state each. None while they all agree, as they nearly always do."""
 
     def __repr__(self) -> str:
         return str(self.key)
@@ -362,16 +366,19 @@ class Work:
             self.queue.charge(charge.amounts, times, is_protected=charge.is_protected)
 
     def add(self, pod: PodRecord, pod_set: str, terms: Terms) -> None:
+        if not self.pods:
+            self.terms = terms
+        elif self._stated or terms != self.terms:
+            self._count(terms, 1)
         self.pods[pod] = pod_set
-        self._count(terms, 1)
 
     def remove(self, pod: PodRecord, terms: Terms) -> None:
+        if self._stated:
+            self._count(terms, -1)
         del self.pods[pod]
-        self._count(terms, -1)
 
     def _count(self, terms: Terms, pods: int) -> None:
-        """Its pods nearly always state the same terms."""
-        stated = self._stated
+        stated = self._stated = self._stated or [(self.terms, len(self.pods))]
         for place, (each, count) in enumerate(stated):
             if each == terms:
                 if count + pods:
@@ -382,10 +389,10 @@ class Work:
         else:
             stated.append((terms, pods))
         if len(stated) == 1:
-            self.terms = stated[0][0]
-        elif stated:
-            foremost = max((each for each, _ in stated), key=lambda each: (each.has_workload, each.local_queue))
-            self.terms = foremost._replace(
+            self.terms, self._stated = stated[0][0], None
+        else:
+            self.terms = msgspec.structs.replace(
+                max((each for each, _ in stated), key=lambda each: (each.has_workload, each.local_queue)),
                 priority=max(each.priority for each, _ in stated),
                 created=min(each.created for each, _ in stated),
                 is_protected=any(each.is_protected for each, _ in stated),

@@ -27,12 +27,16 @@ def _queues_named(source: Object) -> Iterator[tuple[type[Object], str]]:
     if isinstance(source, PodGroup):
         yield VolcanoQueue, source.spec.queue
         return
-    templates = () if type(source) is Pod else kind_of(source).templates(source)
-    yield VolcanoQueue, kind_of(source).queue(source)
-    for meta in (source.metadata, *(each.metadata for each in templates)):
-        yield KaiQueue, meta.labels.get(KAI_QUEUE, "")
+    metas = [source.metadata]
+    if type(source) is not Pod:
+        metas += (each.metadata for each in kind_of(source).templates(source))
+        yield VolcanoQueue, kind_of(source).queue(source)
+    for meta in metas:
+        if name := meta.labels.get(KAI_QUEUE):
+            yield KaiQueue, name
         for key in VOLCANO_QUEUE:
-            yield VolcanoQueue, meta.annotations.get(key) or meta.labels.get(key, "")
+            if name := meta.annotations.get(key) or meta.labels.get(key):
+                yield VolcanoQueue, name
 
 
 def unhonoured_in_queues(inventory: Inventory) -> Iterator[str]:

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.api.durations import duration_seconds
 from moorage.api.meta import Int32, Model, Object
-from moorage.api.queues.model import ONE_POOL, Account, QueueKey, QueueSpec, Quota
+from moorage.api.queues.model import ONE_POOL, QueueKey, QueueSpec, Quota, account_of
 
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 UNLIMITED = 2**62
@@ -72,7 +72,7 @@ def spec_of(source: KaiQueue) -> QueueSpec:
         key_of(source.key),
         key_of(spec.parent_queue) if spec.parent_queue else ROOT,
         needs_parent=bool(spec.parent_queue),
-        quotas={Account(ONE_POOL, name): quota for name, quota in quotas.items()},
+        quotas={account_of(ONE_POOL, name): quota for name, quota in quotas.items()},
         priority=spec.priority,
         policy=KaiPolicy(made.timestamp() if made else 0, *seconds),
         problem=source.unreadable or fault,

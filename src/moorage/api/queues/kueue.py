@@ -1,6 +1,7 @@
 """Kueue's objects, in v1beta2 and v1beta1, and what they say in Moorage's model."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from moorage.api.queues.model import (
     Quota,
     ResourceGroup,
     Stop,
+    account_of,
 )
 from moorage.api.selectors import NOTHING, LabelSelector, compile_selector
 
@@ -264,6 +266,10 @@ def cluster_queue(name: str) -> QueueKey:
     return QueueKey("kueue", ClusterQueue.kind, name)
 
 
+_shared_group = lru_cache(256)(ResourceGroup)
+"""Queues list the same few, and caches that go by them find the very same object fastest."""
+
+
 def spec_of(source: ClusterQueue | Cohort) -> QueueSpec:
     spec = source.spec
     if isinstance(spec, CohortSpec):
@@ -275,13 +281,13 @@ def spec_of(source: ClusterQueue | Cohort) -> QueueSpec:
         QueueKey("kueue", source.kind, source.key),
         QueueKey("kueue", Cohort.kind, parent) if parent else None,
         quotas={
-            Account(flavor.name, each.name): _quota(each)
+            account_of(flavor.name, each.name): _quota(each)
             for group in spec.resource_groups
             for flavor in group.flavors
             for each in flavor.resources
         },
         groups=tuple(
-            ResourceGroup(group.covered_resources, tuple(flavor.name for flavor in group.flavors))
+            _shared_group(group.covered_resources, tuple(flavor.name for flavor in group.flavors))
             for group in spec.resource_groups
         ),
         weight=1 if weight is None else weight / 1000,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from moorage.api.meta import Labels, Model
@@ -18,6 +19,8 @@ class Account(NamedTuple):
     resource: str
 
 
+account_of = lru_cache(4096)(Account)
+"""Tables find their keys fastest if those are the very same objects."""
 Amounts = dict[Account, int]
 Assignment = Mapping[str, Mapping[str, str]]
 """By pod set, the flavor of each resource."""

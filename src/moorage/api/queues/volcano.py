@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.meta import Count, Int32, Model, Object
 from moorage.api.quantity import NO_RESOURCES, ResourceList, scheduling_units
-from moorage.api.queues.model import ONE_POOL, Account, QueueKey, QueueSpec, Quota, Stop
+from moorage.api.queues.model import ONE_POOL, QueueKey, QueueSpec, Quota, Stop, account_of
 
 Plugin = Literal["proportion", "capacity"]
 
@@ -86,7 +86,7 @@ def spec_of(source: VolcanoQueue) -> QueueSpec:
     # Volcano cannot tell these two from unstated when they are 0.
     capability = {name: most for name, most in capability.items() if most or name not in ("cpu", "memory")}
     quotas = {
-        Account(ONE_POOL, name): Quota(
+        account_of(ONE_POOL, name): Quota(
             deserved.get(name, 0), guarantee=guarantee.get(name, 0), ceiling=capability.get(name)
         )
         for name in {**deserved, **guarantee, **capability}

@@ -1,8 +1,11 @@
 """Whose turn it is: within a queue by priority and age, and between queues by their dialect's rank."""
 
 from collections.abc import Callable
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from itertools import count
+from math import inf
+from operator import itemgetter
+from typing import Any
 
 from moorage.engine.gang_units import FIRST_OF_ALL
 from moorage.engine.units import Unit
@@ -33,26 +36,29 @@ class InOrder:
 
     def __init__(self) -> None:
         self.places: dict[Unit, Place] = {}
-        self._heap: list[tuple[Place, int, Unit]] | None = None
+        self._sorted: list[tuple[Unit, Place]] | None = None
+        """The first is at its end."""
+        self._latecomers: list[tuple[Place, int, Unit]] = []
+        """A heap of those that came since."""
 
     def add(self, unit: Unit, place: Place) -> None:
         self.places[unit] = place
-        if self._heap is not None:
-            heappush(self._heap, (place, id(unit), unit))
-            if len(self._heap) > 2 * len(self.places) + 64:
-                self._heap = None
+        if self._sorted is not None:
+            heappush(self._latecomers, (place, id(unit), unit))
+            if len(self._sorted) + len(self._latecomers) > 2 * len(self.places) + 64:
+                self._sorted, self._latecomers = None, []
 
     def first(self) -> Unit | None:
-        heap, places = self._heap, self.places
-        if heap is None:
-            heap = self._heap = [(place, id(unit), unit) for unit, place in places.items()]
-            heapify(heap)
-        while heap:
-            place, _, unit = heap[0]
-            if places.get(unit) is place:
-                return unit
-            heappop(heap)
-        return None
+        early, late, places = self._sorted, self._latecomers, self.places
+        if early is None:
+            early = self._sorted = sorted(places.items(), key=itemgetter(1), reverse=True)
+        while early and places.get(early[-1][0]) is not early[-1][1]:
+            early.pop()
+        while late and places.get(late[0][2]) is not late[0][0]:
+            heappop(late)
+        if late and not (early and early[-1][1] < late[0][0]):
+            return late[0][2]
+        return early[-1][0] if early else None
 
 
 class Lane:
@@ -65,8 +71,8 @@ class Lane:
         self.ready = InOrder()
         self.contenders = InOrder()
         """Ready or not, those that hold up the rest if the queue is strict."""
-        self.ticket = 0
-        """Of its current entry among the heads."""
+        self.head: _Head | None = None
+        """Its current entry among the heads."""
 
 
 class Heat:
@@ -74,11 +80,14 @@ class Heat:
 
     def __init__(self) -> None:
         self.heads: list[_Head] = []
-        self.ticket = 0
+        self.head: _Head | None = None
 
 
-_Head = tuple[Place, int, Lane | Heat, Lane, Unit]
-"""It lapses when the third gets a ticket other than the second."""
+_Head = tuple[Any, ...]
+"""A key's numbers, then a ticket, the lane or heat whose `head` it is unless it has lapsed, the lane and the unit.
+
+Flat tuples compare in half the time of nested ones.
+"""
 
 
 class Line:
@@ -143,7 +152,7 @@ class Line:
         self._heats, self._heads, self._unranked = {}, [], dict.fromkeys(self._lanes.values())
         self._resting = {}
         for queue, lane in self._lanes.items():
-            lane.heat = self._heat_of(queue)
+            lane.heat, lane.head = self._heat_of(queue), None
 
     def pop(self, rival: Place | None) -> Unit | None:
         """The first of all heads, unless a unit outside the queues, which has this order, stands before it."""
@@ -155,15 +164,17 @@ class Line:
                     return None
                 self._unranked, self._resting = self._resting, {}
                 continue
-            key, _, _, lane, unit = head
+            lane: Lane = head[-2]
+            unit: Unit = head[-1]
             # Deeper still, what other heats were given since it was ranked counts against it too.
-            if len(lane.queue.path) > 3 and key < _key(lane, unit, self._rank(unit)):
+            if len(lane.queue.path) > 3 and head[:-4] < _key(lane, unit, self._rank(unit)):
                 self._unranked[lane] = None
             elif rival is not None and rival < unit.order:
                 return None
             else:
                 heappop(self._heads)
                 del lane.ready.places[unit]
+                lane.head = None
                 self._unranked[lane] = None
                 self._resting[lane] = None
                 return unit
@@ -175,39 +186,50 @@ class Line:
         return self._heats.setdefault(queue.path[1], Heat()) if len(queue.path) > 2 else None
 
     def _rank_heads(self) -> None:
-        lanes, self._unranked, ranks = self._unranked, {}, dict[Lane, Place]()
+        lanes, self._unranked = self._unranked, {}
+        ranks: dict[Lane, Place] = {}
+        heats: dict[Heat, None] = {}
         for lane in lanes:
             self._put_head(lane, ranks)
-        for heat in dict.fromkeys([lane.heat for lane in lanes if lane.heat]):
-            heat.ticket = next(self._tickets)
+            if lane.heat:
+                heats[lane.heat] = None
+        for heat in heats:
+            heat.head = None
             while head := _first(heat.heads):
-                lane, unit = head[3:]
+                lane, unit = head[-2:]
                 if lane in ranks:
-                    heappush(self._heads, (_key(lane, unit, ranks[lane]), heat.ticket, heat, lane, unit))
+                    heat.head = (*_key(lane, unit, ranks[lane]), next(self._tickets), heat, lane, unit)
+                    heappush(self._heads, heat.head)
                     break
                 self._put_head(lane, ranks)
 
     def _put_head(self, lane: Lane, ranks: dict[Lane, Place]) -> None:
-        ticket = lane.ticket = next(self._tickets)
+        before, lane.head = lane.head, None
         if lane.ready.places and (unit := lane.ready.first()):
-            dialect, has_gone = self._dialects[lane.queue.key.project], lane in self._resting
-            if has_gone and not dialect.may_go_again(lane.queue, ()):
+            queue = lane.queue
+            dialect = self._dialects[queue.key.project]
+            has_gone = lane in self._resting
+            if has_gone and not dialect.may_go_again(queue, ()):
                 return
             rank = self._rank(unit)
-            if has_gone and not dialect.may_go_again(lane.queue, rank):
+            if has_gone and not dialect.may_go_again(queue, rank):
                 return
             if lane.heat:
-                ranks[lane], rank = rank, rank and dialect.among_siblings(lane.queue, rank)
-            heappush(lane.heat.heads if lane.heat else self._heads, (_key(lane, unit, rank), ticket, lane, lane, unit))
+                ranks[lane], rank = rank, rank and dialect.among_siblings(queue, rank)
+            key = _key(lane, unit, rank)
+            if before and before[-1] is unit and before[:-4] == key:
+                lane.head = before
+            else:
+                lane.head = (*key, next(self._tickets), lane, lane, unit)
+                heappush(lane.heat.heads if lane.heat else self._heads, lane.head)
 
 
 def _key(lane: Lane, unit: Unit, rank: Place) -> Place:
-    return lane.ready.places[unit][0], *rank, *unit.order
+    """Keys differ in length. The last number settles their order before it comes to whatever follows them."""
+    return lane.ready.places[unit][0], *rank, *unit.order, -inf
 
 
 def _first(heads: list[_Head]) -> _Head | None:
-    while heads:
-        if (head := heads[0])[1] == head[2].ticket:
-            return head
+    while heads and heads[0] is not heads[0][-3].head:
         heappop(heads)
-    return None
+    return heads[0] if heads else None

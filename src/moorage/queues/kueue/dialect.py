@@ -68,7 +68,7 @@ class KueueDialect(Dialect):
         return self.nominate(work, pods)[0]
 
     def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | None]:
-        queue, seniority = work.queue, (-work.priority, work.created)
+        queue, seniority = work.queue, (-work.terms.priority, work.terms.created)
         if queue.parent is None or queue.problem:
             return (0, *seniority), None
         wanted = self._asks.of(work, pods)
@@ -133,4 +133,7 @@ class KueueDialect(Dialect):
 
 
 def _fits(queue: Queue, request: Amounts) -> bool:
-    return all(amount <= queue.available(account) for account, amount in request.items())
+    for account, amount in request.items():  # noqa: SIM110  Every pod asks this, and a generator takes twice as long.
+        if amount > queue.available(account):
+            return False
+    return True

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.api.queues.model import Account, Amounts, Assignment, Flavor
+from moorage.api.queues.model import Amounts, Assignment, Flavor, account_of
 from moorage.queues.dialect import Way
 from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
@@ -81,7 +81,7 @@ def request_of(choices: Iterable[Choice]) -> Amounts:
     request: Amounts = {}
     for ask, flavor in choices:
         for resource, amount in ask.amounts.items():
-            account = Account(flavor, resource)
+            account = account_of(flavor, resource)
             request[account] = request.get(account, 0) + amount
     return request
 

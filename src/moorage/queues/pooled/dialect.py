@@ -34,13 +34,17 @@ class Excess(NamedTuple):
 class PooledDialect(Dialect):
     def __init__(self, queues: Queues) -> None:
         super().__init__(queues)
-        self._version = -1
+        self._version = self._demand_version = -1
         self._requests: BoundedCache[Traits, Amounts] = BoundedCache(4096)
         self._capacity: Mapping[str, int] = {}
 
     @abstractmethod
     def _forget(self) -> None:
         """The tree or the nodes' totals have changed."""
+
+    @abstractmethod
+    def _forget_shares(self) -> None:
+        """Those have changed, or else what some queue asks for."""
 
     @abstractmethod
     def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]: ...
@@ -76,6 +80,10 @@ class PooledDialect(Dialect):
         if self._version != queues.version or self._capacity is not queues.capacity:
             self._version, self._capacity = queues.version, queues.capacity
             self._forget()
+            self._demand_version = -1
+        if self._demand_version != queues.demand_version:
+            self._demand_version = queues.demand_version
+            self._forget_shares()
 
     def _request(self, work: Work, pods: Sequence[PodRecord]) -> Amounts:
         """Not to be changed: lone pods of one size share it."""

@@ -18,6 +18,10 @@ from moorage.state.queues.tree import Queue
 
 _NEXT_TO_NOTHING = 1e-3
 """Stands for a due of 0, so that queues without one are still ordered by what they hold."""
+_Scale = tuple[Account, int, float, float]
+"""What a queue's holding in an account is measured by: its quota, its fair share, and what counts as a share of 1."""
+_Standing = tuple[bool, bool, int, float, int]
+"""Whether it is above its fair share, whether it borrows, its priority negated, its share and its seniority."""
 
 
 class KaiDialect(PooledDialect):
@@ -26,15 +30,18 @@ class KaiDialect(PooledDialect):
         members.sort(key=lambda each: (policy_of(each.spec).created or inf, each.name))
         self._seniority = {member: place for place, member in enumerate(members)}
         self._siblings: dict[Queue, Siblings] = {}
-        self._demand_version = -1
-        self._fair_shares: dict[tuple[Queue, Account], float] = {}
         self._counted = {account for each in members for account in each.spec.quotas}
+        self._limited = {member: [each for each in member.path[:-1] if _has_ceiling(each)] for member in members}
+
+    def _forget_shares(self) -> None:
+        self._fair_shares: dict[tuple[Queue, Account], float] = {}
+        self._scales: dict[Queue, list[_Scale]] = {}
+        self._standings: dict[Queue, tuple[int, Amounts, _Standing]] = {}
+        """Each one's last, with the version of its charges and the request that it was for."""
 
     # Amounts
 
     def _fair_share(self, queue: Queue, account: Account) -> float:
-        if self._demand_version != self.queues.demand_version:
-            self._demand_version, self._fair_shares = self.queues.demand_version, {}
         if (share := self._fair_shares.get((queue, account))) is None:
             share = self._fair_shares[queue, account] = self._work_out_fair_share(queue, account)
         return share
@@ -64,9 +71,8 @@ class KaiDialect(PooledDialect):
     # Admission
 
     def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]:
-        counted = self._of_kai(request)
-        for queue in work.queue.path[:-1]:
-            for account, amount in counted:
+        for queue in work.queue.path[:-1] if work.terms.is_protected else self._limited[work.queue]:
+            for account, amount in self._of_kai(request):
                 quota, used, protected = queue.quota(account), queue.allocated[account], queue.protected[account]
                 if quota.ceiling is not None and used + amount > quota.ceiling:
                     yield Excess(queue, account, used, quota.ceiling, "its limit")
@@ -76,7 +82,7 @@ class KaiDialect(PooledDialect):
                     )
 
     def _borrows(self, queue: Queue, request: Amounts) -> bool:
-        return any(queue.allocated[each] + amount > queue.quota(each).nominal for each, amount in self._of_kai(request))
+        return bool(request) and self._standing(queue, request)[1]
 
     # Reclaim
 
@@ -122,20 +128,32 @@ class KaiDialect(PooledDialect):
 
     def share(self, queue: Queue) -> float:
         self._catch_up()
-        return self._standing(queue, {})[-1]
+        return self._standing(queue, {})[3]
 
-    def _standing(self, queue: Queue, more: Amounts) -> tuple[bool, bool, float]:
-        """Whether it is above its fair share, and with `more`, whether it borrows and its share."""
+    def _standing(self, queue: Queue, more: Amounts) -> _Standing:
+        """`more` counts towards borrowing and the share."""
+        known = self._standings.get(queue)
+        if known and known[0] == queue.charge_version and known[1] is more:
+            return known[2]
         is_above, borrows, share = False, False, 0.0
-        for account in self._counted:
+        for account, nominal, fair, whole in self._scales.get(queue) or self._scales_of(queue):
             allocated = queue.allocated[account]
             if held := allocated + more.get(account, 0):
-                quota, fair = queue.quota(account), self._fair_share(queue, account)
-                is_above |= allocated > fair
-                borrows |= held > quota.nominal and (not more or account in more)
-                due = min(max(quota.nominal, fair), _most(quota.ceiling), self._capacity.get(account.resource, 0))
-                share = max(share, held / max(due, _NEXT_TO_NOTHING))
-        return is_above, borrows, share
+                is_above = is_above or allocated > fair
+                borrows = borrows or (held > nominal and (not more or account in more))
+                if held / whole > share:
+                    share = held / whole
+        standing = is_above, borrows, -queue.spec.priority, share, self._seniority[queue]
+        self._standings[queue] = queue.charge_version, more, standing
+        return standing
+
+    def _scales_of(self, queue: Queue) -> list[_Scale]:
+        scales = self._scales[queue] = []
+        for account in self._counted:
+            due = min(self._due(queue, account), self._capacity.get(account.resource, 0))
+            fair = self._fair_share(queue, account)
+            scales.append((account, queue.quota(account).nominal, fair, max(due, _NEXT_TO_NOTHING)))
+        return scales
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         self._catch_up()
@@ -146,11 +164,10 @@ class KaiDialect(PooledDialect):
 
     def _rank(self, leaf: Queue, request: Amounts) -> tuple[float, ...]:
         """From the top down, so that two queues are told apart where their branches part."""
-        rank: list[float] = []
+        rank: tuple[float, ...] = ()
         for queue in leaf.path[-2::-1]:
-            is_above, borrows, share = self._standing(queue, request)
-            rank += is_above, borrows, -queue.spec.priority, share, self._seniority[queue]
-        return tuple(rank)
+            rank += self._standing(queue, request)
+        return rank
 
     def figures(self, queue: Queue) -> list[Figures]:
         self._catch_up()
@@ -162,6 +179,10 @@ class KaiDialect(PooledDialect):
                 entitled = None if nominal == UNLIMITED else nominal
                 rows.append(Figures(account, 0, entitled, quota.ceiling, used, max(0, used - nominal)))
         return rows
+
+
+def _has_ceiling(queue: Queue) -> bool:
+    return any(each.ceiling is not None for each in queue.spec.quotas.values())
 
 
 def _most(limit: int | None) -> float:

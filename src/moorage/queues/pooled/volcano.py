@@ -1,12 +1,13 @@
 """Volcano's plugins `proportion` and `capacity`."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.queues.model import ONE_POOL, Account, Amounts
+from moorage.api.queues.model import ONE_POOL, Account, Amounts, account_of
 from moorage.api.queues.volcano import policy_of
 from moorage.queues.dialect import Figures
 from moorage.queues.pooled.dialect import PODS, ROUNDING, Excess, PooledDialect, by_scarcity, parting
@@ -38,8 +39,11 @@ class VolcanoDialect(PooledDialect):
         self._ceilings: dict[tuple[Queue, Account], float] = {}
         self._guarantees: dict[tuple[Queue, Account], int] = {}
         self._known_terms: dict[tuple[Queue, Account], _Terms] = {}
-        self._accounts: dict[tuple[Queue, int], list[Account]] = {}
         self._siblings: Siblings | None = None
+
+    def _forget_shares(self) -> None:
+        self._dues: dict[Queue, list[tuple[Account, float]]] = {}
+        self._limits: defaultdict[Queue, dict[Account, float]] = defaultdict(dict)
 
     # Amounts
 
@@ -86,7 +90,7 @@ class VolcanoDialect(PooledDialect):
         return self._siblings.share(queue, resource, self._capacity.get(resource, 0))
 
     def _divider(self, queues: Sequence[Queue], resource: str) -> Divider:
-        account = Account(ONE_POOL, resource)
+        account = account_of(ONE_POOL, resource)
         columns = [(each.spec.weight, self._ceiling(each, account), each.quota(account).guarantee) for each in queues]
         weights, ceilings, guarantees = np.array(columns, float).T.copy()
 
@@ -95,27 +99,31 @@ class VolcanoDialect(PooledDialect):
 
         return divider
 
-    def _accounts_deserved(self, queue: Queue) -> list[Account]:
-        # Its table of demand only grows until the tree is linked anew.
+    def _dues_of(self, queue: Queue) -> list[tuple[Account, float]]:
+        """What it deserves, wherever that is anything."""
         asked = queue.demand if self._is_by_weight else ()
-        if (accounts := self._accounts.get(key := (queue, len(asked)))) is None:
-            wanted = (Account(ONE_POOL, resource) for resource in asked if resource != PODS.resource)
-            accounts = self._accounts[key] = list(dict.fromkeys((*queue.spec.quotas, *wanted)))
-        return accounts
+        wanted = (account_of(ONE_POOL, resource) for resource in asked if resource != PODS.resource)
+        accounts = dict.fromkeys((*queue.spec.quotas, *wanted))
+        dues = self._dues[queue] = [(each, due) for each in accounts if (due := self._deserved(queue, each))]
+        return dues
+
+    def _limit(self, queue: Queue, account: Account) -> float:
+        if self._is_by_weight and queue.parent:
+            return self._deserved(queue, account) + ROUNDING
+        return self._ceiling(queue, account)
 
     # Admission
 
     def _excesses(self, work: Work, request: Amounts) -> Iterator[Excess]:
         for queue in work.queue.path:
+            limits = self._limits[queue]
             for account, amount in request.items():
-                used = queue.allocated[account]
-                limit = ceiling = (self._known_terms.get((queue, account)) or self._terms(queue, account)).ceiling
-                if self._is_by_weight and queue.parent:
-                    limit = self._deserved(queue, account) + ROUNDING
-                if used + amount <= limit:
+                if (limit := limits.get(account)) is None:
+                    limit = limits[account] = self._limit(queue, account)
+                if (used := queue.allocated[account]) + amount <= limit:
                     continue
                 # Where the limit is all that the nodes have, they can say more about what is missing.
-                stated = queue.quota(account).ceiling
+                ceiling, stated = self._ceiling(queue, account), queue.quota(account).ceiling
                 if ceiling == stated or limit < self._capacity.get(account.resource, 0):
                     yield Excess(queue, account, used, int(limit), _name_of(limit, ceiling, stated))
 
@@ -167,16 +175,18 @@ class VolcanoDialect(PooledDialect):
     def _share(self, queue: Queue) -> tuple[float, bool]:
         """With whether it deserves nothing. Under `capacity` it then stands just behind a queue that has its due."""
         highest = -1.0
-        for account in self._accounts_deserved(queue):
-            if (amount := self._deserved(queue, account)) and (ratio := queue.allocated[account] / amount) > highest:
+        for account, due in self._dues.get(queue) or self._dues_of(queue):
+            if (ratio := queue.allocated[account] / due) > highest:
                 highest = ratio
         return (float(not self._is_by_weight), True) if highest < 0 else (highest, False)
 
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         self._catch_up()
         queue = work.queue
-        shares = [figure for each in queue.path[-2::-1] for figure in self._share(each)]
-        padding = shares[-2:] * (queue.root.height + 1 - len(queue.path))
+        shares: tuple[float, ...] = ()
+        for each in queue.path[-2::-1]:
+            shares += self._share(each)
+        padding = shares[-2:] * (queue.path[-1].height + 1 - len(queue.path))
         return -queue.spec.priority, *shares, *padding, self._seniority[queue]
 
     def among_siblings(self, queue: Queue, rank: tuple[float, ...]) -> tuple[float, ...]:

@@ -1,12 +1,15 @@
 """Which work and which queue a pod belongs to, by its own marks and those of its owners."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+import msgspec
 
 from moorage.api.gangs import kueue, volcano
 from moorage.api.gangs.model import GangKey
 from moorage.api.queues import marks, owner_kinds
 from moorage.api.queues.model import Entrance, QueueKey
+from moorage.state.cache import BoundedCache
+from moorage.state.census import LabelGroup
 from moorage.state.owners import Owner, Owners
 from moorage.state.pods import Gang, PodRecord, Terms, WorkKey
 from moorage.state.queues.tree import Queue
@@ -21,7 +24,7 @@ _KAI_PROTECTS_FROM = 100
 Lineage = dict[WorkKey, Owner]
 
 
-class Belonging(NamedTuple):
+class Belonging(msgspec.Struct, frozen=True, gc=False):
     work: WorkKey
     queue: Queue
     terms: Terms
@@ -40,11 +43,15 @@ class Directory:
         """By the LocalQueue's key, with the time when that was made."""
         self.priorities: dict[str, int] = {}
         self.has_volcano = self.has_kai = False
+        self._label_marks: BoundedCache[LabelGroup, Mapping[str, str]] = BoundedCache(4096)
 
     def lineage(self, pod: PodRecord, gang: Gang | None) -> Lineage:
         """From the pod outwards. It has every key under which a change could move the pod."""
         labels, namespace = pod.label_group.labels, pod.namespace
-        own = {**pod.marks, **marks.marks_in(labels)}
+        if (own := self._label_marks.get(pod.label_group)) is None:
+            own = self._label_marks.keep(pod.label_group, marks.marks_in(labels))
+        if pod.marks:
+            own = {**pod.marks, **own} if own else pod.marks
         lineage = {WorkKey("Pod", namespace, pod.name): Owner(own, pod.uid, _created(pod))}
         starts = [WorkKey(pod.owner[0], namespace, pod.owner[1])] if pod.owner else []
         if pod.owner and (implied := owner_kinds.implied_owner(*pod.owner, labels)):
@@ -75,8 +82,10 @@ class Directory:
 
     def _in_kueue(self, pod: PodRecord, gang: Gang | None, lineage: Lineage) -> Belonging | None:
         workload, of = self._workload(lineage) if self.workloads else (None, None)
-        marked = next((key for key in reversed(lineage) if lineage[key].marks.get(marks.KUEUE_QUEUE)), None)
-        name = _outermost(lineage, marks.KUEUE_QUEUE) or (workload.local_queue if workload else _DEFAULT)
+        marked, name = None, workload.local_queue if workload else _DEFAULT
+        for each, owner in lineage.items():
+            if stated := owner.marks.get(marks.KUEUE_QUEUE):
+                marked, name = each, stated
         entrance, since = self.entrances.get(f"{pod.namespace}/{name}", (None, NEVER))
         admission = workload.admission if workload else None
         key = admission.queue if admission else entrance.queue if entrance else None
@@ -103,7 +112,7 @@ class Directory:
             is_active=workload is None or workload.is_active,
         )
         return Belonging(
-            head if is_whole else _gang_or_pod(pod, gang),
+            head if is_whole else _gang_or_pod(lineage, gang),
             queue,
             terms,
             _pod_set(pod, gang),
@@ -124,20 +133,23 @@ class Directory:
             return None
         stated = _outermost(lineage, marks.KAI_PREEMPTIBILITY)
         is_protected = stated == "non-preemptible" or (stated != "preemptible" and pod.priority >= _KAI_PROTECTS_FROM)
-        return Belonging(_gang_or_pod(pod, gang), queue, Terms(pod.priority, _made(lineage, gang), is_protected))
+        return Belonging(_gang_or_pod(lineage, gang), queue, Terms(pod.priority, _made(lineage, gang), is_protected))
 
     def _in_volcano(self, pod: PodRecord, gang: Gang | None, lineage: Lineage) -> Belonging | None:
         group = (
             WorkKey("PodGroup", pod.namespace, gang.key.owner) if gang and gang.key.kind is volcano.PodGroup else None
         )
         givers = [*([lineage.get(group, _UNKNOWN)] if group else ()), *lineage.values()]
-        named = (name for each in givers for key in marks.VOLCANO_QUEUE if (name := each.marks.get(key)))
-        name = next(named, _DEFAULT if pod.scheduler_name == "volcano" else "")
+        name = stated = ""
+        for each in givers:
+            for key in marks.VOLCANO_QUEUE:
+                name = name or each.marks.get(key, "")
+            stated = each.marks.get(marks.VOLCANO_PREEMPTABLE) or stated
+        name = name or (_DEFAULT if pod.scheduler_name == "volcano" else "")
         if not name or (queue := self.members.get(QueueKey("volcano", "Queue", name))) is None:
             return None
-        stated = next((mark for each in reversed(givers) if (mark := each.marks.get(marks.VOLCANO_PREEMPTABLE))), "")
         terms = Terms(pod.priority, _made(lineage, gang), marks.is_refusal(stated))
-        return Belonging(_gang_or_pod(pod, gang), queue, terms)
+        return Belonging(_gang_or_pod(lineage, gang), queue, terms)
 
 
 def _created(pod: PodRecord) -> float:
@@ -168,9 +180,10 @@ def _head(lineage: Lineage, marked: WorkKey) -> WorkKey:
     return head
 
 
-def _gang_or_pod(pod: PodRecord, gang: Gang | None) -> WorkKey:
+def _gang_or_pod(lineage: Lineage, gang: Gang | None) -> WorkKey:
+    pod = next(iter(lineage))
     if gang is None:
-        return WorkKey("Pod", pod.namespace, pod.name)
+        return pod
     return WorkKey("PodGroup" if (kind := gang.key.kind.kind) == "Pod" else kind, pod.namespace, gang.key.name)
 
 

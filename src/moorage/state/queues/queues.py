@@ -8,7 +8,16 @@ from typing import TypeVar
 from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
 from moorage.api.queues import TRANSLATORS, kueue, marks, volcano
-from moorage.api.queues.model import ONE_POOL, Account, Amounts, Assignment, Flavor, QueueKey, QueueSpec, Stop
+from moorage.api.queues.model import (
+    ONE_POOL,
+    Amounts,
+    Assignment,
+    Flavor,
+    QueueKey,
+    QueueSpec,
+    Stop,
+    account_of,
+)
 from moorage.state.cache import BoundedCache
 from moorage.state.census import Census
 from moorage.state.nodes import NodeTable
@@ -169,10 +178,9 @@ class Queues:
         if belonging is None:
             return None
         key, queue = belonging.work, belonging.queue
-        work = self.works.get((key, queue))
-        if work is None:
-            is_same = before is not None and (before.key, before.queue) == (key, queue)
-            work = self.works[key, queue] = before if before and is_same else Work(key, queue)
+        if (work := self.works.get(place := (key, queue))) is None:
+            is_same = before is not None and (before.key, before.queue) == place
+            work = self.works[place] = before if before and is_same else Work(key, queue)
             queue.works[work] = None
         pod.work = work
         if self.now is None and (seen := belonging.terms.created if pod.started == NEVER else pod.started) != NEVER:
@@ -236,13 +244,15 @@ class Queues:
         if not node:
             return
         amounts = self._amounts_at(work, pod, node)
-        belonging, usage = self._known[pod][1], work.usage
-        assert belonging
-        work.charges[pod] = Charge(amounts, belonging.terms.is_protected)
-        work.queue.charge(amounts, is_protected=belonging.terms.is_protected)
+        is_protected = work.terms.is_protected and self._is_protected(pod)
+        work.charges[pod] = Charge(amounts, is_protected)
+        work.usage = _sum(work.usage, amounts, 1) if work.usage else amounts
+        work.queue.charge(amounts, is_protected=is_protected)
         work.queue.running[work] = None
-        for account, amount in amounts.items():
-            usage[account] = usage.get(account, 0) + amount
+
+    def _is_protected(self, pod: PodRecord) -> bool:
+        _, belonging = self._known[pod]
+        return belonging is not None and belonging.terms.is_protected
 
     def _amounts_at(self, work: Work, pod: PodRecord, node: str) -> Amounts:
         """Replicas share one table, as long as neither their nodes nor their marks have a say in it."""
@@ -262,8 +272,8 @@ class Queues:
         """What the pod costs with these flavors, by resource. In Kueue, a resource that has none costs nothing."""
         requests = pod.traits.demand.requests
         if work.queue.key.project != "kueue":
-            return {Account(ONE_POOL, resource): amount for resource, amount in requests.items()}
-        return {Account(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
+            return {account_of(ONE_POOL, resource): amount for resource, amount in requests.items()}
+        return {account_of(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
 
     def request(self, work: Work, pods: Iterable[PodRecord], flavors: Assignment) -> Amounts:
         """What these pods of it would be charged."""
@@ -363,10 +373,16 @@ def _restore(work: Work, flavors: Assignment, admitted_at: float | None) -> None
 def _uncharge(work: Work, pod: PodRecord) -> None:
     if charge := work.charges.pop(pod, None):
         work.queue.charge(charge.amounts, -1, is_protected=charge.is_protected)
-        for account, amount in charge.amounts.items():
-            if left := work.usage[account] - amount:
-                work.usage[account] = left
-            else:
-                del work.usage[account]
+        work.usage = _sum(work.usage, charge.amounts, -1) if work.charges else {}
         if not work.charges:
             del work.queue.running[work]
+
+
+def _sum(usage: Amounts, amounts: Amounts, times: int) -> Amounts:
+    total = usage.copy()
+    for account, amount in amounts.items():
+        if both := total.get(account, 0) + amount * times:
+            total[account] = both
+        else:
+            total.pop(account, None)
+    return total
