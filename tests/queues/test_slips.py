@@ -3,6 +3,8 @@
 import pytest
 
 import moorage
+from tests.cli.command import listed
+from tests.cli.command import moorage as command
 from tests.properties import queue_objects as q
 from tests.support import builders as b
 
@@ -48,6 +50,9 @@ SLIPS = {
     f"ClusterQueue team: the lendingLimit of {GPU} in flavor any is above": [team(lendingLimit=17)],
     f"Queue v: spec.capability: no node has gpu (did you mean {GPU}?)": [volcano(capability={"gpu": 1})],
     "Queue v: spec.deserved: no node has memroy (did you mean memory?)": [volcano(deserved={"memroy": "1Gi"})],
+    "Queue k: spec.resources.gpu.limit is 0 or left out": [
+        b.document(q.KAI, "Queue", "k", spec={"resources": {"gpu": {"quota": 8}}})
+    ],
 }
 
 
@@ -74,3 +79,15 @@ def test_an_uncovered_resource_is_told_with_its_cure():
 def test_asking_to_explain_a_queue_leads_to_the_command_that_shows_it(target):
     with pytest.raises(moorage.InputError, match="moorage queues"):
         moorage.explain(load(team(), ENTRANCE), target)
+
+
+def test_work_that_a_drain_only_moves_is_not_called_lost(tmp_path):
+    owner = b.with_metadata(b.with_spec(job(), suspend=False), uid="j")
+    pod = b.document("v1", "Pod", "j-0", "default", spec=template()["spec"] | {"nodeName": "n0"})
+    pod = b.with_metadata(pod, uid="j-0", ownerReferences=q.owned_by("Job", "j"))
+    (path := tmp_path / "dump.json").write_text(listed(*NODES, FLAVOR, team(), ENTRANCE, owner, pod))
+
+    printed = command("plan", "-f", path, "--drain", "n0").stdout
+
+    assert "team restarts default/Job/j." in printed
+    assert "loses" not in printed

@@ -102,12 +102,23 @@ def planned_queue_blocks(queues: Sequence[PlannedQueue], wide: bool) -> Iterator
     rows = (row for each in shown for row in _rows(each.name + " (edited)" * each.edited, each.accounts, []))
     fates = []
     for each in shown:
-        for verb, works in (("starts", each.started), ("loses", each.evicted), ("keeps waiting", each.waiting)):
+        for verb, works in _fates(each).items():
             if works:
                 fates.append(Line(f"{each.name} {verb} {some(works, names)}."))
         fates += _over_quota(each.name, each.accounts)
     overview = table(("QUEUE", *_FIGURES), rows, numeric=range(3, 7))
     return paragraphs([[*overview, *left_out(queues, limit, "queue")], fates])
+
+
+def _fates(queue: PlannedQueue) -> dict[str, Sequence[str]]:
+    """Work that is evicted and then runs again, as after a drain, is neither new nor lost."""
+    again = set(queue.started).intersection(queue.evicted).difference(queue.waiting)
+    return {
+        "starts": [each for each in queue.started if each not in again],
+        "restarts": [each for each in queue.started if each in again],
+        "loses": [each for each in queue.evicted if each not in again],
+        "keeps waiting": queue.waiting,
+    }
 
 
 def work_explanation(work: ExplainedWork, wide: bool) -> Iterator[Line]:

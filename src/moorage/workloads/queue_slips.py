@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from moorage.api.meta import Object
 from moorage.api.node import Node
+from moorage.api.queues.kai import KaiQueue
 from moorage.api.queues.kueue import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from moorage.api.queues.marks import KUEUE_PRIORITY, KUEUE_QUEUE
 from moorage.api.queues.volcano import VolcanoQueue
@@ -20,6 +21,7 @@ def queue_slips(inventory: Inventory) -> Iterator[str]:
         yield from _unknown_names(inventory)
     if inventory.all(VolcanoQueue):
         yield from _unknown_resources(inventory)
+    yield from _quotas_without_limits(inventory)
 
 
 def missing_priority_class(work: Object, inventory: Inventory) -> str:
@@ -54,6 +56,15 @@ def _lending_beyond_quota(inventory: Inventory) -> Iterator[str]:
                         f"ClusterQueue {queue.key}: the lendingLimit of {quota.name} in flavor {flavor.name} is above "
                         "its nominalQuota, which Kueue's webhook refuses"
                     )
+
+
+def _quotas_without_limits(inventory: Inventory) -> Iterator[str]:
+    for queue in inventory.given(KaiQueue):
+        given = queue.spec.resources
+        for name, terms in (("gpu", given.gpu), ("cpu", given.cpu), ("memory", given.memory)):
+            if terms.quota and not terms.limit:
+                field = f"Queue {queue.key}: spec.resources.{name}.limit"
+                yield f"{field} is 0 or left out, so none of its quota can be used; write -1 for no limit"
 
 
 def _unknown_resources(inventory: Inventory) -> Iterator[str]:
