@@ -32,6 +32,7 @@ ALLOWED = {
     # Other projects' formats: typed models, their fields, and translators.
     "api/*": EVERY,
     "manifests/spelling.py": EVERY,
+    "manifests/traces/finished_jobs.py": {"Job"},
     "planning/snapshot.py": {"SparkApplication"},
     "fleet/formats/kubefed.py": EVERY,
     # These guess from the usual field names, since they serve unregistered kinds too.
@@ -42,6 +43,9 @@ ALLOWED = {
     "live/gang_*.py": {"LeaderWorkerSet"},
     "*/lws_*.py": {"LeaderWorkerSet", "StatefulSet"},
     "sandbox/simulation.py": {"LeaderWorkerSet"},
+    # A pod's queue may be named on its Job alone, so it waits for that watch.
+    "live/late_queues.py": {"Job"},
+    "live/watches.py": {"Job"},
     # Moorage's own Deployment.
     "install/parts.py": {"Deployment"},
 }
@@ -49,7 +53,7 @@ ALLOWED = {
 COMMON = {"replicas", "selector", "template", "strategy", "completions", "paused", "min_available", "minAvailable"}
 COMMON |= {"suspend", "policies", "rollout", "rollouts", "Rollout", "min_replica_count", "max_replica_count"}
 COMMON |= {"type", "mode", "image", "driver", "restart_policy", "restartPolicy", "managed_by", "managedBy"}
-COMMON |= {"labels", "annotations", "failurePolicy", "successPolicy"}
+COMMON |= {"labels", "annotations", "failurePolicy", "successPolicy", "jobs"}
 COMMON |= {name for spec in (PodSpec, PodGroupSpec) for each in fields(spec) for name in (each.name, each.encode_name)}
 
 

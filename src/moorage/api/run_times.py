@@ -12,6 +12,9 @@ ESTIMATE = "moorage.dev/estimated-run-time"
 """An annotation: seconds, or a duration such as 1h30m."""
 BORROWED = "moorage.dev/borrowed-room"
 """An annotation that goes onto a pod with its binding, if it takes room that is held for others."""
+OWNERS_OF_BATCH_WORK = frozenset({"Job"})
+OWNERS_OF_SERVICES = frozenset({"ReplicaSet", "StatefulSet", "ReplicationController"})
+"""Their pods never finish. Only the kind is known of a pod's owner, which live may be out of reach."""
 _KUEUE_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
 """Only a running Kueue enforces it, so it counts as an estimate."""
 _CONSENT = {

@@ -10,7 +10,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from moorage.api.run_times import BORROWED, UNSTATED
+from moorage.api.run_times import BORROWED, OWNERS_OF_BATCH_WORK, UNSTATED
 from moorage.engine.actions import Action, Consult, ReviewVictims
 from moorage.engine.backfill.forecast import Nodes, Seeker, reserved_nodes, soonest_room
 from moorage.engine.backfill.reservations import Reservation, Reservations, standing_of
@@ -126,7 +126,8 @@ class Backfill:
         """Among lone pods only batch work reserves, so that a service's pod waits as it would under kube-scheduler."""
         pod = unit.pods[0]
         is_batch = unit.gang or self._line.by_urgency or pod.terms.seconds < inf or accelerators_of(pod)
-        return unit.waits_since + self._reserve_after if is_batch or (pod.owner and pod.owner[0] == "Job") else inf
+        is_batch = is_batch or (pod.owner is not None and pod.owner[0] in OWNERS_OF_BATCH_WORK)
+        return unit.waits_since + self._reserve_after if is_batch else inf
 
     # An attempt
 

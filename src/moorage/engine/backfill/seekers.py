@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from moorage.api.run_times import OWNERS_OF_SERVICES
 from moorage.engine.backfill.forecast import Nodes, Seeker, Standing
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
@@ -17,7 +18,6 @@ from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, Gang, PodRecord
 
 _NODES_COMPARED = 20
-_NEVER_FINISH = frozenset({"ReplicaSet", "StatefulSet", "ReplicationController"})
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Outlasted(VictimPolicy):
             return False
         if self.own_gang is None:
             # A lone pod that waited for a service to end would close its node for good.
-            return pod.owner is None or pod.owner[0] not in _NEVER_FINISH
+            return pod.owner is None or pod.owner[0] not in OWNERS_OF_SERVICES
         return pod.gang is not self.own_gang
 
 
