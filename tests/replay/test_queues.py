@@ -104,3 +104,12 @@ def test_kai_reclaims_once_the_minimum_run_time_is_over(play):
     result = play(f"{HEAD}borrowed,0,9000,32,a\nclaim,5,100,8,b", *NODES, lender, owner)
 
     assert 600 <= starts(result)["claim"][0] <= 601
+
+
+def test_a_job_that_is_given_up_for_a_deadlock_is_not_called_too_large(play):
+    queues = [document("scheduling.volcano.sh/v1beta1", "Queue", name, spec={"weight": 1}) for name in "ab"]
+
+    result = play(f"{HEAD}one,0,100,24,a\nother,0,100,24,b", *NODES, *queues)
+
+    assert starts(result) == {"one": [], "other": [0]}
+    assert result.runs[0].jobs[0].message.startswith("it could run alone, and was given up to end a deadlock")

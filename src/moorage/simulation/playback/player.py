@@ -16,6 +16,7 @@ from moorage.simulation.world import World
 _IDLE_SECONDS = 3600
 """When nothing runs and nothing is to come, timers get this long to start a job."""
 _EVICTIONS_IN_A_ROW = 100
+_DEADLOCKED = "it could run alone, and was given up to end a deadlock with other waiting jobs: "
 
 
 class Player:
@@ -55,7 +56,8 @@ class Player:
                 due = min(due, max(ceil(timer), int(world.now) + 1))
             if due == inf:
                 stuck = next(iter(self._waiting))
-                self._give_up(stuck, self._store.why_waiting(stuck))
+                cause = _DEADLOCKED if len(self._waiting) > 1 else ""
+                self._give_up(stuck, cause + self._store.why_waiting(stuck))
                 self._store.withdraw(stuck)
             else:
                 world.now = max(world.now, due)
