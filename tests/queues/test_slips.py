@@ -91,3 +91,12 @@ def test_work_that_a_drain_only_moves_is_not_called_lost(tmp_path):
 
     assert "team restarts default/Job/j." in printed
     assert "loses" not in printed
+
+
+def test_a_missing_priority_class_fails_the_check(tmp_path):
+    (path := tmp_path / "all.json").write_text(listed(*NODES, FLAVOR, team(), ENTRANCE, job(priority="high")))
+
+    checked = command("plan", "-f", path, "--check")
+
+    assert checked.returncode == 1
+    assert "unplanned=default/Job/j" in checked.stdout + checked.stderr

@@ -26,6 +26,7 @@ from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, find_type
 from moorage.workloads.kinds.contract import WorkloadKind
 from moorage.workloads.queue_notes import missing_queues
+from moorage.workloads.queue_slips import missing_priority_class
 from moorage.workloads.queued import Submissions, is_suspended
 
 # Whatever of these cannot be read is taken at its worst, so it can make a plan fail but never pass.
@@ -99,6 +100,8 @@ def _unknown_queues(world: InputWorld) -> Iterator[Finding]:
         is_queued = kueue.QUEUE_NAME in each.metadata.labels and manifests.is_applied(each)
         if is_queued and (missing := submissions.missing_queue(each)):
             yield Finding(Code.UNPLANNED, path_of(each), f"{missing} is not in the input, so its quota is not known")
+        elif is_queued and (missing := missing_priority_class(each, inventory)):
+            yield Finding(Code.UNPLANNED, path_of(each), missing)
 
 
 def _missing_queues(world: InputWorld) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ def missing_priority_class(work: Object, inventory: Inventory) -> str:
     if not name or inventory.find(WorkloadPriorityClass, "", name):
         return ""
     hint = did_you_mean(name, (each.key for each in inventory.all(WorkloadPriorityClass)))
-    return f"WorkloadPriorityClass {name} is not in the input{hint}, and Kueue would not admit it without"
+    return f"WorkloadPriorityClass {name} is not in the input{hint}, and Kueue admits nothing whose class is missing"
 
 
 def _unknown_names(inventory: Inventory) -> Iterator[str]:
