@@ -2,11 +2,15 @@
 
 Work that asks for the same in one queue is a *party*, and only its foremost is ever called. A call puts it back in
 line, still parked. When its turn comes it is asked whether anything is new for it, and only then is it tried.
+
+Parties that differ only in their run times are *kin*. A change of quota is put to one of them, and calls none that it
+offers nothing new.
 """
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
+from moorage.api.queues.kueue import KueuePolicy
 from moorage.api.run_times import UNSTATED
 from moorage.engine.quota.gang_room import may_hold
 from moorage.engine.quota.line import InOrder, Line, place_of
@@ -26,8 +30,10 @@ _FEW_PARTIES, _REST_SECONDS_PER_PARTY = 50, 0.002
 class Party:
     """With what its last attempt found."""
 
-    def __init__(self, key: Hashable, queue: Queue) -> None:
-        self.key, self.queue, self.root = key, queue, queue.root
+    def __init__(self, key: Hashable, turn: Turn) -> None:
+        self.key, self.queue, self.root = key, turn.work.queue, turn.work.queue.root
+        self.means, self.dialect = turn.means, turn.dialect
+        self.kin = key[0] if isinstance(key, tuple) else None
         self.units = InOrder()
         self.hopes: set[Hashable] = set()
         self.obstacle = self.message = ""
@@ -71,7 +77,7 @@ class Waitlist:
     def add(self, turn: Turn, verdict: Verdict, hopes: set[Hashable], obstacle: str = "", message: str = "") -> None:
         unit, key = turn.unit, self._key(turn.unit, turn.work, has_quota=bool(hopes))
         if (party := self.parties.get(key)) is None:
-            party = self.parties[key] = Party(key, turn.work.queue)
+            party = self.parties[key] = Party(key, turn)
             self._by_root.setdefault(party.root, {})[party] = None
         party.hopes = hopes
         party.obstacle, party.message, party.stamp = obstacle, message, self._stamp()
@@ -158,6 +164,8 @@ class Waitlist:
             called.update((each, None) for each in self._by_root.get(root, ()) if has_flavors or not each.hopes)
             if not has_flavors:
                 self._stirred[root] = None
+        answers: dict[Hashable, set[Hashable]] = {}
+        called = {party: None for party in called if self._may_have_more(party, answers)}
         for party in called:
             party.has_heard_of_quota = True
         for party in self._cramped if self._openings else ():
@@ -169,6 +177,29 @@ class Waitlist:
         for party in called:
             if (unit := party.units.first()) and not self._awaits_victims(party, unit):
                 self._line.recall(unit)
+
+    def _may_have_more(self, party: Party, answers: dict[Hashable, set[Hashable]]) -> bool:
+        """Whether its queue may offer it more than it knows of. The `answers` are those that its kin were given."""
+        if party.kin is None or party.is_due or party.obstacle or party.awaited:
+            return True
+        unit = party.units.first()
+        if unit is None or (work := unit.pods[0].work) is None:
+            return True
+        grudges = party.means.grudges.evictors_of(work)
+        question = party.kin, work.created if _goes_by_age(work.queue) else None, *grudges
+        if (hopes := answers.get(question)) is None:
+            try:
+                turn = Turn(party.means, party.dialect, unit, work)
+                with unheld(turn):
+                    hopes = answers[question] = hopes_in(turn, turn.all_offers())
+            except Exception:
+                return True  # The attempt will meet it too, and report it on the pod.
+        if hopes and (party.was_refused or not hopes <= party.hopes):
+            return True
+        party.hopes = hopes
+        if not hopes:
+            self._cramped.pop(party, None)
+        return False
 
     def call_the_stirred(self) -> bool:
         """For when the line is empty, so that a burst of arrivals is weighed once."""
@@ -274,7 +305,13 @@ class Waitlist:
         standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
         # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
         run_terms = unit.pods[0].terms if has_quota else UNSTATED
-        return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec)
+        return (unit.profile, standing, frozenset(pods.items()), gang and repr(gang.spec)), run_terms
+
+
+def _goes_by_age(queue: Queue) -> bool:
+    """Whether older work may evict what newer work may not."""
+    policy = queue.spec.policy
+    return isinstance(policy, KueuePolicy) and policy.preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
 
 
 def _may_be_replaced(pod: PodRecord, work: Work) -> bool:

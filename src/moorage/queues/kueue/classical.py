@@ -25,7 +25,7 @@ class Ground(IntEnum):
 
 class ClassicalClaim(Claim):
     def victims(self) -> list[Work]:
-        candidates = self._ranked()
+        candidates = [] if self._is_powerless() else self._ranked()
         for may_borrow in self._passes({ground for ground, _ in candidates}) if candidates else ():
             with Absence() as gone:
                 for ground, other in candidates:
@@ -36,6 +36,8 @@ class ClassicalClaim(Claim):
         return []
 
     def candidates(self) -> list[Work]:
+        if self._is_powerless():
+            return []
         ranked, queue = self._ranked(), self.queue
         with Absence() as gone:
             for other in self.evictable_in(queue):
@@ -57,6 +59,12 @@ class ClassicalClaim(Claim):
                     if self.fits(may_borrow=may_borrow):
                         return True
         return False
+
+    def _is_powerless(self) -> bool:
+        """Whether it must borrow and may evict nothing for that, as is true of most work that waits."""
+        if self.policy.borrow_within_cohort.policy != "Never" or len(self._entitled_sides) > 1:
+            return False
+        return not self.evictable_in(self.queue)
 
     def _ranked(self) -> list[tuple[Ground, Work]]:
         queues = [self.queue]
