@@ -57,9 +57,9 @@ def in_volcano(original):
 
 
 class Teams(Driver):
-    def __init__(self, *documents):
+    def __init__(self, *documents, **options):
         self.known, self.messages, self.tried = {}, {}, []
-        super().__init__(ANY, *documents)
+        super().__init__(ANY, *documents, **options)
 
     def put(self, *documents):
         self.known |= {each["metadata"]["name"]: each for each in documents if each["kind"] == "Pod"}
@@ -405,8 +405,8 @@ def test_a_claimant_is_woken_when_its_victim_has_run_long_enough():
 
 
 @pytest.mark.parametrize(("replacements", "first", "later"), [(1, ["a-2"], []), (0, [], ["a1"])])
-def test_the_quota_of_a_lost_member_is_offered_to_others_only_if_none_replaces_it(replacements, first, later):
-    group, *pods = gang("a", 3, 4, minimum=2)
+def test_the_quota_of_a_lost_spare_is_offered_to_others_only_if_none_replaces_it(replacements, first, later):
+    group, *pods = gang("a", 3, 4, minimum=1)
     teams = Teams(*nodes(64), *team("a", 8), group, *(bound(each, "n0") for each in pods[:2]), work("a1", 4))
     assert teams.starts() == []
     teams.end("a-0")

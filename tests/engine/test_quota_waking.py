@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from moorage.api.config.presets import preset_configuration
 from tests.engine.test_quota import (
     GPU,
     QUEUE,
@@ -51,13 +52,14 @@ def random_work(rng, project, number):
     if rng.random() < 0.3:
         label = {"kueue": QUEUE, "kai": "kai.scheduler/queue", "volcano": "team"}[project]
         return gang(name, 2, min(size, 4), label=label, queue=queue)
-    made = work(name, size, priority=rng.randint(0, 1))
+    made = work(name, size, priority=rng.randint(0, 1), activeDeadlineSeconds=1000 * (1 + number % 3))
     return [{"volcano": in_volcano, "kai": in_kai}.get(project, lambda same: same)(made)]
 
 
 class History:
-    def __init__(self, project, seed):
-        self.rng, self.project, self.teams, self.objects = Random(seed), project, Teams(), {}
+    def __init__(self, project, seed, preset):
+        self.rng, self.project, self.objects = Random(seed), project, {}
+        self.teams = Teams(configuration=preset_configuration(preset))
         self.put(*map(flavor, POOLS), *(each for pool in POOLS for each in nodes(8, 4, pool=pool)))
         self.put(*(each for name in NAMES for each in random_queue(self.rng, project, name)))
 
@@ -101,9 +103,10 @@ class History:
 
 
 @pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("preset", ["default", "batch"])
 @pytest.mark.parametrize("project", ["kueue", "volcano", "kai"])
-def test_a_resting_engine_has_left_nothing_that_could_start(project, seed):
-    history = History(project, seed)
+def test_a_resting_engine_has_left_nothing_that_could_start(project, preset, seed):
+    history = History(project, seed, preset)
     for number in range(30):
         history.change(number)
         history.come_to_rest()

@@ -118,6 +118,18 @@ def test_work_from_before_the_queues_is_charged_but_stays_and_may_replace_a_pod(
     assert not terminating(cluster)
 
 
+def test_a_queue_that_drains_loses_only_what_was_admitted_here(cluster, moorage):
+    create(cluster, *nodes(4), FLAVOR, *team("a", 4), queued("old", "a", nodeName="n0"), *group("new", 2, "a"))
+    moorage.start(ALONE)
+    wait_running(cluster, "old", *ranks("new", 2))
+
+    cluster.patch(CLUSTER_QUEUE, "a", {"spec": {"stopPolicy": "HoldAndDrain"}})
+
+    finish_evictions(cluster, *ranks("new", 2))
+    assert "since ClusterQueue a says HoldAndDrain" in wait_event(cluster, "new-0", "Preempted")["message"]
+    wait_running(cluster, "old")
+
+
 def test_work_from_before_the_queues_is_preempted_by_priority_as_ever(cluster, moorage):
     create(cluster, *nodes(1), FLAVOR, *team("a", 1), priority_class("high", 9), queued("old", "a", nodeName="n0"))
     moorage.start(ALONE)

@@ -70,6 +70,14 @@ class Abandon(msgspec.Struct):
     profile: Profile
 
 
+class Drain(msgspec.Struct):
+    """Delete the pods of one work, since its queue is being emptied. Those that stay are told by PreemptionFailed."""
+
+    pods: Sequence[PodRecord]
+    message: str
+    profile: Profile
+
+
 class GangPlaced(msgspec.Struct):
     """Nothing to do but take note: the last of a gang's minimum has just been given a node."""
 
@@ -91,4 +99,16 @@ class ReviewVictims(msgspec.Struct):
     candidates: Sequence[Candidate]
 
 
-Action = Bind | Prepare | Withhold | Reject | Preempt | ClearNomination | Abandon | GangPlaced | Consult | ReviewVictims
+Action = (
+    Bind
+    | Prepare
+    | Withhold
+    | Reject
+    | Preempt
+    | ClearNomination
+    | Abandon
+    | Drain
+    | GangPlaced
+    | Consult
+    | ReviewVictims
+)

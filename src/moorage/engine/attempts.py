@@ -282,7 +282,5 @@ class Attempts:
         doomed = [victim for victim in victims if victim.node]
         for victim in doomed:
             # Marked at once: until the watch shows it terminating, the pod would otherwise preempt again.
-            cache.mark_preempted(victim)
-            for budget in () if victim.is_terminating else cluster.budgets.covering(victim):
-                cluster.spend(budget, victim)
+            cache.doom(victim)
         return [*actions, Preempt(first, nodes[first], doomed, unit.profile)] if victims or not unit.gang else actions

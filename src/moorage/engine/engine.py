@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from moorage.engine.parking.waiting_line import WaitingLine
     from moorage.engine.quota.admission import Admission
     from moorage.engine.quota.answers import QueueReport, WorkStanding
+    from moorage.engine.quota.draining import Draining
     from moorage.gangs.wanted_room import WantedPod
 
 _MEMBERS_REQUEUED_PER_STEP = 2000
@@ -82,12 +83,14 @@ class Engine:
         timed: bool = False,
         origin: float | None = None,
         spares_inherited: bool = False,
+        drains: bool = False,
     ) -> None:
         """Unless it is `live`, no extender is asked, and other schedulers' pods go to the first profile.
 
         Time passes if it is live or `timed`, as in a replay: the driver then steps it again at `next_timer`.
         `origin` is the Unix time at which the driver's clock read 0.
         If it `spares_inherited` work, quota evicts only what bears the mark of an admission.
+        If it `drains`, it evicts the work of queues that say HoldAndDrain.
         """
         self.cluster = Cluster(settings.gang_args.topology_levels)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
@@ -103,7 +106,8 @@ class Engine:
         extenders = configuration.extenders if live else ()
         self._attempts = Attempts(self._cache, seed, extenders, live)
         self._gang_settings = settings.gang_args, seed, extenders, live, live or timed
-        self._spares_inherited = spares_inherited
+        self._spares_inherited, self._drains = spares_inherited, drains
+        self._draining: Draining | None = None
         self._admission: Admission | None = None
         """None until there are queues."""
         self._live, self._seed = live, seed
@@ -192,9 +196,13 @@ class Engine:
                 gangs.touch(held.gang if held.is_expected else None)
         if self.cluster.queues and not self._admission:
             from moorage.engine.quota.admission import Admission
+            from moorage.engine.quota.draining import Draining
 
             self.cluster.queues.spares_inherited = self._spares_inherited
-            self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, live=self._live)
+            urgency = self._line if self._line and self._line.by_urgency else None
+            self._admission = Admission(self._cache, self._attempts, lambda: self._gangs, urgency, live=self._live)
+            if self._drains:
+                self._draining = Draining(self._cache, self.cluster.queues, self.profiles)
             if self._backfill:
                 self._backfill.has_quota = self._admission.has_quota
                 self._backfill.overridden_by = self._admission.overridden_by
@@ -251,6 +259,8 @@ class Engine:
             cache.follow_queues(now)
             if self._backfill:
                 self._admission.keep_time(now)
+            if self._draining and (actions := self._draining.review(now)):
+                return actions
         if cache.gangs.changed and ((actions := self._requeue_gangs(now)) or cache.gangs.changed or self._failures):
             return actions
 
@@ -351,9 +361,8 @@ class Engine:
     def next_timer(self) -> float:
         if self._backfill is None:
             return self._queue.next_timer
-        return min(
-            self._queue.next_timer, self._backfill.next_timer, self._admission.next_timer if self._admission else inf
-        )
+        parts = self._queue, self._backfill, self._admission, self._draining
+        return min([each.next_timer for each in parts if each])
 
     @property
     def is_deciding(self) -> bool:

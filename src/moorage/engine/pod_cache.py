@@ -42,6 +42,7 @@ class PodCache:
         self.preempted: dict[PodRecord, None] = {}
         """The pods that are `being_preempted`."""
         self.gangs = GangUnits(cluster, profile_for)
+        self.on_requeue: Callable[[Gang], None] | None = None
         self._profile_for = profile_for
         self._arrivals = count()
         self._foreseen: dict[str, int] = {}
@@ -133,6 +134,8 @@ class PodCache:
         for pod, node in held:
             if not pod.held_on:
                 self.parking.note(Change(Cause.POD_LEFT, node, pod))
+        if self.on_requeue:
+            self.on_requeue(gang)
 
     def split(self, unit: Unit, gang: Gang) -> None:
         """The gang's decision is final. From here each pod is bound, or fails to be, on its own."""
@@ -191,6 +194,12 @@ class PodCache:
     def mark_preempted(self, pod: PodRecord) -> None:
         pod.being_preempted = True
         self.preempted[pod] = None
+
+    def doom(self, victim: PodRecord) -> None:
+        """Its eviction has been decided."""
+        self.mark_preempted(victim)
+        for budget in () if victim.is_terminating else self.cluster.budgets.covering(victim):
+            self.cluster.spend(budget, victim)
 
     def spare(self, pod: PodRecord) -> None:
         """It was to be preempted, and stays after all."""

@@ -78,7 +78,9 @@ class Evictions:
         self._marks.clear()
         return [self._settle(message, stages) for message, stages in by_message.items()]
 
-    async def evict(self, pods: Sequence[PodRecord], profile: str, note: str, claimant: Regarding) -> list[PodRecord]:
+    async def evict(
+        self, pods: Sequence[PodRecord], profile: str, note: str, claimant: Regarding | None
+    ) -> list[PodRecord]:
         """Returns those that stay. `note` tells this eviction from others."""
         message = f"{profile}: {note}"
         proposal = condition(EVICTING, "False", _PROPOSED, message, is_transition=True)

@@ -16,6 +16,7 @@ from moorage.engine.actions import (
     Bind,
     ClearNomination,
     Consult,
+    Drain,
     GangPlaced,
     Preempt,
     Prepare,
@@ -115,6 +116,8 @@ class Performer:
                 self._statuses.report(action.pod)
             case Abandon():
                 self._spawn(self._abandon(action))
+            case Drain():
+                self._spawn(self._empty_queue(action))
             case GangPlaced(status=status):
                 self._metrics.gang_placed(status.tier or 0, time.monotonic() - action.queued_at)
                 log.info("gang placed", extra={"gang": status.key, "tier": status.tier, "domain": status.domain})
@@ -228,6 +231,11 @@ class Performer:
         staying = await asyncio.gather(*(self._evict(victims, cause, action) for victims, cause in evictions))
         if survivors := [victim.key for victims in staying for victim in victims]:
             self._tell(PreemptionFailed(action.pod, survivors))
+
+    async def _empty_queue(self, action: Drain) -> None:
+        log.info("draining a queue", extra={"pods": len(action.pods), "cause": action.message})
+        if staying := await self.evictions.evict(action.pods, action.profile.name, action.message, None):
+            self._tell(PreemptionFailed(staying[0], [pod.key for pod in staying]))
 
     async def _abandon(self, action: Abandon) -> None:
         log.warning("deleting the bound pods of a gang", extra={"pods": len(action.pods), "cause": action.message})

@@ -42,7 +42,7 @@ class Scheduler:
     def __init__(self, client: Client, settings: Settings, seed: int) -> None:
         self._extenders = Extenders(settings.configuration.extenders)
         self.engine = Engine(
-            settings, seed=seed, live=True, origin=time.time() - time.monotonic(), spares_inherited=True
+            settings, seed=seed, live=True, origin=time.time() - time.monotonic(), spares_inherited=True, drains=True
         )
         self._metrics = SchedulerMetrics(self.engine)
         self.registry = self._metrics.registry

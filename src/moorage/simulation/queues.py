@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from moorage.api.gangs import kueue
 from moorage.api.pod import Pod
 from moorage.api.queues.kueue import Steering, Workload, WorkloadStatus
-from moorage.api.queues.model import Stop
 from moorage.api.topology import KueueTopology
 from moorage.engine.events import Upserted
 from moorage.simulation.results import PlannedPod
@@ -26,17 +25,7 @@ class QueueController:
 
     def drained(self) -> list[PodRecord]:
         """The placed pods of the work whose ClusterQueue or LocalQueue says HoldAndDrain."""
-        entrances = self._queues.directory.entrances
-        draining = {key for key, (entrance, _) in entrances.items() if entrance.stop is Stop.DRAIN}
-        return [
-            pod
-            for queue in self._queues.members.values()
-            if draining or queue.spec.stop is Stop.DRAIN
-            for work in queue.running
-            if queue.spec.stop is Stop.DRAIN or f"{work.key.namespace}/{work.terms.local_queue}" in draining
-            for pod in work.charges
-            if pod.node
-        ]
+        return [pod for work, _ in self._queues.draining_works() for pod in work.charges if pod.node]
 
     def requeue(self, victims: Sequence[PodRecord]) -> dict[str, Wanted]:
         """Before they are evicted. By key, the pods that wait in their stead; Kueue suspends work, so none fails."""

@@ -298,6 +298,7 @@ class Terms(msgspec.Struct, frozen=True, gc=False):
 
 _NO_TERMS = Terms(0, NEVER)
 _NO_FLAVORS: Assignment = {}
+_NOTHING: Amounts = {}
 
 
 class Charge(msgspec.Struct, frozen=True, gc=False):
@@ -308,7 +309,7 @@ class Charge(msgspec.Struct, frozen=True, gc=False):
 class Work:
     """What a queue admits and evicts as one. It exists while it has a pod, and only `Queues` changes it."""
 
-    __slots__ = ("_stated", "admitted_at", "charges", "flavors", "key", "pods", "queue", "terms", "usage")
+    __slots__ = ("_stated", "admitted_at", "charges", "flavors", "kept", "key", "pods", "queue", "terms", "usage")
 
     def __init__(self, key: WorkKey, queue: "TreeMember[Work]") -> None:
         self.key, self.queue = key, queue
@@ -317,6 +318,8 @@ class Work:
         self.charges: dict[PodRecord, Charge] = {}
         self.usage: Amounts = {}
         """The sum of the charges. It is replaced and never changed, since a lone pod shares its table with its like."""
+        self.kept = _NOTHING
+        """For the pods that it has lost. It counts, and is part of `usage`, while any pod is charged."""
         self.flavors = _NO_FLAVORS
         """With `admitted_at`, what this engine last admitted it with."""
         self.admitted_at: float | None = None

@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from moorage.api.queues.model import Amounts
 from moorage.api.run_times import UNSTATED
 from moorage.engine.actions import Action, ClearNomination, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
+from moorage.engine.parking.waiting_line import WaitingLine
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.quota.flavors import Flavoring
 from moorage.engine.quota.grudges import Grudges
-from moorage.engine.quota.line import Line, Place
+from moorage.engine.quota.line import Line, Place, place_of
 from moorage.engine.quota.reclaim import Reclaim
 from moorage.engine.quota.turn import Means, Offer, Turn
+from moorage.engine.quota.urgency import urgent_place
+from moorage.engine.quota.vacancies import vacant_quota
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld, weigh
 from moorage.engine.quota.waitlist import Waitlist
 from moorage.engine.quota.wording import held_up, lacking_nodes, making_room, without_nodes
@@ -23,7 +27,7 @@ from moorage.framework.pacing import finish
 from moorage.queues.dialect import Way
 from moorage.queues.dialects import Dialects
 from moorage.state.changes import Cause, Change
-from moorage.state.pods import PodRecord, Work
+from moorage.state.pods import Gang, PodRecord, Work
 from moorage.state.queues.tree import Queue
 from moorage.state.seats import NEVER
 
@@ -49,7 +53,16 @@ class Admission:
     Work is placed by the ordinary attempt, under a `Grant`. Only if that finds no room are other ways weighed.
     """
 
-    def __init__(self, cache: PodCache, attempts: Attempts, gangs: "Callable[[], GangAttempts]", *, live: bool) -> None:
+    def __init__(
+        self,
+        cache: PodCache,
+        attempts: Attempts,
+        gangs: "Callable[[], GangAttempts]",
+        urgency: WaitingLine | None,
+        *,
+        live: bool,
+    ) -> None:
+        """With `urgency`, work of one priority in a queue is ordered as that line would."""
         queues = cache.cluster.queues
         assert queues
         self.means = Means(cache, queues, attempts, gangs, Flavoring(queues, live=live), Grudges())
@@ -57,7 +70,9 @@ class Admission:
         self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
         self._cache, self._queues, self._live = cache, queues, live
         self._line = Line(self._rank, self.dialects)
-        self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted)
+        if urgency:
+            self._line.reorder = partial(urgent_place, urgency)
+        self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted, urgency)
         self._parties = self._waitlist.parties
         self._held_up: dict[Unit, None] = {}
         self._nominees: dict[Queue, tuple[Unit, Way]] = {}
@@ -67,11 +82,16 @@ class Admission:
         """Of the attempt that is under way."""
         self._version = -1
         cache.queue.sideline = cache.parking.listener = self
+        cache.on_requeue = self._note_gang
 
     def turn(self, unit: Unit, work: Work) -> Turn:
         return Turn(self.means, self.dialects[work.queue.key.project], unit, work)
 
     # The line
+
+    def place_of(self, unit: Unit, work: Work) -> Place:
+        place, reorder = place_of(unit, work), self._line.reorder
+        return reorder(unit, work.queue, place) if reorder else place
 
     def enter(self, unit: Unit) -> bool:
         if (work := work_of(unit)) is None:
@@ -169,6 +189,19 @@ class Admission:
         if pod.work and self._parties:
             self._stir(pod.work)
 
+    def _note_gang(self, gang: Gang) -> None:
+        for work in dict.fromkeys(pod.work for pod in gang.seats):
+            if work and (work.charges or work.kept):
+                self._keep_vacancies(work, work.kept)
+
+    def _keep_vacancies(self, work: Work, before: Amounts) -> None:
+        if (kept := vacant_quota(self._queues, work)) != work.kept:
+            self._queues.keep(work, kept)
+        if kept != before:
+            self._queues.demand_version += 1
+            self._line.rerank(work.queue)
+            self._waitlist.note_freed(work.queue)
+
     def _stir(self, work: Work) -> None:
         queue = work.queue
         self._waitlist.stir(queue.root if self.dialects[queue.key.project].is_news(work) else queue)
@@ -178,6 +211,8 @@ class Admission:
         if self._version != self._queues.version:
             self._version = self._queues.version
             self.means.grudges.forget()
+            for work in self._queues.works.values():
+                self._keep_vacancies(work, work.kept)
             line.follow_edits()
             self._waitlist.call_everyone()
             next_in_line += [unit for unit in self._held_up if not line.is_held_up(unit)]
@@ -231,12 +266,16 @@ class Admission:
         if (work := work_of(unit)) is None:
             return None
         was_running, self._verdict = bool(work.charges) and _runs(work), _NO_OFFER
+        if kept := work.kept:
+            self._queues.keep(work, {})  # It was kept for these pods.
         try:
             actions = self._attempt(self.turn(unit, work), now)
         except PluginError as error:
             actions = self.means.attempts.fail(unit, str(error), now)
         finally:
             unit.grant = None
+            if kept:
+                self._keep_vacancies(work, kept)
         if unit.stage in _PLACING:
             self._line.leave(unit)
             if not was_running and (unit.bindings or _runs(work)):

@@ -48,6 +48,9 @@ class InOrder:
             if len(self._sorted) + len(self._latecomers) > 2 * len(self.places) + 64:
                 self._sorted, self._latecomers = None, []
 
+    def remove(self, unit: Unit) -> None:
+        del self.places[unit]
+
     def first(self) -> Unit | None:
         early, late, places = self._sorted, self._latecomers, self.places
         if early is None:
@@ -94,6 +97,8 @@ class Line:
     """The units of all queues, from when they first are active until they have their nodes."""
 
     def __init__(self, rank: Callable[[Unit], Place], dialects: Dialects) -> None:
+        self.reorder: Callable[[Unit, Queue, Place], Place] | None = None
+        """From a unit's place by age to the one that it has now, where the two differ."""
         self.shortened: dict[Lane, None] = {}
         """Strict lanes that have lost a contender. Whoever attends to that clears it."""
         self._rank, self._dialects = rank, dialects
@@ -111,7 +116,7 @@ class Line:
         if self._lane_of.get(unit, lane) is not lane:
             self.leave(unit)
         place = lane.places[unit] = place_of(unit, work)
-        lane.ready.add(unit, place)
+        lane.ready.add(unit, self.reorder(unit, lane.queue, place) if self.reorder else place)
         self._lane_of[unit], self._unranked[lane] = lane, None
         if place[0]:
             lane.contenders.add(unit, place)
@@ -122,7 +127,8 @@ class Line:
         """Give a parked unit a turn."""
         lane = self._lane_of[unit]
         if unit not in lane.ready.places:
-            lane.ready.add(unit, lane.places[unit])
+            place = lane.places[unit]
+            lane.ready.add(unit, self.reorder(unit, lane.queue, place) if self.reorder else place)
             self._unranked[lane] = None
 
     def stand_aside(self, unit: Unit) -> None:

@@ -5,7 +5,6 @@ from collections import Counter
 from moorage.api.queues.model import Amounts
 from moorage.engine.quota.admission import Admission, work_of
 from moorage.engine.quota.answers import Borrower, QueueReport, WorkStanding
-from moorage.engine.quota.line import place_of
 from moorage.engine.quota.turn import Turn
 from moorage.engine.quota.verdict import unheld, weigh
 from moorage.engine.quota.wording import held_up, lacking_nodes, why_no_nodes, without_nodes
@@ -88,7 +87,7 @@ def _waiting_in(admission: Admission, queue: Queue) -> dict[Work, Unit]:
     units = admission.means.cache.units
     found = {(unit, work) for work in queue.works for pod in work.pods if not pod.node and (unit := units.get(pod.key))}
     waiting: dict[Work, Unit] = {}
-    for unit, work in sorted(found, key=lambda pair: (place_of(*pair), pair[1].key)):
+    for unit, work in sorted(found, key=lambda pair: (admission.place_of(*pair), pair[1].key)):
         waiting.setdefault(work, unit)
     return waiting
 

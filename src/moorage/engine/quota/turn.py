@@ -61,7 +61,8 @@ class Turn:
             return f"it must start with {work.key} in {work.queue.key}, but {other.name} is {where}"
         if self._is_mending():
             return ""
-        return work.queue.problem if self.is_resumed else self.means.queues.obstacle_to(work)
+        queues = self.means.queues
+        return work.queue.problem if self.is_resumed and not queues.drained_by(work) else queues.obstacle_to(work)
 
     def offers(self) -> Iterator[Offer]:
         """Best first. The pods must have no flavors meanwhile."""
@@ -83,6 +84,10 @@ class Turn:
         return agree(offer.way.flavors, self.work.flavors)
 
     def all_offers(self) -> list[Offer]:
+        if self.work.kept:
+            with self.means.cache.cluster.trial():
+                self.means.queues.keep(self.work, {})
+                return self.all_offers()
         with self.means.flavoring.supposing(self.unit.pods, {}):
             return list(self.offers())
 

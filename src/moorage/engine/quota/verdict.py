@@ -59,12 +59,14 @@ def hopes_in(turn: Turn, offers: Sequence[Offer]) -> set[Hashable]:
 
 @contextmanager
 def unheld(turn: Turn, *, with_rivals: bool = False) -> Iterator[None]:
-    """A trial without the unit's own holds, and perhaps without those of others that have evicted."""
+    """A trial without the holds and the quota kept for the unit, and perhaps without those of others that evicted."""
     cluster = turn.means.cache.cluster
     rivals = [pod for pods in cluster.holds.values() for pod in pods if pod.nominated_node] if with_rivals else ()
     with cluster.trial():
         for pod in (*turn.unit.pods, *rivals):
             cluster.release(pod)
+        if turn.work.kept:
+            turn.means.queues.keep(turn.work, {})
         yield
 
 

@@ -3,18 +3,19 @@
 Work that asks for the same in one queue is a *party*, and only its foremost is ever called. A call puts it back in
 line, still parked. When its turn comes it is asked whether anything is new for it, and only then is it tried.
 
-Parties that differ only in their run times are *kin*. A change of quota is put to one of them, and calls none that it
-offers nothing new.
+Parties that differ only in what is nothing to their queue, such as images and run times, are *kin*. A change of quota
+is put to one of them, and calls only those to which it offers something new.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
 
-from moorage.api.queues.kueue import KueuePolicy
 from moorage.api.run_times import UNSTATED
+from moorage.engine.parking.waiting_line import WaitingLine
 from moorage.engine.quota.gang_room import may_hold
 from moorage.engine.quota.line import InOrder, Line, place_of
 from moorage.engine.quota.turn import Turn
+from moorage.engine.quota.urgency import MostUrgent, evicts_by_age
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
 from moorage.engine.units import Unit
 from moorage.state.changes import Cause, Change
@@ -30,11 +31,11 @@ _FEW_PARTIES, _REST_SECONDS_PER_PARTY = 50, 0.002
 class Party:
     """With what its last attempt found."""
 
-    def __init__(self, key: Hashable, turn: Turn) -> None:
+    def __init__(self, key: Hashable, turn: Turn, units: InOrder) -> None:
         self.key, self.queue, self.root = key, turn.work.queue, turn.work.queue.root
         self.means, self.dialect = turn.means, turn.dialect
-        self.kin = key[0] if isinstance(key, tuple) else None
-        self.units = InOrder()
+        self.kin = None if key is turn.unit else _kin_of(turn.unit, turn.work, key)
+        self.units = units
         self.hopes: set[Hashable] = set()
         self.obstacle = self.message = ""
         self.stamp: object = None
@@ -50,7 +51,7 @@ class Party:
 
 
 class Waitlist:
-    def __init__(self, cluster: Cluster, line: Line, leaving: Iterable[PodRecord]) -> None:
+    def __init__(self, cluster: Cluster, line: Line, leaving: Iterable[PodRecord], urgency: WaitingLine | None) -> None:
         self.has_news = False
         self.now: float | None = None
         """None unless weighing takes time that other pods have to wait for."""
@@ -58,7 +59,7 @@ class Waitlist:
         self._just_put_off: list[tuple[Queue, str]] = []
         self._put_off: deque[tuple[float, Queue, str]] = deque()
         """When to take note of a departure, with its queue and its node."""
-        self._cluster, self._line, self._leaving = cluster, line, leaving
+        self._cluster, self._line, self._leaving, self._urgency = cluster, line, leaving, urgency
         self.parties: dict[Hashable, Party] = {}
         self._party_of: dict[Unit, Party] = {}
         self._by_root: dict[Queue, dict[Party, None]] = {}
@@ -77,7 +78,8 @@ class Waitlist:
     def add(self, turn: Turn, verdict: Verdict, hopes: set[Hashable], obstacle: str = "", message: str = "") -> None:
         unit, key = turn.unit, self._key(turn.unit, turn.work, has_quota=bool(hopes))
         if (party := self.parties.get(key)) is None:
-            party = self.parties[key] = Party(key, turn)
+            units = MostUrgent(self._cluster, self._urgency, turn.work.queue) if self._urgency else InOrder()
+            party = self.parties[key] = Party(key, turn, units)
             self._by_root.setdefault(party.root, {})[party] = None
         party.hopes = hopes
         party.obstacle, party.message, party.stamp = obstacle, message, self._stamp()
@@ -102,7 +104,7 @@ class Waitlist:
         """The next of its party is called: it may fare as well, or be the only one left to watch the nodes."""
         if (party := self._party_of.pop(unit, None)) is None:
             return
-        del party.units.places[unit]
+        party.units.remove(unit)
         if party.units.places:
             party.is_due = self.has_news = True
             self._called[party] = None
@@ -120,7 +122,7 @@ class Waitlist:
             if self.now is not None and _may_be_replaced(pod, pod.work):
                 self._just_put_off.append((pod.work.queue, change.node))
                 return
-            self._freed[pod.work.queue.root], self.has_news = None, True
+            self.note_freed(pod.work.queue)
         if change.node and self._cramped:
             self._openings.add(change.node)
             self.has_news = True
@@ -131,8 +133,11 @@ class Waitlist:
             self._put_off.append((now + _REPLACEMENT_SECONDS, *self._just_put_off.pop()))
         while self._put_off and self._put_off[0][0] <= now:
             _, queue, node = self._put_off.popleft()
-            self._freed[queue.root], self.has_news = None, True
+            self.note_freed(queue)
             self._openings.add(node)
+
+    def note_freed(self, queue: Queue) -> None:
+        self._freed[queue.root], self.has_news = None, True
 
     def note_node(self, name: str) -> None:
         self.note(Change(Cause.NODE, name))
@@ -186,7 +191,7 @@ class Waitlist:
         if unit is None or (work := unit.pods[0].work) is None:
             return True
         grudges = party.means.grudges.evictors_of(work)
-        question = party.kin, work.created if _goes_by_age(work.queue) else None, *grudges
+        question = party.kin, work.created if evicts_by_age(work.queue) else None, *grudges
         if (hopes := answers.get(question)) is None:
             try:
                 turn = Turn(party.means, party.dialect, unit, work)
@@ -305,13 +310,19 @@ class Waitlist:
         standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
         # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
         run_terms = unit.pods[0].terms if has_quota else UNSTATED
-        return (unit.profile, standing, frozenset(pods.items()), gang and repr(gang.spec)), run_terms
+        return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec)
 
 
-def _goes_by_age(queue: Queue) -> bool:
-    """Whether older work may evict what newer work may not."""
-    policy = queue.spec.policy
-    return isinstance(policy, KueuePolicy) and policy.preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
+def _kin_of(unit: Unit, work: Work, key: Hashable) -> Hashable:
+    """All that its offers depend on. Which part of a gang with spares may start depends on much more."""
+    if unit.gang and unit.gang.spec and len(unit.pods) > unit.gang.spec.minimum:
+        return key
+    asks = Counter[Hashable]()
+    for pod in unit.pods:
+        traits = pod.traits.plain or pod.traits
+        requests = frozenset(traits.demand.requests.items())
+        asks[work.pods[pod], requests, traits.node_choice, traits.tolerations, pod.may_preempt] += 1
+    return unit.profile, work.queue, work.priority, work.terms.is_protected, frozenset(asks.items())
 
 
 def _may_be_replaced(pod: PodRecord, work: Work) -> bool:

@@ -249,6 +249,13 @@ class Queues:
         work.usage = _sum(work.usage, amounts, 1) if work.usage else amounts
         work.queue.charge(amounts, is_protected=is_protected)
         work.queue.running[work] = None
+        if work.kept and len(work.charges) == 1:
+            _count_kept(work, 1)
+
+    def keep(self, work: Work, amounts: Amounts) -> None:
+        """Say what it keeps for the pods that it has lost. A trial takes it back."""
+        self._on_rollback(partial(_keep, work, work.kept))
+        _keep(work, amounts)
 
     def _is_protected(self, pod: PodRecord) -> bool:
         _, belonging = self._known[pod]
@@ -314,6 +321,24 @@ class Queues:
             obstacle = self._obstacles[key] = self._obstacle_in(*key)
         return obstacle or ("" if work.terms.is_active else "its Workload is deactivated")
 
+    def any_drains(self) -> bool:
+        stops = [each.stop for each, _ in self.directory.entrances.values()]
+        return Stop.DRAIN in stops or any(each.spec.stop is Stop.DRAIN for each in self.members.values())
+
+    def drained_by(self, work: Work) -> str:
+        """Its ClusterQueue or LocalQueue, if that says HoldAndDrain."""
+        if work.queue.spec.stop is Stop.DRAIN:
+            return str(work.queue.key)
+        found = self.directory.entrances.get(name := f"{work.key.namespace}/{work.terms.local_queue}")
+        return f"LocalQueue {name}" if found and found[0].stop is Stop.DRAIN else ""
+
+    def draining_works(self) -> list[tuple[Work, str]]:
+        """Those that are charged, each with what it is `drained_by`."""
+        entrances = (each for each, _ in self.directory.entrances.values())
+        is_local = any(each.stop is Stop.DRAIN for each in entrances)
+        queues = (each for each in self.members.values() if is_local or each.spec.stop is Stop.DRAIN)
+        return [(work, source) for queue in queues for work in queue.running if (source := self.drained_by(work))]
+
     def _obstacle_in(self, queue: Queue, namespace: str, local_queue: str) -> str:
         if queue.problem:
             return queue.problem
@@ -370,12 +395,27 @@ def _restore(work: Work, flavors: Assignment, admitted_at: float | None) -> None
     work.flavors, work.admitted_at = flavors, admitted_at
 
 
+def _keep(work: Work, amounts: Amounts) -> None:
+    if work.charges:
+        _count_kept(work, -1)
+    work.kept = amounts
+    if work.charges:
+        _count_kept(work, 1)
+
+
+def _count_kept(work: Work, times: int) -> None:
+    work.usage = _sum(work.usage, work.kept, times)
+    work.queue.charge(work.kept, times)
+
+
 def _uncharge(work: Work, pod: PodRecord) -> None:
     if charge := work.charges.pop(pod, None):
         work.queue.charge(charge.amounts, -1, is_protected=charge.is_protected)
         work.usage = _sum(work.usage, charge.amounts, -1) if work.charges else {}
         if not work.charges:
             del work.queue.running[work]
+            if work.kept:
+                work.queue.charge(work.kept, -1)
 
 
 def _sum(usage: Amounts, amounts: Amounts, times: int) -> Amounts:
