@@ -19,6 +19,8 @@ ANY_ADDRESS = "0.0.0.0"
 # What scoring assumes of a container that states no request, in thousandths.
 _PADDING = {"cpu": 100, "memory": 200 * 2**20 * 1000}
 _ONE_POD = ("pods", 1, 1)
+_ADDED_BY_OPERATORS = ("init-pytorch", "kubectl-delivery", "wait-gcs-ready", "wait-for-tls-ip-san")
+"""The init containers that Kubeflow's operators and KubeRay put into the pods that they make."""
 
 
 class Demand(msgspec.Struct, frozen=True, gc=False):
@@ -30,6 +32,8 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     """For each resource, the request, and what NodeResourcesFit's score counts once the pod is placed."""
     scored: dict[str, int]
     """What that score counts for the incoming pod. Upstream leaves pod-level requests out of this one."""
+    templated: dict[str, int] | None = None
+    """The requests as its workload's template has them, if an operator has added a container."""
 
 
 class PodMatcher(NamedTuple):
@@ -144,6 +148,8 @@ class TraitsInterner:
             if container.ports:
                 has_ports = True
         demand, ports = _demand(spec, resized, needs_padding), _host_ports(spec) if has_ports else ()
+        if spec.init_containers:
+            demand = _with_templated(demand, spec, resized)
         key = (rules, images := tuple(names), ports)
         if alike := self._by_rules.get(key):
             return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports))
@@ -202,6 +208,13 @@ def _demand(spec: PodSpec, resized: Resize | None, needs_padding: bool) -> Deman
     padded = scheduling_units(pod_requests(spec, resized=resized, missing=padding)) | {"pods": 1}
     charges = [(name, units.get(name, 0), amount) for name, amount in padded.items() if amount]
     return Demand(units, charges, scheduling_units(pod_requests(spec, missing=_PADDING, pod_level=False)))
+
+
+def _with_templated(demand: Demand, spec: PodSpec, resized: Resize | None) -> Demand:
+    own = tuple([each for each in spec.init_containers if each.name not in _ADDED_BY_OPERATORS])
+    if len(own) == len(spec.init_containers):
+        return demand
+    return replace(demand, templated=_demand(replace(spec, init_containers=own), resized, False).requests)
 
 
 def _terms(spec: PodSpec, namespace: str) -> tuple[Term, ...]:

@@ -58,7 +58,7 @@ class AskReader:
             sorts = {traits: count for (each, traits), count in counts.items() if each == name}
             wanted: dict[str, int] = {}
             for traits, count in sorts.items():
-                for resource, amount in traits.demand.requests.items():
+                for resource, amount in (traits.demand.templated or traits.demand.requests).items():
                     wanted[resource] = wanted.get(resource, 0) + amount * count
             held = queues.flavors_of(running[name]) if name in running else {}
             for group in work.queue.spec.groups:

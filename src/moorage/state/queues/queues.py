@@ -280,6 +280,7 @@ class Queues:
         requests = pod.traits.demand.requests
         if work.queue.key.project != "kueue":
             return {account_of(ONE_POOL, resource): amount for resource, amount in requests.items()}
+        requests = pod.traits.demand.templated or requests
         return {account_of(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
 
     def request(self, work: Work, pods: Iterable[PodRecord], flavors: Assignment) -> Amounts:
