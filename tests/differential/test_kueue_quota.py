@@ -13,7 +13,6 @@ from tests.support.peers import RECORDINGS
 RECORDING = RECORDINGS / "kueue-quota.json"
 RECORDED = json.loads(RECORDING.read_text())["cases"]
 DIFFERENCES = {
-    "classic-line-26": "a head that waits keeps quota from other queues",
     "fair-line-5": "overtaken work resumes its scan at the next flavor",
 }
 """Where Kueue does what the manual says that Moorage does not."""

@@ -21,6 +21,14 @@ class Way(NamedTuple):
     borrows: bool = False
 
 
+class Kept(NamedTuple):
+    """What a waiting head keeps from other queues."""
+
+    flavors: Assignment
+    amounts: Amounts
+    needs_nodes_only: bool
+
+
 class Figures(NamedTuple):
     """A queue's standing in one account. None is no limit."""
 
@@ -67,9 +75,16 @@ class Dialect(ABC):
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         """Of the heads of several queues, the lowest goes first."""
 
-    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | None]:
-        """Its rank, and the way that this is for, if it needs no victims and is to be kept until the work's turn."""
+    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | Kept | None]:
+        """Its rank, and the way that this is for, if it needs no victims and is to be kept until the work's turn.
+
+        If it must wait for quota, then what it keeps from the rest of its round.
+        """
         return self.rank(work, pods), None
+
+    def kept_for(self, work: Work, pods: Sequence[PodRecord]) -> Kept | None:
+        """What the heads that rank behind it must leave, while it waits at the head of its own queue."""
+        return None
 
     def may_go_again(self, queue: Queue, rank: tuple[float, ...]) -> bool:
         """Whether its next head may go before the other queues have had a turn. With no rank, whether any could."""

@@ -78,6 +78,12 @@ class TreeMember(Generic[W]):
             return above
         return max(0, kept - used) + (above if limit is None else min(above, total + limit - max(used, kept)))
 
+    def has_room_for(self, request: Mapping[Account, int]) -> bool:
+        for account, amount in request.items():  # noqa: SIM110  Every pod asks, and a generator takes twice as long.
+            if amount > self.available(account):
+                return False
+        return True
+
     def potential(self, account: Account) -> int:
         """What it could use if nothing ran."""
         total = self.total[account]

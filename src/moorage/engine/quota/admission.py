@@ -13,6 +13,7 @@ from moorage.engine.parking.waiting_line import WaitingLine
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.quota.flavors import Flavoring
 from moorage.engine.quota.grudges import Grudges
+from moorage.engine.quota.keepers import Keepers
 from moorage.engine.quota.line import Line, Place, place_of
 from moorage.engine.quota.reclaim import Reclaim
 from moorage.engine.quota.turn import Means, Offer, Turn
@@ -24,7 +25,7 @@ from moorage.engine.quota.wording import held_up, lacking_nodes, making_room, wi
 from moorage.engine.units import Grant, Stage, Unit
 from moorage.framework.internal_plugin import PluginError
 from moorage.framework.pacing import finish
-from moorage.queues.dialect import Way
+from moorage.queues.dialect import Kept, Way
 from moorage.queues.dialects import Dialects
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import Gang, PodRecord, Work
@@ -65,7 +66,6 @@ class Admission:
         """With `urgency`, work of one priority in a queue is ordered as that line would."""
         queues = cache.cluster.queues
         assert queues
-        self.means = Means(cache, queues, attempts, gangs, Flavoring(queues, live=live), Grudges())
         self.dialects = Dialects(queues)
         self.admitted, self.evicted = Counter[Queue](), Counter[Queue]()
         self._cache, self._queues, self._live = cache, queues, live
@@ -74,9 +74,12 @@ class Admission:
             self._line.reorder = partial(urgent_place, urgency)
         self._waitlist = Waitlist(cache.cluster, self._line, cache.preempted, urgency)
         self._parties = self._waitlist.parties
+        self._keepers = Keepers(self._line.head_of, self._waitlist.stir)
+        self._line.on_round = self._keepers.begin_round
+        self.means = Means(cache, queues, attempts, gangs, Flavoring(queues, live=live), Grudges(), self._keepers)
         self._held_up: dict[Unit, None] = {}
-        self._nominees: dict[Queue, tuple[Unit, Way]] = {}
-        """A queue's head, with the way that it was ranked for."""
+        self._nominees: dict[Queue, tuple[Unit, Way | Kept]] = {}
+        """A queue's head, with the way that it was ranked for, or what it keeps from others."""
         self._chosen: tuple[Unit, Way] | None = None
         self._verdict = _NO_OFFER
         """Of the attempt that is under way."""
@@ -148,10 +151,18 @@ class Admission:
     def _is_overtaken(self, unit: Unit) -> bool:
         """Whether those before it in this round took the quota that it was ranked for. It is then ranked anew."""
         work = work_of(unit) if self._nominees else None
-        chosen = self._chosen = self._nominees.pop(work.queue, None) if work else None
+        chosen, self._chosen = self._nominees.pop(work.queue, None) if work else None, None
         if not (work and chosen and chosen[0] is unit):
             return False
-        return not self.dialects[work.queue.key.project].allows(work, chosen[1], ())
+        if isinstance(way := chosen[1], Kept):
+            turn = self.turn(unit, work)
+            if not (self._line.is_held_up(unit) or turn.obstacle()):
+                self._keepers.of_round.append((turn, way))
+            return False
+        self._chosen = unit, way
+        if not self.dialects[work.queue.key.project].allows(work, way, ()):
+            return True
+        return bool(self._keepers.of_round) and self._keepers.passes_over(unit, work, way)
 
     # What happened
 
@@ -184,6 +195,7 @@ class Admission:
     def note_node(self, name: str) -> None:
         if self._parties:
             self._waitlist.note_node(name)
+            self._keepers.note_node()
 
     def note_quota(self, pod: PodRecord) -> None:
         if pod.work and self._parties:
@@ -214,9 +226,12 @@ class Admission:
             for work in self._queues.works.values():
                 self._keep_vacancies(work, work.kept)
             line.follow_edits()
+            self._keepers.follow_edits()
             self._waitlist.call_everyone()
             next_in_line += [unit for unit in self._held_up if not line.is_held_up(unit)]
         next_in_line += [lane.contenders.first() for lane in line.shortened]
+        for lane in line.shortened:
+            self._keepers.note_shortened(lane.queue, lane.contenders.places)
         line.shortened.clear()
         for unit in next_in_line:
             if unit and unit in self._held_up:
@@ -324,6 +339,8 @@ class Admission:
         if unit.attempts:
             self.means.flavoring.give(unit.pods, {})
         chosen, self._chosen = self._chosen, None
+        if chosen and chosen[0] is unit and self._keepers.refused:
+            chosen = None if self._keepers.in_the_way(turn, chosen[1], unit.pods) else chosen
         if not (self._cache.cluster.holds and any(pod.hold for pod in unit.pods)):
             if chosen and chosen[0] is unit and (not unit.gang or _is_request_of(chosen[1], turn)):
                 return Offer(chosen[1], unit.pods)
@@ -409,6 +426,8 @@ class Admission:
         with unheld(turn):
             hopes = hopes_in(turn, self._verdict.offers)
         self._waitlist.add(turn, self._verdict, hopes, obstacle, message)
+        if self._line.head_of(turn.work.queue) is turn.unit:
+            self._keepers.note_refusal(turn)
 
     def _wait(self, unit: Unit, reason: str, now: float, *, keeps_holds: bool = False) -> list[Action]:
         """It is in no lot of the parking, since no change of the nodes alone would help it."""

@@ -101,6 +101,7 @@ class Line:
         """From a unit's place by age to the one that it has now, where the two differ."""
         self.shortened: dict[Lane, None] = {}
         """Strict lanes that have lost a contender. Whoever attends to that clears it."""
+        self.on_round: Callable[[], None] = lambda: None
         self._rank, self._dialects = rank, dialects
         self._lanes: dict[Queue, Lane] = {}
         self._heats: dict[Queue, Heat] = {}
@@ -150,6 +151,11 @@ class Line:
         lane = self._lane_of[unit]
         return lane.queue.spec.is_strict and unit in lane.contenders.places and lane.contenders.first() is not unit
 
+    def head_of(self, queue: Queue) -> Unit | None:
+        """The unit that holds up a strict queue."""
+        lane = self._lanes.get(queue)
+        return lane.contenders.first() if lane and queue.spec.is_strict else None
+
     def rerank(self, queue: Queue) -> None:
         self._unranked[self._lanes.get(queue) or self._open(queue)] = None
 
@@ -169,6 +175,7 @@ class Line:
                 if not self._resting:
                     return None
                 self._unranked, self._resting = self._resting, {}
+                self.on_round()
                 continue
             lane: Lane = head[-2]
             unit: Unit = head[-1]

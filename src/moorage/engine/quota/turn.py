@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from moorage.api.queues.model import Assignment
 from moorage.engine.attempts import Attempts
@@ -14,6 +14,7 @@ from moorage.engine.units import Unit
 from moorage.queues.dialect import Dialect, Way
 from moorage.state.pods import NOWHERE, PodRecord, Work
 from moorage.state.queues.queues import Queues
+from moorage.state.queues.tree import Queue
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -25,6 +26,15 @@ if TYPE_CHECKING:
 Nodes = dict[PodRecord, str]
 
 
+class Heads(Protocol):
+    """Those of other queues, which keep quota while they wait."""
+
+    @property
+    def refused(self) -> Mapping[Queue, object]: ...
+
+    def in_the_way(self, turn: "Turn", way: Way, pods: Sequence[PodRecord]) -> Work | None: ...
+
+
 class Means(NamedTuple):
     """What every turn works with."""
 
@@ -34,6 +44,7 @@ class Means(NamedTuple):
     gangs: "Callable[[], GangAttempts]"
     flavoring: Flavoring
     grudges: Grudges
+    keepers: Heads
 
 
 class Offer(NamedTuple):
@@ -71,13 +82,14 @@ class Turn:
             # Like those that run, the pods are charged by their nodes.
             yield Offer(Way({}, {}), self.unit.pods if self.work.queue.key.project == "kueue" else portions[-1])
             return
+        keepers = self.means.keepers
         for pods in portions:
             is_least, ways = pods is portions[-1], self.dialect.ways(self.work, pods)
             if self.nominated:
                 # Pods were evicted for these flavors, which would be in vain if it now took others.
                 ways = iter(sorted(ways, key=lambda way: not agree(way.flavors, self.work.flavors)))
             for way in ways:
-                if is_least or not way.victims:
+                if (is_least or not way.victims) and not (keepers.refused and keepers.in_the_way(self, way, pods)):
                     yield Offer(way, pods, is_least)
 
     def was_claimed(self, offer: Offer) -> bool:
@@ -93,7 +105,11 @@ class Turn:
 
     def why_no_offer(self) -> str:
         with self.means.flavoring.supposing(self.unit.pods, {}):
-            return self.dialect.why_not(self.work, self._portions()[-1])
+            pods, keepers = self._portions()[-1], self.means.keepers
+            way = next(self.dialect.ways(self.work, pods), None) if keepers.refused else None
+            if way and (head := keepers.in_the_way(self, way, pods)):
+                return f"the free quota is kept for {head.key}, which waits first in StrictFIFO {head.queue.key}"
+            return self.dialect.why_not(self.work, pods)
 
     @contextmanager
     def taking(self, offer: Offer) -> Iterator[None]:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from math import inf
 
 from moorage.api.queues.model import Account, Amounts
-from moorage.queues.dialect import Dialect, Figures, Way
+from moorage.queues.dialect import Dialect, Figures, Kept, Way
 from moorage.queues.kueue.claim import Claim, charged, policy_of
 from moorage.queues.kueue.classical import ClassicalClaim
 from moorage.queues.kueue.fair import FairClaim
-from moorage.queues.kueue.flavors import FlavorSearch, choices_in, plain_distance
+from moorage.queues.kueue.flavors import FlavorSearch, Mode, Pick, choices_in, plain_distance
 from moorage.queues.kueue.pod_sets import AskReader, Asks, flavors_of, request_of
 from moorage.queues.kueue.reasons import reason_for
 from moorage.queues.kueue.shares import Shares, borrows_anything
@@ -46,11 +46,11 @@ class KueueDialect(Dialect):
     def allows(self, work: Work, way: Way, victims: Sequence[Work]) -> bool:
         request, queue = way.request, work.queue
         if not victims:
-            return _fits(queue, request)
+            return queue.has_room_for(request)
         if set(victims) == set(way.victims):
             # Kueue spares victims without asking again whether the rest could have gone alone.
             with self.queues.without(victims):
-                return _fits(queue, request)
+                return queue.has_room_for(request)
         short = [account for account, amount in request.items() if amount > queue.available(account)]
         for contested in (request.keys(), short) if short else (request.keys(),):
             claim = self._claim(work, request, contested)
@@ -67,12 +67,12 @@ class KueueDialect(Dialect):
     def rank(self, work: Work, pods: Sequence[PodRecord]) -> tuple[float, ...]:
         return self.nominate(work, pods)[0]
 
-    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | None]:
+    def nominate(self, work: Work, pods: Sequence[PodRecord]) -> tuple[tuple[float, ...], Way | Kept | None]:
         queue, seniority = work.queue, (-work.terms.priority, work.terms.created)
         if queue.parent is None or queue.problem:
             return (0, *seniority), None
         wanted = self._asks.of(work, pods)
-        way = wanted.first
+        way, kept = wanted.first, None
         if (distance := plain_distance(queue, wanted)) is not None and way:
             request = way.request
         else:
@@ -80,16 +80,23 @@ class KueueDialect(Dialect):
             choices = choices_in(picks)
             distance, request = max((each.distance for each in picks), default=0), request_of(choices)
             is_whole = way is not None and len(picks) == len(wanted.asks)
-            way = Way(flavors_of(choices), request) if is_whole and _fits(queue, request) else None
+            way = Way(flavors_of(choices), request) if is_whole and queue.has_room_for(request) else None
+            if is_whole and any(each.grade.mode is Mode.LACKS_VICTIMS for each in picks):
+                kept = _kept(queue, picks)
         if way and distance:
             way = Way(way.flavors, request, borrows=True)
         if not self.queues.configuration.strategies:
-            return (distance, *seniority), way
+            return (distance, *seniority), way or kept
         rank = list[float]()
         with charged(queue, request):
             for member in reversed(queue.path[:-1]):
                 rank += any(map(member.borrowed, request)), *self._shares.of(member)
-        return (*rank, 0, *seniority), way
+        return (*rank, 0, *seniority), way or kept
+
+    def kept_for(self, work: Work, pods: Sequence[PodRecord]) -> Kept | None:
+        wanted = self._asks.of(work, pods)
+        picks = self._search(work, wanted).scan() if wanted.first else []
+        return _kept(work.queue, picks) if picks and len(picks) == len(wanted.asks) else None
 
     def may_go_again(self, queue: Queue, rank: tuple[float, ...]) -> bool:
         """Kueue takes one head from each queue in a cycle, and so lends quota that the next head takes straight back.
@@ -132,8 +139,18 @@ class KueueDialect(Dialect):
         return ClassicalClaim(work, request, contested)
 
 
-def _fits(queue: Queue, request: Amounts) -> bool:
-    for account, amount in request.items():  # noqa: SIM110  Every pod asks this, and a generator takes twice as long.
-        if amount > queue.available(account):
-            return False
-    return True
+def _kept(queue: Queue, picks: Sequence[Pick]) -> Kept | None:
+    """A queue that can always reclaim needs nothing kept. Nor does work that lacks only nodes keep a loan."""
+    if policy_of(queue).preemption.reclaim_within_cohort == "Any":
+        return None
+    choices, borrows = choices_in(picks), any(each.distance for each in picks)
+    request = request_of(choices)
+    if (fits := queue.has_room_for(request)) and borrows:
+        return None
+    amounts: Amounts = {}
+    for account, amount in request.items():
+        quota = queue.quota(account)
+        beyond = quota.borrowing_limit if borrows else 0
+        most = amount if beyond is None else quota.nominal + beyond - queue.used[account]
+        amounts[account] = max(0, min(amount, most))
+    return Kept(flavors_of(choices), amounts, fits)
