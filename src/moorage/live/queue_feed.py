@@ -21,8 +21,6 @@ PROJECTS: dict[str, Project] = {
     "scheduling.volcano.sh": "volcano",
     "scheduling.run.ai": "kai",
 }
-IN_USE = "kueue.x-k8s.io/resource-in-use"
-"""Kueue puts this finalizer on every ClusterQueue. It stays while Kueue restarts, as the quota stays Kueue's."""
 Upsert = Callable[[Object, bytes], None]
 Delete = Callable[[Object], None]
 
@@ -87,7 +85,7 @@ class QueueFeed:
         # Workloads are many and large, and nothing reads their JSON.
         self._objects[kind, source.key] = source, b"" if kind is kueue.Workload else bytes(json)
         if kind is kueue.ClusterQueue:
-            self._note_claim(source.key, IN_USE in _finalizers(json))
+            self._note_claim(source.key, kueue.IN_USE in _finalizers(json))
         if self.is_enforced:
             self._upserted(source, json)
 

@@ -184,7 +184,7 @@ class _Pruner:
                 for key, stand_in in (_STAND_INS.get(type_.cls) or _STAND_INS.get(name, {})).items():
                     # Only text can hold a secret.
                     kept[key] = given if isinstance(given := value.get(key), int) else stand_in
-                return self._metadata(kept) if type_.cls is ObjectMeta else kept
+                return self._metadata(kept) if issubclass(type_.cls, ObjectMeta) else kept
             case list(), inspect.CollectionType():
                 return [self.prune(item, type_.item_type, name) for item in value if item is not None]
             case dict(), inspect.DictType():

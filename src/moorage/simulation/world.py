@@ -67,6 +67,10 @@ class World:
                 handle(Upserted(each))
         for each in (each for change in prepared.changes for each in change.revised):
             handle(Upserted(each))
+        if queues := engine.cluster.queues:
+            from moorage.simulation.inherited_work import inheritance_in
+
+            queues.is_inherited = inheritance_in(prepared.objects, engine.profiles)
         for key, pod in self.pods.items():
             if key in prepared.deferred:
                 prepared.admission.release(pod)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from moorage.api.meta import Count, Int32, Labels, Model, Object, Timestamp
+from moorage.api.meta import Count, Int32, Labels, Model, Object, ObjectMeta, Timestamp
 from moorage.api.node import Taint, Toleration
 from moorage.api.quantity import NO_RESOURCES, Quantity, ResourceList, scheduling_units
 from moorage.api.queues.model import (
@@ -114,9 +114,18 @@ class ClusterQueueSpec(Model, frozen=True):
     admission_scope: AdmissionScope = AdmissionScope()
 
 
+IN_USE = "kueue.x-k8s.io/resource-in-use"
+"""Kueue puts this finalizer on every ClusterQueue. It stays while Kueue restarts, as the quota stays Kueue's."""
+
+
+class FinalizedMeta(ObjectMeta, frozen=True):
+    finalizers: tuple[str, ...] = ()
+
+
 class ClusterQueue(Object, frozen=True):
     api_version, kind, plural, namespaced, also_served = _VERSION, "ClusterQueue", "clusterqueues", False, _OLDER
 
+    metadata: FinalizedMeta = FinalizedMeta()
     spec: ClusterQueueSpec = ClusterQueueSpec()
 
 

@@ -54,7 +54,9 @@ class Queues:
         """Rises with it, and when a pod comes or goes."""
         self.is_stale = True
         self.spares_inherited = False
-        """Whether work that another has started is spared. A plan asks what queues would do to any work."""
+        """Whether all work that another has started is spared."""
+        self.is_inherited: Callable[[PodRecord, Queue], bool] | None = None
+        """In a plan, where only the input can tell."""
         self.directory = Directory(owners)
         self.nodes = nodes
         self._census, self._on_rollback = census, on_rollback
@@ -218,7 +220,9 @@ class Queues:
         gang = None if pod.gang and self.gang_made_for(pod) else pod.gang
         lineage = self.directory.lineage(pod, gang)
         belonging = self.directory.belonging(pod, gang, lineage)
-        return lineage, with_origin(pod, belonging) if belonging and self.spares_inherited else belonging
+        if belonging and (self.spares_inherited or (self.is_inherited and self.is_inherited(pod, belonging.queue))):
+            belonging = with_origin(pod, belonging)
+        return lineage, belonging
 
     def priority_of(self, pod: PodRecord) -> int | None:
         """Its work's, or that of a WorkloadPriorityClass that it names although its queue is not known."""
