@@ -54,6 +54,14 @@ def test_an_unreadable_pod_takes_its_room_or_is_told_why_it_waits(cluster, moora
     assert wait_bound(cluster, "next") == "n0"
 
 
+@pytest.mark.slow
+def test_a_run_time_that_cannot_be_read_is_warned_of_and_stops_nothing(cluster, moorage):
+    create(cluster, node("n0"), with_metadata(pod("vague"), annotations={"moorage.dev/estimated-run-time": "soon"}))
+    moorage.start(ALONE)
+    assert wait_bound(cluster, "vague") == "n0"
+    assert "'soon' is not a run time" in wait_event(cluster, "vague", "InvalidRunTime")["message"]
+
+
 def test_a_standby_reports_nothing_until_it_leads(cluster, proxy, moorage):
     create(cluster, node("n0"), running("old", "n0", "1") | YEAR_ZERO)
     create(cluster, document("coordination.k8s.io/v1", "Lease", NAME, "kube-system"))

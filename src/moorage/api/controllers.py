@@ -134,6 +134,7 @@ class JobSpec(Model, frozen=True):
     backoff_limit_per_index: Count | None = None
     max_failed_indexes: Count | None = None
     pod_failure_policy: FailurePolicy | None = None
+    active_deadline_seconds: int | None = None
 
 
 class JobStatus(Model, frozen=True):

@@ -5,7 +5,9 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from moorage.api.controllers import Job
 from moorage.api.durations import duration_seconds
+from moorage.api.meta import Object
 from moorage.api.pod import Pod
 
 ESTIMATE = "moorage.dev/estimated-run-time"
@@ -30,13 +32,28 @@ class RunTerms(NamedTuple):
     seconds: float = inf
     """The least of its estimate and its limit."""
     limit: float = inf
-    """The kubelet ends it after this."""
+    """The kubelet or its Job ends it after this."""
     is_evictable: bool | None = None
     """None unless it says. A refusal outweighs consent."""
     has_borrowed: bool = False
+    own: tuple[float, float] | None = None
+    """The two times as the pod itself states them, if its Job has a deadline."""
+
+    def within(self, deadline: float) -> "RunTerms":
+        """In place of any earlier deadline."""
+        seconds, limit = self.own or (self.seconds, self.limit)
+        own = (seconds, limit) if deadline < inf else None
+        terms = self._replace(seconds=min(seconds, deadline), limit=min(limit, deadline), own=own)
+        return UNSTATED if terms == UNSTATED else terms
 
 
 UNSTATED = RunTerms()
+
+
+def deadline_of(owner: Object) -> float:
+    """It counts from the Job's start, so none of its pods runs for longer."""
+    seconds = owner.spec.active_deadline_seconds if isinstance(owner, Job) else None
+    return seconds if seconds and seconds > 0 else inf
 
 
 def run_terms_of(pod: Pod) -> RunTerms:

@@ -119,7 +119,7 @@ class Attempts:
         unit.advice = unit.approved = unit.reported = None
         self._queue.note_failure(unit, now)
         waiting = self._cache.catch_up(unit, now)
-        if waiting.stage is not Stage.GATED and (waiting is unit or not waiting.gang):
+        if waiting.pods and waiting.stage is not Stage.GATED and (waiting is unit or not waiting.gang):
             self._queue.move(waiting, Stage.BACKOFF, unit.retry_at)
         return [Reject(pod, message, unit.profile, is_error=True) for pod in unit.pods if not pod.is_expected]
 

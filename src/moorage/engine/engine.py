@@ -1,7 +1,7 @@
 """The engine. It has no sockets, files, clocks or threads, so a plan and a live run are the same computation."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import cycle, islice
 from math import inf
@@ -207,6 +207,8 @@ class Engine:
                 self._backfill.has_quota = self._admission.has_quota
                 self._backfill.overridden_by = self._admission.overridden_by
         if source.namespaced:
+            for pod in self.cluster.deadlines.put(source, present=present):
+                self._cache.retime(pod)
             for gang in self.cluster.gangs.put_owner(source, present=present):
                 gangs.touch(gang)
 
@@ -281,10 +283,11 @@ class Engine:
             return None
         if not next(self._attempts_since_tidying):
             self.cluster.tidy()
+        pods = unit.pods
         try:
             outcome = self._backfill.attempt(unit, self._run, self._fits) if self._backfill else self._run(unit, now)
         except Exception as fault:
-            return self._contain(unit, fault, now)
+            return self._contain(unit, fault, now, pods)
         return outcome if isinstance(outcome, list) else self._resume(self._contained(outcome, unit, now))
 
     def _run(self, unit: Unit, now: float) -> Outcome:
@@ -312,16 +315,23 @@ class Engine:
         return []
 
     def _contained(self, attempt: Paced[list[Action]], unit: Unit, now: float) -> Paced[list[Action]]:
+        pods = unit.pods
         try:
             return (yield from attempt)
         except Exception as fault:
-            return self._contain(unit, fault, now)
+            return self._contain(unit, fault, now, pods)
 
-    def _contain(self, unit: Unit | None, fault: Exception, now: float) -> list[Action]:
+    def _contain(self, unit: Unit | None, fault: Exception, now: float, pods: Sequence[PodRecord] = ()) -> list[Action]:
         """A scheduler goes on with the other pods. A plan that did would be wrong."""
         if not self._live or unit is None:
             raise fault
-        return self._attempts.contain(unit, fault, now)
+        actions = self._attempts.contain(unit, fault, now)
+        # A gang's `pods` may have got units of their own by then, whose binds are lost with the attempt.
+        for pod in pods:
+            if (own := self.units.get(pod.key)) and own is not unit and own.bindings:
+                actions += self._attempts.contain(own, fault, now)
+                self._cache.rejoin(own)
+        return actions
 
     def _requeue_gangs(self, now: float) -> list[Action]:
         cache, actions, members = self._cache, list[Action](), 0

@@ -208,6 +208,13 @@ class PodCache:
         self.cluster.refund(pod)
         self.parking.note_spared(pod)
 
+    def retime(self, pod: PodRecord) -> None:
+        """Its run time has changed, and with that when its room frees, or which room it may borrow."""
+        if pod.node:
+            self.cluster.set_bound_at(pod, pod.bound_at)
+        elif (unit := self.unit_of(pod)) and unit.stage is Stage.PARKED:
+            self.activate(unit)
+
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.queue.move(unit, Stage.ACTIVE)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from moorage.api.meta import Object
 from moorage.api.node import Node
+from moorage.api.pod import Pod
+from moorage.api.run_times import unreadable_run_time
 from moorage.api.topology import HyperNode
 from moorage.kube.client import Client
 from moorage.kube.events import EventRecorder, Regarding
@@ -40,6 +42,8 @@ class Problems:
         """Each version of an object begins without the problems of the last."""
         if present and source.unreadable:
             self.report(source, "Unreadable", f"Moorage cannot read this {source.kind}: {source.unreadable}")
+        elif present and type(source) is Pod and (fault := unreadable_run_time(source)):
+            self.report(source, "InvalidRunTime", f"{fault}, so it counts as none")
         elif self._standing:
             self._standing.pop((type(source), source.key), None)
         if type(source) is HyperNode:

@@ -52,7 +52,7 @@ _UNREAD: dict[type, str] = {
     controllers.DeploymentSpec: "progressDeadlineSeconds revisionHistoryLimit",
     controllers.StatefulSetSpec: "persistentVolumeClaimRetentionPolicy revisionHistoryLimit serviceName",
     controllers.DaemonSetSpec: "minReadySeconds revisionHistoryLimit",
-    controllers.JobSpec: """activeDeadlineSeconds backoffLimit backoffLimitPerIndex managedBy manualSelector
+    controllers.JobSpec: """backoffLimit backoffLimitPerIndex managedBy manualSelector
         maxFailedIndexes podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished""",
     controllers.CronJobSpec: "failedJobsHistoryLimit startingDeadlineSeconds successfulJobsHistoryLimit timeZone",
     controllers.RolloutSpec: """analysis progressDeadlineAbort progressDeadlineSeconds restartAt revisionHistoryLimit

@@ -19,6 +19,7 @@ from moorage.state.attachments import Attachments
 from moorage.state.budgets import Budget, Budgets
 from moorage.state.census import Census
 from moorage.state.changes import Cause, Change
+from moorage.state.deadlines import Deadlines
 from moorage.state.gangs import Gangs
 from moorage.state.nodes import NodeTable
 from moorage.state.owners import Owners
@@ -53,6 +54,7 @@ class Cluster:
         self.topology = Topology(self.nodes, topology_labels)
         self.gangs = Gangs()
         self.owners = Owners()
+        self.deadlines = Deadlines()
         self.queues: Queues | None = None
         """None until an object of queues has come."""
         self.resources = ResourceTable()
@@ -144,7 +146,10 @@ class Cluster:
 
     def track(self, pod: Pod) -> PodRecord:
         """Make a record that can be placed. It must be given to `forget` in the end."""
-        return record_pod(pod, self._traits.of(pod), self.census)
+        record = record_pod(pod, self._traits.of(pod), self.census)
+        if record.owner:
+            self.deadlines.join(record)
+        return record
 
     def forget(self, pod: PodRecord) -> None:
         self.release(pod)
@@ -153,6 +158,8 @@ class Cluster:
             self.unplace(pod)
         if self.queues:
             self.queues.leave(pod)
+        if pod.owner:
+            self.deadlines.leave(pod)
         self.placed.forget(pod)
         for crowd in pod.crowds:
             self.census.leave(crowd)
