@@ -7,6 +7,7 @@ from moorage.engine.units import Stage
 from moorage.simulation.controllers import Controllers
 from moorage.simulation.store import Store
 from moorage.simulation.world import World
+from moorage.state.pods import PodRecord, Work
 from moorage.workloads.changes import WorkloadEdit
 
 Progress = Callable[[int, int], None]
@@ -21,6 +22,7 @@ class Simulation:
         self.store = store or Store(world)
         self.controllers = Controllers(world, self.store)
         self._queues = None
+        self._broken_budgets: dict[str, str] = {}
         if queues := world.engine.cluster.queues:
             from moorage.simulation.queues import QueueController
 
@@ -68,7 +70,7 @@ class Simulation:
         for key, unit in engine.units.items():
             if unit.gate and unit.stage is Stage.GATED:
                 store.decide(world.pods[key], None, unit.gate)
-        warnings = self.controllers.conclude()
+        warnings = [*self.controllers.conclude(), *self._broken_budgets.values()]
         for unmade in world.unmade.values():
             store.decide(unmade.pod, None, unmade.message)
         if self._queues:
@@ -104,9 +106,17 @@ class Simulation:
             if progress and steps % _STEPS_BETWEEN_REPORTS == 0:
                 progress(len(store.decisions), max(len(store.decisions), len(engine.units)))
 
+    def _note_broken_budgets(self, work: Work, victims: Sequence[PodRecord]) -> None:
+        for victim in victims:
+            for budget in self._engine.cluster.budgets.covering(victim):
+                if budget.is_overspent and victim.key in budget.spent_on:
+                    reason = f"to admit {work.key}, {work.queue.key} evicts more pods than it allows"
+                    self._broken_budgets.setdefault(budget.key, f"PodDisruptionBudget {budget.key} is broken: {reason}")
+
     def _preempt(self, action: Preempt) -> None:
         store, preemptor = self.store, action.pod
         if self._queues and preemptor.work:
+            self._note_broken_budgets(preemptor.work, action.victims)
             store.requeued |= self._queues.requeue(action.victims)
         for victim in action.victims:
             is_again = victim.key in store.evicted

@@ -54,6 +54,10 @@ class Budget:
         return max(0, self._allowed - len(self.spent_on))
 
     @property
+    def is_overspent(self) -> bool:
+        return len(self.spent_on) > self._allowed
+
+    @property
     def lets_unhealthy_pods_go(self) -> bool:
         """Without spending anything, as the eviction API does."""
         status = self._source.status or BudgetStatus()
