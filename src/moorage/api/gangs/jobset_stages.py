@@ -120,6 +120,15 @@ class Stage:
             return self._own_gang(leader, succeeded)
         return described and self._within(described, leader, succeeded)
 
+    def dependents(self) -> list[ReplicatedJob]:
+        """The replicated jobs that start after others, less those that are over."""
+        if (job_set := self._job_set) is None:
+            return []
+        dependencies = job_set.dependencies()
+        if not any(dependencies.values()):
+            return []
+        return [role for role in (*self._started(job_set), *self._later(job_set)) if dependencies[role.name]]
+
     def _own_gang(self, leader: Pod | None, succeeded: int) -> GangSpec:
         """Without the JobSet, the members that there are go together."""
         if self._spec is None:

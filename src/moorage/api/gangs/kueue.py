@@ -75,7 +75,10 @@ def describe(owner: Job | StatefulSet) -> GangSpec:
 
 def starts_several(source: Object) -> bool:
     """Whether a queue of Kueue's makes a gang of its pods."""
-    return isinstance(source, Job | StatefulSet) and not source.unreadable and describe(source).minimum > 1
+    if not isinstance(source, Job | StatefulSet) or source.unreadable:
+        return False
+    spec = describe(source)
+    return max(spec.minimum, spec.eventual) > 1
 
 
 def remaining_pods(job: Job) -> int | None:

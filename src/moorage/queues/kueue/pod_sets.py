@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from moorage.api.queues.model import Amounts, Assignment, Flavor, account_of
 from moorage.queues.dialect import Way
+from moorage.queues.kueue.stages import later_pods
 from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
@@ -48,6 +49,9 @@ class AskReader:
             counts[sort] = counts.get(sort, 0) + 1
         if work.charges:
             return self._read(work, counts)
+        if pods and pods[0].gang:
+            for name, traits, number in later_pods(work, set(pods) if pods[0].gang.stage else pods):
+                counts[name, traits] = counts.get((name, traits), 0) + number
         key = self._queues.version, work.queue.spec.groups, *counts.items()
         return self._known.get(key) or self._known.keep(key, self._read(work, counts))
 
