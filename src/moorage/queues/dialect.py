@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from moorage.api.queues.model import Account, Amounts, Assignment
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.tree import Queue
 
 
-class Way(NamedTuple):
+class Way(msgspec.Struct, frozen=True, gc=False):
     """One way in which a queue would admit some pods."""
 
     flavors: Assignment

@@ -14,7 +14,7 @@ class TreeMember(Generic[W]):
     """A queue or a cohort. It stays the same object through edits. Every table of amounts reads 0 where it has none."""
 
     def __init__(self, spec: QueueSpec) -> None:
-        self.key, self.name, self.spec = spec.key, spec.key.name, spec
+        self.key, self.name, self.project, self.spec = spec.key, spec.key.name, spec.key.project, spec
         self.is_implied = False
         """No object describes it: it is only named as a parent."""
         self.problem = ""
@@ -25,7 +25,7 @@ class TreeMember(Generic[W]):
         self.path: tuple[TreeMember[W], ...] = (self,)
         """From itself up to the root."""
         self.height = 0
-        self.adds_up = spec.key.project == "kueue"
+        self.adds_up = self.project == "kueue"
         """Whether quotas add up to the root. Only then is `used` kept, and only otherwise `demand`."""
         self.charge_version = 0
         """Rises whenever `allocated` changes."""

@@ -88,7 +88,7 @@ class Admission:
         cache.on_requeue = self._note_gang
 
     def turn(self, unit: Unit, work: Work) -> Turn:
-        return Turn(self.means, self.dialects[work.queue.key.project], unit, work)
+        return Turn(self.means, self.dialects[work.queue.project], unit, work)
 
     # The line
 
@@ -136,7 +136,7 @@ class Admission:
         if (work := work_of(unit)) is None or work.queue.problem:
             return ()
         pods = [pod for pod in unit.pods if pod.work is work] if unit.gang else unit.pods
-        nominate = self.dialects[work.queue.key.project].nominate
+        nominate = self.dialects[work.queue.project].nominate
         if unit.attempts:
             with self.means.flavoring.supposing(pods, {}):
                 rank, way = nominate(work, pods)
@@ -160,7 +160,7 @@ class Admission:
                 self._keepers.of_round.append((turn, way))
             return False
         self._chosen = unit, way
-        if not self.dialects[work.queue.key.project].allows(work, way, ()):
+        if not self.dialects[work.queue.project].allows(work, way, ()):
             return True
         return bool(self._keepers.of_round) and self._keepers.passes_over(unit, work, way)
 
@@ -216,7 +216,7 @@ class Admission:
 
     def _stir(self, work: Work) -> None:
         queue = work.queue
-        self._waitlist.stir(queue.root if self.dialects[queue.key.project].is_news(work) else queue)
+        self._waitlist.stir(queue.root if self.dialects[queue.project].is_news(work) else queue)
 
     def _wake(self) -> None:
         line, next_in_line = self._line, list[Unit | None]()

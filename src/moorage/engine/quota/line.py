@@ -23,7 +23,7 @@ def is_resumed(unit: Unit, work: Work) -> bool:
     if unit.order[0] == FIRST_OF_ALL:
         return True
     is_under_way = bool(gang.succeeded or gang.placed) and not work.is_leaving
-    return is_under_way and work.queue.key.project == "kueue"
+    return is_under_way and work.queue.project == "kueue"
 
 
 def place_of(unit: Unit, work: Work) -> Place:
@@ -33,6 +33,8 @@ def place_of(unit: Unit, work: Work) -> Place:
 
 class InOrder:
     """Units by their places. They are sorted only once the first is asked for."""
+
+    __slots__ = ("_latecomers", "_sorted", "places")
 
     def __init__(self) -> None:
         self.places: dict[Unit, Place] = {}
@@ -220,7 +222,7 @@ class Line:
         before, lane.head = lane.head, None
         if lane.ready.places and (unit := lane.ready.first()):
             queue = lane.queue
-            dialect = self._dialects[queue.key.project]
+            dialect = self._dialects[queue.project]
             has_gone = lane in self._resting
             if has_gone and not dialect.may_go_again(queue, ()):
                 return

@@ -193,7 +193,7 @@ class Reclaimer:
         return self._completions.get(key)
 
     def _complete(self, works: Sequence[Work]) -> list[Work] | None:
-        turn, (way, pods, _) = self._turn, self._offer
+        turn, way, pods = self._turn, self._offer.way, self._offer.pods
         if not all(each in self._places for each in works):
             return None
         if self._allows(works):

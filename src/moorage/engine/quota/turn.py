@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import msgspec
+
 from moorage.api.queues.model import Assignment
 from moorage.engine.attempts import Attempts
 from moorage.engine.pod_cache import PodCache
@@ -47,7 +49,7 @@ class Means(NamedTuple):
     keepers: Heads
 
 
-class Offer(NamedTuple):
+class Offer(msgspec.Struct, frozen=True, gc=False):
     way: Way
     pods: Sequence[PodRecord]
     is_least: bool = True
@@ -80,7 +82,7 @@ class Turn:
         portions = self._portions()
         if self._is_mending():
             # Like those that run, the pods are charged by their nodes.
-            yield Offer(Way({}, {}), self.unit.pods if self.work.queue.key.project == "kueue" else portions[-1])
+            yield Offer(Way({}, {}), self.unit.pods if self.work.queue.project == "kueue" else portions[-1])
             return
         keepers = self.means.keepers
         for pods in portions:
@@ -140,14 +142,14 @@ class Turn:
         gang, work = self.unit.gang, self.work
         if not (work.terms.is_inherited and gang and gang.placed):
             return False
-        return work.queue.key.project == "kueue" or bool(gang.quorum(gang.placed).lack())
+        return work.queue.project == "kueue" or bool(gang.quorum(gang.placed).lack())
 
     def _portions(self) -> list[Sequence[PodRecord]]:
         """All the pods, and then ever fewer where a part of them may start."""
         pods, gang = self.unit.pods, self.unit.gang
         if gang is None or len(pods) == 1:
             return [pods]
-        is_indivisible = self.work.queue.key.project == "kueue" and not self.is_resumed
+        is_indivisible = self.work.queue.project == "kueue" and not self.is_resumed
         if is_indivisible or (gang.spec and len(pods) + len(gang.placed) <= gang.spec.minimum):
             return [pods]
         placement = self.placement(pods)

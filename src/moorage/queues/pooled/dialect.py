@@ -100,7 +100,7 @@ class PooledDialect(Dialect):
         if not any(self._excesses(work, request)):
             yield way
         elif victims := self._victims_for_quota(work, way):
-            yield way._replace(victims=victims)
+            yield Way({}, request, victims, way.borrows)
 
     def why_not(self, work: Work, pods: Sequence[PodRecord]) -> str:
         self._catch_up()

@@ -267,11 +267,11 @@ class Queues:
 
     def _amounts_at(self, work: Work, pod: PodRecord, node: str) -> Amounts:
         """Replicas share one table, as long as neither their nodes nor their marks have a say in it."""
-        spec = work.queue.spec
-        given = work.flavors.get(work.pods[pod]) if pod.source is not None else None
-        if spec.key.project == "kueue" and not given:
+        queue = work.queue
+        given = work.flavors.get(work.pods[pod]) if work.flavors and pod.source is not None else None
+        if queue.project == "kueue" and not given:
             return self.amounts(work, pod, self._flavors_at(work, pod, node))
-        key = (pod.traits, spec.groups, *given.items()) if given else pod.traits
+        key = (pod.traits, queue.spec.groups, *given.items()) if given else pod.traits
         if (amounts := self._amounts.get(key)) is None:
             flavors = self._flavors_at(work, pod, node)
             amounts = self.amounts(work, pod, flavors)
@@ -282,7 +282,7 @@ class Queues:
     def amounts(self, work: Work, pod: PodRecord, flavors: Mapping[str, str]) -> Amounts:
         """What the pod costs with these flavors, by resource. In Kueue, a resource that has none costs nothing."""
         requests = pod.traits.demand.requests
-        if work.queue.key.project != "kueue":
+        if work.queue.project != "kueue":
             return {account_of(ONE_POOL, resource): amount for resource, amount in requests.items()}
         requests = pod.traits.demand.templated or requests
         return {account_of(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
@@ -363,7 +363,7 @@ class Queues:
 
     def _flavors_at(self, work: Work, pod: PodRecord, node: str) -> Mapping[str, str]:
         groups, pod_set, requests = work.queue.spec.groups, work.pods[pod], pod.traits.demand.requests
-        if work.queue.key.project != "kueue":
+        if work.queue.project != "kueue":
             return {}
         known = work.flavors.get(pod_set, {})
         if pod.source is None or not known:
