@@ -48,3 +48,45 @@ def test_a_template_s_own_init_container_needs_quota():
     )
 
     assert ["has no quota for cpu," in pod.message for pod in plan.pods] == [True, True]
+
+
+def container(name, requests):
+    return {"name": name, "image": name, "resources": {"limits": requests}}
+
+
+def meshed():
+    """A running pod from which a plan learns what the webhook injects."""
+    model = b.running("web", "n0", "1", labels={"security.istio.io/tlsMode": "istio"})
+    model["spec"]["containers"].append(container("istio-proxy", {"cpu": "100m", "memory": "128Mi"}))
+    return [b.namespace("default", {"istio-injection": "enabled"}), model]
+
+
+def job(pods):
+    return b.document("batch/v1", "Job", "w", "default", MARK, spec={"template": pods})
+
+
+def messages(*objects):
+    return [pod.message or "" for pod in moorage.plan(moorage.load(objects=[*cluster({GPU: 4}), *objects])).pods]
+
+
+def test_an_injected_sidecar_needs_quota_only_where_kueue_reads_the_pod():
+    bare = b.document("v1", "Pod", "bare", "default", MARK, **template({GPU: 4}))
+
+    assert messages(*meshed(), job(template({GPU: 4}))) == [""]
+    assert "has no quota for cpu, memory" in messages(*meshed(), bare)[0]
+
+
+def test_a_collector_needs_no_quota_only_in_ray():
+    ray, own = ray_cluster(template({GPU: 2})), template({GPU: 2})
+    ray["spec"]["historyServerOptions"] = {"collectorOptions": {"image": "collector"}}
+    own["spec"]["containers"].append(container("collector", {"cpu": "1"}))
+
+    assert messages(ray) == ["", ""]
+    assert "has no quota for cpu," in messages(job(own))[0]
+
+
+def test_devices_count_whatever_their_container_is_called():
+    pods = template({GPU: 4})
+    pods["spec"]["containers"].append(container("istio-proxy", {GPU: 1}))
+
+    assert f"it needs 5 {GPU}" in messages(job(pods))[0]

@@ -6,6 +6,7 @@ from functools import cached_property
 from moorage.api.decoding import decode
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding
+from moorage.api.injectors import INJECTORS
 from moorage.api.meta import Labels, Model, ObjectMeta
 from moorage.api.pod import Pod
 from moorage.api.policy import NAMESPACE_NAME, Namespace
@@ -14,7 +15,6 @@ from moorage.manifests import Other
 from moorage.manifests.causes import describe
 from moorage.planning.failures import owner_path
 from moorage.planning.world import InputWorld
-from moorage.workloads.admission.injectors import INJECTORS
 
 _POD_SWITCHES = frozenset(key for each in INJECTORS for key in each.switches)
 

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from moorage.api import storage
+from moorage.api import injectors, storage
 from moorage.api.autoscalers import KEDA_PAUSED, KEDA_PAUSED_AT
 from moorage.api.controllers import Service
 from moorage.api.decoding import convert
@@ -34,7 +34,6 @@ from moorage.manifests.config_maps import HOMES
 from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import APPLIED, last_applied, to_fields
 from moorage.manifests.templates import SANITIZED
-from moorage.workloads.admission import injectors
 from moorage.workloads.gang_notes import FOREIGN_MARKERS
 from moorage.workloads.kinds import KINDS, kind_of
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from moorage.api.injectors import INJECTORS
 from moorage.api.node import Toleration
 from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from moorage.api.quantity import scheduling_units
@@ -21,6 +22,16 @@ _PADDING = {"cpu": 100, "memory": 200 * 2**20 * 1000}
 _ONE_POD = ("pods", 1, 1)
 _ADDED_BY_OPERATORS = ("init-pytorch", "kubectl-delivery", "wait-gcs-ready", "wait-for-tls-ip-san")
 """The init containers that Kubeflow's operators and KubeRay put into the pods that they make."""
+_ADDED = frozenset(_ADDED_BY_OPERATORS).union(*(each.containers for each in INJECTORS))
+_ADDED_IN_RAY = _ADDED | {"collector"}
+_NEEDS_OF_SIDECARS = ("cpu", "memory", "ephemeral-storage")
+
+
+class Templated(NamedTuple):
+    """A pod's requests as its workload's template has them, by the kind of that workload."""
+
+    of_ray: dict[str, int]
+    of_others: dict[str, int]
 
 
 class Demand(msgspec.Struct, frozen=True, gc=False):
@@ -32,8 +43,8 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     """For each resource, the request, and what NodeResourcesFit's score counts once the pod is placed."""
     scored: dict[str, int]
     """What that score counts for the incoming pod. Upstream leaves pod-level requests out of this one."""
-    templated: dict[str, int] | None = None
-    """The requests as its workload's template has them, if an operator has added a container."""
+    templated: Templated | None = None
+    """Only if an operator or a webhook may have added a container."""
 
 
 class PodMatcher(NamedTuple):
@@ -139,7 +150,7 @@ class TraitsInterner:
 
     def _new(self, pod: Pod, rules: Hashable, resized: Resize | None) -> Traits:
         spec = pod.spec
-        names, has_ports, needs_padding = [], False, False
+        names, has_ports, needs_padding, may_have_additions = [], False, False, False
         for container in spec.init_containers + spec.containers:
             names.append(container.image)
             requests = container.resources.requests
@@ -147,9 +158,12 @@ class TraitsInterner:
                 needs_padding = True
             if container.ports:
                 has_ports = True
+            if container.name in _ADDED_IN_RAY:
+                may_have_additions = True
         demand, ports = _demand(spec, resized, needs_padding), _host_ports(spec) if has_ports else ()
-        if spec.init_containers:
-            demand = _with_templated(demand, spec, resized)
+        if may_have_additions:
+            tables = [_templated(demand.requests, spec, resized, each) for each in (_ADDED_IN_RAY, _ADDED)]
+            demand = replace(demand, templated=Templated(*tables))
         key = (rules, images := tuple(names), ports)
         if alike := self._by_rules.get(key):
             return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports))
@@ -210,11 +224,15 @@ def _demand(spec: PodSpec, resized: Resize | None, needs_padding: bool) -> Deman
     return Demand(units, charges, scheduling_units(pod_requests(spec, missing=_PADDING, pod_level=False)))
 
 
-def _with_templated(demand: Demand, spec: PodSpec, resized: Resize | None) -> Demand:
-    own = tuple([each for each in spec.init_containers if each.name not in _ADDED_BY_OPERATORS])
-    if len(own) == len(spec.init_containers):
-        return demand
-    return replace(demand, templated=_demand(replace(spec, init_containers=own), resized, False).requests)
+def _templated(
+    requests: dict[str, int], spec: PodSpec, resized: Resize | None, added: frozenset[str]
+) -> dict[str, int]:
+    """Devices always count, or a container's name would get them past the quota."""
+    first, main = (
+        tuple([each for each in part if each.name not in added]) for part in (spec.init_containers, spec.containers)
+    )
+    own = _demand(replace(spec, init_containers=first, containers=main), resized, False).requests
+    return own | {name: amount for name, amount in requests.items() if name not in _NEEDS_OF_SIDECARS}
 
 
 def _terms(spec: PodSpec, namespace: str) -> tuple[Term, ...]:

@@ -12,6 +12,9 @@ OF_GROUPS = "LeaderWorkerSet"
 """Each of its gangs is a work, whatever stands between it and the pods."""
 OF_MANY_WORKS = frozenset({"CronJob", "RayCronJob", "ScaledJob", "ScheduledSparkApplication", OF_GROUPS})
 NEVER_A_WORK = OF_LONE_PODS | OF_MANY_WORKS | {"PodGroup", "Workload"}
+READ_FROM_PODS = frozenset({"Pod", "PodGroup"})
+"""The kinds of work for which Kueue has no template, but the pods as they were admitted."""
+OF_RAY = frozenset({"RayCluster", "RayJob", "RayService"})
 MADE_A_GANG: dict[str, type[Object]] = {Job.kind: Job, StatefulSet.kind: StatefulSet}
 """Their pods are no gang unless a queue starts them together."""
 

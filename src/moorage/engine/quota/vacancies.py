@@ -8,6 +8,7 @@ from moorage.api.selectors import as_integer
 from moorage.queues.kueue.stages import LaterPods, unstarted_roles
 from moorage.state.pods import Gang, Work
 from moorage.state.queues.queues import Queues
+from moorage.state.queues.templates import charged_requests
 
 _NAME = attrgetter("name")
 
@@ -45,7 +46,7 @@ def _quota_of(queues: Queues, work: Work, later: LaterPods) -> Amounts:
     admitted = work.terms.admission.flavors if work.terms.admission else work.flavors
     flavors = {resource: flavor for pod in work.charges for resource, flavor in queues.flavors_of(pod).items()}
     flavors.update(admitted.get(later.pod_set, {}))
-    requests, amounts = later.traits.demand.requests, Amounts()
+    requests, amounts = charged_requests(work, later.traits.demand), Amounts()
     for group in work.queue.spec.groups:
         resources = sorted(group.resources, key=lambda each: each not in admitted.get(later.pod_set, ()))
         for flavor in [*(flavors[each] for each in resources if each in flavors), *group.flavors][:1]:

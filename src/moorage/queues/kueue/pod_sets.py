@@ -9,6 +9,7 @@ from moorage.queues.kueue.stages import later_pods
 from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
 from moorage.state.queues.queues import Queues
+from moorage.state.queues.templates import charged_requests
 from moorage.state.traits import NodeChoice, Traits
 
 
@@ -52,7 +53,7 @@ class AskReader:
         if pods and pods[0].gang:
             for name, traits, number in later_pods(work, set(pods) if pods[0].gang.stage else pods):
                 counts[name, traits] = counts.get((name, traits), 0) + number
-        key = self._queues.version, work.queue.spec.groups, *counts.items()
+        key = self._queues.version, work.queue.spec.groups, work.key.kind, *counts.items()
         return self._known.get(key) or self._known.keep(key, self._read(work, counts))
 
     def _read(self, work: Work, counts: Mapping[tuple[str, Traits], int]) -> Asks:
@@ -62,7 +63,7 @@ class AskReader:
             sorts = {traits: count for (each, traits), count in counts.items() if each == name}
             wanted: dict[str, int] = {}
             for traits, count in sorts.items():
-                for resource, amount in (traits.demand.templated or traits.demand.requests).items():
+                for resource, amount in charged_requests(work, traits.demand).items():
                     wanted[resource] = wanted.get(resource, 0) + amount * count
             held = queues.flavors_of(running[name]) if name in running else {}
             for group in work.queue.spec.groups:

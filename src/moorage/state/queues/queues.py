@@ -25,6 +25,7 @@ from moorage.state.owners import Owners
 from moorage.state.pods import Charge, Gang, PodRecord, Purpose, Work, WorkKey
 from moorage.state.queues.membership import Belonging, Directory, Lineage
 from moorage.state.queues.origins import with_origin
+from moorage.state.queues.templates import charged_requests
 from moorage.state.queues.tree import Queue, link
 from moorage.state.seats import NEVER
 
@@ -271,7 +272,7 @@ class Queues:
         given = work.flavors.get(work.pods[pod]) if work.flavors and pod.source is not None else None
         if queue.project == "kueue" and not given:
             return self.amounts(work, pod, self._flavors_at(work, pod, node))
-        key = (pod.traits, queue.spec.groups, *given.items()) if given else pod.traits
+        key = (pod.traits, queue.spec.groups, work.key.kind, *given.items()) if given else pod.traits
         if (amounts := self._amounts.get(key)) is None:
             flavors = self._flavors_at(work, pod, node)
             amounts = self.amounts(work, pod, flavors)
@@ -284,7 +285,7 @@ class Queues:
         requests = pod.traits.demand.requests
         if work.queue.project != "kueue":
             return {account_of(ONE_POOL, resource): amount for resource, amount in requests.items()}
-        requests = pod.traits.demand.templated or requests
+        requests = charged_requests(work, pod.traits.demand)
         return {account_of(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
 
     def request(self, work: Work, pods: Iterable[PodRecord], flavors: Assignment) -> Amounts:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.injectors import INJECTORS, Injector
 from moorage.api.meta import Object
 from moorage.api.pod import DEFAULT_SCHEDULER, Pod, PodSpec, PodTemplate
 from moorage.api.policy import Namespace, PriorityClass, RuntimeClass
@@ -17,7 +18,6 @@ from moorage.api.storage import PersistentVolumeClaim
 from moorage.workloads.admission import additions
 from moorage.workloads.admission.additions import container_names
 from moorage.workloads.admission.defaults import with_defaults
-from moorage.workloads.admission.injectors import INJECTORS, Injector
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.kinds.making import is_made_from
