@@ -289,7 +289,7 @@ class Admission:
             actions = self.means.attempts.fail(unit, str(error), now)
         finally:
             unit.grant = None
-            if kept:
+            if kept or (unit.gang and unit.gang.stage):
                 self._keep_vacancies(work, kept)
         if unit.stage in _PLACING:
             self._line.leave(unit)
@@ -359,7 +359,7 @@ class Admission:
         unit = turn.unit
         self.means.flavoring.give(unit.pods, offer.way.flavors)
         self._admit(turn.work, offer)
-        grant = Grant(offer.pods, fall_back, partial(lacking_nodes, turn.work, offer))
+        grant = Grant(offer.pods, fall_back, partial(lacking_nodes, turn, offer))
         actions = self._place(unit, grant, now)
         if unit.stage is _PARKED and unit not in self._waitlist:
             self._file(turn, actions)

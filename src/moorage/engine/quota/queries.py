@@ -64,7 +64,7 @@ def examine_work(admission: Admission, work: Work) -> WorkStanding:
             return standing._replace(flavors=found.offer.way.flavors, nodes=nodes, victims=victims)
         if offer := next((each for each in offers if not each.way.victims), None):
             with turn.taking(offer):
-                reason = f"{lacking_nodes(work, offer)}: {why_no_nodes(turn, offer)}"
+                reason = f"{lacking_nodes(turn, offer)}: {why_no_nodes(turn, offer)}"
             return standing._replace(flavors=offer.way.flavors, reason=reason)
         return standing._replace(reason=without_nodes(turn, offers[0]) if offers else turn.why_no_offer())
 

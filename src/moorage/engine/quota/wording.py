@@ -11,8 +11,25 @@ def held_up(work: Work) -> str:
     return f"{work.queue.key} is StrictFIFO, and work that is ahead of it has yet to start"
 
 
-def lacking_nodes(work: Work, offer: Offer) -> str:
-    return f"{work.queue.key} has quota for it{_in_flavors(offer)}, and takes none until nodes have room"
+def lacking_nodes(turn: Turn, offer: Offer) -> str:
+    granted = f"{turn.work.queue.key} has quota for it{_in_flavors(offer)}"
+    if unmatched := _unmatched_flavors(turn, offer):
+        return f"{granted}, but {unmatched}"
+    return f"{granted}, and takes none until nodes have room"
+
+
+def _unmatched_flavors(turn: Turn, offer: Offer) -> str:
+    """The filters take a flavor's labels for the pod's own selector. Empty if each pod set's are on some node."""
+    queues = turn.means.queues
+    for by_resource in offer.way.flavors.values():
+        known = sorted(queues.flavors.keys() & by_resource.values())
+        labels = {name: queues.flavors[name].node_labels for name in known if queues.flavors[name].node_labels}
+        for names in (*([name] for name in labels), *([list(labels)] if len(labels) > 1 else ())):
+            wanted = {pair for name in names for pair in labels[name].items()}
+            if not any(node.labels.items() >= wanted for node in queues.nodes.records):
+                pairs = ", ".join(f"{key}={value}" for key, value in sorted(wanted))
+                return f"no node has the nodeLabels of flavor {' and '.join(names)} ({pairs})"
+    return ""
 
 
 def without_nodes(turn: Turn, offer: Offer) -> str:
@@ -25,7 +42,8 @@ def without_nodes(turn: Turn, offer: Offer) -> str:
         if turn.nodes_for(offer):
             may_preempt = unit.profile.preempts and all(pod.may_preempt for pod in offer.pods)
             return f"{reason}, " + ("which has just evicted it" if may_preempt else "and it may not preempt")
-        return f"{reason}, but nothing is evicted, since even then {why_no_nodes(turn, offer)}"
+        lack = _unmatched_flavors(turn, offer) or why_no_nodes(turn, offer)
+        return f"{reason}, but nothing is evicted, since even then {lack}"
 
 
 def why_no_nodes(turn: Turn, offer: Offer) -> str:
