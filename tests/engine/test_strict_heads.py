@@ -79,3 +79,10 @@ def test_a_head_that_lacks_only_nodes_keeps_its_quota_while_they_empty():
 def test_a_head_that_asks_for_more_than_its_quota_keeps_nothing():
     queues = *strict(4), *team("b", 4, preemption={})
     assert Teams(*nodes(8, 8), *queues, work("b0", 4, "n0"), work("a1", 8), work("b1", 4)).starts() == ["b1"]
+
+
+def test_the_quota_is_lent_again_when_the_queue_is_no_longer_strict():
+    teams = waiting(work("a1", 8))
+    assert teams.starts() == []
+    teams.put(*team("a", 8, preemption={}))
+    assert teams.starts() == ["b1"]

@@ -187,6 +187,7 @@ class Admission:
         pod = change.pod
         if pod and pod.work and change.cause is Cause.POD_LEFT:
             self._line.rerank(pod.work.queue)
+            self._keepers.note_departure()
             if pod.node and not pod.being_preempted:
                 self.means.grudges.forget(pod.work.queue.root)
         if self._parties:

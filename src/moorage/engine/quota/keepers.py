@@ -41,7 +41,7 @@ class Keepers:
         """A head that has not had its turn yet keeps nothing."""
         self._barring: dict[Queue, None] = {}
         """The trees in which a way has been withheld."""
-        self._nodes_version = 0
+        self._nodes_version = self._departures = 0
         self._has_nodes: BoundedCache[Hashable, bool] = BoundedCache(1024)
         self.of_round: list[tuple[Turn, Kept]] = []
         self._passed_over: set[Unit] = set()
@@ -77,6 +77,9 @@ class Keepers:
 
     def follow_edits(self) -> None:
         self.refused = {queue: heads for queue, heads in self.refused.items() if self._head_of(queue)}
+
+    def note_departure(self) -> None:
+        self._departures += 1
 
     def note_node(self) -> None:
         self._nodes_version += 1
@@ -116,14 +119,14 @@ class Keepers:
     def _keeper(self, head: _Head) -> Keeper | None:
         turn = head.turn
         unit, work, means = turn.unit, turn.work, turn.means
-        # Its rank and its amounts depend on what its own branch of the tree uses.
-        branch = work.queue.path[-2]
-        if head.stamp != (branch.charge_version, means.queues.version, self._nodes_version):
+        # Its rank and its amounts depend on what its own branch of the tree uses, and its flavors on what is freed.
+        branch, events = work.queue.path[-2], (means.queues.version, self._nodes_version, self._departures)
+        if head.stamp != (branch.charge_version, events):
             with means.flavoring.supposing(unit.pods, {}):
                 kept = None if turn.obstacle() else turn.dialect.kept_for(work, unit.pods)
                 rank = (*turn.dialect.rank(work, unit.pods), *unit.order)
             head.keeper = Keeper(rank, work, kept) if kept and self._could_run(turn, kept) else None
-            head.stamp = branch.charge_version, means.queues.version, self._nodes_version
+            head.stamp = branch.charge_version, events
         return head.keeper
 
     def _could_run(self, turn: Turn, kept: Kept) -> bool:

@@ -191,7 +191,9 @@ class Waitlist:
         if unit is None or (work := unit.pods[0].work) is None:
             return True
         grudges = party.means.grudges.evictors_of(work)
-        question = party.kin, work.created if evicts_by_age(work.queue) else None, *grudges
+        # A head keeps quota only from work that ranks behind it, which age may decide.
+        age = unit if party.means.keepers.refused else work.created if evicts_by_age(work.queue) else None
+        question = party.kin, age, *grudges
         if (hopes := answers.get(question)) is None:
             try:
                 turn = Turn(party.means, party.dialect, unit, work)
