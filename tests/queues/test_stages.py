@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 import moorage
+from tests.engine.test_quota import Teams
 from tests.queues.test_added_containers import GPU, MARK, cluster, template
 from tests.support import builders as b
 
@@ -77,3 +78,30 @@ def test_so_does_a_group_whose_workers_wait_for_their_leader(quota, count):
     work = b.document("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "l", "default", MARK, spec=spec)
 
     assert len(started(planned(quota, work))) == count
+
+
+@pytest.mark.parametrize(("quota", "count"), [(5, 0), (6, 3)])
+def test_so_does_an_mpi_job_whose_launcher_waits(quota, count):
+    roles = {role: {"replicas": n, "template": template({GPU: 2})} for role, n in (("Launcher", 1), ("Worker", 2))}
+    spec = {"launcherCreationPolicy": "WaitForWorkersReady", "mpiReplicaSpecs": roles}
+    work = b.document("kubeflow.org/v2beta1", "MPIJob", "m", "default", MARK, spec=spec)
+
+    assert len(started(planned(quota, work))) == count
+
+
+def first_pod(name):
+    labels = MARK | {"jobset.sigs.k8s.io/jobset-name": name, "jobset.sigs.k8s.io/replicatedjob-name": "s0"}
+    owner = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "name": name, "uid": name, "controller": True}
+    return b.with_metadata(b.pod(name, resources={GPU: 1}, labels=labels), uid=f"{name}-0", ownerReferences=[owner])
+
+
+def test_work_is_woken_although_one_with_the_same_first_stage_can_never_start():
+    old = b.running("old", "n0", resources={GPU: 4}, labels=MARK)
+    works = job_set("a", "InOrder", 1, 9), first_pod("a"), job_set("b", "InOrder", 1, 2), first_pod("b")
+    teams = Teams(*cluster({GPU: 4}), old, *works)
+    assert teams.starts() == []
+
+    teams.end("old")
+
+    assert teams.starts() == ["b"]
+    assert teams.used() == {"team": 3}

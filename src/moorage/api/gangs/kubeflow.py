@@ -247,6 +247,11 @@ def member_of(pod: Pod) -> Membership | None:
 
 
 def describe(job: TrainingJob) -> GangSpec:
+    spec, late = _minimums(job), job.roles.get(job.late_role) if job.late_role and not job.has_ended else None
+    return msgspec.structs.replace(spec, latecomer=(job.late_role, late.template.spec)) if late else spec
+
+
+def _minimums(job: TrainingJob) -> GangSpec:
     if job.has_ended:
         return GangSpec(1)
     failed = {name.lower(): each.failed for name, each in job.status.replica_statuses.items()}

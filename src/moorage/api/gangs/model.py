@@ -96,6 +96,8 @@ class GangSpec(Model, frozen=True):
     """Its members ask for a topology that `confinement` does not cover: that of a pod set, or of its slices."""
     has_later_stage: bool = False
     """Pods that are made only once these run will have to share a domain with them."""
+    latecomer: tuple[str, PodSpec] | None = None
+    """The role and template of a pod that is made only once the others are ready."""
 
     def ranks_led_by(self, rank: int, labels: Mapping[str, str]) -> range:
         """Of the members that are created only after this one has a node."""

@@ -18,9 +18,11 @@ from moorage.engine.quota.turn import Turn
 from moorage.engine.quota.urgency import MostUrgent, evicts_by_age
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
 from moorage.engine.units import Unit
+from moorage.queues.kueue.stages import later_pods
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.templates import charged_requests
 from moorage.state.queues.tree import Queue
 from moorage.state.seats import NEVER
 
@@ -312,7 +314,7 @@ class Waitlist:
         standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
         # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
         run_terms = unit.pods[0].terms if has_quota else UNSTATED
-        return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec)
+        return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec), _unseen(unit, work)
 
 
 def _kin_of(unit: Unit, work: Work, key: Hashable) -> Hashable:
@@ -324,7 +326,27 @@ def _kin_of(unit: Unit, work: Work, key: Hashable) -> Hashable:
         traits = pod.traits.plain or pod.traits
         requests = frozenset(traits.demand.requests.items())
         asks[work.pods[pod], requests, traits.node_choice, traits.tolerations, pod.may_preempt] += 1
-    return unit.profile, work.queue, work.priority, work.terms.is_protected, frozenset(asks.items())
+    return (
+        unit.profile,
+        work.queue,
+        work.priority,
+        work.terms.is_protected,
+        frozenset(asks.items()),
+        _unseen(unit, work),
+    )
+
+
+def _unseen(unit: Unit, work: Work) -> Hashable:
+    """Where Kueue charges more or less than its pods ask for: later stages, and containers that no template has."""
+    if work.queue.project != "kueue":
+        return None
+    sorts = [(work.pods[pod], pod.traits, 1) for pod in unit.pods if pod.traits.demand.templated and pod.work is work]
+    if unit.gang and all(pod.work is work for pod in unit.pods):
+        sorts += later_pods(work, unit.pods)
+    return tuple(
+        (pod_set, number, *charged_requests(work, traits.demand).items(), traits.node_choice, traits.tolerations)
+        for pod_set, traits, number in sorts
+    )
 
 
 def _may_be_replaced(pod: PodRecord, work: Work) -> bool:

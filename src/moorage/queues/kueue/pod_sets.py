@@ -51,7 +51,7 @@ class AskReader:
         if work.charges:
             return self._read(work, counts)
         if pods and pods[0].gang:
-            for name, traits, number in later_pods(work, set(pods) if pods[0].gang.stage else pods):
+            for name, traits, number in later_pods(work, pods):
                 counts[name, traits] = counts.get((name, traits), 0) + number
         key = self._queues.version, work.queue.spec.groups, work.key.kind, *counts.items()
         return self._known.get(key) or self._known.keep(key, self._read(work, counts))

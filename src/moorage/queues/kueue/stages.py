@@ -29,6 +29,10 @@ def later_pods(work: Work, pods: Collection[PodRecord]) -> Iterator[LaterPods]:
         return
     if gang.stage:
         yield from unstarted_roles(gang, pods)
+    elif gang.spec and gang.spec.latecomer:
+        role, template = gang.spec.latecomer
+        if all(work.pods[pod] != role for pod in pods):
+            yield LaterPods(role, _traits_of(template, gang), 1)
     elif (spec := gang.described or gang.stated) and spec.eventual < UNTOLD and not gang.placed:
         to_come = spec.eventual - len(gang.succeeded) - len(pods)
         if to_come > 0 and len({work.pods[pod] for pod in pods}) == 1:
@@ -39,7 +43,7 @@ def unstarted_roles(gang: Gang, pods: Collection[PodRecord]) -> Iterator[LaterPo
     """A JobSet's replicated jobs that wait for others, and have none of these pods."""
     if gang.stage is None or not (roles := gang.stage.dependents()):
         return
-    begun = {seat.role for pod, seat in gang.seats.items() if pod in pods}
+    begun = {gang.seats[pod].role for pod in pods if pod in gang.seats}
     succeeded = Counter(seat.role for seat in gang.succeeded.values())
     left = gang.spec.role_minimums if gang.spec else {}
     for role in roles:
