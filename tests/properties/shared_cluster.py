@@ -92,6 +92,7 @@ class SharedCluster:
         self.driver = Driver(*self.objects.values(), configuration=with_gang_args(reserveAfter=reserve_after))
         self.work_of = {}
         """By the name of each pod that exists."""
+        self.submitted_at = {}
         self.starts, self.evictions = [], []
         """Since the last change: each work with the state just after it started, or before it took its victims."""
         self._serials, self._leaving = count(), []
@@ -150,6 +151,7 @@ class SharedCluster:
         self.driver.now += 1
         if self.project == "kueue" and "cpu" not in self.audit.resources:
             work = work._replace(cpu=0)  # Kueue admits nothing that asks for what its queue does not list.
+        self.submitted_at[work] = self.driver.now
         for each in owners_of(self.project, work):
             self._create(each)
         for _ in range(work.pods):

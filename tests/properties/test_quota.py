@@ -33,12 +33,18 @@ def entitled_work_gets_its_room(cluster):
             assert not audit.could_reclaim(cluster.state, work), work
 
 
+def outranks(cluster, work, other):
+    """Within a queue age counts too, since under LowerOrNewerEqualPriority older work may evict its equals."""
+    is_older = work.queue == other.queue and cluster.submitted_at[work] < cluster.submitted_at[other]
+    return work.priority > other.priority or (work.priority == other.priority and is_older)
+
+
 def no_eviction_is_in_vain(cluster):
     audit = cluster.audit
     pools = {work: audit.pool_of[node] for work, node, _ in reversed(cluster.starts)}
     for claimant, victims, state in cluster.evictions:
         if claimant not in pools:
-            heirs = [each for each in pools if each.priority > claimant.priority and audit.may_evict(each, claimant)]
+            heirs = [each for each in pools if outranks(cluster, each, claimant) and audit.may_evict(each, claimant)]
             assert heirs, f"{claimant} evicted {list(victims)}, and neither it nor more important work started"
             continue
         for victim, pods in victims.items():
