@@ -143,6 +143,7 @@ def test_each_replica_lands_whole_and_one_too_many_waits_until_a_rack_is_added(c
         assert wait_landed(cluster, replica("s", 3, 2)) == {"d"}
 
 
+@pytest.mark.slow
 def test_after_its_time_out_a_leader_binds_alone_so_that_its_workers_appear(cluster, moorage):
     create(cluster, *racks(a=1, b=2))
     moorage.start(ALONE, config=configured(leaderAloneAfter="1s"))
@@ -235,6 +236,7 @@ def test_a_gang_whose_binds_keep_failing_is_deleted_after_the_time_out(cluster, 
     wait_until(lambda: terminating(cluster) == {"g-0", "g-1"}, "the bound pods to be deleted")
 
 
+@pytest.mark.slow
 def test_a_gang_that_was_never_whole_and_cannot_be_finished_is_reported_and_then_deleted(cluster, proxy, moorage):
     crash_in_mid_gang(cluster, proxy, moorage)
     cluster.delete("Node", min({"b0", "b1", "b2"} - {node_of(cluster, name) for name in ranks("g", 2)}))
@@ -249,6 +251,7 @@ def test_a_gang_that_was_never_whole_and_cannot_be_finished_is_reported_and_then
     assert "never whole" in wait_event(cluster, "g-0", "GangIncomplete")["message"]
 
 
+@pytest.mark.slow
 def test_a_gang_that_was_whole_is_never_deleted_not_even_after_a_restart(cluster, moorage):
     impatient = configured(incompleteTimeout="0s")
     create(cluster, *racks(a=3, b=2), *gang("g", 3))
@@ -358,6 +361,7 @@ def test_configured_levels_replace_the_default_labels(cluster, moorage):
     assert {wait_bound(cluster, name) for name in ranks("g", 2)} == {"a0", "b0"}
 
 
+@pytest.mark.slow
 def test_a_crd_that_appears_later_is_picked_up(own_cluster):
     cluster = own_cluster
     group, *members = gang("g", 2)

@@ -9,7 +9,7 @@ from tests.support import kubeflow
 from tests.support.builders import with_metadata
 from tests.support.live_fleet import ACCOUNT, ON_ONE_WORKER, PLACEMENT, deployment, policy, wait_for
 
-pytestmark = ON_ONE_WORKER
+pytestmark = [*ON_ONE_WORKER, pytest.mark.slow]
 KIND, ROLE = f"{kubeflow.V1}/PyTorchJob", "moorage-fleet:member"
 JOB = kubeflow.job("PyTorchJob", {"Master": 1, "Worker": 2})
 PREFERRING_THE_OTHERS = {"groups": [{"names": [name]} for name in ("us", "asia", "eu")]}
