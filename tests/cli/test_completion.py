@@ -9,7 +9,7 @@ import pytest
 from tests.cli.command import moorage
 
 CASES = {
-    "a command": ("moorage re", ["recommend", "resilience"]),
+    "a command": ("moorage re", ["recommend", "replay", "resilience"]),
     "a command of the fleet": ("moorage fleet st", ["status"]),
     "a flag": ("moorage plan --dr", ["--drain"]),
     "only this command's flags": ("moorage fleet apply --dr", ["--dry-run"]),

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from moorage.api.config.arguments import (
     ARGS_TYPES,
+    OWN_ARGS,
     InterPodAffinityArgs,
     NodeAffinityArgs,
     NodeResourcesFitArgs,
@@ -99,8 +100,9 @@ def test_policy_arguments_and_extenders(tmp_path):
 
 
 def effect(configuration):
+    points = UPSTREAM_POINTS | dict.fromkeys(OWN_ARGS, frozenset())
     profiles = [
-        (resolve_plugins(profile, UPSTREAM_POINTS), [profile.args(type_) for type_ in ARGS_TYPES.values()])
+        (resolve_plugins(profile, points), [profile.args(type_) for type_ in ARGS_TYPES.values()])
         for profile in configuration.profiles
     ]
     return profiles, configuration.extenders, configuration.leader_election, to_v1(configuration)
