@@ -88,6 +88,8 @@ def _decode_quantities(type_: type, value: Any) -> object:
 
 def normalised(value: object, field: str = "") -> object:
     """Without the nulls that stand for nothing."""
+    if field == "parameters":
+        return value  # A device's configuration is its driver's to read.
     if isinstance(value, float) and value.is_integer():
         return int(value)  # kubectl takes `3.0` for 3
     if isinstance(value, list):

@@ -86,6 +86,14 @@ class Named(Model, frozen=True):
     name: str = ""
 
 
+class PodResourceClaim(Model, frozen=True):
+    """It names either a claim, or a template from which each pod gets its own."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Model, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -105,8 +113,8 @@ class PodSpec(Model, frozen=True):
     preemption_policy: PreemptionPolicy | None = None
     runtime_class_name: str = ""
     active_deadline_seconds: int | None = None
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     # These affect placement and are not honoured. They are read so that a pod which has them can say so.
-    resource_claims: tuple[Named, ...] = ()
     workload_ref: dict[str, Any] | None = None
     scheduling_group: dict[str, Any] | None = None
 
@@ -126,6 +134,25 @@ class ContainerStatus(Model, frozen=True):
     allocated_resources: ResourceList = NO_RESOURCES
 
 
+class PodResourceClaimStatus(Model, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    """The claim that was made from the template. Empty if none was needed."""
+
+
+class ExtendedResourceRequest(Model, frozen=True):
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedResourceClaimStatus(Model, frozen=True):
+    """The claim that a scheduler made for the extended resources which devices provide."""
+
+    request_mappings: tuple[ExtendedResourceRequest, ...] = ()
+    resource_claim_name: str = ""
+
+
 class PodStatus(Model, frozen=True):
     phase: str = ""
     nominated_node_name: str = ""
@@ -135,6 +162,8 @@ class PodStatus(Model, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Resources | None = None
     allocated_resources: ResourceList = NO_RESOURCES
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 
 
 class Pod(Object, frozen=True):

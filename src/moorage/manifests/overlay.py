@@ -14,7 +14,7 @@ from moorage.api.meta import LAST_APPLIED, Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.api.policy import PodDisruptionBudget
-from moorage.api.quantity import ResourceList, format_quantity
+from moorage.api.quantity import Quantity, ResourceList, format_quantity
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.manifests.documents import to_plain
 from moorage.manifests.identity import is_run_on_every_release
@@ -145,6 +145,10 @@ def to_fields(value: Any) -> Any:
         }
     if isinstance(value, ResourceList):
         return {name: format_quantity(amount) for name, amount in value.items()}
+    if isinstance(value, Quantity):
+        return format_quantity(value)
+    if isinstance(value, dict):
+        return {key: to_fields(each) for key, each in value.items()}
     if isinstance(value, tuple):
         return [to_fields(each) for each in value]
     return msgspec.to_builtins(value)
