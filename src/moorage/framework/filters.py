@@ -56,6 +56,8 @@ class Filter:
     """Upstream's message counts only a plugin's first reason on each node, with two exceptions."""
     needs: Mapping[str, int] = {}
     """Resources that must be free on the node, which lets preemption rule nodes out without a trial."""
+    gauged: Mapping[str, int] = {}
+    """Likewise, by `Gauge`. Unlike `needs`, these do not decide: a node that has them free may still fail."""
     named_nodes: Mask | None = None
     """The only nodes that upstream would try. Its message words the others differently."""
     judges_nodes_apart = False

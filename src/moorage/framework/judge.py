@@ -148,7 +148,10 @@ class Judge:
 
     @property
     def needs(self) -> dict[str, int]:
-        return {resource: amount for each in self.filters for resource, amount in each.needs.items()}
+        """By resource or gauge. Read a pod's amount of one with `request_of`."""
+        return {
+            name: need for each in self.filters for table in (each.needs, each.gauged) for name, need in table.items()
+        }
 
     def room(self, rows: Rows, company: Sequence[PodRecord] = ()) -> Room:
         """Bound the copies of the pod that fit on each node, even if pods like those in `company` are placed too."""

@@ -9,6 +9,7 @@ from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.budgets import Budgets
 from moorage.state.lineups import Lineups
 from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.resources import Gauge, request_of
 
 _REQUEST_COLUMNS, _PRIORITY_BANDS, _SUMMARIES = 16, 16, 8
 
@@ -122,7 +123,7 @@ class PlacedPods:
             self._requests.clear()
         for name in set(resources) - self._requests.keys():
             self._requests[name] = np.zeros(len(self._rows))
-            self._requests[name][list(self._slot_of.values())] = [_request(pod, name) for pod in self._slot_of]
+            self._requests[name][list(self._slot_of.values())] = [request_of(pod, name) for pod in self._slot_of]
         self._catch_up()
         # NOWHERE indexes the False that is appended.
         chosen = (self._priorities < priority) & np.append(nodes, False).take(self._rows)
@@ -182,6 +183,7 @@ class PlacedPods:
             return
         # Most were moved only in a trial, and are back.
         slot_of, row_at, started_at = self._slot_of.get, self._rows.item, self._started.item
+        gauged = [(name, column) for name, column in self._requests.items() if isinstance(name, Gauge)]
         moved = [
             pod
             for pod in self._moved
@@ -189,6 +191,7 @@ class PlacedPods:
             or row_at(slot) != pod.row
             or started_at(slot) != pod.started
             or pod in self._retimed
+            or (gauged and any(column.item(slot) != name.amount_of(pod) for name, column in gauged))
         ]
         self._moved.clear()
         self._retimed.clear()
@@ -209,7 +212,7 @@ class PlacedPods:
             self._times[0, slots] = [pod.ends_at for pod in moved]
             self._times[1, slots] = [-np.inf if pod.is_terminating else pod.recallable_at for pod in moved]
         for name, column in self._requests.items():
-            column[slots] = [_request(pod, name) for pod in moved]
+            column[slots] = [request_of(pod, name) for pod in moved]
 
     def _grow(self, extra: int) -> None:
         self._spare_slots += range(len(self._rows), len(self._rows) + extra)
@@ -218,7 +221,3 @@ class PlacedPods:
         self._started = np.pad(self._started, (0, extra))
         self._times = np.pad(self._times, ((0, 0), (0, extra)), constant_values=np.inf)
         self._requests = {name: np.pad(column, (0, extra)) for name, column in self._requests.items()}
-
-
-def _request(pod: PodRecord, resource: str) -> int:
-    return pod.traits.demand.requests.get(resource, 0)

@@ -8,6 +8,7 @@ import numpy as np
 from moorage.state.arrays import EXACT_IN_FLOAT, Numbers, Rows, floor_divide, read_only
 from moorage.state.loads import HAS_SLOT, SLOTS, load_of_node
 from moorage.state.percentages import MENDED_SINGLY, Percentages
+from moorage.state.pods import PodRecord
 from moorage.state.traits import Traits
 
 _MOST_COPIES = 2.0**31
@@ -94,6 +95,33 @@ class ResourceColumns:
         self._padded_free[row] += added
         self.percentages.forget()
 
+    def measure(self, rows: Rows, allocatable: Numbers, free: Numbers) -> None:
+        """For a gauge, whose amounts are worked out and never charged."""
+        self._table[:, rows] = allocatable, allocatable - free, free, free
+
+
+class Gauge(str):
+    """A name that stands where a resource's does, for an amount that no pod requests, such as a count of devices.
+
+    A pod fits only where the amount is free, but may fail there all the same. The text is for people: gauges that read
+    alike are still different ones.
+    """
+
+    __slots__ = ()
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def columns(self) -> ResourceColumns:
+        raise NotImplementedError
+
+    def amount_of(self, pod: PodRecord) -> int:
+        """The most that a placed pod's leaving frees, or the least that a pending pod will take."""
+        raise NotImplementedError
+
+
+def request_of(pod: PodRecord, name: str) -> int:
+    """Of a resource or a gauge."""
+    return name.amount_of(pod) if isinstance(name, Gauge) else pod.traits.demand.requests.get(name, 0)
+
 
 class ResourceTable:
     """One set of columns for each resource. On every row, free is allocatable less what the pods there request."""
@@ -110,7 +138,7 @@ class ResourceTable:
 
     def of(self, name: str) -> ResourceColumns:
         """Read its columns afresh each time: they are replaced when they grow or widen."""
-        return self.columns.get(name, self.absent)
+        return self.columns.get(name) or (name.columns() if isinstance(name, Gauge) else self.absent)
 
     def set_allocatable(self, row: int, before: Mapping[str, int], after: Mapping[str, int]) -> None:
         if row >= self._capacity:

@@ -18,6 +18,7 @@ from moorage.gangs.eviction import Clearance
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
+from moorage.state.resources import request_of
 
 _DOMAINS_TRIED = 4
 _EVERY_PRIORITY = 2**31
@@ -97,8 +98,7 @@ def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:
     for end, _, pod in sorted(ends):
         if not (short := {name: amount for name, amount in short.items() if amount > 0}):
             return moment
-        moment, requests = end, pod.traits.demand.requests
-        short = {name: amount - requests.get(name, 0) for name, amount in short.items()}
+        moment, short = end, {name: amount - request_of(pod, name) for name, amount in short.items()}
     return inf if any(amount > 0 for amount in short.values()) else moment
 
 
@@ -143,12 +143,12 @@ def _gains(cluster: Cluster, judge: Judge, count: int, standing: Standing) -> tu
     order = np.lexsort([ends, rows])
     rows, ends = rows[order], ends[order]
     firsts = rows.searchsorted(rows)
-    held = {row: _requests(each) for row, each in holders_by_row(cluster, judge.priority, judge.everywhere).items()}
+    held = holders_by_row(cluster, judge.priority, judge.everywhere)
     copies = np.full(len(rows), float(count))
     for name, need in needs.items():
         free = cluster.resources.of(name).free[judge.everywhere].copy()
-        for row, requests in held.items():
-            free[row] -= requests.get(name, 0)
+        for row, holders in held.items():
+            free[row] -= sum(request_of(pod, name) for pod in holders)
         freed = np.concatenate([np.zeros(len(nodes)), pods.requests[name]])[order].cumsum()
         np.minimum(copies, np.floor((free[rows] + freed - freed[firsts]) / need), out=copies)
     np.maximum(copies, 0, out=copies)

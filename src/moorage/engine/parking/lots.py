@@ -19,6 +19,7 @@ from moorage.state.arrays import Indexes, Mask, Rows, count_rows
 from moorage.state.changes import Cause
 from moorage.state.cluster import Cluster
 from moorage.state.pods import Holder, PodRecord, Purpose
+from moorage.state.resources import request_of
 
 if TYPE_CHECKING:
     from moorage.gangs.shortfall import Shortfall
@@ -226,7 +227,7 @@ class PodLot(Lot):
 
 
 def _total(pods: Iterable[PodRecord], resource: str) -> int:
-    return sum(pod.traits.demand.requests.get(resource, 0) for pod in pods)
+    return sum(request_of(pod, resource) for pod in pods)
 
 
 def _might_yield(each: Filter, row: int, victims: Iterable[PodRecord]) -> bool:

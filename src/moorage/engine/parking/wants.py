@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from moorage.framework.holds import is_named
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.cluster import Cluster
+from moorage.state.resources import Gauge
 
 Owner = TypeVar("Owner")
 EVICTS_NOBODY = -np.inf
@@ -71,6 +72,8 @@ class Wants(Generic[Owner]):
             self._grow(max(16, len(self.since)))
         slot = self._spare.pop()
         for name, amount in want.needs.items():
+            if isinstance(name, Gauge):
+                continue  # It can rise while no pod leaves, as when a claim is deallocated.
             if name not in self._needs:
                 self._needs[name] = np.full(len(self.since), -np.inf)
             self._needs[name][slot] = amount * _ROUNDING

@@ -6,6 +6,7 @@ All is read from plain JSON, so it holds for any kind that has pod templates. It
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.api import devices
 from moorage.api.controllers import ServiceSpec
 from moorage.api.documents import BUDGET, NETWORK_POLICY, ROLE, ROLE_BINDING, SERVICE, Catalogue, Document, Ref, maps_in
 from moorage.api.gangs import coscheduling, volcano
@@ -28,6 +29,10 @@ _REFERENCES = (
     ("azureFile", "secretName", "Secret"),
     ("imagePullSecrets", "name", "Secret"),
     ("persistentVolumeClaim", "claimName", "PersistentVolumeClaim"),
+)
+_DEVICE_CLAIMS = (
+    ("resourceClaimTemplateName", devices.ResourceClaimTemplate.kind),
+    ("resourceClaimName", devices.ResourceClaim.kind),
 )
 _ACCOUNT = ("serviceAccountName", "serviceAccount")
 
@@ -160,3 +165,7 @@ def _named_in(value: object, namespace: str) -> Iterator[Ref]:
             for reference in maps_in(fields.get(holder)):
                 if isinstance(name := reference.get(name_field), str):
                     yield Ref("", kind, namespace, name)
+        for reference in maps_in(fields.get("resourceClaims")):
+            for name_field, kind in _DEVICE_CLAIMS:
+                if isinstance(name := reference.get(name_field), str):
+                    yield Ref(devices.GROUP, kind, namespace, name)

@@ -21,6 +21,7 @@ from moorage.state.cluster import Cluster
 from moorage.state.lineups import Lineups
 from moorage.state.placed import PodColumns
 from moorage.state.pods import Gang, PodRecord
+from moorage.state.resources import request_of
 
 BARRED = np.inf
 """In place of a bound's violations: it would take a gang that has a member which may not be evicted."""
@@ -155,10 +156,10 @@ class Bounds:
         if self._cluster.holds and (holders := holders_by_row(self._cluster, self._judge.priority, rows)):
             by_row = rows.argsort()
             at = by_row[rows.searchsorted([row for row, pods in holders.items() for _ in pods], sorter=by_row)]
-            requests = [pod.traits.demand.requests for pods in holders.values() for pod in pods]
+            held = [pod for pods in holders.values() for pod in pods]
             is_held[at] = True
             for name, amounts in short.items():
-                amounts += np.bincount(at, np.array([each.get(name, 0) for each in requests], float), len(rows))
+                amounts += np.bincount(at, np.array([request_of(pod, name) for pod in held], float), len(rows))
         return short, is_held
 
     def _by_bands(self, rows: Indexes, short: Amounts) -> Numbers:
