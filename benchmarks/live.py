@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from benchmarks import devices
 from benchmarks.audit import audit_outcome
 from benchmarks.workloads import Object, Workload
 from moorage.sandbox.controlplane import HOST, ControlPlane
@@ -62,6 +63,8 @@ def measure(contender: str, moorage: list[str], workload: Workload) -> dict[str,
             figures["peak_mib"] = peak_mib(process.pid)
             hosts = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in cluster.list("Pod")}
             figures |= audit_outcome(workload, hosts)
+            if devices.has_claims(workload):
+                devices.audit(hosts, devices.written(cluster.list("ResourceClaim"), hosts))
         return figures
 
 

@@ -10,6 +10,7 @@ contenders:
 Each live run gets a fresh, real API server. Its rate counts from the first bind to the last; for preemption
 and unschedulable, from the scheduler's start. Its CPU is that of the scheduler's process, events included.
 `busy` plays a stream of changes to a running cluster, where PODS are those that run; busy/measure.py has its method.
+In `devices` each node has 8 GPUs, and each pod a claim with a selector; a fifth want two GPUs on one PCIe root.
 Every scheduler's placements are checked against the hard rules.
 With kube-scheduler in the race, the others' figures are also given as multiples of its own.
 Set MOORAGE to race another command than the one installed beside this Python.
@@ -26,7 +27,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import crowded, live, mixed, offline, workloads
+from benchmarks import crowded, devices, live, mixed, offline, workloads
 from benchmarks.busy.measure import FEWEST_PODS, MOST_PODS_ON_A_NODE, Busy
 from benchmarks.command import moorage_command
 from benchmarks.workloads import Workload
@@ -49,6 +50,7 @@ def _synthetic(name: str, node_count: int, pod_count: int) -> Workload:
 GENERATORS: dict[str, Callable[[int, int], Workload]] = {
     **{name: partial(_synthetic, name) for name in workloads.GENERATED},
     "mixed": mixed.generate,
+    "devices": devices.generate,
     "preemption": crowded.preemption,
     "unschedulable": crowded.unschedulable,
 }
@@ -132,6 +134,14 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"busy needs at least {FEWEST_PODS} pods, and takes at most {MOST_PODS_ON_A_NODE} for each node")
     if args.workload == "busy" and {"ceiling", "moorage-plan"} & set(args.contenders):
         parser.error("busy is for running schedulers, so not for ceiling or moorage-plan")
+    if args.workload == "devices":
+        if args.nodes < devices.FEWEST_NODES or args.pods > devices.MOST_PODS_ON_A_NODE * args.nodes:
+            parser.error(
+                f"devices needs at least {devices.FEWEST_NODES} nodes,"
+                f" and takes at most {devices.MOST_PODS_ON_A_NODE} pods for each"
+            )
+        if "ceiling" in args.contenders:
+            parser.error("the ceiling writes no claims, so it is not for devices")
     if args.workload == "preemption" and args.pods > 2 * args.nodes:
         parser.error("preemption takes at most two pods for each node")
     files = (workloads.NODE_LIST, workloads.POD_LIST)
