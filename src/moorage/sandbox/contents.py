@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from moorage.api.devices import DeviceClass, ResourceSlice
 from moorage.api.documents import Body, maps_in
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
@@ -19,6 +20,7 @@ from moorage.manifests import Manifests
 from moorage.manifests.overlay import to_fields
 from moorage.sandbox.binaries import KUBERNETES_VERSION
 from moorage.sandbox.controller import create, patch, path_of
+from moorage.sandbox.gpu_devices import GPU_CLASS, as_devices
 from moorage.sandbox.kubelet import running_status
 
 # A pod that ran has been admitted already, and these would refuse or change it for want of what it referred to.
@@ -46,6 +48,12 @@ class Contents(NamedTuple):
 
 def of_nodes(nodes: Sequence[Body]) -> Contents:
     return Contents([Item(Node, node, f"Node {node['metadata']['name']}") for node in nodes])
+
+
+def of_nodes_with_devices(nodes: Sequence[Body]) -> Contents:
+    plain, slices = as_devices(nodes)
+    published = [Item(ResourceSlice, each, f"ResourceSlice {each['metadata']['name']}") for each in slices]
+    return Contents([*of_nodes(plain).items, Item(DeviceClass, GPU_CLASS, "the GPUs' DeviceClass"), *published])
 
 
 def of_snapshot(manifests: Manifests) -> Contents:
@@ -82,7 +90,7 @@ async def fill(client: Client, contents: Contents) -> None:
             await _store(client, item)
 
     try:
-        for kind in (Namespace, PriorityClass, Node, Pod):
+        for kind in (Namespace, PriorityClass, Node, DeviceClass, ResourceSlice, Pod):
             shared = iter(contents.of(kind))
             async with asyncio.TaskGroup() as writers:
                 for _ in range(_WRITERS):

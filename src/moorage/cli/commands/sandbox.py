@@ -48,6 +48,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     ):
         group.add_argument(f"--{flag}", type=flags.number(least), metavar="N", help=f"{text} (default: {_SHAPE[flag]})")
     group.add_argument("--gpu-nodes", type=flags.number(0), metavar="N", help="how many have GPUs (default: half)")
+    group.add_argument(
+        "--devices", action="store_true", help="publish the GPUs as devices to claim, in place of nvidia.com/gpu"
+    )
     flags.add_paths(group, "take the nodes and running pods of a snapshot instead")
     flags.add_scheduler(parser)
     group = parser.add_argument_group("fleet")
@@ -156,18 +159,18 @@ def _switch(arguments: Namespace) -> None:
 
 def _contents(arguments: Namespace, region: str = "") -> Contents:
     from moorage.manifests import read_manifests
-    from moorage.sandbox.contents import generate_nodes, of_nodes, of_snapshot
+    from moorage.sandbox.contents import generate_nodes, of_nodes, of_nodes_with_devices, of_snapshot
 
     given = {name: value for name in (*_SHAPE, "gpu_nodes") if (value := getattr(arguments, name)) is not None}
     if arguments.filename:
-        if given:
-            raise InputError(f"--{next(iter(given)).replace('_', '-')} is for generated nodes, and -f gives the nodes")
+        if flag := next(iter(given), "devices" if arguments.devices else ""):
+            raise InputError(f"--{flag.replace('_', '-')} is for generated nodes, and -f gives the nodes")
         return of_snapshot(read_manifests(arguments.filename, recursive=arguments.recursive))
     shape = _SHAPE | given
     count = shape.pop("nodes")
     if shape.setdefault("gpu_nodes", count // 2) > count:
         raise InputError(f"--gpu-nodes: there are only {count} nodes; raise --nodes")
-    return of_nodes(generate_nodes(count, region=region, **shape))
+    return (of_nodes_with_devices if arguments.devices else of_nodes)(generate_nodes(count, region=region, **shape))
 
 
 def _members(arguments: Namespace) -> dict[Region, Contents]:
