@@ -1,6 +1,6 @@
 """The kinds that the engine and admission read. `workloads.kinds` adds the other workloads."""
 
-from moorage.api import controllers, policy, storage, topology
+from moorage.api import controllers, devices, policy, storage, topology
 from moorage.api.gangs import OPTIONAL_OWNERS, coscheduling, lws, volcano
 from moorage.api.meta import Object
 from moorage.api.node import Node
@@ -23,6 +23,7 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     storage.CSIDriver,
     storage.CSIStorageCapacity,
     storage.VolumeAttachment,
+    *devices.DEVICE_KINDS,
     controllers.Job,
     lws.LeaderWorkerSet,
     *OPTIONAL_OWNERS,
@@ -34,12 +35,13 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     Pod,
 )
 
-# Only a plan needs these: live, admission has already applied them.
+# Only a plan needs these: live, admission and the controllers have already applied them.
 ADMISSION_KINDS: tuple[type[Object], ...] = (
     policy.PriorityClass,
     policy.RuntimeClass,
     policy.LimitRange,
     policy.ResourceQuota,
+    devices.ResourceClaimTemplate,
 )
 
 

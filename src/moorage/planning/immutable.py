@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from moorage.api import policy, storage
+from moorage.api import devices, policy, storage
 from moorage.api.controllers import Service
 from moorage.api.documents import Body, map_at
 from moorage.api.findings import Code, Finding, path_of
@@ -23,6 +23,12 @@ from moorage.workloads.admission.defaults import map_containers, with_defaults
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.contract import Fixed
 
+_ONE_DEVICE = {"allocationMode": "ExactCount", "count": 1}
+_OF_REQUESTS: dict[str, Body] = {
+    "exactly": _ONE_DEVICE,
+    "firstAvailable": _ONE_DEVICE,
+    "tolerations": {"operator": "Equal"},
+}
 _FIXED: dict[type[Object], Fixed] = {
     PersistentVolumeClaim: Fixed(
         ("spec.*", "spec.resources.limits"),
@@ -47,6 +53,9 @@ _FIXED: dict[type[Object], Fixed] = {
     ),
     storage.CSIStorageCapacity: Fixed(("nodeTopology", "storageClassName")),
     storage.VolumeAttachment: Fixed(("spec.*",)),
+    devices.ResourceClaim: Fixed(("spec.devices",), defaults=_OF_REQUESTS),
+    devices.ResourceClaimTemplate: Fixed(("spec.spec", "spec.metadata"), defaults=_OF_REQUESTS),
+    devices.ResourceSlice: Fixed(("spec.driver", "spec.nodeName", "spec.pool.name")),
     policy.PriorityClass: Fixed(
         ("value", "preemptionPolicy"), defaults={"": {"preemptionPolicy": "PreemptLowerPriority", "value": 0}}
     ),
