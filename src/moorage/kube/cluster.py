@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from moorage.api import controllers, policy, storage, topology
+from moorage.api import controllers, devices, policy, storage, topology
 from moorage.api.autoscalers import AUTOSCALERS
 from moorage.api.decoding import shallow
 from moorage.api.errors import InputError
@@ -45,6 +45,10 @@ _AT_STAKE: dict[str, tuple[type[Object], ...]] = {
         storage.PersistentVolume,
         storage.PersistentVolumeClaim,
         storage.StorageClass,
+    ),
+    "pods that claim devices may be shown as pending, or with devices that are taken": (
+        *devices.DEVICE_KINDS,
+        devices.ResourceClaimTemplate,
     ),
     "limits on volumes may be missed": (storage.CSIDriver, storage.CSINode, storage.VolumeAttachment),
     "new pods may be admitted differently than in the cluster": (

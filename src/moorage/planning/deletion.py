@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from moorage.api.controllers import implied_owner
 from moorage.api.decoding import decode
+from moorage.api.devices import ResourceClaim
 from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
@@ -27,6 +28,7 @@ from moorage.planning.creations import credited_quotas
 from moorage.planning.data_loss import claims_deleted, data_lost
 from moorage.planning.doubts import reading_doubts
 from moorage.planning.inputs import Input
+from moorage.workloads.device_claims import releases
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS
 from moorage.workloads.kinds.reconciler import stand_in
@@ -90,6 +92,7 @@ class _Collector:
                     instead[id(obj)] = stand_in(obj).pod
             elif self._is_in_use(obj):
                 instead[id(obj)] = replace(obj, metadata=replace(obj.metadata, deletion_timestamp=_LONG_AGO))
+        self._release_devices(instead)
         objects = [each for each in self._manifests.objects if id(each) in instead]
         # A claim that is still in use goes on counting.
         freed = [each for each in objects if instead[id(each)] is None or isinstance(each, Pod)]
@@ -100,6 +103,16 @@ class _Collector:
         absent = (ref for ref in map(_ref, self._named.objects) if ref not in causes and ref not in self._objects)
         left.warnings += (f"{each} is to be deleted, and is not in the input" for each in absent)
         return left
+
+    def _release_devices(self, instead: dict[int, Object | None]) -> None:
+        """A finalizer keeps a deleted claim, and so its devices, for as long as it is reserved."""
+        released = releases(self._pods_gone, self._inventory)
+        for claim in self._inventory.all(ResourceClaim):
+            left = released.get(id(claim), claim)
+            if id(claim) in instead and left and left.status.reserved_for:
+                instead[id(claim)] = replace(left, metadata=replace(left.metadata, deletion_timestamp=_LONG_AGO))
+            elif left is not claim:
+                instead.setdefault(id(claim), left)
 
     def running_pods(self) -> list[str]:
         return [pod.key for pod in self._pods_gone if pod.spec.node_name and not pod.is_finished]

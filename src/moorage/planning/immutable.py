@@ -65,6 +65,8 @@ _FIXED: dict[type[Object], Fixed] = {
 }
 # Every stored object has these, so a dump without them has been trimmed.
 _NEVER_EMPTY = ("containers", "accessModes", "provisioner")
+# A snapshot leaves out the parameters for their drivers.
+_WITH_PARAMETERS = (devices.DeviceClaim, devices.ResourceClaimSpec)
 _UNREAD = object()
 
 
@@ -130,7 +132,8 @@ class _Update:
             elif modelled is None or (not modelled and path.endswith(_NEVER_EMPTY)):
                 return False
             else:
-                before, after, ignored = to_fields(modelled), to_fields(_modelled(self._updated, path)), "annotations"
+                before, after = to_fields(modelled), to_fields(_modelled(self._updated, path))
+                ignored = "parameters" if isinstance(modelled, _WITH_PARAMETERS) else "annotations"
         holder, name = ["", *path.split(".")][-2:]
         before, after = (without_defaults({name: each}, holder, ignored, fixed.defaults) for each in (before, after))
         return before != after

@@ -23,6 +23,8 @@ from moorage.planning.results import Recommendation, TierFit
 from moorage.planning.targets import find_workload
 from moorage.planning.world import InputWorld
 from moorage.state.topology import Level, Topology
+from moorage.workloads.device_claims import with_claims_released
+from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, kind_of
 from moorage.workloads.replicas import Replica
 
@@ -139,6 +141,8 @@ def _is_controlled(dependent: Object, workload: Object) -> bool:
 
 def _with_pods_made_afresh(objects: Sequence[Object], workload: Object) -> Sequence[Object]:
     """So that they come from today's templates, with their claims and through admission. A PodGroup makes none."""
+    own = [each for each in objects if type(each) is Pod and _is_member(each, workload)]
+    objects = with_claims_released(objects, own, Inventory(objects))
     if isinstance(workload, PodGroup):
         return objects
     kind = kind_of(workload)
@@ -167,7 +171,7 @@ def _groups(world: InputWorld, workload: Object, own: list[Pod]) -> tuple[list[l
     refused = [each for each in world.prepared.refused if _is_member(each.pod, workload)]
     groups: dict[str, list[Pod]] = {}
     for pod in own:
-        unbound = replace(pod, spec=replace(pod.spec, node_name="")) if pod.spec.node_name else pod
+        unbound = Pod(pod.metadata, replace(pod.spec, node_name=""))
         groups.setdefault(group_of(pod), []).append(unbound)
     for each in refused:
         groups.pop(group_of(each.pod), None)

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from moorage.api import injectors, storage
+from moorage.api import devices, injectors, storage
 from moorage.api.autoscalers import KEDA_PAUSED, KEDA_PAUSED_AT
 from moorage.api.controllers import Service
 from moorage.api.decoding import convert
@@ -48,6 +48,7 @@ _ANNOTATIONS = (
     "kueue.x-k8s.io/*",
     "leaderworkerset.sigs.k8s.io/*",
     "moorage.dev/*",
+    "resource.kubernetes.io/*",
     "scheduling.k8s.io/group-name",
     *marks.MARKS,
     *FOREIGN_MARKERS,
@@ -68,12 +69,13 @@ _OMITTED = "omitted"
 _STAND_INS: dict[type | str, Body] = {
     BudgetStatus: {"currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0},
     ContainerStatus: {"image": _OMITTED, "imageID": _OMITTED, "ready": False, "restartCount": 0},
+    devices.DeviceCondition: {"reason": _OMITTED, "message": _OMITTED, "lastTransitionTime": "1970-01-01T00:00:00Z"},
+    devices.OpaqueConfiguration: {"parameters": {_OMITTED: True}},
     kueue.TimedCondition: {"message": _OMITTED},
     kueue.Steering: {"containers": [{"name": _OMITTED}]},
     "azureDisk": {"diskName": _OMITTED},
     "drivers": {"nodeID": _OMITTED},
     "iscsi": {"targetPortal": _OMITTED, "lun": 0},
-    "resourceClaims": {"resourceClaimName": _OMITTED},
 }
 
 

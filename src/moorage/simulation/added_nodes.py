@@ -21,6 +21,7 @@ from moorage.api.selectors import (
 )
 from moorage.api.storage import CSINode, CSIStorageCapacity, PersistentVolume
 from moorage.api.topology import HyperNode
+from moorage.simulation.added_devices import copies_of_slices
 from moorage.simulation.racks import Network, Racks
 from moorage.workloads.errors import FieldError
 from moorage.workloads.inventory import Inventory
@@ -49,9 +50,12 @@ class Grown:
             copies += own
             self.copies_of[name] = {each.key for each in own}
             for pod in _residents(inventory, nodes[name], per_node):
+                if pod.spec.resource_claims and pod.is_daemon:  # Only the scheduler gives it devices.
+                    pod = replace(pod, spec=replace(pod.spec, node_name=""))
                 suited = (node for node in own if pod.spec.node_selector.items() <= node.metadata.labels.items())
                 (brought if pod.spec.node_name else daemons).extend(_resident_on(node, pod) for node in suited)
             brought += _local_storage(inventory, nodes[name], own)
+            brought += copies_of_slices(inventory, nodes[name], own)
             if limits := inventory.find(CSINode, "", name):
                 brought += (CSINode(ObjectMeta(node.key), limits.spec) for node in own)
         daemons += _daemon_pods(objects, copies) if per_node else ()

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from moorage.api.autoscalers import AUTOSCALERS
+from moorage.api.compute_domains import ComputeDomain
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.workloads.autoscaling import scaled_by
 from moorage.workloads.changes import is_as_stored
+from moorage.workloads.device_claims import channel_template
 from moorage.workloads.errors import FieldError, Unplannable
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of, kinds_in
@@ -32,6 +34,7 @@ class Expansion:
     def run_all(self) -> None:
         """Counts come first, since a controller may read them."""
         self.run((each, scaled_by) for kind in AUTOSCALERS for each in self.inventory.given(kind))
+        self.run((each, channel_template) for each in self.inventory.given(ComputeDomain))
         self._submit(Submissions(self.inventory).waiting())
         expanding = (kind for kind in kinds_in(self.inventory) if kind.expands)
         self.run((each, kind.expand) for kind in expanding for each in self.inventory.given(kind.model))

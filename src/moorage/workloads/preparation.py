@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.errors import InputError
 from moorage.api.meta import UNREADABLE, Object
 from moorage.api.pod import Pod
@@ -23,6 +24,7 @@ from moorage.workloads.admission import Admission
 from moorage.workloads.admission.object_counts import ObjectAdmission
 from moorage.workloads.bad_queues import check_queues
 from moorage.workloads.changes import History, WorkloadEdit, is_as_stored
+from moorage.workloads.device_claims import with_claims_released
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
@@ -114,6 +116,12 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
             creator.add_pod(obj, prepared)
         elif type(obj) is PersistentVolumeClaim:
             creator.add_given_claim(obj, prepared)
+        elif (
+            isinstance(obj, ResourceClaim | ResourceClaimTemplate)
+            and obj.is_new
+            and (refusal := admission.admit_device_claim(obj))
+        ):
+            counts.refused.append((obj, refusal.message(obj.metadata.name)))
         else:
             prepared.append(obj)
 
@@ -148,7 +156,7 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         if inventory.find(type(claim), claim.metadata.namespace, claim.metadata.name)
     )
     warnings += (f"{origin(each)}: {message}" for each, message in counts.refused)
-    settled = list(_settled(prepared, storage, inventory, origin))
+    settled = list(_settled(creator.without_ended_claims(prepared), storage, inventory, origin))
     return Prepared(
         settled,
         creator.refused,
@@ -263,6 +271,9 @@ class _Creator:
                 self.refused.append(Refused(pod, admitted.message(pod.metadata.name)))
                 return
             pod = admitted
+        elif pod.spec.resource_claims and (refusal := self._admission.admit_awaited_claims(pod)):
+            self.refused.append(Refused(pod, refusal.message(pod.metadata.name)))
+            return
         # An existing pod on a node has its claims already, even if the input leaves them out.
         if pod.spec.volumes and (is_new or not pod.spec.node_name) and not pod.is_finished:
             for claim in ephemeral_claims(pod):
@@ -289,6 +300,12 @@ class _Creator:
     def is_superseded(self, pod: Pod) -> bool:
         return not is_active(pod) and pod.key in self.superseded
 
+    def without_ended_claims(self, objects: Sequence[Object]) -> Sequence[Object]:
+        """A dump may be taken before the devices of a pod that has ended are released."""
+        pods = self._inventory.given(Pod) if ResourceClaim in self._inventory.types else ()
+        ended = [pod for pod in pods if pod.is_finished or self.is_superseded(pod)]
+        return with_claims_released(objects, ended, self._inventory)
+
     def _add_claim(self, claim: PersistentVolumeClaim, into: list[Object]) -> None:
         given = self._inventory.find(PersistentVolumeClaim, claim.metadata.namespace, claim.metadata.name)
         if given is None and claim.key not in self.claims:
@@ -302,7 +319,7 @@ class _Creator:
             into.append(claim)
 
 
-def _settled(objects: list[Object], storage: BoundClaims, inventory: Inventory, origin: Origin) -> Iterator[Object]:
+def _settled(objects: Sequence[Object], storage: BoundClaims, inventory: Inventory, origin: Origin) -> Iterator[Object]:
     pods: LabelIndex[Pod] | None = None
     for obj in objects:
         if type(obj) is Pod:

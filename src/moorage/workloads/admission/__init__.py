@@ -11,10 +11,11 @@ from collections.abc import Hashable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.policy import LimitRange, LimitRangeItem, Namespace, RuntimeClass
 from moorage.api.storage import PersistentVolumeClaim, StorageClass
-from moorage.workloads.admission import defaults, label_keys, limit_ranges
+from moorage.workloads.admission import defaults, device_claims, label_keys, limit_ranges
 from moorage.workloads.admission.classes import Priorities, require_classes, with_runtime_class
 from moorage.workloads.admission.injection import Injection
 from moorage.workloads.admission.quotas import Charge, Quotas, stored_claim
@@ -69,6 +70,7 @@ class Admission:
         try:
             self._require_open(namespace)
             require_classes(spec, self._inventory)
+            device_claims.check_templates(namespace, spec, self._inventory)
             if limits := self._limits.get(namespace):
                 spec = limit_ranges.with_defaults(spec, limits)
                 validate(spec)
@@ -82,6 +84,7 @@ class Admission:
         """Take a pod that `admit` was given, and accepted, off its quotas again."""
         for charge in self._verdicts[self._key(pod)].charges:
             charge.used.subtract(charge.due_from(pod))
+        self._quotas.release_own_claims(pod)
 
     def release(self, stored: Pod) -> None:
         """Take a pod that is deleted off its quotas."""
@@ -118,6 +121,27 @@ class Admission:
         """Undo `release_claim`."""
         self._quotas.count_claim(with_class(claim, self._storage_class))
 
+    def admit_device_claim(self, new: ResourceClaim | ResourceClaimTemplate) -> NotAdmitted | None:
+        """Count a claim against its quotas, or say why it or a template is refused."""
+        try:
+            device_claims.check_admin_access(new, self._inventory)
+            if isinstance(new, ResourceClaim):
+                self._quotas.take_device_claim(new)
+        except NotAdmitted as refusal:
+            return NotAdmitted(str(refusal), plural=new.plural)
+        return None
+
+    def admit_awaited_claims(self, stored: Pod) -> NotAdmitted | None:
+        """Those that a controller has yet to make for it. If they are refused, the pod is off its quotas."""
+        if device_claims.awaits_claims(stored):
+            try:
+                device_claims.check_templates(stored.metadata.namespace, stored.spec, self._inventory)
+                self._quotas.take_own_claims(stored)
+            except NotAdmitted as refusal:
+                self._quotas.release(stored, with_claims=False)
+                return refusal.with_traceback(None)
+        return None
+
     def _key(self, pod: Pod) -> Hashable:
         return pod.metadata.namespace, id(pod.spec), self._injection.marks(pod)
 
@@ -146,6 +170,8 @@ class Admission:
             validate(spec)
             if limits:
                 limit_ranges.check(spec, limits)
+            if spec.resource_claims:
+                device_claims.check_templates(namespace, spec, self._inventory)
             return _Verdict(given, spec, bool(label_keys.named_by(spec)), self._quotas.charges(namespace, spec))
         except NotAdmitted as refusal:
             return _Verdict(given, refusal.with_traceback(None))

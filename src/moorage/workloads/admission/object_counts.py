@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from moorage.api.devices import ResourceClaim
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -85,7 +86,7 @@ class ObjectAdmission:
 
 
 def is_counted(obj: Object) -> bool:
-    return type(obj) not in (Pod, PersistentVolumeClaim)
+    return type(obj) not in (Pod, PersistentVolumeClaim, ResourceClaim)
 
 
 def _reported(quota: ResourceQuota) -> Mapping[str, int]:

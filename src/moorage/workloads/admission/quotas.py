@@ -1,9 +1,10 @@
-"""ResourceQuotas on pods' requests, limits and number, and on claims' storage and number."""
+"""ResourceQuotas on pods' requests, limits and number, on claims' storage and number, and on devices."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from moorage.api.devices import ResourceClaim
 from moorage.api.names import is_extended
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.policy import ResourceQuota, ScopeRequirement
@@ -11,8 +12,10 @@ from moorage.api.quantity import format_quantity
 from moorage.api.requests import pod_requests
 from moorage.api.selectors import Requirement
 from moorage.api.storage import PersistentVolumeClaim
+from moorage.workloads.admission.device_claims import awaits_claims, claim_usage, usage_of_own_claims
 from moorage.workloads.admission.label_keys import affinity_terms
 from moorage.workloads.admission.limit_ranges import pod_limits
+from moorage.workloads.device_claims import made_for
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
 
@@ -35,6 +38,7 @@ class Charge(NamedTuple):
 
 class Quotas:
     def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
         self._ledgers: dict[str, list[tuple[ResourceQuota, Counter[str]]]] = defaultdict(list)
         for quota in inventory.all(ResourceQuota):
             self._ledgers[quota.metadata.namespace].append((quota, Counter()))
@@ -42,7 +46,9 @@ class Quotas:
             for claim in inventory.given(PersistentVolumeClaim):
                 if not claim.is_new:
                     self.count_claim(stored_claim(claim, inventory))
-            self._count(pod for pod in inventory.given(Pod) if not pod.is_new)
+            stored = [pod for pod in inventory.given(Pod) if not pod.is_new]
+            self._count_device_claims(stored)
+            self._count(stored)
 
     def used(self, quota: ResourceQuota) -> Counter[str]:
         return next(used for each, used in self._ledgers[quota.metadata.namespace] if each is quota)
@@ -59,6 +65,24 @@ class Quotas:
     def take(self, charges: Sequence[Charge], pod: Pod) -> None:
         """Pay every charge, or raise NotAdmitted and pay none."""
         pay([charge._replace(amounts=charge.due_from(pod)) for charge in charges] if pod.is_finished else charges)
+        if pod.spec.resource_claims:
+            try:
+                self.take_own_claims(pod)
+            except NotAdmitted:
+                for charge in charges:
+                    charge.used.subtract(charge.due_from(pod))
+                raise
+
+    def take_own_claims(self, pod: Pod) -> None:
+        """As `take`, for the device claims that are made from its templates."""
+        pay(self._own_claims(pod), ResourceClaim.plural)
+
+    def release_own_claims(self, pod: Pod) -> None:
+        for charge in self._own_claims(pod):
+            charge.used.subtract(charge.amounts)
+
+    def take_device_claim(self, claim: ResourceClaim) -> None:
+        pay(self._device_charges(claim.metadata.namespace, claim_usage(claim, self._inventory)), claim.plural)
 
     def take_claim(self, claim: PersistentVolumeClaim, before: PersistentVolumeClaim | None) -> None:
         """As `take`. A claim that was stored `before` pays for its growth."""
@@ -73,20 +97,46 @@ class Quotas:
         for charge in self._claim_charges(claim, _claim_usage(claim)):
             charge.used.update(charge.amounts)
 
-    def release(self, pod: Pod) -> None:
+    def release(self, pod: Pod, *, with_claims: bool = True) -> None:
         if pod.metadata.namespace in self._ledgers:
             for charge in self._charges(pod.metadata.namespace, pod.spec):
                 charge.used.subtract(charge.due_from(pod))
+            if with_claims:
+                self.release_own_claims(pod)
 
-    def count(self, pod: Pod) -> None:
+    def count(self, pod: Pod, *, with_claims: bool = True) -> None:
         """Charge for a pod that exists, whether or not that exceeds a quota."""
         if pod.metadata.namespace in self._ledgers:
             for charge in self._charges(pod.metadata.namespace, pod.spec):
                 charge.used.update(charge.due_from(pod))
+            for charge in self._own_claims(pod) if with_claims else ():
+                charge.used.update(charge.amounts)
+
+    def _count_device_claims(self, pods: Sequence[Pod]) -> None:
+        """The stored ones for which none of these pods pays."""
+        claims = [each for each in self._inventory.given(ResourceClaim) if not each.is_new]
+        live = (pod for pod in pods if not pod.is_finished) if claims else ()
+        paid = {f"{pod.metadata.namespace}/{name}" for pod in live for name in made_for(pod).values()}
+        for claim in claims:
+            if claim.key not in paid:
+                for charge in self._device_charges(claim.metadata.namespace, claim_usage(claim, self._inventory)):
+                    charge.used.update(charge.amounts)
+
+    def _own_claims(self, pod: Pod) -> list[Charge]:
+        if not pod.spec.resource_claims or pod.metadata.namespace not in self._ledgers:
+            return []
+        return self._device_charges(pod.metadata.namespace, usage_of_own_claims(pod, self._inventory))
+
+    def _device_charges(self, namespace: str, usage: Mapping[str, int]) -> list[Charge]:
+        return [
+            Charge(quota, used, {name: ONE * usage[name] for name in quota.spec.hard if usage.get(name)})
+            for quota, used in self._ledgers.get(namespace, ())
+            if not _scopes(quota)
+        ]
 
     def _count(self, existing: Iterable[Pod]) -> None:
         for pod in existing:
-            self.count(pod)
+            self.count(pod, with_claims=not awaits_claims(pod))
         for ledgers in self._ledgers.values():
             for quota, used in ledgers:
                 for name, amount in quota.status.used.items() if quota.status else ():
@@ -117,13 +167,14 @@ def stored_claim(claim: PersistentVolumeClaim, inventory: Inventory) -> Persiste
     return earlier if isinstance(earlier, PersistentVolumeClaim) else claim
 
 
-def pay(charges: Sequence[Charge]) -> None:
+def pay(charges: Sequence[Charge], plural: str = Pod.plural) -> None:
     for quota, used, due in charges:
         hard = quota.spec.hard
         if over := sorted(name for name, amount in due.items() if used[name] + amount > hard[name]):
             raise NotAdmitted(
                 f"exceeded quota: {quota.metadata.name}, requested: {_figures(over, due)}, "
-                f"used: {_figures(over, used)}, limited: {_figures(over, hard)}"
+                f"used: {_figures(over, used)}, limited: {_figures(over, hard)}",
+                plural=plural,
             )
     for _, used, due in charges:
         used.update(due)
