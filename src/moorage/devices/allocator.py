@@ -43,10 +43,10 @@ class Problem:
     def solve(self, usage: Usage, order: Sequence[int] | None = None) -> tuple[Pick, ...] | None:
         """The first solution, by claim and request, or None. Raises AllocationError and SearchTooLongError.
 
-        `order` lists the positions to try, best first, in place of all in ascending order.
+        `order` lists positions to try first, the best foremost. It never changes whether there is a solution.
         """
         if order is not None:
-            return Search(self.layout, usage, order).run()
+            return Search(self.layout, usage, list(dict.fromkeys([*order, *self.layout.kinds]))).run()
         if usage not in self._answers:
             if len(self._answers) >= _MOST_ANSWERS:
                 self._answers.clear()

@@ -6,9 +6,10 @@ values of attributes are numbered as they come, so that nodes which are built al
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from moorage.devices.model import Amounts, Claim, Constraint, Draw, Option, SelectorFailure
+from moorage.devices.model import ALL, Amounts, Claim, Constraint, Draw, Option, SelectorFailure
 
 
 class Offer(NamedTuple):
@@ -35,11 +36,19 @@ class Way:
     option: Option
     constraints: tuple[int, ...]
     selected: int = 0
-    usable: int = 0
-    """Those selected whose taints it tolerates, and that have the attributes which its constraints compare."""
     tainted: int = 0
+    comparable: int = 0
+    """Those selected that have the attributes which its constraints compare."""
+    failing: int = 0
+    """Those that a selector could not judge."""
+    wanted: int = 0
     shares: dict[int, Amounts] = field(default_factory=dict)
     failures: dict[int, SelectorFailure] = field(default_factory=dict)
+
+    @property
+    def may_break_constraint(self) -> bool:
+        """It has no choice of devices, so a constraint that rejects one is an error."""
+        return self.option.count == ALL and bool(self.constraints)
 
 
 class Need(NamedTuple):
@@ -64,10 +73,6 @@ class Layout:
         self.capacity = {position: kind.capacity for position, kind in self.kinds.items() if kind.capacity is not None}
         self.shared = sum(1 << position for position in self.capacity)
         self.drawing = sum(1 << position for position, kind in self.kinds.items() if kind.draws)
-        alike: dict[Kind, int] = {}
-        for position, kind in self.kinds.items():
-            alike[kind] = alike.get(kind, 0) | 1 << position
-        self.twins = {position: alike[kind] for position, kind in self.kinds.items()}
 
         self.constraints: list[Constraint] = []
         self.needs: list[Need] = []
@@ -96,14 +101,16 @@ class Layout:
             offer = kind.offers[column]
             if isinstance(offer, SelectorFailure):
                 way.failures[position] = offer
+                way.failing |= 1 << position
             elif offer:
                 way.selected |= 1 << position
                 if offer.share is not None:
                     way.shares[position] = offer.share
                 if offer.tainted:
                     way.tainted |= 1 << position
-                elif all(kind.values[constraint] for constraint in constraints):
-                    way.usable |= 1 << position
+                if all(kind.values[constraint] for constraint in constraints):
+                    way.comparable |= 1 << position
+        way.wanted = way.selected.bit_count() if option.count == ALL else option.count
         return way
 
     def with_any(self, constraint: int, values: int) -> int:
@@ -113,3 +120,32 @@ class Layout:
             if values >> value & 1:
                 devices |= having
         return devices
+
+    @cached_property
+    def _drawers(self) -> dict[int, dict[int, int]]:
+        """For each counter, what each device draws from it."""
+        drawers: dict[int, dict[int, int]] = {}
+        for position, kind in self.kinds.items():
+            for counter, amount in kind.draws:
+                drawers.setdefault(counter, {})[position] = amount
+        return drawers
+
+    def drawn(self, counter: int, devices: int) -> list[int]:
+        amounts = self._drawers[counter]
+        return [amounts.get(position, 0) for position in positions(devices)]
+
+    def linked(self, *links: int) -> list[int]:
+        """The devices, in the groups that their counters and these further sets join them into."""
+        groups = [1 << position for position in self.kinds]
+        for link in {*links, *(sum(1 << position for position in amounts) for amounts in self._drawers.values())}:
+            groups = [*(group for group in groups if not group & link), sum(group for group in groups if group & link)]
+        return groups
+
+    @cached_property
+    def parents(self) -> list[tuple[int, list[int]]]:
+        """What the partitions are parts of: for each, its partitions and its counters."""
+        return [
+            (group, [counter for counter, amounts in self._drawers.items() if group >> next(iter(amounts)) & 1])
+            for group in self.linked()
+            if group & self.drawing
+        ]

@@ -14,7 +14,7 @@ class Partial(NamedTuple):
     """Never changed, so going back needs no undoing."""
 
     taken: int
-    """The devices that are held whole, by others or by this pod."""
+    """The devices that are held whole, by others or by this pod. Admin access holds none."""
     opened: int
     """The shared devices that anyone holds. Their counters have been drawn."""
     left: dict[int, Amounts]
@@ -26,6 +26,9 @@ class Partial(NamedTuple):
     """The whole devices of the claim at hand, which not even admin access has twice."""
     size: int = 0
     """How many picks the claim at hand has."""
+
+    def key(self) -> object:
+        return *self[:2], *self.left.values(), *self[3:]
 
 
 def start(layout: Layout, usage: Usage) -> Partial:
@@ -39,8 +42,13 @@ def start(layout: Layout, usage: Usage) -> Partial:
     return Partial(usage.taken, opened, left, usage.counters, (UNDECIDED,) * len(layout.constraints))
 
 
+def next_claim(partial: Partial) -> Partial:
+    """Forgets what only the last claim had to heed."""
+    return Partial(partial.taken, partial.opened, partial.left, partial.counters, (UNDECIDED,) * len(partial.allowed))
+
+
 def held_against(way: Way, partial: Partial) -> int:
-    return partial.in_claim if way.option.admin else partial.taken
+    return partial.in_claim if way.option.admin else partial.in_claim | partial.taken
 
 
 def too_full(way: Way, partial: Partial) -> int:
@@ -77,16 +85,21 @@ def agreeing(layout: Layout, way: Way, partial: Partial) -> int:
     return devices
 
 
-def candidates(layout: Layout, way: Way, partial: Partial, among: int = -1) -> int:
-    """The devices that the option could take next."""
-    devices = among & way.usable & ~held_against(way, partial)
-    if devices and way.constraints:
-        devices &= agreeing(layout, way, partial)
+def available(layout: Layout, way: Way, partial: Partial, among: int = -1) -> int:
+    """The devices that the option could take next, but for its constraints."""
+    devices = among & way.selected & ~way.tainted & ~held_against(way, partial)
     if devices & layout.shared:
         devices &= ~too_full(way, partial)
     if devices & layout.drawing:
         devices &= ~overlapped(layout, devices, partial)
     return devices
+
+
+def candidates(layout: Layout, way: Way, partial: Partial, among: int = -1) -> int:
+    """The devices that the option could take next."""
+    if way.constraints:
+        among &= way.comparable & agreeing(layout, way, partial)
+    return available(layout, way, partial, among)
 
 
 def take(layout: Layout, way: Way, position: int, partial: Partial) -> Partial:
@@ -98,7 +111,7 @@ def take(layout: Layout, way: Way, position: int, partial: Partial) -> Partial:
             drawn[counter] -= amount
         counters = tuple(drawn)
     if kind.capacity is None:
-        taken, in_claim = taken | bit, in_claim | bit
+        taken, in_claim = taken if way.option.admin else taken | bit, in_claim | bit
     else:
         opened, left = opened | bit, {**left, position: tuple(map(sub, left[position], way.shares[position]))}
     if way.constraints:
@@ -108,13 +121,3 @@ def take(layout: Layout, way: Way, position: int, partial: Partial) -> Partial:
             narrowed[constraint] &= ~values if layout.constraints[constraint].distinct else values
         allowed = tuple(narrowed)
     return Partial(taken, opened, left, counters, allowed, in_claim, size + 1)
-
-
-def equals(layout: Layout, position: int, partial: Partial) -> int:
-    """The devices that could change places with this one in any solution."""
-    same = layout.twins[position]
-    for bits in (partial.taken, partial.opened, partial.in_claim):
-        same &= bits if bits >> position & 1 else ~bits
-    if position in partial.left:
-        return sum(1 << other for other in positions(same) if partial.left[other] == partial.left[position])
-    return same
