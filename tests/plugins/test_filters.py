@@ -220,4 +220,4 @@ def test_a_gated_pod_stays_pending_and_takes_no_room():
 
 def test_device_claims_are_refused_rather_than_ignored():
     claiming = pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
-    assert "device claims (spec.resourceClaims) are not supported" in planned([node("a"), claiming])["p"].message
+    assert 'could not find ResourceClaim "default/gpu"' in planned([node("a"), claiming])["p"].message

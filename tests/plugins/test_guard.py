@@ -15,7 +15,6 @@ PROFILES = {
     "the fewest plugins": {"plugins": {"multiPoint": {"disabled": [{"name": "*"}], "enabled": FEWEST}}},
 }
 FIELDS = {
-    "resourceClaims": [{"name": "gpu", "resourceClaimName": "missing"}],
     "workloadRef": {"name": "w", "podGroup": "g"},
     "schedulingGroup": {"podGroupName": "g"},
 }
@@ -33,6 +32,12 @@ def test_a_field_that_is_not_honoured_keeps_a_pod_and_its_gang_pending(config, f
     pods = planned([*racks({"a/r1": 2}), pod("alone", **asks), pod("plain"), *gang], config=config)
     assert [name for name, each in pods.items() if each.node] == ["plain"]
     assert all(f"spec.{field}" in pods[name].message for name in ("alone", "g-0", "g-1"))
+
+
+def test_no_profile_places_a_pod_without_its_devices(config):
+    claiming = pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "missing"}])
+    message = planned([node("n0"), claiming], config=config)["p"].message
+    assert "could not find ResourceClaim" in message or "the pod claims devices, and profile" in message
 
 
 def test_capacity_counts_no_such_pod(config):

@@ -9,7 +9,6 @@ from moorage.api.policy import ResourceQuota
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.capacity.copies import TrackedReplica
 from moorage.state.cluster import Cluster
-from moorage.state.pods import record_pod
 from moorage.state.traits import TraitsInterner
 from moorage.workloads import Prepared
 from moorage.workloads.errors import NotAdmitted
@@ -47,7 +46,7 @@ class Creator:
     def track(self, admitted: Sequence[Pod]) -> TrackedReplica:
         cluster, traits, copy = self._cluster, self._traits, {}
         for source in admitted:
-            pod = record_pod(source, traits.of(source), cluster.census) if traits else cluster.track(source)
+            pod = cluster.track(source, traits.of(source) if traits else None)
             copy[pod] = source
             self._cluster.on_rollback(partial(cluster.forget, pod))
         return copy

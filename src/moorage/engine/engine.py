@@ -92,7 +92,7 @@ class Engine:
         If it `spares_inherited` work, quota evicts only what bears the mark of an admission.
         If it `drains`, it evicts the work of queues that say HoldAndDrain.
         """
-        self.cluster = Cluster(settings.gang_args.topology_levels)
+        self.cluster = Cluster(settings.gang_args.topology_levels, live=live)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
         self._queue = SchedulingQueue(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)
@@ -257,6 +257,8 @@ class Engine:
             return self._take_failure(*self._failures.pop(), now)
 
         # 3. Requeue the gangs whose members or description changed, and release the binds that were waiting.
+        if (devices := self.cluster.devices) and devices.has_news:
+            cache.follow_devices(devices, now)
         if self._admission:
             cache.follow_queues(now)
             if self._backfill:

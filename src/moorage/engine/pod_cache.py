@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,8 +19,11 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
-from moorage.state.pods import Gang, Hold, PodRecord
+from moorage.state.pods import Allocation, Gang, Hold, PodRecord
 from moorage.state.seats import NEVER
+
+if TYPE_CHECKING:
+    from moorage.state.devices.devices import Devices
 
 _ACTIVE = Stage.ACTIVE  # Python 3.11 is slow to look up an enum's members.
 
@@ -167,7 +171,7 @@ class PodCache:
             unit.profile.unreserve(binding)
             self.cluster.unplace(binding.pod)
             self.parking.note(Change(Cause.POD_LEFT, binding.node, binding.pod))
-            if binding.allocations:
+            if binding.allocations and binding.pod.has_volumes:
                 self.parking.note(Change(Cause.STORAGE))
         unit.bindings = ()
 
@@ -215,6 +219,30 @@ class PodCache:
         elif (unit := self.unit_of(pod)) and unit.stage is Stage.PARKED:
             self.activate(unit)
 
+    def follow_devices(self, devices: "Devices", now: float) -> None:
+        """Wake those whom changes to devices and claims could help."""
+        news, table = devices.take_news(), self.cluster.nodes
+        for name in news.nodes:
+            if name in table.row_of:
+                self.parking.note_node(name, table.records[table.row_of[name]])
+        if news.is_general:
+            self.parking.note(Change(Cause.DEVICES))
+        pods = list(news.pods)
+        if news.has_new_resources:
+            pods += [pod for unit in set(self.units.values()) for pod in unit.pods if devices.extended.of(pod)]
+            pods.sort(key=lambda pod: pod.key)
+        for pod in pods:
+            if pod.node or (unit := self.unit_of(pod)) is None:
+                continue
+            if unit.stage is Stage.GATED and pod.source and not unit.gang:
+                source, hold = pod.source, pod.hold
+                self.drop(pod)
+                self._add_pending(source, hold, now, unit)
+            elif unit.gang:
+                self.gangs.touch(unit.gang)
+            elif unit.stage is Stage.PARKED:
+                self.activate(unit)
+
     def activate(self, unit: Unit) -> None:
         self.parking.remove(unit)
         self.queue.move(unit, Stage.ACTIVE)
@@ -234,10 +262,12 @@ class PodCache:
             self._confirm(old, NEVER)
             return
         pod = cluster.track(source)
+        unshown: Sequence[Allocation] = ()
         if old is not None:
             pod.being_preempted |= old.being_preempted
             if old.node == node:
                 cluster.settle(old)
+                unshown = old.allocations
             if old.node == node and _weighs_the_same(old, pod):
                 if cluster.queues and (old.owner, old.marks) != (pod.owner, pod.marks):
                     cluster.queues.note_pod(old)
@@ -258,7 +288,7 @@ class PodCache:
         self._join_gang(pod, source)
         if pod.being_preempted:
             self.preempted[pod] = None
-        cluster.place(pod, node)
+        cluster.place(pod, node, unshown)
         if pod.terms is not UNSTATED:
             cluster.set_bound_at(pod, min(old.bound_at if old else NEVER, self.unix_time(now)))
         self.parking.note_arrival(pod)
@@ -328,7 +358,8 @@ def _nomination(pod: Pod, now: float) -> Hold | None:
 
 
 def _scheduling_inputs(pod: Pod) -> Sequence[object]:
-    return pod.spec, pod.metadata.labels, pod.metadata.annotations, pod.metadata.owner_references
+    meta = pod.metadata
+    return pod.spec, meta.labels, meta.annotations, meta.owner_references, pod.status.resource_claim_statuses
 
 
 def _is_only_bound(pending: Pod, bound: Pod) -> bool:
@@ -337,9 +368,15 @@ def _is_only_bound(pending: Pod, bound: Pod) -> bool:
         replace(pending.metadata, resource_version=bound.metadata.resource_version) == bound.metadata
         and replace(pending.spec, node_name=bound.spec.node_name) == bound.spec
         and bound.status.start_time is None
+        and bound.status.extended_resource_claim_status is None
+        and bound.status.resource_claim_statuses == pending.status.resource_claim_statuses
         and resize_of(pending.spec, pending.status) == resize_of(bound.spec, bound.status)
     )
 
 
 def _weighs_the_same(one: PodRecord, other: PodRecord) -> bool:
-    return one.label_group is other.label_group and one.traits.demand == other.traits.demand
+    return (
+        one.label_group is other.label_group
+        and one.traits.demand == other.traits.demand
+        and one.device_claims == other.device_claims
+    )

@@ -6,7 +6,7 @@ shape, so they may read only what is in the shape, and the pod's volumes.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import msgspec
 
@@ -16,8 +16,12 @@ from moorage.framework.pacing import Paced
 from moorage.framework.plugin import SKIP, ApiClient, Refusal, Skip, Wait
 from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.state.changes import Cause
-from moorage.state.pods import Allocation, PodRecord
+from moorage.state.pods import Allocation, DeviceChoice, PodRecord
+from moorage.state.storage import VolumeChoice
 from moorage.state.views import ClusterView
+
+if TYPE_CHECKING:
+    from moorage.state.devices.devices import Preference
 
 
 class Setup(NamedTuple):
@@ -31,6 +35,14 @@ class Binding(msgspec.Struct, frozen=True, gc=False):
     allocations: Sequence[Allocation] = ()
     annotations: Mapping[str, str] | None = None
     """The API server copies these onto the pod as it binds it."""
+
+    @property
+    def volumes(self) -> list[VolumeChoice]:
+        return [each for each in self.allocations if isinstance(each, VolumeChoice)]
+
+    @property
+    def devices(self) -> list[DeviceChoice]:
+        return [each for each in self.allocations if isinstance(each, DeviceChoice)]
 
 
 class PluginError(Exception):
@@ -53,13 +65,18 @@ class InternalPlugin:
     """Whether its PreFilter and PreScore read neither the pod's requests nor its volumes, so pods that differ only in
     those can share their answers."""
     judges_only_allocations: ClassVar[bool] = False
-    """Whether its PreFilter and PreScore have nothing to say of a pod that allocates nothing."""
+    """Whether its PreFilter and PreScore have nothing to say of a pod without volumes or devices."""
+    allocates_devices: ClassVar[bool] = False
+    """A profile without such a plugin refuses the pods that ask for devices."""
 
     patience_seconds: float = 0
     """How long a binding may wait for `is_prepared`."""
 
     def __init__(self, setup: Setup) -> None:
         self.cluster = setup.cluster
+
+    def meet(self, scoring: Sequence["InternalPlugin"]) -> None:
+        """Is told which plugins score in its profile."""
 
     def pre_enqueue(self, pod: PodRecord) -> Refusal | None:
         return None
@@ -77,10 +94,18 @@ class InternalPlugin:
         """
         return None
 
+    def fault(self, pod: PodRecord, filters: Sequence[Filter]) -> str:
+        """From one that allocates devices: an error on some node that ends the attempt on all of them."""
+        return ""
+
     def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption | None]:
         raise NotImplementedError
 
     def pre_score(self, pod: PodRecord) -> Scorer | None:
+        return None
+
+    def prefer_devices(self, pod: PodRecord, row: int) -> "Preference | None":
+        """From one that scores: which of the node's devices the pod should get first."""
         return None
 
     def allocate(self, pod: PodRecord, row: int) -> Sequence[Allocation]:

@@ -95,6 +95,10 @@ class Judge:
     def with_filters(self, filters: Sequence[Filter]) -> "Judge":
         return self._of(filters, self.scorers)
 
+    def refusing(self, plugin: str, reason: str) -> "Judge":
+        refusal = self.refusal or (plugin, reason)
+        return Judge(self._panel, self.priority, refusal, self._find_score_cache, self._own_filters, self._own_scorers)
+
     def feasible(self) -> Rows:
         return slice(0, 0) if self.refusal else self._narrow(self._cached_totals(), None)
 

@@ -16,7 +16,7 @@ from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.framework.score_cache import ScoreCache, Verdicts, cache_key
 from moorage.state.cache import BoundedCache, Sightings, WaryCache
 from moorage.state.cluster import Cluster
-from moorage.state.pods import PodRecord
+from moorage.state.pods import Allocation, PodRecord
 from moorage.state.shapes import Family
 
 MakePlugin = Callable[[Setup], InternalPlugin]
@@ -29,6 +29,8 @@ _Supposition = tuple[str, Callable[[PodRecord], Filter | None]]
 _CACHED_CELLS = 1_000_000
 _LOADS_REMEMBERED = 8192
 _ROW = Reach.ROW
+UNHONOURED = "UnhonouredFields"
+"""The plugin that is in every profile, and refuses what none would honour."""
 
 
 def _pre_filter_alone(plugin: InternalPlugin, pod: PodRecord) -> Filter | Refusal | None:
@@ -84,6 +86,9 @@ class Profile:
         ]
         self._weights = {ref.name: ref.weight for ref in points["score"]}
         self._allocators = at("reserve", InternalPlugin.allocate)
+        self._of_devices = next((each for each in filters if each.allocates_devices and each in self._allocators), None)
+        for each in self.plugins.values():
+            each.meet(at("score", InternalPlugin.prefer_devices))
         self._reservers = at("reserve", InternalPlugin.reserve)
         self._permitters = at("permit", InternalPlugin.permit)
         self.has_admitters = bool(self._reservers or self._permitters)
@@ -105,14 +110,24 @@ class Profile:
         return None
 
     def judge(self, pod: PodRecord) -> Judge:
+        devices = self._cluster.devices
+        if devices is None or (ask := devices.ask_of(pod)) is None:
+            return self._judge(pod, None)
+        judge = self._judge(pod, ask)
+        if (plugin := self._of_devices) is None:
+            return judge.refusing(UNHONOURED, f"the pod claims devices, and profile {self.name} allocates none")
+        fault = not judge.refusal and plugin.fault(pod, judge.filters)
+        return judge.refusing(plugin.name, fault) if fault else judge
+
+    def _judge(self, pod: PodRecord, ask: Hashable) -> Judge:
         if self._epoch != self._cluster.epoch:
             self._begin_epoch()
         family = self._cluster.shapes.family_of(pod)
         if pod.allocates or not self._cacheable:
-            return self._amended(self._new_judge(pod, family), pod)
-        shape = (family, pod.traits, pod.priority)
+            return self._amended(self._new_judge(pod, family, ask), pod)
+        shape = (family, pod.traits, pod.priority, ask)
         if (judge := self._judges.get(shape)) is None:
-            judge = self._new_judge(pod, family)
+            judge = self._new_judge(pod, family, ask)
             if not judge.has_new_requests:
                 self._judges.keep(shape, judge)
         if self._supposed is None:
@@ -148,7 +163,9 @@ class Profile:
     def assume(self, pod: PodRecord, row: int) -> Binding:
         """Place the pod with its allocations. All of this is in the state, so a trial can roll it back."""
         node = self._cluster.nodes.names[row]
-        allocations = [made for each in self._allocators for made in each.allocate(pod, row)] if pod.allocates else ()
+        allocations: Sequence[Allocation] = ()
+        if pod.allocates or self._cluster.devices:
+            allocations = [made for each in self._allocators for made in each.allocate(pod, row)]
         self._cluster.place_at(pod, node, row, allocations)
         return Binding(pod, node, allocations)
 
@@ -186,9 +203,11 @@ class Profile:
             cache.clear()
             cache.limit = min(2048, max(64, _CACHED_CELLS // (len(cluster.nodes) + 1)))
 
-    def _new_judge(self, pod: PodRecord, family: Family) -> Judge:
+    def _new_judge(self, pod: PodRecord, family: Family, ask: Hashable) -> Judge:
         panel, refused = self._panels.get(family) or self._panels.keep(family, self._new_panel(pod))
-        filters, scorers, own = self._ask(pod, self._askers_of_pod if pod.allocates else self._askers_of_requests)
+        filters, scorers, own = self._ask(
+            pod, self._askers_of_pod if pod.allocates or ask else self._askers_of_requests
+        )
         refused = min(refused, own) if refused and own else refused or own
         parts: list[Filter | Scorer] = [*filters, *scorers]
         for each in parts:

@@ -155,7 +155,7 @@ class StorageNews:
         news = asyncio.Event()
         subjects = {
             (Node.kind, binding.node),
-            *((PersistentVolumeClaim.kind, each.claim.key) for each in binding.allocations),
+            *((PersistentVolumeClaim.kind, each.claim.key) for each in binding.volumes),
         }
         for subject in subjects:
             self._listeners.setdefault(subject, set()).add(news)

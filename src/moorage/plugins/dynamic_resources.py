@@ -1,10 +1,60 @@
-"""Upstream's device allocation, which Moorage does not do: UnhonouredFields refuses a pod that has device claims.
+"""Finds the nodes on which a pod's device claims can be allocated, and chooses its devices there."""
 
-The plugin exists so that configurations can name it.
-"""
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
-from moorage.framework.internal_plugin import InternalPlugin
+from moorage.framework.filters import Filter
+from moorage.framework.internal_plugin import InternalPlugin, PluginError
+from moorage.framework.plugin import Refusal
+from moorage.state.changes import Cause
+from moorage.state.pods import DeviceChoice, PodRecord
+
+if TYPE_CHECKING:
+    from moorage.state.devices.devices import Preference
 
 
 class DynamicResources(InternalPlugin):
     name = "DynamicResources"
+    allocates_devices = True
+    judges_only_allocations = True
+    prepares_only_allocations = True
+    wakes_on = Cause.DEVICES
+    _scoring: Sequence[InternalPlugin] = ()
+
+    def meet(self, scoring: Sequence[InternalPlugin]) -> None:
+        self._scoring = scoring
+
+    def pre_enqueue(self, pod: PodRecord) -> Refusal | None:
+        """Live, a pod mostly comes just before its claims. It waits for them without a word, as upstream."""
+        devices = self.cluster.devices if pod.device_claims else None
+        obstacle = devices and devices.awaits_controller and devices.obstacle(pod)
+        return Refusal(obstacle) if obstacle else None
+
+    def room_key(self, pod: PodRecord) -> Hashable | None:
+        devices = self.cluster.devices
+        return None if devices and devices.ask_of(pod) else ()
+
+    def pre_filter(self, pod: PodRecord) -> Filter | Refusal | None:
+        if (devices := self.cluster.devices) is None or (ask := devices.ask_of(pod)) is None:
+            return None
+        # Most clusters have no devices, and should not pay for loading the allocator.
+        from moorage.plugins.device_filter import filter_for
+
+        return filter_for(self.cluster, devices, ask, pod)
+
+    def fault(self, pod: PodRecord, filters: Sequence[Filter]) -> str:
+        from moorage.plugins.device_filter import first_error
+
+        error = first_error(pod, filters)
+        return error and f'running "{self.name}" filter plugin: {error}'
+
+    def allocate(self, pod: PodRecord, row: int) -> Sequence[DeviceChoice]:
+        if (devices := self.cluster.devices) is None:
+            return ()
+        choices = devices.choose(pod, row, self._preference(pod, row))
+        if choices is None:
+            raise PluginError(f"cannot allocate all claims on {self.cluster.node(row).name}")
+        return choices
+
+    def _preference(self, pod: PodRecord, row: int) -> "Preference | None":
+        return next(filter(None, (each.prefer_devices(pod, row) for each in self._scoring)), None)

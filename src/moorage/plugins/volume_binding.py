@@ -148,7 +148,7 @@ class VolumeBinding(InternalPlugin):
 
     async def pre_bind(self, binding: Binding, api: ApiClient) -> None:
         """Tell the volume controller and the provisioners what was chosen."""
-        for claim, volume, node in binding.allocations:
+        for claim, volume, node in binding.volumes:
             meta = claim.metadata
             if volume is None and meta.annotations.get(SELECTED_NODE) != node:
                 change = {"metadata": {"resourceVersion": meta.resource_version, "annotations": {SELECTED_NODE: node}}}
@@ -159,7 +159,7 @@ class VolumeBinding(InternalPlugin):
                 await api.call("PATCH", f"/api/v1/persistentvolumes/{volume.key}", _reservation(volume, claim))
 
     def is_prepared(self, binding: Binding) -> bool:
-        return all(self._is_done(choice) for choice in binding.allocations)
+        return all(self._is_done(choice) for choice in binding.volumes)
 
     def _is_done(self, choice: VolumeChoice) -> bool:
         storage, key = self.cluster.storage, choice.claim.key

@@ -49,7 +49,7 @@ class Claims:
         return ""
 
     def note(self, binding: Binding) -> None:
-        self._chosen += binding.allocations
+        self._chosen += binding.volumes
         for claim in filter(None, (self._storage.claims.get(use.key) for use in binding.pod.volume_claims)):
             if claim.key in self._unplaced:
                 self._unplaced.remove(claim.key)

@@ -19,7 +19,9 @@ class Cause(Flag):
     STORAGE = auto()
     """Any storage object but a claim."""
     TOPOLOGY = auto()
-    ANY = TOPOLOGY | NODE | POD_ARRIVED | POD_LEFT | SELECTORS | CLAIM | STORAGE
+    DEVICES = auto()
+    """A class or a slice changed, or a device that several nodes reach came free."""
+    ANY = DEVICES | TOPOLOGY | NODE | POD_ARRIVED | POD_LEFT | SELECTORS | CLAIM | STORAGE
 
 
 class Change(NamedTuple):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from moorage.api.controllers import Selecting
+from moorage.api.devices import DEVICE_KINDS, ResourceClaimTemplate
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -29,13 +30,15 @@ from moorage.state.resources import ResourceTable
 from moorage.state.rowlog import RowLog
 from moorage.state.seats import NEVER
 from moorage.state.shapes import Shapes
-from moorage.state.storage import Storage, StorageObject
+from moorage.state.storage import Storage, StorageObject, VolumeChoice
 from moorage.state.topology import Topology
-from moorage.state.traits import TraitsInterner
+from moorage.state.traits import Traits, TraitsInterner
 
 if TYPE_CHECKING:
+    from moorage.state.devices.devices import Devices
     from moorage.state.queues.queues import Queues
 
+_OF_DEVICES = frozenset({*DEVICE_KINDS, ResourceClaimTemplate})
 _OF_QUEUES = frozenset({*QUEUE_KINDS, *CONFIGURATIONS})
 _TALLY_CELLS = 4_000_000
 Undo = Callable[[], object]
@@ -49,7 +52,7 @@ class Cluster:
     whoever changes them says how, with `on_rollback`.
     """
 
-    def __init__(self, topology_labels: Sequence[str] = ()) -> None:
+    def __init__(self, topology_labels: Sequence[str] = (), *, live: bool = False) -> None:
         self.nodes = NodeTable()
         self.topology = Topology(self.nodes, topology_labels)
         self.gangs = Gangs()
@@ -57,6 +60,9 @@ class Cluster:
         self.deadlines = Deadlines()
         self.queues: Queues | None = None
         """None until an object of queues has come."""
+        self.devices: Devices | None = None
+        """None until an object of devices has come, or a pod that claims some."""
+        self._live = live
         self.resources = ResourceTable()
         self.census = Census()
         self.shapes = Shapes(self.census)
@@ -91,6 +97,8 @@ class Cluster:
         changed = False
         if isinstance(source, Node):
             changed = self._put_node(source) if present else self._remove_node(source.key)
+            if changed and self.devices:
+                self.devices.note_nodes(source.key)
             if changed and self.queues:
                 self.queues.note_node()
                 # A pod's flavor may be known only from its node.
@@ -107,6 +115,9 @@ class Cluster:
             return Change(Cause.CLAIM | Cause.STORAGE if frees else Cause.CLAIM, claim=source.key)
         if isinstance(source, HyperNode | KueueTopology):
             return Change(Cause.TOPOLOGY) if self.topology.put(source, present=present) else None
+        if type(source) in _OF_DEVICES:
+            self.open_devices().put(source, present=present)
+            return None
         if type(source) in _OF_QUEUES:
             (self.queues or self._open_queues()).put(source, present=present)
             return None
@@ -122,6 +133,17 @@ class Cluster:
         elif isinstance(source, PodDisruptionBudget):
             self.budgets.put(source) if present else self.budgets.remove(source.key)
         return Change(Cause.SELECTORS) if changed else None
+
+    def open_devices(self) -> "Devices":
+        if self.devices is None:
+            from moorage.state.devices.devices import Devices, Host
+
+            host = Host(
+                self.nodes, self.resources, self.log, self._begin_epoch, lambda: self.is_in_trial, self.on_rollback
+            )
+            self.devices = Devices(host, awaits_controller=self._live)
+            self.shapes.ask_of = self.devices.ask_of
+        return self.devices
 
     def tidy(self) -> None:
         """Free the tallies or columns if there are too many; those in use are soon rebuilt. Not within a cycle."""
@@ -144,9 +166,11 @@ class Cluster:
 
     # Pods
 
-    def track(self, pod: Pod) -> PodRecord:
+    def track(self, pod: Pod, traits: Traits | None = None) -> PodRecord:
         """Make a record that can be placed. It must be given to `forget` in the end."""
-        record = record_pod(pod, self._traits.of(pod), self.census)
+        record = record_pod(pod, traits or self._traits.of(pod), self.census)
+        if self.devices or record.device_claims:
+            self.open_devices().join(record)
         if record.owner:
             self.deadlines.join(record)
         return record
@@ -158,6 +182,8 @@ class Cluster:
             self.unplace(pod)
         if self.queues:
             self.queues.leave(pod)
+        if self.devices:
+            self.devices.leave(pod)
         if pod.owner:
             self.deadlines.leave(pod)
         self.placed.forget(pod)
@@ -171,7 +197,10 @@ class Cluster:
         return self._pods_on.get(node, ())
 
     def place(self, pod: PodRecord, node: str, allocations: Sequence[Allocation] = ()) -> None:
-        """A pod on a node that is not known is charged to it when the node appears."""
+        """A pod on a node that is not known is charged to it when the node appears.
+
+        A pending pod that brings no choice of devices takes those that it would get there, or else all it could use.
+        """
         self.place_at(pod, node, self.nodes.row_of.get(node, NOWHERE), allocations)
 
     def place_at(self, pod: PodRecord, node: str, row: int, allocations: Sequence[Allocation]) -> None:
@@ -184,14 +213,20 @@ class Cluster:
         if allocations:
             pod.allocations = allocations
             for each in allocations:
-                self.storage.take(each, pod.key)
+                if isinstance(each, VolumeChoice):
+                    self.storage.take(each, pod.key)
+        if self.devices:
+            self.devices.take(pod)
         if self._undo is not None:
             self._undo.append(partial(self.unplace, pod))
 
     def unplace(self, pod: PodRecord) -> None:
         node, freed = pod.node, pod.allocations
         if freed:
-            freed, pod.allocations = [each for each in freed if self.storage.free(each, pod.key)], ()
+            freed = [each for each in freed if not isinstance(each, VolumeChoice) or self.storage.free(each, pod.key)]
+            pod.allocations = ()
+        if self.devices:
+            self.devices.free(pod)
         self._charge(pod, -1)
         if self._unlisted and self._unlisted[-1] is pod:
             self._unlisted.pop()
@@ -212,8 +247,8 @@ class Cluster:
         return spots
 
     def settle(self, pod: PodRecord) -> None:
-        """It is bound, so what it was allocated outlasts it."""
-        pod.allocations = ()
+        """It is bound, so what it was allocated outlasts it. Its claims' news may still be on the way."""
+        pod.allocations = self.devices.unshown(pod) if self.devices and pod.allocations else ()
 
     def set_started(self, pod: PodRecord, started: float) -> None:
         pod.started = started
@@ -352,6 +387,8 @@ class Cluster:
         self._move_pods(name, NOWHERE)
         if last is not gone:
             self._move_pods(last.name, row)
+            if self.devices:
+                self.devices.note_nodes(last.name)
             self.resources.set_allocatable(row, gone.allocatable, last.allocatable)
         self.resources.set_allocatable(len(self.nodes) - 1, last.allocatable, {})
         self.nodes.remove(name)

@@ -26,6 +26,8 @@ def _factor(*name: object) -> int:
 
 HAS_SLOT = _factor("slot")
 """In the load of a node that may run another pod."""
+PER_DEVICE_STATE = _factor("devices")
+"""Times the number that stands for the node's own devices, and for what is held of them."""
 
 
 def load_of_node(allocatable: Mapping[str, int]) -> int:

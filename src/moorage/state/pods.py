@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from moorage.api.devices import AllocationResult, DeviceClaim
 from moorage.api.gangs.jobset_stages import Stage
 from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.gangs.pod_sets import Role
@@ -38,6 +39,31 @@ class ClaimUse(NamedTuple):
     ephemeral: bool
 
 
+EXTENDED = ""
+"""In place of an entry's name, for the claim that a scheduler makes for a pod's extended resources."""
+
+
+class DeviceClaimUse(NamedTuple):
+    entry: str
+    """Its name in the pod's `resourceClaims`."""
+    key: str
+    """Empty until a claim has been made from the template."""
+    template: str = ""
+
+
+class DeviceChoice(msgspec.Struct, frozen=True, gc=False):
+    """The devices of one of a pod's claims."""
+
+    entry: str
+    claim: str
+    """Its key. There is no such object where a template stands in for it, nor yet for extended resources."""
+    allocation: AllocationResult
+    is_new: bool = True
+    """Otherwise the claim had these already, though perhaps only by another pod's choice."""
+    wanted: DeviceClaim | None = None
+    """Where it is new, what the claim asks for."""
+
+
 class Purpose(Enum):
     """Why room is held. Only a nomination is written as one, because a node autoscaler adds nothing for such a pod."""
 
@@ -57,7 +83,7 @@ class Hold(NamedTuple):
     since: float = 0
 
 
-Allocation = VolumeChoice
+Allocation = VolumeChoice | DeviceChoice
 """What a pod takes besides its requests. `Cluster.place` takes it, and `Cluster.unplace` frees it."""
 
 
@@ -106,6 +132,7 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     gang: "Gang | None" = None
     is_expected: bool = False
     """It stands for a member of a gang that does not exist yet."""
+    device_claims: tuple[DeviceClaimUse, ...] = ()
 
     @property
     def held_on(self) -> str:
@@ -173,6 +200,8 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
             "True",
             "PreemptionByScheduler",
         )
+    if spec.resource_claims or pod.status.extended_resource_claim_status:
+        record.device_claims = _device_claims(pod)
     if traits.terms:
         record.crowds += tuple([each for term in traits.terms for each in census.join_carriers(term)])
     # Nearly every pod has volumes, if only for its token, and few of those bear on where it may run.
@@ -188,6 +217,21 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         marks.update(claim_mark(claim.key) for claim in record.volume_claims)
         record.crowds += tuple([census.join_marked(mark) for mark in marks])
     return record
+
+
+def _device_claims(pod: Pod) -> tuple[DeviceClaimUse, ...]:
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    namespace, uses = pod.metadata.namespace, []
+    for each in pod.spec.resource_claims:
+        if each.resource_claim_name:
+            uses.append(DeviceClaimUse(each.name, f"{namespace}/{each.resource_claim_name}"))
+        elif (name := made.get(each.name)) != "":  # An empty name says that no claim was needed.
+            template = f"{namespace}/{each.resource_claim_template_name}"
+            uses.append(DeviceClaimUse(each.name, f"{namespace}/{name}" if name else "", template))
+    # That of a pending pod is left from an attempt that failed.
+    if pod.spec.node_name and (extended := pod.status.extended_resource_claim_status):
+        uses.append(DeviceClaimUse(EXTENDED, f"{namespace}/{extended.resource_claim_name}"))
+    return tuple(uses)
 
 
 def _claims(meta: ObjectMeta, volumes: Iterable[Volume]) -> tuple[ClaimUse, ...]:

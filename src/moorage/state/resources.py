@@ -153,6 +153,10 @@ class ResourceTable:
             self._able_to_hold(name, amount).set_allocatable(row, amount)
         self._note_slots(row, self.of(SLOTS).exact_free.item(row))
 
+    def supply(self, row: int, name: str, amount: int) -> None:
+        """Of a resource that devices may provide. The node's load counts it with those."""
+        self._able_to_hold(name, amount).set_allocatable(row, amount)
+
     def charge(self, row: int, traits: Traits, pods: int) -> None:
         """Add the demand of one pod, or with `pods` of -1 take it away."""
         self.loads[row] += traits.load if pods == 1 else traits.load * pods

@@ -3,7 +3,7 @@
 Labels count only through the selectors that they match, so the pods of a StatefulSet share one shape.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import msgspec
 
@@ -31,6 +31,8 @@ class Shape(msgspec.Struct, frozen=True, eq=False, gc=False):
     traits: Traits
     priority: int
     family: Family
+    ask: Hashable = None
+    """What it needs of devices."""
 
 
 class Shapes:
@@ -38,6 +40,8 @@ class Shapes:
 
     def __init__(self, census: Census) -> None:
         self._census = census
+        self.ask_of: Callable[[PodRecord], Hashable] | None = None
+        """None until there are devices."""
         self._selectors: dict[tuple[str, str, str], Selector] = {}
         self._services: SelectorIndex[tuple[str, str, str]] = SelectorIndex()
         self._shapes: BoundedCache[Hashable, Shape] = BoundedCache(4096)
@@ -52,7 +56,7 @@ class Shapes:
         return self._set(source, Selector())
 
     def of(self, pod: PodRecord) -> Shape:
-        parts = (pod.traits, pod.priority, self.family_of(pod))
+        parts = (pod.traits, pod.priority, self.family_of(pod), self.ask_of and self.ask_of(pod))
         return self._shapes.get(parts) or self._shapes.keep(parts, Shape(*parts))
 
     def family_of(self, pod: PodRecord) -> Family:

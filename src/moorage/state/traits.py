@@ -173,7 +173,7 @@ class TraitsInterner:
 _MOST_SPECS = 2048
 _SIZED_PARTS = ("containers", "init_containers", "resources")
 # These differ between replicas, and are kept with each pod.
-_OWN_PARTS = ("node_name", "volumes")
+_OWN_PARTS = ("node_name", "volumes", "resource_claims")
 _sized_parts_of = attrgetter(*_SIZED_PARTS)
 _rest_of = attrgetter(*[name for name in PodSpec.__struct_fields__ if name not in _SIZED_PARTS + _OWN_PARTS])
 _ANY_NODE = NodeChoice(Selector(), None)
@@ -183,7 +183,6 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
     spec, namespace = pod.spec, pod.metadata.namespace
     nodes = spec.affinity.node_affinity
     unsupported = {
-        "device claims (spec.resourceClaims) are": spec.resource_claims,
         "spec.workloadRef is": spec.workload_ref,
         "spec.schedulingGroup is": spec.scheduling_group,
     }

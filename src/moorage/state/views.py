@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from moorage.state.partition import Partition, Tally
 from moorage.state.pods import PodRecord
 from moorage.state.resources import ResourceColumns
 from moorage.state.traits import PodMatcher
+
+if TYPE_CHECKING:
+    from moorage.state.devices.devices import Devices
 
 T = TypeVar("T")
 
@@ -129,6 +132,11 @@ class ClusterView:
         )
         self.matches, self.terms_selecting = cluster.census.matches, cluster.census.terms_selecting
         self.rows_marked: Callable[[Mark], Collection[int]] = cluster.census.rows_marked
+
+    @property
+    def devices(self) -> "Devices | None":
+        """To be asked, and never changed."""
+        return self._cluster.devices
 
     @property
     def node_count(self) -> int:

@@ -1,0 +1,129 @@
+"""The filter of DynamicResources."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from moorage.api.devices import MOST_CONSUMERS
+from moorage.devices.model import AllocationError
+from moorage.devices.reasons import why_not
+from moorage.framework.filters import Filter, Reach
+from moorage.framework.plugin import Refusal, Rejection, Room
+from moorage.state.arrays import Mask, Rows
+from moorage.state.devices.claims import Claim
+from moorage.state.devices.devices import Ask, Devices, unallocated
+from moorage.state.devices.fitting import Verdict
+from moorage.state.pods import PodRecord
+from moorage.state.views import ClusterView
+
+_CANNOT_ALLOCATE = "cannot allocate all claims"
+_ELSEWHERE = "resourceclaim not available on the node"
+_REASONS = {
+    Verdict.TAKEN: _CANNOT_ALLOCATE,
+    Verdict.LACKING: _CANNOT_ALLOCATE,
+    Verdict.INVALID_POOL: "invalid resource pools were encountered",
+    Verdict.TOO_HARD: "timed out trying to allocate devices",
+    Verdict.ERROR: _CANNOT_ALLOCATE,
+}
+
+
+def filter_for(cluster: ClusterView, devices: Devices, ask: Ask, pod: PodRecord) -> Filter | Refusal:
+    if refusal := ask.refusal or devices.classes.missing(unallocated(ask)):
+        return Refusal(refusal)
+    return HasDevices(cluster, devices, ask, pod)
+
+
+def first_error(pod: PodRecord, filters: Sequence[Filter]) -> str:
+    """Upstream ends the attempt on an error, but meets one only on a node that the earlier filters let through."""
+    for place, each in enumerate(filters):
+        if isinstance(each, HasDevices):
+            return each.error(pod, filters[:place])
+    return ""
+
+
+class HasDevices(Filter):
+    """Its reach is the row, unless a pod on another node can take a device that it wants, or allocate its claim."""
+
+    def __init__(self, cluster: ClusterView, devices: Devices, ask: Ask, pod: PodRecord) -> None:
+        self.ask, self._cluster, self._devices = ask, cluster, devices
+        self._claims = [each for each in ask.parts if isinstance(each, Claim)]
+        self._entries = list(devices.claims_of(pod))
+        self._fitting = partial(devices.fitting, ask)
+        self._is_wide = self._fitting().is_wide
+        if not (self._claims or self._is_wide):
+            self.reach, self.key = Reach.ROW, ask
+
+    def reject(self, rows: Rows) -> Iterator[Rejection]:
+        verdicts = self._fitting().verdicts(rows)
+        found = np.flatnonzero(np.bincount(verdicts)[1:]) + 1
+        for verdict in map(Verdict, found.tolist()):
+            yield Rejection(verdicts == verdict, _REASONS[verdict], resolvable=verdict is Verdict.TAKEN)
+        for claim in self._claims:
+            if (reach := self._reach_of(claim)) is not None:
+                yield Rejection(~reach[rows], _ELSEWHERE, resolvable=False)
+
+    def passes(self, row: int) -> bool:
+        if self._claims:
+            return super().passes(row)
+        return not self._fitting().verdict(row)
+
+    def room(self, rows: Rows) -> Room:
+        if not (self._claims or self.ask.copies_share):
+            return Room(self._fitting().copies(rows), exact=not self._is_wide)
+        copies = self.unlimited_where_passing(rows)
+        # Devices are a bound only if every copy would have to allocate what this pod has to.
+        if not self.ask.copies_share and all(each.allocation for each in self._claims):
+            np.minimum(copies, self._fitting().copies(rows), out=copies)
+        return Room(np.minimum(copies, MOST_CONSUMERS), exact=False)
+
+    def notices(self, other: PodRecord) -> bool:
+        return bool(other.allocations) or other in self._devices.claims.of_pod
+
+    def welcomes(self, other: PodRecord) -> bool:
+        """Once another has allocated a claim that they share, the pod needs no devices for it."""
+        return any(other in each.pods for each in self._claims)
+
+    def awaited(self) -> tuple[()] | None:
+        return None if self._claims else ()
+
+    def details(self, row: int) -> Iterator[str]:
+        fitting = self._fitting()
+        verdict, posed = fitting.verdict(row), fitting.posed(row)
+        if verdict and posed.bank.fault:
+            yield f"has devices that cannot be used, since {posed.bank.fault}"
+        if verdict in (Verdict.TAKEN, Verdict.LACKING):
+            names = [
+                entry for entry, part in zip(self._entries, self.ask.parts, strict=True) if not self._is_allocated(part)
+            ]
+            yield why_not(posed.allocator, posed.bank.devices, posed.bank.usage, [*names, "for extended resources"])
+        elif verdict == Verdict.TOO_HARD:
+            yield "has devices that can be combined in too many ways to try them all"
+        for claim in self._claims:
+            if (reach := self._reach_of(claim)) is not None and not reach[row] and claim.allocation:
+                yield f"cannot reach the devices of claim {claim.key} (on {claim.allocation.node_selector})"
+
+    def error(self, pod: PodRecord, earlier: Sequence[Filter]) -> str:
+        fitting, everywhere = self._fitting(), slice(0, self._cluster.node_count)
+        failing = fitting.verdicts(everywhere) == int(Verdict.ERROR)
+        if not np.count_nonzero(failing):
+            return ""
+        for rejection in (rejection for each in earlier for rejection in each.reject(everywhere)):
+            failing &= ~rejection.nodes
+        if not failing.any():
+            return ""
+        row = min(np.flatnonzero(failing).tolist(), key=lambda row: self._cluster.node(row).name)
+        names = [each.key for each in self._devices.claims_of(pod).values() if not each.allocation]
+        try:
+            fitting.posed(row).solve()
+        except AllocationError as error:
+            return error.message([*names, f"{pod.key}-extended-resources"])
+        return ""
+
+    def _reach_of(self, claim: Claim) -> Mask | None:
+        selector = claim.allocation and claim.allocation.node_selector
+        return self._cluster.matching(selector) if selector else None
+
+    @staticmethod
+    def _is_allocated(part: object) -> bool:
+        return isinstance(part, Claim) and part.allocation is not None

@@ -1,0 +1,68 @@
+"""Device classes, and whether their selectors and a request's accept a sort of device."""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from moorage.api.devices import CLASS_RESOURCE_PREFIX, DeviceClass
+from moorage.devices.model import Option, SelectorFailure, Sort
+from moorage.state.cache import BoundedCache
+from moorage.state.devices.claims import Spec
+
+
+class Classes:
+    def __init__(self) -> None:
+        self.by_name: dict[str, DeviceClass] = {}
+        self.by_resource: dict[str, str] = {}
+        """The class that provides each extended resource."""
+        self._verdicts: BoundedCache[str, WeakKeyDictionary[Sort, bool | str]] = BoundedCache(1024)
+
+    def put(self, source: DeviceClass, *, present: bool) -> bool:
+        """Returns whether anything changed. Half of a class might select the wrong devices, so it counts as none."""
+        before = self.by_name.pop(source.key, None)
+        if present := present and not source.unreadable:
+            self.by_name[source.key] = source
+        self.by_resource = {CLASS_RESOURCE_PREFIX + name: name for name in self.by_name}
+        for each in sorted(sorted(self.by_name.values(), key=lambda each: each.key, reverse=True), key=_age):
+            if each.spec.extended_resource_name:
+                self.by_resource[each.spec.extended_resource_name] = each.key
+        return (before.spec if before else None) != (source.spec if present else None)
+
+    def missing(self, specs: Iterable[Spec]) -> str:
+        """In upstream's words, why these claims cannot be allocated anywhere."""
+        for spec in specs:
+            for request in spec.devices.requests:
+                if not request.alternatives:
+                    return f"request {request.name}: unknown request type"
+                for name, wanted in request.alternatives:
+                    if wanted.device_class_name not in self.by_name:
+                        return f"request {name}: device class {wanted.device_class_name} does not exist"
+                    if wanted.derived_attributes:
+                        return f"request {name}: derivedAttributes are not supported by Moorage"
+        return ""
+
+    def matches(self, option: Option, sort: Sort) -> bool | SelectorFailure:
+        if (device_class := self.by_name.get(option.device_class)) is None:
+            return False
+        of_class = [each.expression for each in device_class.spec.selectors]
+        for owner, expressions in ((option.device_class, of_class), ("", option.selectors)):
+            for number, expression in enumerate(expressions):
+                if (verdict := self._evaluate(expression, sort)) is not True:
+                    return verdict is not False and SelectorFailure(f"selector #{number}: {verdict}", owner)
+        return True
+
+    def _evaluate(self, expression: str, sort: Sort) -> bool | str:
+        """Once for each sort. A string says why it failed."""
+        known = self._verdicts.get(expression)
+        if known is None:
+            known = self._verdicts.keep(expression, WeakKeyDictionary())
+        if (verdict := known.get(sort)) is None:
+            from moorage.devices.selectors import evaluate
+
+            verdict = known[sort] = evaluate(expression, sort)
+        return verdict
+
+
+def _age(each: DeviceClass) -> float:
+    """Of two classes for one resource the newer counts, and then the first by name."""
+    created = each.metadata.creation_timestamp
+    return created.timestamp() if created else float("inf")

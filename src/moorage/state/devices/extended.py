@@ -1,0 +1,99 @@
+"""Extended resources that devices provide, on the nodes that do not offer them by themselves.
+
+Such a node is given as much of the resource as it has devices of the class. So all that counts resources has a bound
+that holds, and the claim that is made for the pod has the last word.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from moorage.api.devices import DeviceClaim, DeviceRequest, ExactDeviceRequest
+from moorage.devices.model import Option
+from moorage.state.cache import BoundedCache
+from moorage.state.devices.banks import Bank
+from moorage.state.devices.claims import Claims, Spec
+from moorage.state.devices.classes import Classes
+from moorage.state.nodes import NodeTable
+from moorage.state.pods import PodRecord
+from moorage.state.resources import ResourceTable
+from moorage.state.traits import Traits
+
+_SHARES_OF_A_DEVICE = 1024
+
+
+class ExtendedRequest(NamedTuple):
+    name: str
+    """Of the request in the claim, as upstream gives it."""
+    container: str
+    resource: str
+    amount: int
+
+
+Extended = tuple[ExtendedRequest, ...]
+
+
+class ExtendedResources:
+    def __init__(self, classes: Classes, claims: Claims, nodes: NodeTable, resources: ResourceTable) -> None:
+        self.provided: dict[str, None] = {}
+        """Those that a pod has asked for. The others cost nothing."""
+        self._classes, self._claims, self._nodes, self._resources = classes, claims, nodes, resources
+        self._by_traits: BoundedCache[Traits, Extended] = BoundedCache(8192)
+
+    def follow_classes(self) -> bool:
+        """Returns whether the nodes must be supplied anew."""
+        self._by_traits.clear()
+        return bool(self.provided)
+
+    def of(self, pod: PodRecord) -> Extended:
+        if pod.source is not None and (known := self._by_traits.get(pod.traits)) is not None:
+            return known
+        asked = {
+            name: amount for name, amount in pod.traits.demand.requests.items() if name in self._classes.by_resource
+        }
+        if pod.source is None:
+            return tuple([ExtendedRequest(f"request-{n}", "", *each) for n, each in enumerate(sorted(asked.items()))])
+        spec, requests = pod.source.spec, []
+        for index, container in enumerate(spec.init_containers + spec.containers if asked else ()):
+            for number, (name, amount) in enumerate(sorted(container.resources.requests.items())):
+                if name in asked and amount:
+                    request = f"container-{index}-request-{number}"
+                    requests.append(ExtendedRequest(request, container.name, name, -(-amount // 1000)))
+        return self._by_traits.keep(pod.traits, tuple(requests))
+
+    def provide(self, extended: Extended) -> bool:
+        """Returns whether the nodes must be supplied anew."""
+        before = len(self.provided)
+        for each in extended:
+            self.provided[each.resource] = None
+        return len(self.provided) > before
+
+    def spec(self, extended: Extended, advertised: frozenset[str]) -> Spec | None:
+        classes = self._classes.by_resource
+        requests = [
+            DeviceRequest(each.name, ExactDeviceRequest(classes[each.resource], count=each.amount))
+            for each in extended
+            if each.resource not in advertised and each.resource in classes
+        ]
+        return self._claims.spec(DeviceClaim(tuple(requests))) if requests else None
+
+    def supply(self, row: int, own: Bank, wide: Bank) -> Hashable:
+        """Set the node's amounts, and return them."""
+        if not self.provided:
+            return None
+        offered, amounts = self._nodes.records[row].allocatable, []
+        own.advertised = frozenset([name for name in self.provided if name in offered])
+        for name in self.provided:
+            amounts.append(offered.get(name) or self._count(name, own) + self._count(name, wide))
+            self._resources.supply(row, name, amounts[-1])
+        return own.advertised, tuple(amounts)
+
+    def _count(self, resource: str, bank: Bank) -> int:
+        if resource not in self._classes.by_resource:
+            return 0
+        option = Option("", self._classes.by_resource[resource])
+        sorts = [each.sort for each in bank.listed if self._classes.matches(option, each.sort)]
+        # A request that names no capacity takes all of one that has no default.
+        return sum(
+            _SHARES_OF_A_DEVICE if sort.shared and all(each.default is not None for each in sort.capacity) else 1
+            for sort in sorts
+        )
