@@ -154,6 +154,11 @@ class Banks:
             self.local[row] = self._by_node[name] = bank
             self._watch(bank, supply(row, bank, self.wide[self.wide_of.item(row)]))
 
+    def note_unseen_change(self) -> None:
+        """No cached vector reads it, but whoever finds the log unchanged takes nothing to have moved."""
+        if len(self._nodes):
+            self._log.append(0)
+
     def _sort_wide(self, *, is_new: bool) -> None:
         pools, table = self.pools.wide, self._nodes
         known, self._wide_by_sites = self._wide_by_sites, {}
@@ -203,9 +208,7 @@ class Banks:
         bank.number = self._number((bank.build, bank.usage))
         row = self._nodes.row_of.get(bank.node)
         if not bank.node:
-            # No cached vector reads a wide bank, but whoever finds the log unchanged takes nothing to have moved.
-            if len(self._nodes):
-                self._log.append(0)
+            self.note_unseen_change()
         elif row is not None and row < len(self.local) and self.local[row] is bank:
             self._resources.loads[row] += (bank.number - self.numbers.item(row)) * PER_DEVICE_STATE
             self.numbers[row] = bank.number

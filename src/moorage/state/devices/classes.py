@@ -56,9 +56,13 @@ class Classes:
         if known is None:
             known = self._verdicts.keep(expression, WeakKeyDictionary())
         if (verdict := known.get(sort)) is None:
-            from moorage.devices.selectors import evaluate
+            from moorage.devices.selectors import SelectorError, selector
 
-            verdict = known[sort] = evaluate(expression, sort)
+            try:
+                verdict = selector(expression).accepts(sort)
+            except SelectorError as error:
+                verdict = str(error)
+            known[sort] = verdict
         return verdict
 
 

@@ -323,6 +323,8 @@ class Devices:
                     each for each in pod.allocations if not (isinstance(each, DeviceChoice) and each.entry in own)
                 ]
         had_devices = claim.counted is not None
+        if claim.counted != claim.allocation:
+            self.banks.note_unseen_change()
         for bank in self._recount(claim):
             if had_devices:
                 self.has_news = True
