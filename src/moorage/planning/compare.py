@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from moorage.api.findings import Code, Finding
 from moorage.api.gangs.jobset import exclusive_label_of
 from moorage.api.meta import LAST_APPLIED, Object
@@ -24,6 +25,8 @@ from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.pods import NOWHERE, PodRecord
+from moorage.workloads.device_claims import with_claims_released
+from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of
 
 _INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
@@ -35,7 +38,7 @@ _NAMED = "spec.nodeName was set by hand, not by a scheduler"
 _CONFINED = "node selectors or volumes allow no other node"
 _NO_VOLUME = "the input lacks a bound claim or its volume (add `kubectl get pvc,pv -A`)"
 _NO_GANG = "the input lacks the object that describes the gang"
-_NO_DEVICES = "resource claims are not modelled"
+_NO_DEVICES = "the input lacks a device claim, its template or its devices (see `moorage snapshot`)"
 
 
 class Gpus(Struct):
@@ -181,6 +184,7 @@ def _repacked(question: Question) -> _Start:
     loose, notes = set_aside(world)
     pending = sum(not pod.node for pod in world.engine.pods.values()) + len(world.unmade)
     as_is = _column(AS_IS, world, len(loose), pending, _all_gangs(world))
+    objects = list(with_claims_released(objects, [world.pods[key] for key in loose], Inventory(objects)))
     return _Start([loose.get(each.key, each) if each.kind == "Pod" else each for each in objects], [as_is], notes)
 
 
@@ -259,6 +263,7 @@ def _own_selector(pod: Pod, record: PodRecord) -> dict[str, str]:
 class _Pins:
     def __init__(self, world: World) -> None:
         self._cluster, self._workload_of = world.engine.cluster, world.prepared.workload_of
+        self._inventory = world.prepared.inventory
         self._selected: dict[tuple[int, int], Mask] = {}
         self._pinning = {
             (each.metadata.namespace, f"{each.kind}/{each.metadata.name}")
@@ -286,7 +291,7 @@ class _Pins:
         nodes, storage = self._cluster.nodes, self._cluster.storage
         if record.gang and record.gang.spec is None:
             return _NO_GANG
-        if pod.spec.resource_claims:
+        if pod.spec.resource_claims and not self._could_claim_again(pod):
             return _NO_DEVICES
         allowed = self._selected_by(pod, record)
         for use in record.volume_claims:
@@ -298,6 +303,14 @@ class _Pins:
                 reach = nodes.matching(where, by_name=False)
                 allowed = reach if allowed is None else allowed & reach
         return _CONFINED if allowed is not None and allowed[record.row] and allowed.sum() == 1 else None
+
+    def _could_claim_again(self, pod: Pod) -> bool:
+        inventory, namespace = self._inventory, pod.metadata.namespace
+        return bool(inventory.all(ResourceSlice)) and all(
+            inventory.find(ResourceClaim, namespace, each.resource_claim_name)
+            or inventory.find(ResourceClaimTemplate, namespace, each.resource_claim_template_name)
+            for each in pod.spec.resource_claims
+        )
 
     def _selected_by(self, pod: Pod, record: PodRecord) -> Mask | None:
         nodes, selector = self._cluster.nodes, pod.spec.node_selector

@@ -17,6 +17,7 @@ from moorage.api.suggestions import did_you_mean
 from moorage.manifests import Manifests, Other
 from moorage.manifests.documents import text_at
 from moorage.manifests.files import unread_subfolders
+from moorage.planning.device_doubts import unlisted_claims
 from moorage.planning.failures import by_owner
 from moorage.planning.injection_doubts import injection_doubts
 from moorage.planning.inputs import Input
@@ -45,6 +46,7 @@ def doubts_of(source: Input, settings: Settings, outcome: Outcome) -> Iterator[F
     yield from {each.object: each for each in _unknown_queues(outcome.world)}.values()
     yield from _missing_queues(outcome.world)
     yield from _unknown_schedulers(outcome, settings)
+    yield from unlisted_claims(outcome.world.prepared.inventory)
     yield from injection_doubts(outcome.world)
 
 

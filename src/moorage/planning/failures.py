@@ -52,6 +52,9 @@ def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[
     if plan.disruption:
         yield from _of_casualties(plan.disruption.blocked, world, lambda _: Code.BLOCKED, "stays on {}:")
         yield from harms(plan.disruption.harmed, world)
+    for key, why in world.tainted_out.items():
+        if (pod_out := world.pods[key]).metadata.controller is None and not (before and before.was_tainted_out(key)):
+            yield Finding(Code.POD_LOST, path_of(pod_out), f"{why}, and no controller makes it again")
     theirs = {key for pod in plan.pods if before and pod.already_pending for key in pod.victims} if plan.harmed else ()
     yield from harms((each for each in plan.harmed if f"{each.namespace}/{each.name}" not in theirs), world)
     for pod in plan.pods:
@@ -124,6 +127,9 @@ class _Before:
             return False
         stalled = (each for each in self._plan.rollouts if each.stalled)
         return any(object_path(each.namespace, each.kind, each.name) == about for each in stalled)
+
+    def was_tainted_out(self, key: str) -> bool:
+        return any(each.startswith(f"Pod {key} is evicted: ") for each in self._plan.warnings)
 
     def _may_lack_pods(self, workload: Object) -> bool:
         kind = kind_of(workload)

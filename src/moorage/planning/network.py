@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from moorage.api.node import CORDON
+from moorage.planning.free_devices import counts_by_driver
 from moorage.planning.results import Domain, Network, Tier
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
@@ -87,8 +88,14 @@ class _Tree:
         self._resources = ["cpu", "memory", *accelerators(cluster)]
         self._cordoned, self._unready = closed_as(cluster, "cordoned"), closed_as(cluster, "unready")
         columns = [cluster.resources.of(name) for name in self._resources]
-        self._free = np.array([free_by_node(cluster, name) for name in self._resources], float)
-        self._allocatable = np.array([each.allocatable[:count] for each in columns], float)
+        free = [free_by_node(cluster, name) for name in self._resources]
+        allocatable = [each.allocatable[:count] for each in columns]
+        for driver, counts in counts_by_driver(cluster).items():
+            if _ACCELERATOR.search(driver):
+                self._resources.append(driver)
+                free.append(counts.free * open_nodes(cluster))
+                allocatable.append(counts.listed)
+        self._free, self._allocatable = np.array(free, float), np.array(allocatable, float)
 
     def domain(self, name: str, levels: Sequence[Level], rows: list[int]) -> Domain:
         """It is of the last of `levels`."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from moorage.api.meta import Object
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.manifests.templates import Templates
+from moorage.planning.device_doubts import unlisted_claims
 from moorage.planning.inputs import Input
 from moorage.planning.results import Plan
 from moorage.plugins.registry import Settings
@@ -36,6 +37,7 @@ class InputWorld(World):
             for each in settings.configuration.extenders
         ]
         self.warnings[:0] = [*warnings, *uncalled, *manifests.warnings]
+        self.warnings += (each.message for each in unlisted_claims(self.prepared.inventory))
 
 
 class Outcome(NamedTuple):

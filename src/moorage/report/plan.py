@@ -44,11 +44,19 @@ def _queues(plan: Plan, wide: bool) -> Iterator[Line]:
 
 
 def _pods(pods: list[PlannedPod]) -> Iterator[Line]:
-    rows = (
-        ((pod.namespace, pod.name, pod.workload or "<none>", pod.node or "<pending>"), "none" if pod.node else "red")
-        for pod in pods
-    )
-    return table(("NAMESPACE", "POD", "WORKLOAD", "NODE"), rows)
+    header = ["NAMESPACE", "POD", "WORKLOAD", "NODE", *["DEVICES"] * any(pod.devices for pod in pods)]
+
+    def cells(pod: PlannedPod) -> list[str]:
+        where = [pod.node or "<pending>", _devices(pod.devices) or "-"]
+        return [pod.namespace, pod.name, pod.workload or "<none>", *where][: len(header)]
+
+    return table(header, ((cells(pod), "none" if pod.node else "red") for pod in pods))
+
+
+def _devices(devices: list[str]) -> str:
+    """Those of one pool share its name."""
+    by_pool = grouped((each.rpartition("/") for each in devices), lambda parts: parts[0])
+    return " ".join(f"{pool}/{','.join(parts[2] for parts in own)}" for pool, own in by_pool.items())
 
 
 def _workloads(pods: list[PlannedPod]) -> Iterator[Line]:
@@ -61,17 +69,22 @@ def _workloads(pods: list[PlannedPod]) -> Iterator[Line]:
     workloads = grouped(pods, row_of)
     # When the table is cut, the rows with pending pods are the ones to keep.
     kept = sorted(workloads, key=lambda row: (all(pod.node for pod in workloads[row]), row))[:MAX_WORKLOADS]
-    rows = (_workload_row(*row, workloads[row]) for row in sorted(kept))
-    yield from table(("NAMESPACE", "WORKLOAD", "PLACED", "PENDING", "NODES"), rows, numeric=(2, 3))
+    has_devices = any(pod.devices for pod in pods)
+    rows = (_workload_row(*row, workloads[row], has_devices) for row in sorted(kept))
+    header = ("NAMESPACE", "WORKLOAD", "PLACED", "PENDING", *["DEVICES"] * has_devices, "NODES")
+    yield from table(header, rows, numeric=range(2, len(header) - 1))
     yield from left_out(workloads, MAX_WORKLOADS, "workload")
 
 
-def _workload_row(namespace: str, workload: str, pods: list[PlannedPod]) -> tuple[tuple[str, ...], str]:
+def _workload_row(
+    namespace: str, workload: str, pods: list[PlannedPod], has_devices: bool
+) -> tuple[tuple[str, ...], str]:
     nodes = Counter(pod.node for pod in pods if pod.node)
     pending = len(pods) - nodes.total()
     names = ", ".join(node if nodes[node] == 1 else f"{node} ({nodes[node]})" for node in sorted(nodes))
     where = names if len(nodes) == 1 or len(names) <= 40 else counted(len(nodes), "node")
-    return (namespace, workload, f"{nodes.total():,}", f"{pending:,}", where or "-"), "red" if pending else "none"
+    counts = [nodes.total(), pending, *[len({each for pod in pods for each in pod.devices})] * has_devices]
+    return (namespace, workload, *(f"{each:,}" for each in counts), where or "-"), "red" if pending else "none"
 
 
 def _evictions(pods: list[PlannedPod], wide: bool) -> Iterator[Line]:

@@ -40,6 +40,12 @@ class Simulation:
             self.store.requeued |= self._queues.requeue(drained)
             for pod in drained:
                 self.store.evict(pod.key)
+        if devices := self._engine.cluster.devices:
+            from moorage.simulation.device_claims import tainted_out
+
+            self._world.tainted_out = tainted_out(devices)
+            for key in self._world.tainted_out:
+                self.store.evict(key)
         self.store.start_named()
         if edits:
             self.store.retry_refused()
@@ -73,6 +79,13 @@ class Simulation:
         warnings = [*self.controllers.conclude(), *self._broken_budgets.values()]
         for unmade in world.unmade.values():
             store.decide(unmade.pod, None, unmade.message)
+        warnings += (f"Pod {key} is evicted: {why}" for key, why in world.tainted_out.items())
+        if devices := engine.cluster.devices:
+            from moorage.state.devices.devices import names_of
+
+            for key, decision in store.decisions.items():
+                if decision.node and (record := engine.pods.get(key)):
+                    decision.devices = names_of(devices.of_pod(record))
         if self._queues:
             self._queues.label(store.decisions.items())
         return warnings

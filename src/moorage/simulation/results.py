@@ -19,6 +19,8 @@ class PlannedPod(Struct, gc=False):
     queue: str | None = None
     """The queue that holds its quota; in Kueue, the ClusterQueue."""
     flavor: str | None = None
+    devices: list[str] = []
+    """`driver/pool/device` of each that it is given, whole or in part."""
 
 
 class Casualty(Struct):

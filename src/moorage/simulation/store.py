@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from moorage.api.devices import ResourceClaim
 from moorage.api.meta import Object, OwnerReference
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -57,6 +58,8 @@ class Store:
         self._vacated: set[str] = set()
         """The names that an earlier pod has had."""
         self._journal: dict[str, _Before] | None = None
+        self._released: list[ResourceClaim] = []
+        """While there is a journal, the device claims as they were before each change."""
 
     # Reading
 
@@ -153,7 +156,7 @@ class Store:
         source = self._world.pods[pod.key]
         if refusal := self._kubelet.refusal(pod, source):
             self._touch(pod.key)
-            self._engine.handle(Deleted(source))
+            self._remove(source)
             self._admission.release(source)
             self._world.unmade[pod.key] = Unmade(Wanted(source, is_copy=True), refusal)
         else:
@@ -231,11 +234,24 @@ class Store:
         if world.unmade.pop(key, None) is None:
             self._claims.bind_chosen()
             pod = world.pods[key]
-            self._engine.handle(Deleted(pod), world.now)
+            self._remove(pod)
             self._admission.release(pod)
             self._freed.add(pod.metadata.namespace)
             self._vacated.add(key)
             world.stuck.pop(key, None)
+
+    def _remove(self, pod: Pod) -> None:
+        world = self._world
+        if (devices := self._engine.cluster.devices) is None:
+            self._engine.handle(Deleted(pod), world.now)
+            return
+        from moorage.simulation.device_claims import claims_to_release, release
+
+        claims = claims_to_release(devices, world, pod.key)
+        self._engine.handle(Deleted(pod), world.now)
+        for claim in claims:
+            if (before := release(claim, pod.metadata.name, world)) and self._journal is not None:
+                self._released.append(before)
 
     def lose(self, nodes: Iterable[str]) -> None:
         """The pods that stay on them are not ready."""
@@ -280,12 +296,15 @@ class Store:
 
     def take_back(self, order: Mapping[str, int]) -> None:
         """All since `remember`. The pods come back in this order, by key."""
-        world, journal, self._journal = self._world, self._journal or {}, None
+        world, journal = self._world, dict(self._journal or {})
         world.lost.clear()
         changed = [key for key, before in journal.items() if not world.has(key) or before.pod is not world.pod(key)]
         for key in filter(world.has, changed):
             self.drop(key)
         self._claims.take_back()
+        self._journal = None
+        while self._released:
+            self._engine.handle(Upserted(self._released.pop()))
         for key in sorted(journal, key=lambda key: order.get(key, -1)):
             pod, stuck = journal[key]
             self._touch(key)

@@ -59,6 +59,8 @@ class World:
         """Those that were provisioned before any of their pods had a node, at a place that is still open."""
         self.lost: set[str] = set()
         """The nodes on which nothing is ready."""
+        self.tainted_out: dict[str, str] = {}
+        """By key, why a device's taint has evicted a pod."""
         handle = self.engine.handle
         for each in prepared.objects:
             if type(each) is Pod:

@@ -52,9 +52,15 @@ def releases(ended: Iterable[Pod], inventory: Inventory) -> dict[int, ResourceCl
 
 
 def _concerning(claim: ResourceClaim, pods: Iterable[Pod]) -> set[str]:
-    """A pod that never got a node may name a claim that others' work has allocated."""
-    named = {each.name for each in (*claim.status.reserved_for, *claim.metadata.owner_references)}
-    return {pod.metadata.name for pod in pods if pod.spec.node_name or pod.metadata.name in named}
+    return {pod.metadata.name for pod in pods if pod.spec.node_name or is_bound_up_with(claim, pod.metadata.name)}
+
+
+def is_bound_up_with(claim: ResourceClaim, pod_name: str) -> bool:
+    """Otherwise a pod that has no node only names the claim, and its end changes nothing."""
+    owner = claim.metadata.controller
+    return (owner is not None and owner.name == pod_name) or any(
+        each.name == pod_name for each in claim.status.reserved_for
+    )
 
 
 def with_claims_released(objects: Sequence[Object], ended: Collection[Pod], inventory: Inventory) -> Sequence[Object]:

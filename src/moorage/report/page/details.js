@@ -29,6 +29,7 @@ function nodeDetails(node) {
       const [requested, allocatable, free] = usage(node, name), left = isDevice(name) ? `, ${number(free)} free` : "";
       return [pair(name, `${amount(name, requested)} of ${amount(name, allocatable)}${left}`), bar(requested / allocatable)];
     })),
+    part(counted(node.devices.length, "device"), node.devices, some("devices", node.devices, 16, (each) => deviceRow(cluster, each))),
     part(counted(pods.length, "pod"), pods, some("pods", pods, 30, podRow)),
     part("Pods that leave", node.departures, some("left", node.departures, 30, (each) => changeRow(each, "here"))),
     !chosen.pod && nodeScores(node),
@@ -36,6 +37,13 @@ function nodeDetails(node) {
     part("Taints", node.taints, lines(node.taints)),
     part("Labels", node.labels, lines(node.labels)),
   ];
+}
+
+function deviceRow(cluster, [name, about, state, holders]) {
+  return make("div", "row",
+    pair(make("span", "mono", name), cluster.texts[state]),
+    make("div", "soft", cluster.texts[about]),
+    some(`holders ${about} ${name}`, holders, 4, (each) => make("div", "mono", each)));
 }
 
 function podRow({ key, kind, arrival }) {

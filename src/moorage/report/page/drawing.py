@@ -9,11 +9,13 @@ from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
 from moorage.gangs.status import status_of
-from moorage.planning.network import accelerators, closure_of, free_by_node, in_display_units
+from moorage.planning.free_devices import counts_by_driver
+from moorage.planning.network import accelerators, closure_of, free_by_node, in_display_units, open_nodes
 from moorage.report.findings import verdict
 from moorage.report.page.model import (
     Check,
     DrawnCluster,
+    DrawnDevice,
     DrawnGang,
     DrawnKind,
     DrawnLevel,
@@ -87,6 +89,11 @@ class Drawing:
                 result.requested[name] = _amounts(name, columns.requested[:count])
                 result.allocatable[name] = _amounts(name, columns.allocatable[:count])
                 result.free[name] = _amounts(name, free_by_node(cluster, name))
+        for driver, counts in counts_by_driver(cluster).items():
+            result.devices.append(driver)
+            result.requested[driver] = _amounts(driver, counts.held)
+            result.allocatable[driver] = _amounts(driver, counts.listed)
+            result.free[driver] = _amounts(driver, counts.free * open_nodes(cluster))
 
     def steps(self) -> Iterator[None]:
         result = self.result
@@ -97,13 +104,21 @@ class Drawing:
             labels = [self._text(f"{key}={value}") for key, value in node.labels.items()]
             taints = [self._text(str(taint)) for taint in node.taints]
             seated = [(pod.name, self._kind(pod), int(pod.key in self._new)) for pod in pods if not pod.is_expected]
-            result.nodes.append(DrawnNode(node.name, state, labels, taints, seated, is_room))
+            result.nodes.append(DrawnNode(node.name, state, labels, taints, seated, is_room, self._devices(node.name)))
             yield
         result.texts = list(self._texts)
         for gang in self._gangs:
             if gang.seats:
                 result.gangs.append(self._gang(gang))
             yield
+
+    def _devices(self, node: str) -> list[DrawnDevice]:
+        cluster = self._cluster
+        if cluster.devices is None or (row := cluster.nodes.row_of.get(node)) is None:
+            return []
+        from moorage.report.page.devices import drawn_devices
+
+        return list(drawn_devices(cluster.devices, row, list(cluster.pods_on(node)), self._text))
 
     def _text(self, text: str) -> int:
         return self._texts.setdefault(text, len(self._texts))

@@ -20,6 +20,14 @@ class DrawnKind(Struct):
     requests: dict[str, float]
 
 
+class DrawnDevice(Struct, array_like=True, gc=False):
+    name: str
+    about: int
+    state: int
+    """Both are places in the cluster's `texts`."""
+    holders: list[str]
+
+
 class DrawnNode(Struct, gc=False):
     name: str
     state: NodeState
@@ -29,6 +37,7 @@ class DrawnNode(Struct, gc=False):
     pods: list[tuple[str, int, int]]
     """Name, place in the cluster's `kinds`, and 1 if the plan put it there."""
     is_room: bool
+    devices: list[DrawnDevice] = []
 
 
 class DrawnLevel(Struct):

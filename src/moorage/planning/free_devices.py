@@ -1,0 +1,46 @@
+"""How many devices each node has to itself, and how many of them could be given out whole."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from moorage.state.arrays import Numbers
+from moorage.state.cluster import Cluster
+
+if TYPE_CHECKING:
+    from moorage.state.devices.banks import Bank
+
+
+class DeviceCounts(NamedTuple):
+    """By row."""
+
+    listed: Numbers
+    held: Numbers
+    free: Numbers
+
+
+def counts_by_driver(cluster: Cluster) -> dict[str, DeviceCounts]:
+    if (devices := cluster.devices) is None:
+        return {}
+    devices.refresh()
+    found: dict[str, DeviceCounts] = {}
+    for row, bank in enumerate(devices.banks.local):
+        for position, each in enumerate(bank.listed):
+            if (counts := found.get(each.id.driver)) is None:
+                counts = found[each.id.driver] = DeviceCounts(*np.zeros((3, len(cluster.nodes))))
+            counts.listed[row] += 1
+            if each.id in devices.banks.held:
+                counts.held[row] += 1
+            elif not why_barred(bank, position):
+                counts.free[row] += 1
+    return dict(sorted(found.items()))
+
+
+def why_barred(bank: "Bank", position: int) -> str:
+    """Of a device that nobody holds. Empty if it is free."""
+    sort, draws = bank.devices[position]
+    if sort.taints:
+        return f"tainted {sort.taints[0]}"
+    if any(bank.usage.counters[counter] < amount for counter, amount in draws):
+        return "overlaps a partition that is in use"
+    return ""
