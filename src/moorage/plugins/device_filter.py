@@ -10,7 +10,7 @@ from moorage.devices.model import AllocationError
 from moorage.devices.reasons import why_not
 from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Refusal, Rejection, Room
-from moorage.state.arrays import Mask, Rows
+from moorage.state.arrays import Mask, Rows, as_indexes
 from moorage.state.devices.claims import Claim
 from moorage.state.devices.devices import Ask, Devices, unallocated
 from moorage.state.devices.fitting import Verdict
@@ -22,7 +22,6 @@ _ELSEWHERE = "resourceclaim not available on the node"
 _REASONS = {
     Verdict.TAKEN: _CANNOT_ALLOCATE,
     Verdict.LACKING: _CANNOT_ALLOCATE,
-    Verdict.INVALID_POOL: "invalid resource pools were encountered",
     Verdict.TOO_HARD: "timed out trying to allocate devices",
     Verdict.ERROR: _CANNOT_ALLOCATE,
 }
@@ -58,7 +57,10 @@ class HasDevices(Filter):
         verdicts = self._fitting().verdicts(rows)
         found = np.flatnonzero(np.bincount(verdicts)[1:]) + 1
         for verdict in map(Verdict, found.tolist()):
-            yield Rejection(verdicts == verdict, _REASONS[verdict], resolvable=verdict is Verdict.TAKEN)
+            if verdict is Verdict.INVALID_POOL:
+                yield from self._by_fault(rows, verdicts == verdict)
+            else:
+                yield Rejection(verdicts == verdict, _REASONS[verdict], resolvable=verdict is Verdict.TAKEN)
         for claim in self._claims:
             if (reach := self._reach_of(claim)) is not None:
                 yield Rejection(~reach[rows], _ELSEWHERE, resolvable=False)
@@ -119,6 +121,12 @@ class HasDevices(Filter):
         except AllocationError as error:
             return error.message([*names, f"{pod.key}-extended-resources"])
         return ""
+
+    def _by_fault(self, rows: Rows, nodes: Mask) -> Iterator[Rejection]:
+        faults = np.full(len(nodes), "", object)
+        faults[nodes] = [self._fitting().posed(row).bank.fault for row in as_indexes(rows)[nodes].tolist()]
+        for fault in sorted(set(faults[nodes])):
+            yield Rejection(faults == fault, fault, resolvable=False)
 
     def _reach_of(self, claim: Claim) -> Mask | None:
         selector = claim.allocation and claim.allocation.node_selector

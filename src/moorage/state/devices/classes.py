@@ -56,13 +56,9 @@ class Classes:
         if known is None:
             known = self._verdicts.keep(expression, WeakKeyDictionary())
         if (verdict := known.get(sort)) is None:
-            from moorage.devices.selectors import SelectorError, selector
+            from moorage.devices.selectors import evaluate
 
-            try:
-                verdict = selector(expression).accepts(sort)
-            except SelectorError as error:
-                verdict = str(error)
-            known[sort] = verdict
+            verdict = known[sort] = evaluate(expression, sort)
         return verdict
 
 
