@@ -2,6 +2,7 @@
 
 import yaml
 
+from moorage.api.config.arguments import OWN_ARGS
 from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.config.settings import load_configuration
 
@@ -35,7 +36,8 @@ def load(folder, *documents, **options):
 
 
 def weights(configuration, point="score"):
-    return {ref.name: ref.weight for ref in resolve_plugins(configuration.profiles[0], UPSTREAM_POINTS)[point]}
+    known = UPSTREAM_POINTS | dict.fromkeys(OWN_ARGS, frozenset())
+    return {ref.name: ref.weight for ref in resolve_plugins(configuration.profiles[0], known)[point]}
 
 
 FIT, SPREAD = "NodeResourcesFit", "PodTopologySpread"

@@ -10,7 +10,7 @@ import msgspec
 from prometheus_client.metrics import MetricWrapperBase
 
 import moorage
-from moorage.api.config.arguments import BackfillArgs, GangArgs
+from moorage.api.config.arguments import BackfillArgs, GangArgs, GpuPackingArgs
 from moorage.cli.app import make_parser
 from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.live.metrics import FleetMetrics
@@ -164,6 +164,7 @@ def resource_lines():
 def configuration_lines():
     yield "Gangs", [field.encode_name for field in msgspec.structs.fields(GangArgs)]
     yield "Backfill", [field.encode_name for field in msgspec.structs.fields(BackfillArgs)]
+    yield "GpuPacking", [field.encode_name for field in msgspec.structs.fields(GpuPackingArgs)]
 
 
 def metrics():

@@ -4,8 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from moorage.api.config.arguments import OWN_ARGS, BackfillArgs, GangArgs, PluginArgs
-from moorage.api.config.model import Configuration, PluginRef
+from moorage.api.config.arguments import (
+    OWN_ARGS,
+    BackfillArgs,
+    GangArgs,
+    GpuPackingArgs,
+    NodeResourcesFitArgs,
+    PluginArgs,
+)
+from moorage.api.config.model import Configuration, PluginRef, ProfileConfig
 from moorage.api.config.plugins import UPSTREAM_POINTS, resolve_plugins
 from moorage.api.errors import InputError
 from moorage.framework.adapter import UsersPlugin, points_of
@@ -91,6 +98,8 @@ class Settings(NamedTuple):
 def resolve_profiles(settings: Settings) -> list[Mapping[str, Sequence[PluginRef]]]:
     """For each profile, the plugins at each extension point. Raises InputError."""
     settings.gang_args, settings.backfill_args  # noqa: B018 - reading them checks them
+    for each in settings.configuration.profiles:
+        each.args(GpuPackingArgs)
     implemented = {**UPSTREAM_POINTS, **dict.fromkeys(OWN_ARGS, frozenset[str]())}
     for plugin in settings.plugins:
         if plugin.name in implemented or plugin.name in _BUILT_IN:
@@ -106,8 +115,19 @@ def build_profiles(cluster: Cluster, settings: Settings) -> list[Profile]:
     profiles = []
     for profile, points in zip(settings.configuration.profiles, resolve_profiles(settings), strict=True):
         cacheable = all(ref.name in _BUILT_IN for ref in (*points["preFilter"], *points["filter"], *points["score"]))
-        profiles.append(Profile(cluster, Setup(ClusterView(cluster), profile), _guarded(points), registry, cacheable))
+        own = registry | _packing(profile)
+        profiles.append(Profile(cluster, Setup(ClusterView(cluster), profile), _guarded(points), own, cacheable))
     return profiles
+
+
+def _packing(profile: ProfileConfig) -> dict[str, MakePlugin]:
+    """A file that overrides the preset's strategy has asked for something other than packing."""
+    is_enabled = profile.args(GpuPackingArgs).enabled
+    if not is_enabled or profile.args(NodeResourcesFitArgs).scoring_strategy.type != "MostAllocated":
+        return {}
+    from moorage.plugins.gpu_packing.plugin import PackingFit
+
+    return {PackingFit.name: PackingFit}
 
 
 def _guarded(points: Mapping[str, Sequence[PluginRef]]) -> Mapping[str, Sequence[PluginRef]]:

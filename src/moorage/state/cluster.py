@@ -143,6 +143,7 @@ class Cluster:
             )
             self.devices = Devices(host, awaits_controller=self._live)
             self.shapes.ask_of = self.devices.ask_of
+            self._begin_epoch()  # Judges were made for a cluster without devices.
         return self.devices
 
     def tidy(self) -> None:

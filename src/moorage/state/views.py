@@ -117,6 +117,7 @@ class ClusterView:
         self.storage = StorageView(cluster)
         self.shape, self.family = cluster.shapes.of, cluster.shapes.family_of
         self.pods_on = cluster.pods_on
+        self.log_cursor, self.rows_changed_since = cluster.log.cursor, cluster.log.since
         self.resource: Callable[[str], ResourceColumns] = cluster.resources.of
         self.by_label: Callable[[str], Partition] = cluster.nodes.by_label
         self.by_name: Callable[[], Partition] = cluster.nodes.by_name
@@ -137,6 +138,10 @@ class ClusterView:
     def devices(self) -> "Devices | None":
         """To be asked, and never changed."""
         return self._cluster.devices
+
+    @property
+    def epoch(self) -> int:
+        return self._cluster.epoch
 
     @property
     def node_count(self) -> int:

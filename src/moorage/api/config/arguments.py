@@ -192,7 +192,15 @@ class BackfillArgs(PluginArgs, frozen=True):
     max_reservations: Annotated[int, msgspec.Meta(ge=1, le=64)] = 2
 
 
-OWN_ARGS = (GangArgs.plugin, BackfillArgs.plugin)
+class GpuPackingArgs(PluginArgs, frozen=True):
+    """Moorage's own. It refines NodeResourcesFit's `MostAllocated`."""
+
+    plugin = "GpuPacking"
+
+    enabled: bool = False
+
+
+OWN_ARGS = (GangArgs.plugin, BackfillArgs.plugin, GpuPackingArgs.plugin)
 
 ARGS_TYPES: dict[str, type[PluginArgs]] = {
     type_.plugin: type_

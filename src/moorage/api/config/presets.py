@@ -8,7 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.api.config.model import Configuration, PluginConfig, PluginRef, Plugins, PluginSet, ProfileConfig, overlay
+from moorage.api.config.model import (
+    Configuration,
+    PluginConfig,
+    PluginRef,
+    Plugins,
+    PluginSet,
+    ProfileConfig,
+    overlay,
+    with_args,
+)
 from moorage.api.config.plugins import UPSTREAM_POINTS
 from moorage.api.errors import InputError
 from moorage.api.selectors import PREFERRED
@@ -30,7 +39,7 @@ def _without_scores(*names: str) -> Plugins:
     return Plugins(score=PluginSet(disabled=tuple(map(PluginRef, names))))
 
 
-def _pack() -> ProfileConfig:
+def _fullest_first() -> ProfileConfig:
     weights = dict.fromkeys(_GPU_RESOURCES, _GPU_WEIGHT) | {"cpu": 1, "memory": 1}
     resources = [{"name": name, "weight": weight} for name, weight in weights.items()]
     # The fullest node is often a GPU node, where a CPU-only pod would take the CPU that the free GPUs need.
@@ -46,11 +55,13 @@ def _pack() -> ProfileConfig:
     )
 
 
+def _pack() -> ProfileConfig:
+    return with_args(_fullest_first(), "GpuPacking", enabled=True)
+
+
 def _batch() -> ProfileConfig:
-    pack = _pack()
-    return replace(
-        pack, plugin_config=(*pack.plugin_config, PluginConfig("Backfill", {"order": "Urgency", "ties": "Packed"}))
-    )
+    # Without GpuPacking, which would leave no ties to be broken by run times and racks.
+    return with_args(_fullest_first(), "Backfill", order="Urgency", ties="Packed")
 
 
 def _random() -> ProfileConfig:

@@ -1,0 +1,73 @@
+"""Every node's GPUs as columns, whether they are devices or an extended resource."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.devices.model import Sort
+from moorage.plugins.gpu_packing.measure import WHOLE
+from moorage.plugins.gpu_packing.wants import CardSort, Sizes
+from moorage.state.views import ClusterView
+
+_MOST_CARDS = 32
+"""Of one node. Time-slicing can make hundreds out of eight, and each widens the columns for all nodes."""
+
+
+class Card(NamedTuple):
+    sort: CardSort
+    free: int
+    position: int | None = None
+    """In the node's bank, if it is a device."""
+
+
+class Cards:
+    def __init__(self, cluster: ClusterView, resources: Sequence[str], sizes: Sizes) -> None:
+        self._cluster, self._resources, self._sizes = cluster, resources, sizes
+        self.free = np.zeros((1, 0), np.int16)
+        """[card, row]"""
+        self.sorts = np.zeros((1, 0), np.intp)
+
+    def resize(self, rows: int, cards: int = 0) -> None:
+        more = [(0, max(cards - len(self.free), 0)), (0, max(rows - self.free.shape[1], 0))]
+        self.free, self.sorts = np.pad(self.free[:, :rows], more), np.pad(self.sorts[:, :rows], more)
+
+    def read(self, row: int) -> bool:
+        """Returns whether the node has any."""
+        cards = self.on(row)
+        if len(cards) > len(self.free):
+            self.resize(self.free.shape[1], len(cards))
+        padding = [0] * (len(self.free) - len(cards))
+        self.free[:, row] = [each.free for each in cards] + padding
+        self.sorts[:, row] = [self._sizes.number_of_sort(each.sort) for each in cards] + padding
+        return bool(cards)
+
+    def on(self, row: int) -> list[Card]:
+        cards, offered = self._devices_on(row), self._cluster.node(row).allocatable
+        for name in self._resources:
+            if total := min(offered.get(name, 0), _MOST_CARDS):
+                free = min(max(int(self._cluster.resource(name).free[row]), 0), total)
+                cards += [Card(name, WHOLE)] * free + [Card(name, 0)] * (total - free)
+        return cards[:_MOST_CARDS]
+
+    def _devices_on(self, row: int) -> list[Card]:
+        """Partitions that overlap are left out, since taking one changes the others."""
+        if (devices := self._cluster.devices) is None:
+            return []
+        bank = devices.banks.local[row]
+        taken, shares = bank.usage.taken, dict(bank.usage.shares)
+        return [
+            Card(sort, 0 if taken >> position & 1 else _left(sort, shares.get(position)), position)
+            for position, (sort, draws) in enumerate(bank.devices)
+            if "gpu" in sort.driver and not draws
+        ]
+
+
+def _left(sort: Sort, used: Sequence[int] | None) -> int:
+    """Of the capacity that is most used."""
+    if used is None:
+        return WHOLE
+    parts = zip(used, sort.capacity, strict=True)
+    return min(
+        (WHOLE * max(each.value - amount, 0) // each.value for amount, each in parts if each.value), default=WHOLE
+    )
