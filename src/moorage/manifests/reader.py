@@ -41,6 +41,7 @@ from moorage.manifests.identity import (
 )
 from moorage.manifests.kind_files import misspellings, near_misses
 from moorage.manifests.kueue_configuration import configurations_in, named
+from moorage.manifests.older_devices import OLDER_DEVICES, in_current_shape
 from moorage.manifests.overlay import is_later_dump, lay_over, to_fields
 from moorage.manifests.pods import Parts, PodDecoder, parts_of
 from moorage.manifests.spelling import SpellingCheck
@@ -239,6 +240,8 @@ class _Reader:
             return
         if type_ is KueueConfiguration:
             json = named(json)
+        elif api_version == OLDER_DEVICES:
+            json = in_current_shape(json)
         try:
             if type_ is Pod and meta is not None:
                 obj, mistakes = self._pods.decode(json, meta, parts)

@@ -20,6 +20,7 @@ from moorage.manifests.documents import to_plain
 from moorage.manifests.overlay import to_fields
 from moorage.manifests.templates import without_defaults
 from moorage.workloads.admission.defaults import map_containers, with_defaults
+from moorage.workloads.admission.device_validation import invalidity
 from moorage.workloads.kinds import kind_of
 from moorage.workloads.kinds.contract import Fixed
 
@@ -80,6 +81,8 @@ def refused_updates(manifests: Manifests) -> Iterator[Finding]:
             )
         if isinstance(stored, PersistentVolumeClaim) and isinstance(updated, PersistentVolumeClaim):
             reasons += _refused_resize(stored, updated, manifests)
+        if updated.api_version == devices.VERSION and (fault := invalidity(updated)) and not invalidity(stored):
+            reasons.append(fault)
         for reason in reasons:
             yield Finding(Code.REFUSED, path_of(updated), f"{manifests.location(updated)}: {reason}")
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
+from moorage.api.devices import VERSION as DEVICES
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from moorage.api.errors import InputError
 from moorage.api.meta import UNREADABLE, Object
 from moorage.api.pod import Pod
@@ -21,6 +22,7 @@ from moorage.api.run_times import unreadable_run_time
 from moorage.api.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.workloads import budgets
 from moorage.workloads.admission import Admission
+from moorage.workloads.admission.device_validation import invalidity
 from moorage.workloads.admission.object_counts import ObjectAdmission
 from moorage.workloads.bad_queues import check_queues
 from moorage.workloads.changes import History, WorkloadEdit, is_as_stored
@@ -116,6 +118,10 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
             creator.add_pod(obj, prepared)
         elif type(obj) is PersistentVolumeClaim:
             creator.add_given_claim(obj, prepared)
+        elif obj.api_version == DEVICES and obj.is_new and (fault := invalidity(obj)):
+            counts.refused.append((obj, f"{origin(obj)} is invalid: {fault}"))
+            if type(obj) is ResourceSlice:  # Like a Node, one that is written by hand describes what is there.
+                prepared.append(obj)
         elif (
             isinstance(obj, ResourceClaim | ResourceClaimTemplate)
             and obj.is_new

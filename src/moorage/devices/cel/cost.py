@@ -83,6 +83,8 @@ def _loop(node: Node, scope: _Scope) -> tuple[int, _Size]:
     (test_cost, _), (step_cost, step) = (_estimate(each, inside) for each in node.parts[2:4])
     # A macro's accumulator starts empty, and each turn adds as much as the first.
     end = step._replace(length=step.length * over.length) if over.length and step.item else start
+    if over.length and node.parts[1].form is Form.MAP:
+        step_cost += end.weight // 100  # Each turn copies the map.
     result_cost, result = _estimate(node.parts[4], {**scope, accumulator: end})
     return min(_ENDLESS, range_cost + start_cost + over.length * (test_cost + step_cost) + result_cost), result
 

@@ -35,13 +35,14 @@ _STRINGS = {
     "strings.quote": "(string)string",
     "substring": "string:(int)string string:(int,int)string",
 }
+_OPTIONALS = {"optional.unwrap": "([dyn])[dyn]", "unwrapOpt": "[dyn]:()[dyn]"}
 _EXTENSIONS = ("bindings", "optional", "lists", "sets", "two-var-comprehensions")
 _SIGNATURE = re.compile(r"(?:(\S+):)?\((\S*)\)(\S+)")
 
 
 @cache
 def checking() -> cel.Env:
-    signatures = _STANDARD | _STRINGS | {name: each for name, (each, _) in library.FUNCTIONS.items()}
+    signatures = _STANDARD | _STRINGS | _OPTIONALS | {name: each for name, (each, _) in library.FUNCTIONS.items()}
     config = {
         "stdlib": {"exclude_functions": [{"name": name} for name in _STANDARD]},
         "extensions": [{"name": name} for name in _EXTENSIONS],

@@ -130,6 +130,11 @@ def _not_semver(value: object) -> object:
     return value
 
 
+def _semver_only(value: object) -> object:
+    _text(value, SEMVER)
+    return value
+
+
 def _is_same(first: object, second: object) -> bool:
     return first == second and isinstance(first, bool) == isinstance(second, bool)
 
@@ -169,6 +174,13 @@ def _index_of(within: object, item: object, offset: int | None = None, *, last: 
     if not part:
         return min(offset, len(text))
     return -1 if offset >= len(text) else text.rfind(part, 0, offset + len(part)) if last else text.find(part, offset)
+
+
+def _inserted(entries: dict[Any, Any], *added: Any) -> dict[Any, Any]:
+    more = {added[0]: added[1]} if len(added) == 2 else added[0]
+    for key in entries.keys() & more:
+        raise ValueError(f"insert failed: key {key} already exists")
+    return {**entries, **more}
 
 
 def _find_all(text: object, pattern: object, limit: int = -1) -> list[str]:
@@ -310,6 +322,8 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., object]]] = {
 
 HELPERS: dict[str, Callable[..., object]] = {
     "notSemver": _not_semver,
+    "semverOnly": _semver_only,
+    "cel.@mapInsert": _inserted,
     "text": lambda value: next(iter(value.values())),
 }
-"""Only a rewritten tree calls these."""
+"""Only a macro or a rewritten tree calls these."""

@@ -9,14 +9,14 @@ from cel_expr_python import cel
 
 from moorage.devices.cel import cost, library
 from moorage.devices.cel.environment import PREFIX, checking, running
-from moorage.devices.cel.syntax import Form, Node, read_checked, text_constant, write_parsed
+from moorage.devices.cel.syntax import TRUE, Form, Node, read_checked, text_constant, write_parsed
 from moorage.devices.model import Attribute, Sort, Version
 
 _LONGEST = 10 * 1024
 _FIELDS = ("driver", "attributes", "capacity", "allowMultipleAllocations")
 _PRIMITIVES = frozenset({"bool", "int", "uint", "double", "string", "bytes"})
 _LOOKUPS = ("_[_]", "_[?_]", "_?._")
-_HAS_FIELD = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\bhas\s*\(\s*device\s*(\.\s*\w+\s*\))""")
+_HAS_FIELD = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\bhas\s*\(\s*device\s*\.\s*(\w+)\s*\)""")
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 # The runtime's errors, in the words of the one that Kubernetes uses.
 _WORDING = {
@@ -64,8 +64,7 @@ class Program:
             return bool(result.value())
         if result.type() == cel.Type.ERROR:
             raise ValueError(_reworded(str(result.value())))
-        name = result.type().name().lower()
-        raise ValueError(f"CEL result of type {name} could not be converted to bool")
+        raise ValueError(f"CEL result of type {result.type().name().lower()} could not be converted to bool")
 
     def _device(self, sort: Sort) -> dict[str, object]:
         attributes: dict[str, dict[str, object]] = {}
@@ -130,8 +129,7 @@ class Program:
         names = Node(Form.CALL, "orValue", [found, Node(Form.MAP)], is_member=True)
         if is_optional or node.is_test:
             self._reads_all = True
-            present = Node(Form.CALL, "optional.of", [names])
-            return Node(Form.CALL, "hasValue", [present], is_member=True) if node.is_test else present, None
+            return replace(TRUE) if node.is_test else Node(Form.CALL, "optional.of", [names]), None
         return names, _Level.NAMES
 
 
@@ -155,7 +153,7 @@ def _checked(expression: str) -> Node:
 
 def _hidden(match: re.Match[str]) -> str:
     """The checker takes `has(device.driver)` for the variable of that name, unless the device is hidden from it."""
-    return f"has(dyn(device){match[1]}" if match[1] else match[0]
+    return f"has(dyn(device).{match[1]})" if match[1] in _FIELDS else match[0]
 
 
 def _faults_of_literals(tree: Node) -> Iterator[str]:
@@ -176,14 +174,24 @@ def _faults_of_literals(tree: Node) -> Iterator[str]:
 
 
 def _plain_call(call: Node) -> Node:
-    if call.name in library.FUNCTIONS:
+    if call.name in library.FUNCTIONS or call.name in library.HELPERS:
         computed = _library_call(call.name, *call.parts)
         return Node(Form.CALL, "uint", [computed]) if call.type == "uint" else computed
     if call.name == "string" and call.parts[0].type in (library.IP, library.CIDR):
         return _library_call("text", *call.parts)
     if call.name == "_==_" and call.parts[0].type == "dyn" and call.parts[1].type in _PRIMITIVES:
         return replace(call, parts=[_library_call("notSemver", call.parts[0]), call.parts[1]])
+    if call.name == "_==_" and call.parts[0].type == library.SEMVER:
+        return replace(call, parts=[call.parts[0], _library_call("semverOnly", call.parts[1])])
+    if call.name in ("optional.unwrap", "unwrapOpt"):
+        return _present_values(call.parts[0])
     return call
+
+
+def _present_values(optionals: Node) -> Node:
+    found, each = Node(Form.NAME, "@found"), Node(Form.NAME, "@each")
+    step = Node(Form.CALL, "_+_", [found, Node(Form.LIST, parts=[each], optional=(0,))])
+    return Node(Form.LOOP, parts=[optionals, Node(Form.LIST), TRUE, step, found], variables=(found.name, each.name))
 
 
 def _library_call(name: str, *arguments: Node) -> Node:

@@ -31,7 +31,7 @@ class Node:
     name: str = ""
     """Of a variable, a field or a function."""
     parts: list["Node"] = field(default_factory=list)
-    """A call's receiver and arguments; a map's keys and values in turn; a loop's range, start, test, step and result."""
+    """A call's receiver and arguments; a map's keys and values; a loop's range, start, test, step and result."""
     type: str = "dyn"
     """Without parameters."""
     value: int | str | bytes | None = None
@@ -49,6 +49,9 @@ class Node:
         yield self
         for part in self.parts:
             yield from part.walk()
+
+
+TRUE = Node(Form.CONSTANT, type="bool", constant=b"\x10\x01")
 
 
 def text_constant(text: str) -> Node:

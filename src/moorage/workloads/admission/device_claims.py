@@ -7,6 +7,7 @@ from moorage.api import devices
 from moorage.api.devices import DeviceClaim, DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorage.api.pod import Pod, PodSpec
 from moorage.api.policy import Namespace
+from moorage.workloads.admission.device_validation import invalidity
 from moorage.workloads.device_claims import made_for
 from moorage.workloads.errors import NotAdmitted
 from moorage.workloads.inventory import Inventory
@@ -77,4 +78,6 @@ def check_templates(namespace: str, spec: PodSpec, inventory: Inventory) -> None
     """Raises NotAdmitted if a claim that is made for the pod would be refused."""
     for entry in spec.resource_claims:
         if template := inventory.find(ResourceClaimTemplate, namespace, entry.resource_claim_template_name):
+            if template.is_new and (fault := invalidity(template)):
+                raise NotAdmitted(f"{template.kind} {template.key} is invalid: {fault}", plural=ResourceClaim.plural)
             check_admin_access(template, inventory)

@@ -8,6 +8,7 @@ from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total, is_pod_level_resource
 from moorage.api.selectors import REQUIRED
 from moorage.workloads.admission.defaults import DEFAULT_TOLERATIONS
+from moorage.workloads.admission.device_validation import reference_faults
 from moorage.workloads.errors import NotAdmitted
 
 _STANDARD = frozenset({"cpu", "memory", "ephemeral-storage"})
@@ -41,6 +42,8 @@ def _faults(spec: PodSpec) -> Iterator[str]:
         yield f"{path}: Required value: must have at least one node selector term"
     if spec.topology_spread_constraints:
         yield from _spread_faults(spec)
+    if spec.resource_claims:
+        yield from reference_faults(spec)
     if spec.node_name and spec.scheduling_gates:
         yield "spec.nodeName: Forbidden: cannot be set until all schedulingGates have been cleared"
 
