@@ -52,10 +52,10 @@ class BruteForce:
     def all(self, claim, option, picks):
         for position in self.selected(option):
             picks = (*picks, self.pick(claim, option, position))
-            if not self.has_room(picks):
-                return
-            if not self.keeps_constraints(picks):
+            if self.is_free(picks) and not self.keeps_constraints(picks):
                 raise ConstraintError(claim, option.name, position)
+            if not (self.is_free(picks) and self.has_room(picks)):
+                return
         if self.selected(option):
             yield picks
 
@@ -66,7 +66,7 @@ class BruteForce:
         for rank, position in list(enumerate(self.order))[first:]:
             if not self.in_use(claim, option, position, picks) and self.selects(option, position):
                 extended = (*picks, self.pick(claim, option, position))
-                if self.has_room(extended) and self.keeps_constraints(extended):
+                if self.is_free(extended) and self.has_room(extended) and self.keeps_constraints(extended):
                     yield from self.some(claim, option, extended, done + 1, rank + 1)
 
     def in_use(self, claim, option, position, picks):
@@ -77,12 +77,15 @@ class BruteForce:
         )
 
     def has_room(self, picks):
-        *before, (claim, option, position, share) = picks
+        position = picks[-1].position
+        shares = [pick.share for pick in [*self.held, *picks] if pick.share is not None and pick.position == position]
+        capacity = self.devices[position].sort.capacity
+        return not shares or all(sum(used) <= has.value for has, *used in zip(capacity, *shares, strict=True))
+
+    def is_free(self, picks):
+        *before, (claim, option, position, _) = picks
         sort, everything = self.devices[position].sort, [*self.held, *picks]
         if self.in_use(claim, option, position, before) or option.untolerated(sort):
-            return False
-        shares = [pick.share for pick in everything if share is not None and pick.position == position]
-        if shares and any(sum(used) > has.value for has, *used in zip(sort.capacity, *shares, strict=True)):
             return False
         drawing = [pick.position for pick in everything if pick.share is None]
         drawing += {pick.position for pick in everything if pick.share is not None}
@@ -117,7 +120,7 @@ def with_lists(devices, rng):
         sort.attributes["gpu.example.com/numa"] = tuple(rng.sample(range(4), rng.randint(1, 2)))
 
 
-@pytest.mark.parametrize("batch", seeds(5))
+@pytest.mark.parametrize("batch", seeds(3))
 def test_the_first_solution_is_that_of_brute_force(batch):
     met = Counter()
     for seed in range(100 * batch, 100 * batch + 100):

@@ -73,6 +73,8 @@ def _device(rng, features):
     device = {"attributes": {"model": {"string": rng.choice("ab")}}}
     if "shares" in features:
         device["capacity"] = {"memory": {"value": rng.choice(["6", "8"])}, "power": {"value": "6"}}
+        if "gaps" in features and rng.random() < 0.3:
+            del device["capacity"]["power"]
         if rng.random() < 0.8:
             device["allowMultipleAllocations"] = True
             for capacity in device["capacity"].values():

@@ -99,7 +99,7 @@ class Option(NamedTuple):
     device_class: str = ""
     selectors: tuple[str, ...] = ()
     """The request's own. Only the caller's `Matcher` reads these, and the class's."""
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]  # The API's word, though tuples have a method of that name.
     admin: bool = False
     capacity: tuple[tuple[str, int], ...] = ()
     tolerations: tuple[DeviceToleration, ...] = ()

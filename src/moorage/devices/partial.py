@@ -27,9 +27,6 @@ class Partial(NamedTuple):
     size: int = 0
     """How many picks the claim at hand has."""
 
-    def key(self) -> object:
-        return *self[:2], *self.left.values(), *self[3:]
-
 
 def start(layout: Layout, usage: Usage) -> Partial:
     left, opened = layout.capacity, 0
@@ -121,3 +118,16 @@ def take(layout: Layout, way: Way, position: int, partial: Partial) -> Partial:
             narrowed[constraint] &= ~values if layout.constraints[constraint].distinct else values
         allowed = tuple(narrowed)
     return Partial(taken, opened, left, counters, allowed, in_claim, size + 1)
+
+
+def restricted(layout: Layout, partial: Partial, devices: int) -> object:
+    """As much of the state as concerns these devices."""
+    kinds = [layout.kinds[position] for position in positions(devices)]
+    return (
+        devices,
+        partial.size,
+        *(bits & devices for bits in (partial.taken, partial.opened, partial.in_claim)),
+        *(partial.left[position] for position in positions(devices & layout.shared)),
+        *(partial.counters[counter] for kind in kinds for counter, _ in kind.draws),
+        *(allowed & kind.values[number] for number, allowed in enumerate(partial.allowed) for kind in kinds),
+    )

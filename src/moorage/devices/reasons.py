@@ -120,11 +120,11 @@ class _Inquiry:
         for name, amount in option.capacity:
             capacities = [capacity for sort in passing for capacity in sort.capacity if capacity.name == name]
             if not capacities:
-                return f"none of the {len(passing)} that match has a capacity named {name}"
+                return f"none of {_matching(len(passing))} has a capacity named {name}"
             most = max(capacity.value for capacity in capacities)
             if amount > most:
-                return f"the largest of the {len(passing)} that match has {_amount(name, most)}"
-        return f"none of the {len(passing)} that match allows a request of that size"
+                return f"the largest of {_matching(len(passing))} has {_amount(name, most)}"
+        return f"none of {_matching(len(passing))} allows a request of that size"
 
     def _too_few(self, way: Way, free: int) -> str:
         matching = way.selected.bit_count()
@@ -143,7 +143,7 @@ class _Inquiry:
             causes.append(f"{full.bit_count()} with {self._most_left(way, full)}")
         if overlapping:
             causes.append(f"{overlapping.bit_count()} overlapping a partition in use")
-        return f"{_of(free.bit_count(), 'is', 'are')} free of the {matching} that match ({', '.join(causes)})"
+        return f"{_of(free.bit_count(), 'is', 'are')} free of {_matching(matching)} ({', '.join(causes)})"
 
     def _most_left(self, way: Way, devices: int) -> str:
         """Of each capacity, the most that is left on a device where it is too little."""
@@ -195,6 +195,10 @@ def _amount(name: str, milli: int) -> str:
 
 def _of(count: int, one: str, several: str) -> str:
     return f"{count} {one if count == 1 else several}"
+
+
+def _matching(count: int) -> str:
+    return f"the {_of(count, 'that matches', 'that match')}"
 
 
 def _listed(words: Sequence[str]) -> str:
