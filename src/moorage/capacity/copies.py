@@ -10,6 +10,7 @@ from moorage.api.gangs.model import GangKey, GangSpec, Membership
 from moorage.api.pod import Pod
 from moorage.framework.judge import Judge
 from moorage.framework.score_cache import suitable_nodes
+from moorage.gangs.cliques import within_cliques
 from moorage.gangs.counting import most_groups
 from moorage.gangs.ladder import ladder
 from moorage.gangs.placement import GangPlacer
@@ -91,6 +92,8 @@ def _most_groups(context: Context, pods: list[PodRecord], spec: GangSpec | None)
     cluster, roles = context.cluster, Roles(context, pods)
     by_role = roles.split(pods)
     rooms = roles.rooms(by_role, roles.judges[0].everywhere)
+    if spec:
+        spec, _ = within_cliques(context, spec, pods)
     levels = ladder(cluster, spec.confinement, spec.shared_label, ()) if spec else cluster.topology.levels[-1:]
     return most_groups(levels, rooms, [len(each) for each in by_role.values()])
 

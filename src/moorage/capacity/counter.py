@@ -22,6 +22,7 @@ from moorage.framework.filters import Filter
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
 from moorage.framework.score_cache import suitable_nodes
+from moorage.gangs.cliques import within_cliques
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Context, Roles
 from moorage.state.arrays import Indexes
@@ -159,6 +160,8 @@ class _Shortcut:
             if isinstance(both, str) or any(pod.allocates for pod in both):
                 return None
             if len(Roles(context, list(both)).samples) > 1:
+                return None
+            if spec and within_cliques(context, spec, list(both)) != (spec, {}):
                 return None
         shortcut = cls(context, creator, first[0], next(iter(both.values())))
         return shortcut if shortcut._room.exact else None

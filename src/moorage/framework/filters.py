@@ -56,12 +56,14 @@ class Filter:
     """Upstream's message counts only a plugin's first reason on each node, with two exceptions."""
     needs: Mapping[str, int] = {}
     """Resources that must be free on the node, which lets preemption rule nodes out without a trial."""
-    gauged: Mapping[str, int] = {}
-    """Likewise, by `Gauge`. Unlike `needs`, these do not decide: a node that has them free may still fail."""
     named_nodes: Mask | None = None
     """The only nodes that upstream would try. Its message words the others differently."""
     judges_nodes_apart = False
     """Although it reaches the cluster, no other node, nor any pod that leaves one, bears on a node's verdict."""
+
+    def gauged(self) -> Mapping[str, int]:
+        """As `needs`, by `Gauge`. These do not decide, though: a node that has them free may still fail."""
+        return {}
 
     def reject(self, rows: Rows) -> Iterable[Rejection]:
         raise NotImplementedError

@@ -67,6 +67,21 @@ def place_holders(cluster: Cluster, holders: dict[int, list[PodRecord]]) -> None
 
 
 @contextmanager
+def beside_holders(cluster: Cluster, pod: PodRecord, row: int) -> Iterator[None]:
+    """For choosing a pod's devices, so that it leaves those which the node's holders would take.
+
+    One that shares a claim with the pod is left out, or the claim would seem to have been allocated already.
+    """
+    with cluster.trial():
+        if (devices := cluster.devices) and devices.ask_of(pod):
+            sharers = {pod, *(each for claim in devices.claims_of(pod).values() for each in claim.pods)}
+            for holder in holders_by_row(cluster, pod.priority, slice(row, row + 1)).get(row, ()):
+                if not holder.node and holder not in sharers and devices.ask_of(holder):
+                    cluster.place(holder, holder.held_on)
+        yield
+
+
+@contextmanager
 def withheld_as_held(cluster: Cluster) -> Iterator[None]:
     """For wording: members that wait to be bound are placed, but to a user their nodes are idle, and room is held."""
     with cluster.trial():

@@ -154,7 +154,7 @@ class Judge:
     def needs(self) -> dict[str, int]:
         """By resource or gauge. Read a pod's amount of one with `request_of`."""
         return {
-            name: need for each in self.filters for table in (each.needs, each.gauged) for name, need in table.items()
+            name: need for each in self.filters for table in (each.needs, each.gauged()) for name, need in table.items()
         }
 
     def room(self, rows: Rows, company: Sequence[PodRecord] = ()) -> Room:

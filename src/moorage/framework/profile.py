@@ -1,12 +1,13 @@
 """A profile: the plugins that run at each extension point under one scheduler name."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
 from moorage.api.config.model import PluginRef
 from moorage.framework.filters import Filter, FixedFilter, Reach, Scorer
+from moorage.framework.holds import beside_holders
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
@@ -29,6 +30,7 @@ _Supposition = tuple[str, Callable[[PodRecord], Filter | None]]
 _CACHED_CELLS = 1_000_000
 _LOADS_REMEMBERED = 8192
 _ROW = Reach.ROW
+_AS_IT_IS = nullcontext()
 UNHONOURED = "UnhonouredFields"
 """The plugin that is in every profile, and refuses what none would honour."""
 
@@ -165,7 +167,8 @@ class Profile:
         node = self._cluster.nodes.names[row]
         allocations: Sequence[Allocation] = ()
         if pod.allocates or self._cluster.devices:
-            allocations = [made for each in self._allocators for made in each.allocate(pod, row)]
+            with beside_holders(self._cluster, pod, row) if node in self._cluster.holds else _AS_IT_IS:
+                allocations = [made for each in self._allocators for made in each.allocate(pod, row)]
         self._cluster.place_at(pod, node, row, allocations)
         return Binding(pod, node, allocations)
 

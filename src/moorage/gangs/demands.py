@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from moorage.api.gangs.model import GangSpec
+from moorage.gangs.cliques import Channels
 from moorage.gangs.nesting import Nesting
 from moorage.gangs.search import Part
 from moorage.state.cluster import Cluster
@@ -14,8 +15,10 @@ Batch = list[PodRecord]
 
 
 class Demands:
-    def __init__(self, cluster: Cluster, gang: Gang, spec: GangSpec, pending: Sequence[PodRecord]) -> None:
-        self.spec = spec
+    def __init__(
+        self, cluster: Cluster, gang: Gang, spec: GangSpec, pending: Sequence[PodRecord], channels: Channels
+    ) -> None:
+        self.spec, self._channels = spec, channels
         self._cluster, self._gang = cluster, gang
         self.placed = gang.placed
         self._subgroup_of = {pod: seat.subgroup for pod, seat in gang.seats.items()} if spec.subgroups else {}
@@ -65,5 +68,5 @@ class Demands:
 
     def part(self, batches: Sequence[Batch], spec: GangSpec | None = None) -> Part:
         """What to search for, given the members that are placed by now."""
-        nesting = Nesting(self._cluster, self._gang, spec or self.spec, self.pods)
+        nesting = Nesting(self._cluster, self._gang, spec or self.spec, self.pods, self._channels)
         return nesting.part([pod for batch in batches for pod in batch])

@@ -30,7 +30,7 @@ from moorage.gangs.placement import GangPlacer
 from moorage.gangs.search import Part
 from moorage.state.arrays import Mask, Numbers, floor_divide
 from moorage.state.cluster import Spots
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, DeviceChoice, PodRecord
 
 _DOMAINS_TRIED = 4
 _MOST_SINGLE_SEARCHES = 32
@@ -215,6 +215,14 @@ class Evictor:
                 return judges[pod].passes(row)
 
         def check(returned: PodRecord) -> bool:
+            if not (cluster.devices and cluster.devices.of_pod(returned)):
+                return check_filters(returned)
+            with cluster.trial() as trial:
+                if self._give_other_devices(returned) and check_filters(returned):
+                    trial.commit()
+            return trial.is_committed
+
+        def check_filters(returned: PodRecord) -> bool:
             if not returned.allocates:
                 return all_pass(returned)
             judges.clear()
@@ -232,6 +240,19 @@ class Evictor:
             return True
 
         return check
+
+    def _give_other_devices(self, returned: PodRecord) -> bool:
+        """The gang may have been given those that this pod has taken back. Returns whether others will do."""
+        cluster, devices = self._cluster, self._cluster.open_devices()
+        if not devices.is_contested(returned):
+            return True
+        is_wide = bool(devices.banks.pools.wide)
+        rivals = [pod for pod in self._part.pods if pod.allocations and (is_wide or pod.row == returned.row)]
+        for pod, (node, allocations) in cluster.lift(rivals).items():
+            if (choices := devices.choose(pod, cluster.nodes.row_of[node])) is None:
+                return False
+            cluster.place(pod, node, [*(each for each in allocations if not isinstance(each, DeviceChoice)), *choices])
+        return True
 
     def _verified(self, victims: list[PodRecord]) -> Clearance | None:
         with self._trial():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.gangs.model import Confinement, GangSpec
 from moorage.api.gangs.pod_sets import Request, Slicing
+from moorage.gangs.cliques import CLIQUE, Channels
 from moorage.gangs.ladder import ladder
 from moorage.gangs.search import Part
 from moorage.state.arrays import Indexes
@@ -30,7 +31,9 @@ class _Nest(NamedTuple):
 class Nesting:
     """As things stand: it reads where the members are when it is made."""
 
-    def __init__(self, cluster: Cluster, gang: Gang, spec: GangSpec, pending: Collection[PodRecord]) -> None:
+    def __init__(
+        self, cluster: Cluster, gang: Gang, spec: GangSpec, pending: Collection[PodRecord], channels: Channels
+    ) -> None:
         self._cluster, self._gang, self._spec = cluster, gang, spec
         placed = [pod for pod in gang.placed if pod.row != NOWHERE]
         self._anchors = [pod.row for pod in placed]
@@ -39,6 +42,8 @@ class Nesting:
         if spec.is_divided or spec.subgroups:
             waiting = [pod for pod in pending if not pod.node]
             self._sort([*placed, *sorted(waiting, key=lambda pod: (gang.seats[pod].rank, pod.key))])
+        if channels:
+            self._add_cliques({pod: name for pod, name in channels.items() if not pod.node or pod.row != NOWHERE})
 
     def part(self, pods: Sequence[PodRecord]) -> Part:
         spec = self._spec
@@ -85,6 +90,18 @@ class Nesting:
                 self._add(pod, _Nest(subgroup, rule.confinement, rule.size, rule.shared_label))
         for nests in self._nests.values():
             nests.sort(key=lambda nest: (not nest.is_binding and nest.size < float("inf"), -nest.size))
+
+    def _add_cliques(self, channels: Channels) -> None:
+        """Each lies inside the nests that also hold other pods, and around the rest."""
+        is_mixed: dict[_Nest, bool] = {}
+        for pod, name in channels.items():
+            nests = self._nests.setdefault(pod, [])
+            for nest in nests:
+                if nest not in is_mixed:
+                    is_mixed[nest] = len({channels.get(each) for each in self._members[nest]}) > 1
+            clique = _Nest((CLIQUE, name), None, shared_label=CLIQUE, title=f"with the channel {name}")
+            nests.insert(sum(map(is_mixed.__getitem__, nests)), clique)
+            self._members.setdefault(clique, []).append(pod)
 
     def _add(self, pod: PodRecord, nest: _Nest) -> None:
         self._nests.setdefault(pod, []).append(nest)

@@ -9,6 +9,7 @@ import numpy as np
 from moorage.api.gangs.model import GangSpec
 from moorage.api.selectors import Selector
 from moorage.framework.internal_plugin import Binding
+from moorage.gangs.cliques import within_cliques
 from moorage.gangs.demands import Batch, Demands
 from moorage.gangs.roles import Context, Roles
 from moorage.gangs.search import Part, Search
@@ -25,8 +26,9 @@ class GangPlacer:
     """One attempt. Release the pods' own holds first. Its methods place pods, so call them within a trial."""
 
     def __init__(self, context: Context, gang: Gang, spec: GangSpec, pending: Sequence[PodRecord]) -> None:
+        spec, channels = within_cliques(context, spec, pending, gang)
         self.context, self.gang, self.spec = context, gang, spec
-        self.demands = Demands(context.cluster, gang, spec, pending)
+        self.demands = Demands(context.cluster, gang, spec, pending, channels)
         self.is_exhaustive = True
         """Whether a failure means "impossible", and a success "no lower tier holds it"."""
         self.ran_out = False

@@ -12,6 +12,7 @@ from moorage.config.settings import ConfigPath, PluginSources, load_settings
 from moorage.engine.events import Deleted, Upserted
 from moorage.engine.units import Stage
 from moorage.framework.internal_plugin import PluginError
+from moorage.gangs.cliques import within_cliques
 from moorage.gangs.counting import by_domain
 from moorage.gangs.ladder import ladder
 from moorage.gangs.roles import Roles
@@ -188,7 +189,9 @@ def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoo
 
 def allowed_levels(world: World, gang: Gang) -> list[Level]:
     """From the narrowest up."""
-    spec = gang.spec
+    spec, pending = gang.spec, [pod for pod in gang.seats if not pod.node]
+    if spec:
+        spec, _ = within_cliques(world.context_for(gang.scheduler_name), spec, pending, gang)
     return ladder(world.engine.cluster, spec.confinement, spec.shared_label, _anchors(gang)) if spec else []
 
 
@@ -197,7 +200,7 @@ def _anchors(gang: Gang) -> list[int]:
 
 
 def _readable(needs: dict[str, int]) -> dict[str, str]:
-    return {name: format_amount(name, amount) for name, amount in needs.items() if name != "pods"}
+    return {str(name): format_amount(name, amount) for name, amount in needs.items() if name != "pods"}
 
 
 def _best_domains(level: Level, rooms: Numbers, counts: Numbers, anchors: list[int]) -> list[DomainRoom]:

@@ -82,7 +82,7 @@ def _standing(engine: Engine, report: "QueueReport") -> QueueStanding:
 def _waiting(engine: Engine, work: Work, is_examined: bool) -> WaitingWork:
     pods = [pod for pod in work.pods if not pod.node]
     waiting = WaitingWork(
-        work.key.namespace, f"{work.key.kind}/{work.key.name}", work.priority, len(pods), _needs(pods)
+        work.key.namespace, f"{work.key.kind}/{work.key.name}", work.priority, len(pods), _needs(engine, pods)
     )
     if is_examined:
         standing = engine.examine_work(work)
@@ -91,10 +91,11 @@ def _waiting(engine: Engine, work: Work, is_examined: bool) -> WaitingWork:
     return waiting
 
 
-def _needs(pods: Sequence[PodRecord]) -> dict[str, float]:
+def _needs(engine: Engine, pods: Sequence[PodRecord]) -> dict[str, float]:
+    assert engine.cluster.queues
     total: dict[str, int] = {}
     for pod in pods:
-        for resource, amount in pod.traits.demand.requests.items():
+        for resource, amount in engine.cluster.queues.requests_of(pod).items():
             total[resource] = total.get(resource, 0) + amount
     return {resource: in_display_units(resource, amount) for resource, amount in total.items() if resource != "pods"}
 

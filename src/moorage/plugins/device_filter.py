@@ -1,6 +1,6 @@
 """The filter of DynamicResources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -52,6 +52,9 @@ class HasDevices(Filter):
         self._is_wide = self._fitting().is_wide
         if not (self._claims or self._is_wide):
             self.reach, self.key = Reach.ROW, ask
+
+    def gauged(self) -> Mapping[str, int]:
+        return self._devices.needs(self.ask)
 
     def reject(self, rows: Rows) -> Iterator[Rejection]:
         verdicts = self._fitting().verdicts(rows)

@@ -117,6 +117,8 @@ class Cluster:
             return Change(Cause.TOPOLOGY) if self.topology.put(source, present=present) else None
         if type(source) in _OF_DEVICES:
             self.open_devices().put(source, present=present)
+            if self.queues:
+                self.queues.note_devices(source)
             return None
         if type(source) in _OF_QUEUES:
             (self.queues or self._open_queues()).put(source, present=present)
@@ -139,10 +141,18 @@ class Cluster:
             from moorage.state.devices.devices import Devices, Host
 
             host = Host(
-                self.nodes, self.resources, self.log, self._begin_epoch, lambda: self.is_in_trial, self.on_rollback
+                self.nodes,
+                self.resources,
+                self.log,
+                self._begin_epoch,
+                lambda: self.is_in_trial,
+                self.on_rollback,
+                self.placed.refresh,
             )
             self.devices = Devices(host, awaits_controller=self._live)
             self.shapes.ask_of = self.devices.ask_of
+            if self.queues:
+                self.queues.devices = self.devices
             self._begin_epoch()  # Judges were made for a cluster without devices.
         return self.devices
 
@@ -325,6 +335,7 @@ class Cluster:
         from moorage.state.queues.queues import Queues
 
         self.queues = Queues(self.nodes, self.census, self.owners, self.on_rollback)
+        self.queues.devices = self.devices
         return self.queues
 
     def _recharge(self, pod: PodRecord) -> None:

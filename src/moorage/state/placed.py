@@ -183,17 +183,17 @@ class PlacedPods:
             return
         # Most were moved only in a trial, and are back.
         slot_of, row_at, started_at = self._slot_of.get, self._rows.item, self._started.item
+        noted, self._moved = self._moved, set()
         gauged = [(name, column) for name, column in self._requests.items() if isinstance(name, Gauge)]
         moved = [
             pod
-            for pod in self._moved
+            for pod in noted
             if (slot := slot_of(pod)) is None
             or row_at(slot) != pod.row
             or started_at(slot) != pod.started
             or pod in self._retimed
             or (gauged and any(column.item(slot) != name.amount_of(pod) for name, column in gauged))
         ]
-        self._moved.clear()
         self._retimed.clear()
         if not moved:
             return

@@ -232,10 +232,21 @@ class Transformation(Model, frozen=True):
     strategy: Literal["Retain", "Replace"] = "Retain"
 
 
+class DeviceClassMapping(Model, frozen=True):
+    name: Name
+    device_class_names: tuple[str, ...] = ()
+    sources: tuple[dict[str, Any], ...] = ()
+
+
 class ResourceRules(Model, frozen=True):
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+
+    def resource_of(self, device_class: str) -> str:
+        """The name under which its devices count, if it is mapped to one."""
+        return next((each.name for each in self.device_class_mappings if device_class in each.device_class_names), "")
 
     def needs_quota(self, resource: str) -> bool:
         """Whether a ClusterQueue that does not cover it refuses the work that asks for it."""
@@ -369,6 +380,8 @@ def unapplied(source: Object) -> Iterator[str]:
     elif isinstance(source, KueueConfiguration):
         if source.resources.transformations:
             yield "resources.transformations: their outputs are not charged"
+        if any(each.sources for each in source.resources.device_class_mappings):
+            yield "resources.deviceClassMappings[].sources: devices are counted, whatever their size"
     elif _FEWEST_PODS in source.metadata.annotations:
         yield f"metadata.annotations[{_FEWEST_PODS}]: it is admitted with all its pods or not at all"
 

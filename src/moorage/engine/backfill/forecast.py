@@ -3,7 +3,7 @@
 Columns give the time at which each domain would hold the pods by counts. The soonest few are confirmed in a trial.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from math import inf
 from typing import NamedTuple
@@ -88,7 +88,7 @@ def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:
     row = cluster.nodes.row_of.get(node)
     if row is None:
         return inf
-    wanted = _requests(pod for pod in cluster.holds.get(node, ()) if pod.priority >= standing.priority)
+    wanted = _wanted(cluster, [pod for pod in cluster.holds.get(node, ()) if pod.priority >= standing.priority])
     short = {name: amount - cluster.resources.of(name).free.item(row) for name, amount in wanted.items() if amount}
     moment = now = standing.now
     ends = [
@@ -102,11 +102,14 @@ def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:
     return inf if any(amount > 0 for amount in short.values()) else moment
 
 
-def _requests(pods: Iterable[PodRecord]) -> dict[str, int]:
+def _wanted(cluster: Cluster, holders: Sequence[PodRecord]) -> dict[str, int]:
     total: dict[str, int] = {}
-    for pod in pods:
+    for pod in holders:
         for name, amount in pod.traits.demand.requests.items():
             total[name] = total.get(name, 0) + amount
+        for gauge in cluster.devices.needs_of(pod) if cluster.devices else ():
+            if gauge not in total:
+                total[gauge] = sum(request_of(each, gauge) for each in holders)
     return total
 
 

@@ -8,6 +8,7 @@ from moorage.engine.units import Unit
 from moorage.gangs.counting import by_domain
 from moorage.gangs.ladder import ladder
 from moorage.state.cluster import Cluster
+from moorage.state.resources import request_of
 
 
 def could_ever_hold(cluster: Cluster, unit: Unit) -> bool:
@@ -24,7 +25,7 @@ def could_ever_hold(cluster: Cluster, unit: Unit) -> bool:
         for pod in cluster.pods_on(cluster.nodes.names[row]):
             if pod.stays_with_its_node:
                 for name in names:
-                    room[name][row] -= pod.traits.demand.requests.get(name, 0)
+                    room[name][row] -= request_of(pod, name)
     supplies, needs = [], []
     for traits, number in sorts.items():
         copies = suitable[traits] * float(number)

@@ -22,7 +22,7 @@ def queue_report(admission: Admission) -> list[QueueReport]:
         pods = [pod for work in waiting for pod in work.pods if not pod.node]
         wanted = Counter[str]()
         for pod in pods:
-            wanted.update(pod.traits.demand.requests)
+            wanted.update(admission.means.queues.requests_of(pod))
         reports.append(
             QueueReport(
                 queue,
@@ -93,7 +93,7 @@ def _waiting_in(admission: Admission, queue: Queue) -> dict[Work, Unit]:
 
 
 def _borrowers(admission: Admission, work: Work) -> list[Borrower]:
-    wanted = {resource for pod in work.pods for resource in pod.traits.demand.requests} - {"pods"}
+    wanted = {resource for pod in work.pods for resource in admission.means.queues.requests_of(pod)} - {"pods"}
     dialect, borrowers = admission.dialects[work.queue.key.project], []
     for queue in admission.means.queues.members.values():
         if queue.running and queue is not work.queue and queue.root is work.queue.root:

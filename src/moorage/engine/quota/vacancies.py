@@ -7,6 +7,7 @@ from moorage.api.queues.model import Amounts, account_of
 from moorage.api.selectors import as_integer
 from moorage.queues.kueue.stages import LaterPods, unstarted_roles
 from moorage.state.pods import Gang, Work
+from moorage.state.queues.device_quota import with_surcharge
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.templates import charged_requests
 
@@ -28,7 +29,7 @@ def vacant_quota(queues: Queues, work: Work) -> Amounts:
         if vacancies <= 0 or not (running := [pod for pod in gang.placed if pod in work.charges]):
             continue
         running.sort(key=lambda pod: (gang.seats[pod].rank, pod.name), reverse=True)
-        sizes = {pod: frozenset(pod.traits.demand.requests.items()) for pod in running}
+        sizes = {pod: frozenset(queues.requests_of(pod).items()) for pod in running}
         counts = Counter(sizes.values())
         typical = max(running, key=lambda pod: counts[sizes[pod]])
         by_set = {work.pods[pod]: pod for pod in running}
@@ -46,7 +47,8 @@ def _quota_of(queues: Queues, work: Work, later: LaterPods) -> Amounts:
     admitted = work.terms.admission.flavors if work.terms.admission else work.flavors
     flavors = {resource: flavor for pod in work.charges for resource, flavor in queues.flavors_of(pod).items()}
     flavors.update(admitted.get(later.pod_set, {}))
-    requests, amounts = charged_requests(work, later.traits.demand), Amounts()
+    surcharge = queues.surcharge_for(work, later.traits, later.claims)
+    requests, amounts = with_surcharge(charged_requests(work, later.traits.demand), surcharge), Amounts()
     for group in work.queue.spec.groups:
         resources = sorted(group.resources, key=lambda each: each not in admitted.get(later.pod_set, ()))
         for flavor in [*(flavors[each] for each in resources if each in flavors), *group.flavors][:1]:

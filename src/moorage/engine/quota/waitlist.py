@@ -18,10 +18,11 @@ from moorage.engine.quota.turn import Turn
 from moorage.engine.quota.urgency import MostUrgent, evicts_by_age
 from moorage.engine.quota.verdict import Verdict, hopes_in, unheld
 from moorage.engine.units import Unit
-from moorage.queues.kueue.stages import later_pods
+from moorage.queues.kueue.stages import LaterPods, later_pods
 from moorage.state.changes import Cause, Change
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.queues import Queues
 from moorage.state.queues.templates import charged_requests
 from moorage.state.queues.tree import Queue
 from moorage.state.seats import NEVER
@@ -36,7 +37,7 @@ class Party:
     def __init__(self, key: Hashable, turn: Turn, units: InOrder) -> None:
         self.key, self.queue, self.root = key, turn.work.queue, turn.work.queue.root
         self.means, self.dialect = turn.means, turn.dialect
-        self.kin = None if key is turn.unit else _kin_of(turn.unit, turn.work, key)
+        self.kin = None if key is turn.unit else _kin_of(turn.means.queues, turn.unit, turn.work, key)
         self.units = units
         self.hopes: set[Hashable] = set()
         self.obstacle = self.message = ""
@@ -309,7 +310,15 @@ class Waitlist:
         pods: dict[Hashable, int] = {}
         for pod in unit.pods:
             family = shapes.family_of(pod)
-            sort = pod.traits.plain or pod.traits, pod.priority, pod.may_preempt, family.selected_by, family.own_matches
+            sort: Hashable = (
+                pod.traits.plain or pod.traits,
+                pod.priority,
+                pod.may_preempt,
+                family.selected_by,
+                family.own_matches,
+            )
+            if shapes.ask_of and self._cluster.queues:
+                sort = sort, shapes.ask_of(pod), self._cluster.queues.surcharges.get(pod)
             pods[sort] = pods.get(sort, 0) + 1
         standing = work.queue, terms.priority, terms.local_queue, terms.is_active, terms.is_protected
         # How long it runs decides which reserved room it may borrow, and is nothing to the quota.
@@ -317,14 +326,14 @@ class Waitlist:
         return unit.profile, standing, run_terms, frozenset(pods.items()), gang and repr(gang.spec), _unseen(unit, work)
 
 
-def _kin_of(unit: Unit, work: Work, key: Hashable) -> Hashable:
+def _kin_of(queues: Queues, unit: Unit, work: Work, key: Hashable) -> Hashable:
     """All that its offers depend on. Which part of a gang with spares may start depends on much more."""
     if unit.gang and unit.gang.spec and len(unit.pods) > unit.gang.spec.minimum:
         return key
     asks = Counter[Hashable]()
     for pod in unit.pods:
         traits = pod.traits.plain or pod.traits
-        requests = frozenset(traits.demand.requests.items())
+        requests = frozenset(queues.requests_of(pod).items())
         asks[work.pods[pod], requests, traits.node_choice, traits.tolerations, pod.may_preempt] += 1
     return (
         unit.profile,
@@ -340,12 +349,20 @@ def _unseen(unit: Unit, work: Work) -> Hashable:
     """Where Kueue charges more or less than its pods ask for: later stages, and containers that no template has."""
     if work.queue.project != "kueue":
         return None
-    sorts = [(work.pods[pod], pod.traits, 1) for pod in unit.pods if pod.traits.demand.templated and pod.work is work]
+    templated = (pod for pod in unit.pods if pod.traits.demand.templated and pod.work is work)
+    sorts = [LaterPods(work.pods[pod], pod.traits, 1, ()) for pod in templated]
     if unit.gang and all(pod.work is work for pod in unit.pods):
         sorts += later_pods(work, unit.pods)
     return tuple(
-        (pod_set, number, *charged_requests(work, traits.demand).items(), traits.node_choice, traits.tolerations)
-        for pod_set, traits, number in sorts
+        (
+            pod_set,
+            number,
+            claims,
+            *charged_requests(work, traits.demand).items(),
+            traits.node_choice,
+            traits.tolerations,
+        )
+        for pod_set, traits, number, claims in sorts
     )
 
 

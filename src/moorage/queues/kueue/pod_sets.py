@@ -8,6 +8,7 @@ from moorage.queues.dialect import Way
 from moorage.queues.kueue.stages import later_pods
 from moorage.state.cache import BoundedCache
 from moorage.state.pods import PodRecord, Work
+from moorage.state.queues.device_quota import Surcharge, with_surcharge
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.templates import charged_requests
 from moorage.state.traits import NodeChoice, Traits
@@ -25,6 +26,7 @@ class Ask(NamedTuple):
 
 Choice = tuple[Ask, str]
 """With a flavor."""
+_Sort = tuple[str, Traits, Surcharge]
 
 
 class Asks(NamedTuple):
@@ -44,33 +46,37 @@ class AskReader:
         self._known: BoundedCache[Hashable, Asks] = BoundedCache(4096)
 
     def of(self, work: Work, pods: Sequence[PodRecord]) -> Asks:
-        counts: dict[tuple[str, Traits], int] = {}
+        counts: dict[_Sort, int] = {}
+        surcharges = self._queues.surcharges
         for pod in pods:
-            sort = work.pods[pod], pod.traits
+            sort = work.pods[pod], pod.traits, surcharges.get(pod, ())
             counts[sort] = counts.get(sort, 0) + 1
         if work.charges:
             return self._read(work, counts)
         if pods and pods[0].gang:
-            for name, traits, number in later_pods(work, pods):
-                counts[name, traits] = counts.get((name, traits), 0) + number
+            for name, traits, number, claims in later_pods(work, pods):
+                sort = name, traits, self._queues.surcharge_for(work, traits, claims)
+                counts[sort] = counts.get(sort, 0) + number
         key = self._queues.version, work.queue.spec.groups, work.key.kind, *counts.items()
         return self._known.get(key) or self._known.keep(key, self._read(work, counts))
 
-    def _read(self, work: Work, counts: Mapping[tuple[str, Traits], int]) -> Asks:
+    def _read(self, work: Work, counts: Mapping[_Sort, int]) -> Asks:
         queues, running = self._queues, {work.pods[pod]: pod for pod in work.charges}
         asks, uncovered = [], set[str]()
-        for name in dict.fromkeys(name for name, _ in counts):
-            sorts = {traits: count for (each, traits), count in counts.items() if each == name}
+        for name in dict.fromkeys(name for name, _, _ in counts):
+            sorts = {(traits, more): count for (each, traits, more), count in counts.items() if each == name}
             wanted: dict[str, int] = {}
-            for traits, count in sorts.items():
-                for resource, amount in charged_requests(work, traits.demand).items():
+            for (traits, more), count in sorts.items():
+                for resource, amount in with_surcharge(charged_requests(work, traits.demand), more).items():
                     wanted[resource] = wanted.get(resource, 0) + amount * count
             held = queues.flavors_of(running[name]) if name in running else {}
             for group in work.queue.spec.groups:
                 if amounts := {each: wanted.pop(each) for each in group.resources if each in wanted}:
                     kept = {held[each] for each in amounts if each in held}.intersection(group.flavors)
                     flavors = tuple(kept) if len(kept) == 1 else group.flavors
-                    barred = {f: why for f in flavors for traits in sorts for why in _bars(queues.flavors[f], traits)}
+                    barred = {
+                        f: why for f in flavors for traits, _ in sorts for why in _bars(queues.flavors[f], traits)
+                    }
                     asks.append(Ask(name, amounts, flavors, barred))
             wanted.pop("pods", None)
             uncovered.update(filter(queues.configuration.resources.needs_quota, wanted))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.gangs.kueue import UNTOLD
 from moorage.api.meta import ObjectMeta
-from moorage.api.pod import Pod, PodSpec
+from moorage.api.pod import Pod, PodResourceClaim, PodSpec
 from moorage.state.cache import BoundedCache
 from moorage.state.pods import Gang, PodRecord, Work
 from moorage.state.traits import Traits, TraitsInterner
@@ -20,6 +20,7 @@ class LaterPods(NamedTuple):
     pod_set: str
     traits: Traits
     number: int
+    claims: tuple[PodResourceClaim, ...]
 
 
 def later_pods(work: Work, pods: Collection[PodRecord]) -> Iterator[LaterPods]:
@@ -32,11 +33,12 @@ def later_pods(work: Work, pods: Collection[PodRecord]) -> Iterator[LaterPods]:
     elif gang.spec and gang.spec.latecomer:
         role, template = gang.spec.latecomer
         if all(work.pods[pod] != role for pod in pods):
-            yield LaterPods(role, _traits_of(template, gang), 1)
+            yield LaterPods(role, _traits_of(template, gang), 1, template.resource_claims)
     elif (spec := gang.described or gang.stated) and spec.eventual < UNTOLD and not gang.placed:
         to_come = spec.eventual - len(gang.succeeded) - len(pods)
         if to_come > 0 and len({work.pods[pod] for pod in pods}) == 1:
-            yield LaterPods(work.pods[first], first.traits.plain or first.traits, to_come)
+            claims = first.source.spec.resource_claims if first.source else ()
+            yield LaterPods(work.pods[first], first.traits.plain or first.traits, to_come, claims)
 
 
 def unstarted_roles(gang: Gang, pods: Collection[PodRecord]) -> Iterator[LaterPods]:
@@ -49,7 +51,8 @@ def unstarted_roles(gang: Gang, pods: Collection[PodRecord]) -> Iterator[LaterPo
     for role in roles:
         number = role.replicas * role.size - succeeded[role.name]
         if role.name not in begun and (number := min(number, left.get(role.name, number))) > 0:
-            yield LaterPods(role.name.lower(), _traits_of(role.template.spec.template.spec, gang), number)
+            template = role.template.spec.template.spec
+            yield LaterPods(role.name.lower(), _traits_of(template, gang), number, template.resource_claims)
 
 
 def _traits_of(template: PodSpec, gang: Gang) -> Traits:

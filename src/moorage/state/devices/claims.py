@@ -73,7 +73,7 @@ class Claims:
         self.by_key: dict[str, Claim] = {}
         self.of_pod: dict[PodRecord, dict[str, Claim]] = {}
         """By the name of the pod's entry."""
-        self._templates: dict[str, Spec] = {}
+        self.templates: dict[str, Spec] = {}
         self._made_from: dict[str, dict[Claim, None]] = {}
         self._specs: BoundedCache[bytes, Spec] = BoundedCache(4096)
         self._last = Spec(DeviceClaim())
@@ -98,9 +98,9 @@ class Claims:
         """Returns the claims that now ask for something else."""
         spec = self.spec(source.spec.spec.devices) if present and not source.unreadable else None
         if spec:
-            self._templates[source.key] = spec
+            self.templates[source.key] = spec
         else:
-            self._templates.pop(source.key, None)
+            self.templates.pop(source.key, None)
         changed = [each for each in self._made_from.get(source.key, ()) if each.spec is not spec and not each.placed]
         for claim in changed:
             claim.spec = spec
@@ -154,7 +154,7 @@ class Claims:
         return self.by_key.get(key) or self.by_key.setdefault(key, Claim(key))
 
     def _from_template(self, pod: PodRecord, use: DeviceClaimUse) -> Claim:
-        claim = Claim(f"{pod.key}-{use.entry}", self._templates.get(use.template), use.template)
+        claim = Claim(f"{pod.key}-{use.entry}", self.templates.get(use.template), use.template)
         self._made_from.setdefault(use.template, {})[claim] = None
         return claim
 

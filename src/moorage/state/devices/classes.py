@@ -8,6 +8,9 @@ from moorage.devices.model import Option, SelectorFailure, Sort
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.claims import Spec
 
+_USUAL_RESOURCES = {"gpu.nvidia.com": "nvidia.com/gpu"}
+"""An API server before 1.36 drops a class's `extendedResourceName`."""
+
 
 class Classes:
     def __init__(self) -> None:
@@ -26,6 +29,11 @@ class Classes:
             if each.spec.extended_resource_name:
                 self.by_resource[each.spec.extended_resource_name] = each.key
         return (before.spec if before else None) != (source.spec if present else None)
+
+    def resource_of(self, name: str) -> str:
+        """The resource for which people take a class's devices, if there is one."""
+        known = self.by_name.get(name)
+        return (known.spec.extended_resource_name if known else "") or _USUAL_RESOURCES.get(name, "")
 
     def missing(self, specs: Iterable[Spec]) -> str:
         """In upstream's words, why these claims cannot be allocated anywhere."""

@@ -15,6 +15,7 @@ from moorage.state.devices.claims import Claim, Claims, Spec
 from moorage.state.devices.classes import Classes
 from moorage.state.devices.extended import Extended, ExtendedResources
 from moorage.state.devices.fitting import Fitting, Posed
+from moorage.state.devices.gauges import Gauges, Needs
 from moorage.state.devices.pools import DeviceId, Listed
 from moorage.state.devices.results import allocation_of
 from moorage.state.nodes import NodeTable
@@ -59,6 +60,8 @@ class Host(NamedTuple):
     begin_epoch: Callable[..., None]
     is_in_trial: Callable[[], bool]
     on_rollback: Callable[[Callable[[], object]], None]
+    reweigh: Callable[[PodRecord], None]
+    """Is told of a placed pod whose devices have changed."""
 
 
 class Devices:
@@ -71,6 +74,7 @@ class Devices:
         self.claims, self.classes = Claims(), Classes()
         self.banks = Banks(host.nodes, host.resources, host.log)
         self.extended = ExtendedResources(self.classes, self.claims, host.nodes, host.resources)
+        self.gauges = Gauges(self.banks, self.classes, self.claims, self.refresh, self.needs_of)
         self.awaits_controller = awaits_controller
         self.has_news = False
         self._host, self._nodes = host, host.nodes
@@ -102,6 +106,7 @@ class Devices:
             if self.extended.follow_classes():
                 self._stale_nodes = dict.fromkeys(self._nodes.names) | self._stale_nodes
         if changed:
+            self.gauges.forget()
             self._is_stale = self.has_news = True
             self._news = self._news._replace(is_general=True)
 
@@ -188,6 +193,14 @@ class Devices:
             fitting = self._fittings.keep(key, made)
         return fitting
 
+    def needs(self, ask: Ask) -> Needs:
+        """By gauge, what a node must have free. A claim that pods share is left out, since only the first needs it."""
+        self.refresh()
+        return self.gauges.needs(tuple([each for each in ask.parts if isinstance(each, Spec)]), ask.extended)
+
+    def needs_of(self, pod: PodRecord) -> Needs:
+        return self.needs(ask) if (ask := self.ask_of(pod)) else {}
+
     def choose(self, pod: PodRecord, row: int, prefer: Preference | None = None) -> list[DeviceChoice] | None:
         """One for each of its claims, allocated already or not, changing nothing. None if the node cannot give them."""
         if (ask := self.ask_of(pod)) is None:
@@ -218,6 +231,13 @@ class Devices:
         self.refresh()
         allocations = [each.allocation for each in dict.fromkeys(self.claims.of_pod.get(pod, {}).values())]
         return [result for each in allocations if each for result in each.devices.results]
+
+    def is_contested(self, pod: PodRecord) -> bool:
+        """Whether another claim holds one of a placed pod's devices too, or its node's counters are overdrawn."""
+        held = self.banks.held
+        if any(len(held.get(DeviceId(each.driver, each.pool, each.device), ())) > 1 for each in self.of_pod(pod)):
+            return True
+        return pod.row != NOWHERE and min(self.banks.of(pod.row).usage.counters, default=0) < 0
 
     def on_node(self, row: int) -> list[tuple[Listed, Sequence[tuple[Claim, api.DeviceResult]]]]:
         """Each device that the node reaches, with the claims that hold it. A claim's `placed` are its pods."""
@@ -309,6 +329,8 @@ class Devices:
             self._recount(claim)
 
     def _recount(self, claim: Claim) -> list[Bank]:
+        for pod in claim.placed if self.gauges.are_read else ():
+            self._host.reweigh(pod)
         return self.banks.count(claim, claim.allocation)
 
     def _put_claim(self, source: api.ResourceClaim, *, present: bool) -> None:

@@ -12,6 +12,7 @@ from moorage.state.cache import BoundedCache
 from moorage.state.census import LabelGroup
 from moorage.state.owners import Owner, Owners
 from moorage.state.pods import Gang, PodRecord, Terms, WorkKey
+from moorage.state.queues.device_quota import Surcharge
 from moorage.state.queues.tree import Queue
 from moorage.state.queues.workloads import Record, Workloads
 from moorage.state.seats import NEVER
@@ -31,6 +32,7 @@ class Belonging(msgspec.Struct, frozen=True, gc=False):
     pod_set: str = "main"
     gang: GangKey | None = None
     """The gang that it is in only because its queue starts its work as a whole."""
+    surcharge: Surcharge = ()
 
 
 class Directory:

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
+from moorage.api.devices import ResourceClaim, ResourceSlice
 from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
+from moorage.api.pod import PodResourceClaim
 from moorage.api.queues import TRANSLATORS, kueue, marks, volcano
 from moorage.api.queues.model import (
     ONE_POOL,
@@ -23,11 +27,22 @@ from moorage.state.census import Census
 from moorage.state.nodes import NodeTable
 from moorage.state.owners import Owners
 from moorage.state.pods import Charge, Gang, PodRecord, Purpose, Work, WorkKey
+from moorage.state.queues.device_quota import (
+    Surcharge,
+    device_capacity,
+    surcharge_of,
+    surcharge_of_template,
+    with_surcharge,
+)
 from moorage.state.queues.membership import Belonging, Directory, Lineage
 from moorage.state.queues.origins import with_origin
 from moorage.state.queues.templates import charged_requests
 from moorage.state.queues.tree import Queue, link
 from moorage.state.seats import NEVER
+from moorage.state.traits import Traits
+
+if TYPE_CHECKING:
+    from moorage.state.devices.devices import Devices
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -60,6 +75,9 @@ class Queues:
         """In a plan, where only the input can tell."""
         self.directory = Directory(owners)
         self.nodes = nodes
+        self.devices: Devices | None = None
+        self.surcharges: dict[PodRecord, Surcharge] = {}
+        """Of the pods whose devices cost quota."""
         self._census, self._on_rollback = census, on_rollback
         self.now: float | None = None
         """None where no time passes."""
@@ -94,6 +112,7 @@ class Queues:
         elif isinstance(source, kueue.KueueConfiguration):
             self.configuration = source if present else kueue.KueueConfiguration()
             self._is_tree_stale = self.is_stale = True
+            self._may_all_move |= self.devices is not None
         elif isinstance(source, volcano.VolcanoConfiguration):
             self._volcano = source if present else None
             self._is_tree_stale = self.is_stale = True
@@ -118,15 +137,37 @@ class Queues:
     def note_node(self) -> None:
         self._is_capacity_stale = True
 
+    def note_devices(self, source: Object) -> None:
+        """The cluster's devices have taken in this object, or its removal."""
+        if not isinstance(source, ResourceClaim):
+            self._is_capacity_stale = self.is_stale = True
+            self._may_all_move |= not isinstance(source, ResourceSlice)
+        elif self.devices and (claim := self.devices.claims.by_key.get(source.key)):
+            for pod in claim.pods:
+                if pod in self._known:
+                    self.note_pod(pod)
+
+    def surcharge_for(self, work: Work, traits: Traits, claims: Sequence[PodResourceClaim]) -> Surcharge:
+        """For a pod that a work in one of Kueue's queues has yet to make."""
+        if self.devices is None:
+            return ()
+        return surcharge_of_template(self.devices, work.key.namespace, traits, claims, self.configuration.resources)
+
+    def requests_of(self, pod: PodRecord) -> dict[str, int]:
+        """Its requests, with its devices among them."""
+        requests = pod.traits.demand.requests
+        return with_surcharge(requests, self.surcharges[pod]) if pod in self.surcharges else requests
+
     @property
     def capacity(self) -> Mapping[str, int]:
         """What the nodes that are up have in all. It stays the same object while it is equal."""
         if self._is_capacity_stale:
             totals: dict[str, int] = {}
-            for node in self.nodes.records:
-                if not any(taint.key in _DOWN for taint in node.taints):
-                    for resource, amount in node.allocatable.items():
-                        totals[resource] = totals.get(resource, 0) + amount
+            nodes = enumerate(self.nodes.records)
+            up = {row: node.allocatable for row, node in nodes if not any(each.key in _DOWN for each in node.taints)}
+            for offered in (*up.values(), device_capacity(self.devices, up) if self.devices else {}):
+                for resource, amount in offered.items():
+                    totals[resource] = totals.get(resource, 0) + amount
             self._capacity, self._is_capacity_stale = self._capacity if totals == self._capacity else totals, False
         return self._capacity
 
@@ -163,7 +204,7 @@ class Queues:
         for work in self.works.values():
             charged, work.charges, work.usage = list(work.charges), {}, {}
             for pod in work.pods:
-                work.queue.add_demand(pod.traits.demand.requests, 1)
+                work.queue.add_demand(self.requests_of(pod), 1)
             for pod in charged:
                 self.recharge(pod)
 
@@ -189,7 +230,9 @@ class Queues:
         if self.now is None and (seen := belonging.terms.created if pod.started == NEVER else pod.started) != NEVER:
             self._latest_seen = max(self._latest_seen, seen)
         work.add(pod, belonging.pod_set, belonging.terms)
-        queue.add_demand(pod.traits.demand.requests, 1)
+        if belonging.surcharge:
+            self.surcharges[pod] = belonging.surcharge
+        queue.add_demand(self.requests_of(pod), 1)
         self.demand_version += 1
         if pod.node or pod.hold:
             self.recharge(pod)
@@ -206,7 +249,8 @@ class Queues:
         if (work := pod.work) and known[1]:
             _uncharge(work, pod)
             work.remove(pod, known[1].terms)
-            work.queue.add_demand(pod.traits.demand.requests, -1)
+            work.queue.add_demand(self.requests_of(pod), -1)
+            self.surcharges.pop(pod, None)
             self.demand_version += 1
             pod.work = None
             if not work.pods:
@@ -223,6 +267,10 @@ class Queues:
         belonging = self.directory.belonging(pod, gang, lineage)
         if belonging and (self.spares_inherited or (self.is_inherited and self.is_inherited(pod, belonging.queue))):
             belonging = with_origin(pod, belonging)
+        if belonging and self.devices:
+            rules = self.configuration.resources if belonging.queue.project == "kueue" else None
+            if surcharge := surcharge_of(self.devices, pod, rules):
+                belonging = replace(belonging, surcharge=surcharge)
         return lineage, belonging
 
     def priority_of(self, pod: PodRecord) -> int | None:
@@ -272,7 +320,9 @@ class Queues:
         given = work.flavors.get(work.pods[pod]) if work.flavors and pod.source is not None else None
         if queue.project == "kueue" and not given:
             return self.amounts(work, pod, self._flavors_at(work, pod, node))
-        key = (pod.traits, queue.spec.groups, work.key.kind, *given.items()) if given else pod.traits
+        key: Hashable = (pod.traits, queue.spec.groups, work.key.kind, *given.items()) if given else pod.traits
+        if pod in self.surcharges:
+            key = key, self.surcharges[pod]
         if (amounts := self._amounts.get(key)) is None:
             flavors = self._flavors_at(work, pod, node)
             amounts = self.amounts(work, pod, flavors)
@@ -282,10 +332,9 @@ class Queues:
 
     def amounts(self, work: Work, pod: PodRecord, flavors: Mapping[str, str]) -> Amounts:
         """What the pod costs with these flavors, by resource. In Kueue, a resource that has none costs nothing."""
-        requests = pod.traits.demand.requests
         if work.queue.project != "kueue":
-            return {account_of(ONE_POOL, resource): amount for resource, amount in requests.items()}
-        requests = charged_requests(work, pod.traits.demand)
+            return {account_of(ONE_POOL, resource): amount for resource, amount in self.requests_of(pod).items()}
+        requests = with_surcharge(charged_requests(work, pod.traits.demand), self.surcharges.get(pod, ()))
         return {account_of(flavors[each], each): amount for each, amount in requests.items() if each in flavors}
 
     def request(self, work: Work, pods: Iterable[PodRecord], flavors: Assignment) -> Amounts:
@@ -363,7 +412,7 @@ class Queues:
         return ""
 
     def _flavors_at(self, work: Work, pod: PodRecord, node: str) -> Mapping[str, str]:
-        groups, pod_set, requests = work.queue.spec.groups, work.pods[pod], pod.traits.demand.requests
+        groups, pod_set, requests = work.queue.spec.groups, work.pods[pod], self.requests_of(pod)
         if work.queue.project != "kueue":
             return {}
         known = work.flavors.get(pod_set, {})
