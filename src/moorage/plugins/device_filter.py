@@ -97,7 +97,9 @@ class HasDevices(Filter):
         verdict, posed = fitting.verdict(row), fitting.posed(row)
         if verdict and posed.bank.fault:
             yield f"has devices that cannot be used, since {posed.bank.fault}"
-        if verdict in (Verdict.TAKEN, Verdict.LACKING):
+        if verdict in (Verdict.TAKEN, Verdict.LACKING) and posed.problem.solve(posed.bank.usage):
+            yield "could meet only a later subrequest for all devices, which kube-scheduler before 1.36 passes over"
+        elif verdict in (Verdict.TAKEN, Verdict.LACKING):
             names = [
                 entry for entry, part in zip(self._entries, self.ask.parts, strict=True) if not self._is_allocated(part)
             ]

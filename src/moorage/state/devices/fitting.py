@@ -14,6 +14,7 @@ from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank, Banks
 from moorage.state.devices.claims import Spec
 from moorage.state.devices.classes import Classes
+from moorage.state.devices.fallbacks import is_affected, without_passed_over
 
 _MOST_COPIES = 1024
 _REMEMBERED = 16_384
@@ -37,6 +38,7 @@ class Posed(NamedTuple):
     specs: tuple[Spec, ...]
     allocator: Allocator
     problem: Problem
+    may_pass_over: bool = False
 
     def solve(self, usage: Usage | None = None, order: Sequence[int] | None = None) -> tuple[Pick, ...] | None:
         """Raises AllocationError and SearchTooLongError."""
@@ -45,8 +47,16 @@ class Posed(NamedTuple):
                 for option in (each for request in claim.requests for each in request.options if each.count == ALL):
                     text = f"asks for all devices, but resource pool {pool} is currently being updated"
                     raise AllocationError(text, number, option.name.rpartition("/")[2])
+        usage, allocator = self.bank.usage if usage is None else usage, self.allocator
         try:
-            return self.problem.solve(self.bank.usage if usage is None else usage, order)
+            picks = self.problem.solve(usage, order)
+            while (
+                picks
+                and self.may_pass_over
+                and (other := without_passed_over(allocator, self.bank.devices, usage, picks))
+            ):
+                allocator, picks = other, other.on(self.bank.devices).solve(usage, order)
+            return picks
         except ConstraintError as error:
             raise error.naming(str(self.bank.listed[error.position].id)) from None
 
@@ -115,6 +125,7 @@ class Fitting:
         self._copies = _Column(lambda row: self.posed(row).copies())
         self._concerned = _Column(lambda row: self._pose(banks.local[row]).is_concerned())
         allocator = self._allocator(frozenset())[1]
+        self._may_pass_over = is_affected(allocator.claims)
         self.is_wide = bool(banks.pools.wide) and (
             any(each.count == ALL for claim in allocator.claims for one in claim.requests for each in one.options)
             or bool(allocator.on(banks.pools.wide_devices()).layout.relevant)
@@ -151,9 +162,10 @@ class Fitting:
     def _pose(self, bank: Bank) -> Posed:
         specs, allocator = self._allocator(bank.advertised)
         if bank.build < 0:
-            return Posed(bank, specs, allocator, allocator.on(bank.devices))
-        problem = self._problems.get(bank.build) or self._problems.keep(bank.build, allocator.on(bank.devices))
-        return Posed(bank, specs, allocator, problem)
+            problem = allocator.on(bank.devices)
+        else:
+            problem = self._problems.get(bank.build) or self._problems.keep(bank.build, allocator.on(bank.devices))
+        return Posed(bank, specs, allocator, problem, self._may_pass_over)
 
     def _allocator(self, advertised: frozenset[str]) -> tuple[tuple[Spec, ...], Allocator]:
         if advertised not in self._allocators:
