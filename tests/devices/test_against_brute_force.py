@@ -6,6 +6,7 @@ from itertools import combinations
 
 import pytest
 
+from moorage.devices import search
 from moorage.devices.model import ALL, AllocationError, ConstraintError, Pick, typed_values
 from moorage.devices.reasons import why_not
 from tests.support.random_devices import allocator_of, matcher, node_of, random_case
@@ -121,7 +122,7 @@ def with_lists(devices, rng):
 
 
 @pytest.mark.parametrize("batch", seeds(3))
-def test_the_first_solution_is_that_of_brute_force(batch):
+def test_the_first_solution_is_that_of_brute_force(batch, monkeypatch):
     met = Counter()
     for seed in range(100 * batch, 100 * batch + 100):
         case, rng = random_case(seed, most_devices=6), random.Random(seed)
@@ -135,9 +136,13 @@ def test_the_first_solution_is_that_of_brute_force(batch):
             order = rng.sample(range(len(devices)), len(devices)) if rng.random() < 0.3 else None
             brute_force = BruteForce(allocator.claims, devices, counters, held, order or range(len(devices)))
 
+            monkeypatch.setattr(search, "FAITHFUL_STEPS", search.MOST_STEPS)
             picks = outcome(problem.solve, usage, order)
+            monkeypatch.setattr(search, "FAITHFUL_STEPS", 0)
+            hasty = outcome(allocator_of(claims).on(devices).solve, usage, order)
 
             assert picks == outcome(brute_force.solve), f"seed {seed}"
+            assert hasty == picks or isinstance(picks, str), f"seed {seed}"
             met[type(picks)] += 1
             if picks is None:
                 assert why_not(allocator, devices, usage, ["a", "b", "c"]).startswith("claim "), f"seed {seed}"

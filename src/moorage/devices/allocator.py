@@ -8,7 +8,6 @@ Pools are the caller's business: it lists only the devices that may be allocated
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from operator import add
 
 from moorage.devices.layout import Kind, Layout, Offer
 from moorage.devices.model import (
@@ -23,6 +22,7 @@ from moorage.devices.model import (
     Usage,
     typed_values,
 )
+from moorage.devices.partial import start
 from moorage.devices.search import Search
 
 Matcher = Callable[[Option, Sort], bool | SelectorFailure]
@@ -61,20 +61,30 @@ class Problem:
 
     def copies(self, usage: Usage, limit: int) -> int:
         """How many such pods get their devices one after the other, up to the limit. An error ends the count."""
-        for count in range(limit):
+        count = 0
+        while count < limit:
             try:
                 picks = self.solve(usage)
             except (AllocationError, SearchTooLongError):
-                return count
-            if picks is None:
-                return count
-            before, usage = usage, self.after(usage, picks)
-            if usage == before:
                 break
-        return limit
+            if picks is None:
+                break
+            times = self._repeats(usage, picks, limit - count)
+            before, usage = usage, self.after(usage, picks, times)
+            count = limit if usage == before else count + times
+        return count
 
-    def after(self, usage: Usage, picks: Iterable[Pick]) -> Usage:
-        """The usage once the picks are held."""
+    def _repeats(self, usage: Usage, picks: Sequence[Pick], limit: int) -> int:
+        """How often the very same shares fit. A first solution stays the first, since none is added as devices fill."""
+        if any(share is None or option.admin for _, option, _, share in picks):
+            return 1
+        left = start(self.layout, usage).left
+        wanted = self.after(Usage(counters=usage.counters), picks).shares
+        fits = (room // amount for at, share in wanted for room, amount in zip(left[at], share, strict=True) if amount)
+        return min([limit, *fits])
+
+    def after(self, usage: Usage, picks: Iterable[Pick], times: int = 1) -> Usage:
+        """The usage once the picks are held. Only shares can be held several times."""
         taken, shares, counters = usage.taken, dict(usage.shares), list(usage.counters)
         for _, option, position, share in picks:
             if option.admin:
@@ -85,7 +95,8 @@ class Problem:
             if share is None:
                 taken |= 1 << position
             else:
-                shares[position] = tuple(map(add, shares[position], share)) if position in shares else share
+                used = shares.get(position) or (0,) * len(share)
+                shares[position] = tuple(old + times * amount for old, amount in zip(used, share, strict=True))
         return Usage(taken, tuple(sorted(shares.items())), tuple(counters))
 
 
@@ -97,6 +108,7 @@ class Allocator:
         self._options = [option for claim in claims for request in claim.requests for option in request.options]
         self._attributes = [constraint.attribute for claim in claims for constraint in claim.constraints]
         self._kinds: dict[Sort, Kind | None] = {}
+        self._distinct: dict[Kind, Kind] = {}
         self._problems: dict[tuple[Kind | None, ...], Problem] = {}
 
     def on(self, devices: Iterable[Device]) -> Problem:
@@ -119,10 +131,12 @@ class Allocator:
     def _judge(self, sort: Sort) -> Kind | None:
         if len(self._kinds) >= _MOST_SORTS:
             self._kinds.clear()
+            self._distinct.clear()
         offers = tuple(self._offer(option, sort) for option in self._options)
         capacity = tuple(capacity.value for capacity in sort.capacity) if sort.shared else None
-        kind = self._kinds[sort] = Kind(offers, capacity, (), ()) if any(offers) else None
-        return kind
+        kind = Kind(offers, capacity, (), ())
+        self._kinds[sort] = self._distinct.setdefault(kind, kind) if any(offers) else None
+        return self._kinds[sort]
 
     def _offer(self, option: Option, sort: Sort) -> Offer | SelectorFailure | None:
         verdict = self.matcher(option, sort)

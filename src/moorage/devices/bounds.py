@@ -63,7 +63,7 @@ def _suffice(layout: Layout, demands: list[Demand], partial: Partial) -> bool:
             [(demand.wanted, _values(layout, number, demand.devices)) for demand in demands if demand.bound_by(number)]
         ):
             return False
-    drawing = [demand for demand in demands if not demand.devices & (~layout.drawing | layout.shared)]
+    drawing = [demand for demand in demands if demand.devices & layout.drawing and not demand.devices & layout.shared]
     sharing = [demand for demand in demands if not demand.devices & ~layout.shared]
     return all(_counters_cover(layout, some, partial) for some in _rivals(drawing)) and all(
         _capacities_cover(some, partial) for some in _rivals(sharing)
@@ -118,7 +118,7 @@ def _counters_cover(layout: Layout, demands: list[Demand], partial: Partial) -> 
     devices = _union(demands)
     parents = [(bits & devices, counters) for bits, counters in layout.parents if bits & devices]
     if not any(way.option.admin for demand in demands for way in demand.ways):
-        room = sum(
+        room = (devices & ~layout.drawing).bit_count() + sum(
             min(_how_many_fit(layout.drawn(counter, bits), partial.counters[counter]) for counter in counters)
             for bits, counters in parents
         )
@@ -130,7 +130,7 @@ def _counters_cover(layout: Layout, demands: list[Demand], partial: Partial) -> 
             amounts = sorted(
                 amount for bits, counters in parents for amount in layout.drawn(counters[rank], bits & own)
             )
-            least += sum(amounts[:wanted])
+            least += sum(amounts[: max(wanted - (own & ~layout.drawing).bit_count(), 0)])
         if least > sum(max(partial.counters[counters[rank]], 0) for _, counters in parents):
             return False
     return True

@@ -38,7 +38,7 @@ from moorage.devices.partial import (
 from moorage.devices.symmetry import Symmetry
 
 MOST_STEPS = 10_000
-_FAITHFUL_STEPS = 400
+FAITHFUL_STEPS = 400
 """For so long, no branch is left out in which upstream might come upon an error. Then only solutions count."""
 
 Branch = Generator["Branch", list[Pick] | None, list[Pick] | None]
@@ -162,7 +162,7 @@ class Search:
     def _equals(self, index: int, position: int, partial: Partial, among: int) -> int:
         # Whether such a request fails or is an error depends on which device comes first.
         ahead = (way for need in self._layout.needs[index + 1 :] for way in need.ways)
-        if self.steps < _FAITHFUL_STEPS and any(way.may_break_constraint for way in ahead):
+        if self.steps < FAITHFUL_STEPS and any(way.may_break_constraint for way in ahead):
             return 0
         self._symmetry = self._symmetry or Symmetry(self._layout)
         return self._symmetry.equals(position, partial, among)
@@ -179,7 +179,7 @@ class Search:
             if need.claim != claim:
                 claim, size, view = need.claim, 0, next_claim(partial)
             risks = (way.may_break_constraint or way.failing & ~held_against(way, view) for way in need.ways)
-            if self.steps < _FAITHFUL_STEPS and any(risks):
+            if self.steps < FAITHFUL_STEPS and any(risks):
                 break
             ways, devices = [], 0
             for way in need.ways:
