@@ -12,6 +12,8 @@ from moorage.api.devices import DeviceTaint, DeviceToleration
 
 ALL = 0
 """The count of an option that takes every device that it matches."""
+PERCENT_OF = "% of "
+"""Before a capacity's name, it asks for that percentage of whatever the device has. Only shares of a GPU do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,8 @@ class Option(NamedTuple):
         requested = dict(self.capacity)
         amounts = []
         for capacity in sort.capacity:
+            if (percent := requested.pop(PERCENT_OF + capacity.name, None)) is not None:
+                requested[capacity.name] = capacity.value * percent // 100_000
             amount = capacity.charge(requested.pop(capacity.name, None))
             if amount is None or amount > capacity.value:
                 return None

@@ -11,6 +11,7 @@ from moorage.devices.allocator import Allocator
 from moorage.devices.layout import Way, positions
 from moorage.devices.model import (
     ALL,
+    PERCENT_OF,
     AllocationError,
     Claim,
     Constraint,
@@ -117,7 +118,7 @@ class _Inquiry:
         passing = [sort for sort in of_class if self._matcher(option, sort) is True]
         if not passing:
             return f"its selectors accept none of the node's {len(of_class)}"
-        for name, amount in option.capacity:
+        for name, amount in (each for each in option.capacity if not each[0].startswith(PERCENT_OF)):
             capacities = [capacity for sort in passing for capacity in sort.capacity if capacity.name == name]
             if not capacities:
                 return f"none of {_matching(len(passing))} has a capacity named {name}"
@@ -189,6 +190,8 @@ def _short(name: str) -> str:
 
 
 def _amount(name: str, milli: int) -> str:
+    if name.startswith(PERCENT_OF):
+        return f"{milli / 1000:g}{name}"
     in_bytes = _short(name) == "memory" and milli >= 1000 << 20
     return f"{format_amount('memory', milli // 1000) if in_bytes else format_quantity(milli)} {name}"
 

@@ -27,6 +27,7 @@ from moorage.engine.events import (
     Upserted,
     VictimsReviewed,
 )
+from moorage.engine.extenders import binds_gpus
 from moorage.engine.held_room import restore_holds
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.scheduling_queue import SchedulingQueue
@@ -92,7 +93,8 @@ class Engine:
         If it `spares_inherited` work, quota evicts only what bears the mark of an admission.
         If it `drains`, it evicts the work of queues that say HoldAndDrain.
         """
-        self.cluster = Cluster(settings.gang_args.topology_levels, live=live)
+        has_hami_extender = any(binds_gpus(each) for each in settings.configuration.extenders)
+        self.cluster = Cluster(settings.gang_args.topology_levels, live=live, has_hami_extender=has_hami_extender)
         self.profiles = {each.name: each for each in build_profiles(self.cluster, settings)}
         configuration = settings.configuration
         self._queue = SchedulingQueue(configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds)

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from moorage.api.config.model import ExtenderConfig
+from moorage.api.node import GPU
 from moorage.framework.filters import FixedFilter, FixedScorer, Reach
 from moorage.framework.judge import Judge
 from moorage.framework.plugin import Rejection
@@ -21,6 +22,12 @@ def interested(extenders: Sequence[ExtenderConfig], pod: PodRecord) -> list[Exte
     return [
         each for each in extenders if not each.managed_resources or named & {r.name for r in each.managed_resources}
     ]
+
+
+def binds_gpus(extender: ExtenderConfig) -> bool:
+    """As HAMi's does, which chooses the cards and tells the node."""
+    managed = {each.name for each in extender.managed_resources}
+    return bool(extender.bind_verb) and (not managed or GPU in managed)
 
 
 class Advice(msgspec.Struct):

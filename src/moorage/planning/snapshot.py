@@ -21,6 +21,7 @@ from moorage.api.controllers import Service
 from moorage.api.decoding import convert
 from moorage.api.documents import Body
 from moorage.api.gangs.model import COMPLETION_INDEX
+from moorage.api.gpu_shares.names import NODE_ANNOTATIONS, POD_ANNOTATIONS
 from moorage.api.mapping import laid_over
 from moorage.api.meta import LAST_APPLIED, Object, ObjectMeta
 from moorage.api.pod import MIRROR, ContainerStatus
@@ -51,6 +52,8 @@ _ANNOTATIONS = (
     "resource.kubernetes.io/*",
     "scheduling.k8s.io/group-name",
     *marks.MARKS,
+    *NODE_ANNOTATIONS,
+    *POD_ANNOTATIONS,
     *FOREIGN_MARKERS,
     "volcano.sh/*",
     "storage.alpha.kubernetes.io/migrated-plugins",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage.api.controllers import Selecting
 from moorage.api.devices import DEVICE_KINDS, ResourceClaimTemplate
+from moorage.api.gpu_shares.names import REGISTERS
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -36,6 +37,7 @@ from moorage.state.traits import Traits, TraitsInterner
 
 if TYPE_CHECKING:
     from moorage.state.devices.devices import Devices
+    from moorage.state.devices.shares import Shares
     from moorage.state.queues.queues import Queues
 
 _OF_DEVICES = frozenset({*DEVICE_KINDS, ResourceClaimTemplate})
@@ -52,7 +54,9 @@ class Cluster:
     whoever changes them says how, with `on_rollback`.
     """
 
-    def __init__(self, topology_labels: Sequence[str] = (), *, live: bool = False) -> None:
+    def __init__(
+        self, topology_labels: Sequence[str] = (), *, live: bool = False, has_hami_extender: bool = False
+    ) -> None:
         self.nodes = NodeTable()
         self.topology = Topology(self.nodes, topology_labels)
         self.gangs = Gangs()
@@ -62,6 +66,8 @@ class Cluster:
         """None until an object of queues has come."""
         self.devices: Devices | None = None
         """None until an object of devices has come, or a pod that claims some."""
+        self._shares: Shares | None = None
+        """None until a node registers vGPUs or a pod wants a share. Live there are none to count."""
         self._live = live
         self.resources = ResourceTable()
         self.census = Census()
@@ -84,7 +90,7 @@ class Cluster:
         self.load_epoch = 0
         """Rises with it when that includes the verdicts on loads, as when a node comes, goes or changes its size."""
         self._has_new_storage = False
-        self._traits = TraitsInterner()
+        self._traits = TraitsInterner(live=live, has_hami_extender=has_hami_extender)
         self._pods_on: dict[str, dict[PodRecord, None]] = {}
         self._unlisted: list[PodRecord] = []
         """Placed, and not yet in `_pods_on`. Few cycles ask which pods a node has."""
@@ -97,6 +103,8 @@ class Cluster:
         changed = False
         if isinstance(source, Node):
             changed = self._put_node(source) if present else self._remove_node(source.key)
+            if self._shares or not (self._live or REGISTERS.isdisjoint(source.metadata.annotations)):
+                self._open_shares().put_node(source, present=present)
             if changed and self.devices:
                 self.devices.note_nodes(source.key)
             if changed and self.queues:
@@ -182,6 +190,8 @@ class Cluster:
         record = record_pod(pod, traits or self._traits.of(pod), self.census)
         if self.devices or record.device_claims:
             self.open_devices().join(record)
+        if (sharing := record.traits.sharing) and not self._live:
+            self._open_shares().join(record, pod, sharing)
         if record.owner:
             self.deadlines.join(record)
         return record
@@ -337,6 +347,13 @@ class Cluster:
         self.queues = Queues(self.nodes, self.census, self.owners, self.on_rollback)
         self.queues.devices = self.devices
         return self.queues
+
+    def _open_shares(self) -> "Shares":
+        if self._shares is None:
+            from moorage.state.devices.shares import Shares
+
+            self._shares = Shares(self.open_devices(), self.nodes, self.pods_on)
+        return self._shares
 
     def _recharge(self, pod: PodRecord) -> None:
         if pod.work and self.queues:

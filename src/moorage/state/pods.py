@@ -41,6 +41,8 @@ class ClaimUse(NamedTuple):
 
 EXTENDED = ""
 """In place of an entry's name, for the claim that a scheduler makes for a pod's extended resources."""
+GPU_SHARE = "for a GPU share"
+"""Likewise, for the claim that stands for a share of a GPU."""
 
 
 class DeviceClaimUse(NamedTuple):

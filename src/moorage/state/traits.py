@@ -1,20 +1,24 @@
 """What a pod's spec means to the scheduler, worked out once for all the pods that share it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from moorage.api.gpu_shares import names as of_shares
 from moorage.api.injectors import INJECTORS
-from moorage.api.node import Toleration
+from moorage.api.node import GPU, Toleration
 from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from moorage.api.quantity import scheduling_units
 from moorage.api.requests import Resize, pod_requests, resize_of
 from moorage.api.selectors import NOTHING, NodeSelector, PreferredSchedulingTerm, Selector, compile_selector
 from moorage.state.cache import BoundedCache
 from moorage.state.loads import load_of_pod
+
+if TYPE_CHECKING:
+    from moorage.api.gpu_shares.model import Sharing
 
 ANY_ADDRESS = "0.0.0.0"
 # What scoring assumes of a container that states no request, in thousandths.
@@ -45,6 +49,8 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     """What that score counts for the incoming pod. Upstream leaves pod-level requests out of this one."""
     templated: Templated | None = None
     """Only if an operator or a webhook may have added a container."""
+    unadvertised: dict[str, int] | None = None
+    """Requests that only describe a share of a GPU. Quotas count them, and nodes do not."""
 
 
 class PodMatcher(NamedTuple):
@@ -108,10 +114,15 @@ class Traits(msgspec.Struct, frozen=True, eq=False, gc=False):
     """The same for traits that differ only in their demand."""
     plain: "Traits | None" = None
     """Where a queue's flavor has been added, the traits without it."""
+    may_share: bool = False
+    """It requests something that makes its annotations and labels worth a look."""
+    sharing: "Sharing | None" = None
 
 
 class TraitsInterner:
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool = False, has_hami_extender: bool = False) -> None:
+        """Live, a pod that wants a share of a GPU is refused, unless its project's extender is there to bind it."""
+        self._live, self._has_hami_extender = live, has_hami_extender
         # Replicas often share one spec object, which saves encoding it. Holding the spec keeps its id unique.
         self._by_identity: dict[int, tuple[PodSpec, Traits]] = {}
         self._by_content: BoundedCache[Hashable, Traits] = BoundedCache(8192)
@@ -129,10 +140,36 @@ class TraitsInterner:
             traits = known[1]
         else:
             traits = self._of_content(pod, resized)
+        if meta.annotations or traits.may_share or of_shares.GPU_GROUP in meta.labels:
+            traits = self._with_sharing(pod, traits)
         if not (meta.annotations and pod.unreadable):
             return traits
         key, why = (traits, pod.unreadable), f"Moorage cannot read this pod: {pod.unreadable}"
         return self._by_content.get(key) or self._by_content.keep(key, replace(traits, unsupported=why, rules=object()))
+
+    def _with_sharing(self, pod: Pod, traits: Traits) -> Traits:
+        given, labels, requests = pod.metadata.annotations, pod.metadata.labels, traits.demand.requests
+        if traits.may_share and labels.get("app") == of_shares.RESERVER and not self._live:
+            return self._by_content.get((traits, GPU)) or self._by_content.keep((traits, GPU), _without(traits, {GPU}))
+        is_marked = of_shares.GPU_GROUP in labels or not of_shares.POD_ANNOTATIONS.isdisjoint(given)
+        if not is_marked and of_shares.RESOURCES.isdisjoint(requests):
+            return traits
+        from moorage.api.gpu_shares.model import HAMI
+        from moorage.api.gpu_shares.reading import sharing_of, why_not_live
+
+        if (sharing := sharing_of(pod)) is None:
+            return traits
+        if known := self._by_content.get((traits, sharing)):
+            return known
+        why = traits.unsupported or sharing.fault
+        if self._live and not (why or sharing.is_plain or (sharing.project == HAMI and self._has_hami_extender)):
+            why = why_not_live(sharing)
+        made = _without(traits, of_shares.UNADVERTISED)
+        unadvertised = {name: amount for name, amount in requests.items() if name in of_shares.UNADVERTISED}
+        demand, rules = replace(made.demand, unadvertised=unadvertised), object() if why else traits.rules
+        return self._by_content.keep(
+            (traits, sharing), replace(made, demand=demand, unsupported=why, rules=rules, sharing=sharing)
+        )
 
     def _of_content(self, pod: Pod, resized: Resize | None) -> Traits:
         spec, labels, spread = pod.spec, pod.metadata.labels, pod.spec.topology_spread_constraints
@@ -166,7 +203,7 @@ class TraitsInterner:
             demand = replace(demand, templated=Templated(*tables))
         key = (rules, images := tuple(names), ports)
         if alike := self._by_rules.get(key):
-            return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports))
+            return replace(alike, demand=demand, load=load_of_pod(demand.charges, ports), may_share=_may_share(demand))
         return self._by_rules.keep(key, _traits(pod, demand, ports, images))
 
 
@@ -201,7 +238,23 @@ def _traits(pod: Pod, demand: Demand, ports: tuple[HostPort, ...], images: tuple
         next((f"{what} not supported by Moorage" for what, value in unsupported.items() if value), ""),
         load_of_pod(demand.charges, ports),
         rules=object(),
+        may_share=_may_share(demand),
     )
+
+
+def _may_share(demand: Demand) -> bool:
+    return GPU in demand.requests or not of_shares.RESOURCES.isdisjoint(demand.requests)
+
+
+def _without(traits: Traits, resources: Container[str]) -> Traits:
+    demand = traits.demand
+    requests, scored = (
+        {name: amount for name, amount in table.items() if name not in resources}
+        for table in (demand.requests, demand.scored)
+    )
+    charges = [each for each in demand.charges if each[0] not in resources]
+    demand = replace(demand, requests=requests, charges=charges, scored=scored)
+    return replace(traits, demand=demand, load=load_of_pod(charges, traits.ports))
 
 
 def _demand(spec: PodSpec, resized: Resize | None, needs_padding: bool) -> Demand:

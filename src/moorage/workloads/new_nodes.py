@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from itertools import count
 
+from moorage.api.gpu_shares.names import REGISTERS
 from moorage.api.meta import ObjectMeta
 from moorage.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
 from moorage.api.storage import PersistentVolume
@@ -46,7 +47,8 @@ def nodes_like(pattern: Node, taken: Container[str] = (), own_labels: Collection
     meta = pattern.metadata
     spec = NodeSpec(taints=tuple(each for each in pattern.spec.taints if not each.key.startswith(_PASSING_TAINTS)))
     status = NodeStatus(pattern.status.capacity, pattern.status.allocatable)
+    cards = {key: value for key, value in meta.annotations.items() if key in REGISTERS}
     for number in count():
         if (name := f"{meta.name}-new-{number}") not in taken:
             labels = meta.labels | dict.fromkeys([HOSTNAME, *own_labels], name)
-            yield Node(ObjectMeta(name, labels=labels, annotations={COPY_OF: meta.name}), spec, status)
+            yield Node(ObjectMeta(name, labels=labels, annotations={COPY_OF: meta.name, **cards}), spec, status)

@@ -30,6 +30,7 @@ from moorage.workloads.device_claims import with_claims_released
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.expansion import Expansion, Origin
 from moorage.workloads.gang_notes import gang_notes
+from moorage.workloads.gpu_share_notes import unusable_cards
 from moorage.workloads.inventory import Inventory, LabelIndex
 from moorage.workloads.kinds import kind_of, kinds_in
 from moorage.workloads.kinds.making import Shortfall, is_active
@@ -104,7 +105,7 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         objects = [broken.get(id(each), each) for each in objects]
         inventory = inventory.over(objects)
         shortfalls, _ = _shortfalls(inventory, origin)
-    warnings = [*check_queues(objects, inventory, origin), *gang_notes(inventory)]
+    warnings = [*check_queues(objects, inventory, origin), *gang_notes(inventory), *unusable_cards(inventory)]
     warnings += (f"{_kind_and_key(each)}: not planned, because {each.unreadable}" for each in broken.values())
     warnings += (f"{origin(each)}: not planned, because {why}" for each, why in expansion.unplanned)
     admission = Admission(inventory, warnings)

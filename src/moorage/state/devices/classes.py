@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from moorage.api.devices import CLASS_RESOURCE_PREFIX, DeviceClass
 from moorage.devices.model import Option, SelectorFailure, Sort
 from moorage.state.cache import BoundedCache
+from moorage.state.devices import cards
 from moorage.state.devices.claims import Spec
 
 _USUAL_RESOURCES = {"gpu.nvidia.com": "nvidia.com/gpu"}
@@ -49,6 +50,8 @@ class Classes:
         return ""
 
     def matches(self, option: Option, sort: Sort) -> bool | SelectorFailure:
+        if (of_cards := cards.matches(option, sort)) is not None:
+            return of_cards
         if (device_class := self.by_name.get(option.device_class)) is None:
             return False
         of_class = [each.expression for each in device_class.spec.selectors]

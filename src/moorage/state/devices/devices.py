@@ -254,11 +254,19 @@ class Devices:
         claim.shown = given
         self.claims.add(pod, entry, claim)
         self._recount(claim)
+        if pod.source is None and given is None:
+            self.allocate_later(pod)
 
     def join(self, pod: PodRecord) -> None:
         self.claims.join(pod)
         if pod.source is None and (pod.device_claims or (self.classes.by_resource and self.extended.of(pod))):
-            self._allocate_later(pod)
+            self.allocate_later(pod)
+
+    def allocate_later(self, running: PodRecord) -> None:
+        """Its claims and its node's slices may be yet to come."""
+        if not self.awaits_controller:
+            self._unallocated[running] = None
+            self._is_stale = self.has_news = True
 
     def leave(self, pod: PodRecord) -> None:
         self._unallocated.pop(pod, None)
@@ -362,13 +370,7 @@ class Devices:
             if not pod.node:
                 self._news.pods[pod], self.has_news = None, True
             elif pod.source is None and not claim.allocation and claim.spec:
-                self._allocate_later(pod)
-
-    def _allocate_later(self, running: PodRecord) -> None:
-        """Its claims and its node's slices may be yet to come."""
-        if not self.awaits_controller:
-            self._unallocated[running] = None
-            self._is_stale = self.has_news = True
+                self.allocate_later(pod)
 
     def _forget_asks(self) -> None:
         """With them go the judges, whose filters may have another reach now."""

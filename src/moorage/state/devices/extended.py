@@ -8,13 +8,16 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from moorage.api.devices import DeviceClaim, DeviceRequest, ExactDeviceRequest
+from moorage.api.gpu_shares.model import HAMI
+from moorage.api.node import GPU
 from moorage.devices.model import Option
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank
+from moorage.state.devices.cards import WHOLE_CARDS, is_card
 from moorage.state.devices.claims import Claims, Spec
 from moorage.state.devices.classes import Classes
 from moorage.state.nodes import NodeTable
-from moorage.state.pods import PodRecord
+from moorage.state.pods import GPU_SHARE, PodRecord
 from moorage.state.resources import ResourceTable
 from moorage.state.traits import Traits
 
@@ -27,6 +30,8 @@ class ExtendedRequest(NamedTuple):
     container: str
     resource: str
     amount: int
+    of_pod: int
+    """What the pod requests in all. Its init containers use the same as the others."""
 
 
 Extended = tuple[ExtendedRequest, ...]
@@ -45,19 +50,27 @@ class ExtendedResources:
         return bool(self.provided)
 
     def of(self, pod: PodRecord) -> Extended:
+        sharing = pod.traits.sharing
+        if sharing and sharing.project == HAMI and GPU_SHARE in self._claims.of_pod.get(pod, ()):
+            return tuple([each for each in self._requested(pod) if each.resource != GPU])  # That counts its vGPUs.
+        return self._requested(pod)
+
+    def _requested(self, pod: PodRecord) -> Extended:
         if pod.source is not None and (known := self._by_traits.get(pod.traits)) is not None:
             return known
         asked = {
             name: amount for name, amount in pod.traits.demand.requests.items() if name in self._classes.by_resource
         }
         if pod.source is None:
-            return tuple([ExtendedRequest(f"request-{n}", "", *each) for n, each in enumerate(sorted(asked.items()))])
+            return tuple(
+                [ExtendedRequest(f"request-{n}", "", *each, each[1]) for n, each in enumerate(sorted(asked.items()))]
+            )
         spec, requests = pod.source.spec, []
         for index, container in enumerate(spec.init_containers + spec.containers if asked else ()):
             for number, (name, amount) in enumerate(sorted(container.resources.requests.items())):
                 if name in asked and amount:
                     request = f"container-{index}-request-{number}"
-                    requests.append(ExtendedRequest(request, container.name, name, -(-amount // 1000)))
+                    requests.append(ExtendedRequest(request, container.name, name, -(-amount // 1000), asked[name]))
         return self._by_traits.keep(pod.traits, tuple(requests))
 
     def provide(self, extended: Extended) -> bool:
@@ -74,6 +87,8 @@ class ExtendedResources:
             for each in extended
             if each.resource not in advertised and each.resource in classes
         ]
+        if WHOLE_CARDS in advertised and (gpus := [each.of_pod for each in extended if each.resource == GPU]):
+            requests.append(DeviceRequest(GPU, ExactDeviceRequest(WHOLE_CARDS, count=gpus[0])))
         return self._claims.spec(DeviceClaim(tuple(requests))) if requests else None
 
     def supply(self, row: int, own: Bank, wide: Bank) -> Hashable:
@@ -82,6 +97,8 @@ class ExtendedResources:
             return None
         offered, amounts = self._nodes.records[row].allocatable, []
         own.advertised = frozenset([name for name in self.provided if name in offered])
+        if GPU in own.advertised and any(is_card(each.id.driver) for each in own.listed):
+            own.advertised |= {WHOLE_CARDS}
         for name in self.provided:
             amounts.append(offered.get(name) or self._count(name, own) + self._count(name, wide))
             self._resources.supply(row, name, amounts[-1])

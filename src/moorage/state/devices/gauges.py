@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from moorage.devices.model import Option, Request, Sort
+from moorage.devices.model import PERCENT_OF, Option, Request, Sort
 from moorage.devices.translation import claim_of
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank, Banks
@@ -68,7 +68,8 @@ class Gauges:
     def _need(self, request: Request) -> tuple["DeviceGauge", int]:
         """Of several options, the devices of any and the amount of the least."""
         options, sizes = request.options, [dict(each.capacity) for each in request.options]
-        common = [name for name in sorted(sizes[0]) if all(each.get(name, 0) >= 1000 for each in sizes)]
+        absolute = [name for name in sorted(sizes[0]) if not name.startswith(PERCENT_OF)]
+        common = [name for name in absolute if all(each.get(name, 0) >= 1000 for each in sizes)]
         if not common and any(sizes):
             return self._gauge(options, "", ""), 0
         capacity = common[0] if common else ""

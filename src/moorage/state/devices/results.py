@@ -16,6 +16,7 @@ from moorage.api.devices import (
 from moorage.api.quantity import NO_RESOURCES, ResourceList
 from moorage.api.selectors import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from moorage.devices.model import Pick
+from moorage.state.devices.cards import as_held, is_card
 from moorage.state.devices.pools import Listed
 
 
@@ -50,6 +51,8 @@ def _result(claim: str, pick: Pick, device: Listed) -> DeviceResult:
         digest = blake2b(ascii((claim, option.name, device.id)).encode(), digest_size=16).digest()
         share_id = str(UUID(bytes=digest, version=4))
         consumed = ResourceList(zip([each.name for each in device.sort.capacity], pick.share, strict=True))
+        if is_card(device.id.driver):
+            consumed = as_held(consumed)
     return DeviceResult(
         option.name,
         *device.id,

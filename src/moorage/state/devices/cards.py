@@ -1,0 +1,110 @@
+"""Shared cards as devices, and shares of them as claims."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+from moorage.api import devices as api
+from moorage.api.gpu_shares.model import ALL_CORES, HAMI, KAI, VOLCANO, Card, CardFilter, Holding, Share, Sharing
+from moorage.api.meta import ObjectMeta
+from moorage.api.quantity import Quantity, ResourceList
+from moorage.devices.model import PERCENT_OF, Option, Sort
+
+DRIVERS = {KAI: "kai.scheduler", VOLCANO: "vgpu.volcano.sh", HAMI: "vgpu.hami.io"}
+# No object can have such a name.
+CLASSES = {project: f"{project}'s cards" for project in DRIVERS}
+WHOLE_CARDS = "whole cards"
+"""The class for `nvidia.com/gpu`, on a node that offers that beside its shares."""
+_DRIVER_OF_CLASS = {CLASSES[project]: driver for project, driver in DRIVERS.items()}
+_OURS = frozenset(DRIVERS.values())
+_MIB = 2**20 * 1000
+_ANY_CORES = Quantity(1)
+"""A share without cores needs a card that has some left, and then holds none."""
+
+
+def slice_of(node: str, project: str, cards: Sequence[Card], *, offers_whole: bool) -> api.ResourceSlice:
+    devices = tuple([_device(card, offers_whole) for card in cards])
+    spec = api.ResourceSliceSpec(DRIVERS[project], api.ResourcePool(node, 0, 1), node, devices=devices)
+    return api.ResourceSlice(ObjectMeta(f"{node}/{project}"), spec)
+
+
+@lru_cache(maxsize=1024)
+def _device(card: Card, offers_whole: bool) -> api.Device:
+    texts = {"name": card.name, "type": card.type, "mode": card.mode}
+    attributes = {name: api.DeviceAttribute(string=text) for name, text in texts.items() if text}
+    attributes["whole"] = api.DeviceAttribute(bool_value=offers_whole)
+    capacity = {"memory": api.DeviceCapacity(Quantity(card.memory * _MIB))}
+    if card.project != KAI:
+        attributes["numa"] = api.DeviceAttribute(int_value=card.numa)
+        cores = Quantity(card.cores * 1000 or _ANY_CORES)
+        capacity["cores"] = api.DeviceCapacity(cores, api.RequestPolicy(_ANY_CORES))
+        capacity["slots"] = api.DeviceCapacity(Quantity(card.slots * 1000), api.RequestPolicy(Quantity(1000)))
+    taints = (api.DeviceTaint(card.fault, effect="NoSchedule"),) if card.fault else ()
+    return api.Device(card.name, attributes, capacity, taints=taints, allow_multiple_allocations=True)
+
+
+@lru_cache(maxsize=1024)
+def claim_for(sharing: Sharing) -> api.DeviceClaim:
+    """A request for each container. Its selector is the pod's `CardFilter` in JSON, which `matches` reads."""
+    written = api.CelSelector(msgspec.json.encode(sharing.cards).decode())
+    selectors = (api.DeviceSelector(written),) if any(sharing.cards) else ()
+    requests = [
+        api.DeviceRequest(
+            share.container,
+            api.ExactDeviceRequest(CLASSES[sharing.project], selectors, count=share.count, capacity=_wanted(share)),
+        )
+        for share in sharing.shares
+    ]
+    numa = f"{DRIVERS[sharing.project]}/numa"
+    constraints = [api.DeviceConstraint((each.name,), numa) for each in requests if sharing.in_one_numa_node]
+    return api.DeviceClaim(tuple(requests), tuple(constraints))
+
+
+def _wanted(share: Share) -> api.CapacityRequirements:
+    amounts = ResourceList()
+    if share.portion:
+        amounts[f"{PERCENT_OF}memory"] = max(1, int(share.portion * 100_000))
+    else:
+        amounts["memory"] = share.memory * _MIB
+    if share.cores:
+        amounts["cores"] = share.cores * 1000
+    if share.is_exclusive:
+        amounts[f"{PERCENT_OF}slots"] = 100_000
+    return api.CapacityRequirements(amounts)
+
+
+def matches(option: Option, sort: Sort) -> bool | None:
+    """None if neither is of shares. A cluster's own classes never select these cards, nor these classes its devices."""
+    if option.device_class == WHOLE_CARDS:
+        return sort.driver in _OURS and sort.attributes[f"{sort.driver}/whole"] is True
+    if (driver := _DRIVER_OF_CLASS.get(option.device_class)) is None:
+        return False if sort.driver in _OURS else None
+    if sort.driver != driver:
+        return False
+    texts = [str(sort.attributes.get(f"{driver}/{name}", "")) for name in ("name", "type", "mode")]
+    return all(_card_filter(each).accepts(*texts) for each in option.selectors)
+
+
+@lru_cache(maxsize=256)
+def _card_filter(selector: str) -> CardFilter:
+    return msgspec.json.decode(selector, type=CardFilter)
+
+
+def is_card(driver: str) -> bool:
+    return driver in _OURS
+
+
+def as_held(consumed: ResourceList) -> ResourceList:
+    return ResourceList(consumed | {"cores": 0}) if consumed.get("cores") == _ANY_CORES else consumed
+
+
+def result_of(node: str, project: str, holding: Holding, *, is_exclusive: bool = False) -> api.DeviceResult:
+    """A result that consumes nothing holds the whole device."""
+    consumed = ResourceList(memory=int(holding.memory * _MIB))
+    if project != KAI:
+        consumed.update(cores=holding.cores * 1000, slots=1000)
+    is_whole = is_exclusive or holding.cores == ALL_CORES
+    return api.DeviceResult(
+        "gpu", DRIVERS[project], node, holding.card, consumed_capacity=ResourceList() if is_whole else consumed
+    )

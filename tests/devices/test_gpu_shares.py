@@ -1,0 +1,319 @@
+"""KAI's fractions and Volcano's and HAMi's vGPUs, counted card by card."""
+
+import json
+import random
+from collections import Counter
+from fractions import Fraction
+
+import pytest
+
+import moorage
+from moorage.planning.snapshot import snapshot
+from tests.support.builders import deployment, document, node, pod, running, with_metadata, with_spec
+from tests.support.questions import explained, placements, planned
+from tests.support.seeds import seeds
+
+GPU = "nvidia.com/gpu"
+VOLCANO_REGISTER, HAMI_REGISTER = "volcano.sh/node-vgpu-register", "hami.io/node-nvidia-register"
+_VOLCANO = {"n": "number", "memory": "memory", "percent": "memory-percentage", "cores": "cores"}
+_HAMI = {"n": "gpu", "memory": "gpumem", "percent": "gpumem-percentage", "cores": "gpucores"}
+
+
+def annotated(made, annotations):
+    return with_metadata(made, annotations=made["metadata"].get("annotations", {}) | annotations)
+
+
+def gpu_node(gpus, name="n", memory="16384"):
+    return node(name, "64", resources={GPU: gpus}, labels={f"{GPU}.memory": memory})
+
+
+def volcano_node(*memories, name="n", slots=10, types="AB", more=None):
+    cards = [f"GPU-{at},{slots},{each},NVIDIA-{types[at % 2]}100,true,hami-core:" for at, each in enumerate(memories)]
+    sums = {"number": 10 * len(cards), "memory": sum(memories), "cores": 100 * len(cards)}
+    resources = {f"volcano.sh/vgpu-{key}": amount for key, amount in sums.items()} | (more or {})
+    return annotated(node(name, "64", resources=resources), {VOLCANO_REGISTER: "".join(cards)})
+
+
+def hami_node(*memories, name="n", slots=10, types="AB", **fields):
+    cards = [
+        {"id": f"GPU-{at}", "count": slots, "devmem": each, "devcore": 100, "type": f"NVIDIA-{types[at % 2]}100"}
+        | {"numa": at // 2, "health": True, **fields}
+        for at, each in enumerate(memories)
+    ]
+    return annotated(node(name, "64", resources={GPU: 10 * len(cards)}), {HAMI_REGISTER: json.dumps(cards)})
+
+
+def volcano(**asked):
+    return {f"volcano.sh/vgpu-{_VOLCANO[key]}": amount for key, amount in ({"n": 1} | asked).items()}
+
+
+def hami(**asked):
+    return {f"nvidia.com/{_HAMI[key]}": amount for key, amount in ({"n": 1} | asked).items()}
+
+
+def fraction(portion, name="p", **spec):
+    return annotated(pod(name, **spec), {"gpu-fraction": str(portion)})
+
+
+def whole(count=1, name="p", **spec):
+    return pod(name, resources={GPU: count}, **spec)
+
+
+def on_group(made, *groups, on="n"):
+    labels = {"runai-gpu-group": groups[0]} if len(groups) == 1 else {f"runai-gpu-group/{g}": g for g in groups}
+    made = with_metadata(with_spec(made, nodeName=on), labels=labels, uid=made["metadata"]["name"])
+    return made | {"status": {"phase": "Running"}}
+
+
+def reservation(group):
+    labels = {"app": "kai-resource-reservation", "runai-gpu-group": group}
+    return running(f"gpu-reservation-{group}", "n", resources={GPU: 1}, labels=labels)
+
+
+def outcome(cluster, pods):
+    """A letter for each pod in turn: y if it is placed."""
+    named = [with_metadata(each, name=f"p{number}") for number, each in enumerate(pods)]
+    on = placements([*cluster, *named])
+    return "".join("y" if on[f"p{number}"] else "n" for number in range(len(pods)))
+
+
+def kai(**annotations):
+    return annotated(pod("p"), {f"gpu-{key.replace('_', '-')}": value for key, value in annotations.items()})
+
+
+@pytest.mark.parametrize(
+    ("cluster", "pods", "expected"),
+    [
+        pytest.param([node("n")], [fraction(0.5)], "n", id="no GPU"),
+        pytest.param([gpu_node(2)], [fraction(0.6)] * 3 + [fraction(0.4)] * 3, "yynyyn", id="card by card"),
+        pytest.param([gpu_node(1, memory=None)], [fraction(0.1)] * 11, "y" * 10 + "n", id="tenths without a label"),
+        pytest.param([gpu_node(1)], [kai(memory="8150"), fraction(0.5), kai(memory="1")], "yyn", id="memory"),
+        pytest.param([gpu_node(1)], [kai(memory="16384"), kai(memory="16300")], "ny", id="in hundreds of MiB"),
+        pytest.param([gpu_node(1, memory=str(2**34))], [kai(memory="9000")] * 2, "yn", id="a label in bytes"),
+        pytest.param([gpu_node(1, memory=None)], [kai(memory="2000")], "n", id="memory without a label"),
+        pytest.param([gpu_node(2)], [kai(fraction="0.1", fraction_num_devices=n) for n in "32"], "ny", id="several"),
+        pytest.param([gpu_node(2)], [fraction(0.1), whole(2), whole(), fraction(0.9), whole()], "ynyyn", id="whole"),
+        pytest.param([gpu_node(2), running("r", "n", resources={GPU: 2})], [fraction(0.1)], "n", id="whole, running"),
+        pytest.param(
+            [gpu_node(2), on_group(fraction(0.3, "a"), "x"), on_group(fraction(0.3, "b"), "y")],
+            [whole(), fraction(0.8), fraction(0.7)],
+            "nny",
+            id="groups are cards",
+        ),
+        pytest.param(
+            [gpu_node(2), reservation("x"), on_group(fraction(0.3, "a"), "x"), on_group(fraction(0.3, "b"), "x")],
+            [whole(), fraction(0.5), fraction(0.4)],
+            "yny",
+            id="a reservation pod is not counted again",
+        ),
+        pytest.param(
+            [gpu_node(2), on_group(with_metadata(kai(fraction="0.6", fraction_num_devices="2"), name="a"), "x", "y")],
+            [fraction(0.5), fraction(0.4)],
+            "ny",
+            id="several groups",
+        ),
+        pytest.param(
+            [gpu_node(1), reservation("x"), on_group(pod("a"), "x")], [whole()], "n", id="annotations were dropped"
+        ),
+        pytest.param(
+            [gpu_node(1), fraction(0.6, "a", nodeName="n")], [fraction(0.5), fraction(0.4)], "ny", id="no group"
+        ),
+        pytest.param([hami_node(16000)], [fraction(0.5)], "n", id="not on vGPUs"),
+    ],
+)
+def test_fractions(cluster, pods, expected):
+    assert outcome(cluster, pods) == expected
+
+
+_PROJECTS = [
+    pytest.param(volcano_node, volcano, "volcano.sh/vgpu-ids-new", id="Volcano"),
+    pytest.param(hami_node, hami, "hami.io/vgpu-devices-allocated", id="HAMi"),
+]
+
+
+@pytest.mark.parametrize(("make_node", "ask", "record"), _PROJECTS)
+class TestVGPUs:
+    @pytest.mark.parametrize(
+        ("cards", "asks", "expected"),
+        [
+            pytest.param([800, 800], [{"memory": 1200}], "n", id="larger than a card"),
+            pytest.param([800, 800], [{"memory": 500}] * 3, "yyn", id="memory"),
+            pytest.param([800, 800], [{"n": 3, "memory": 1}, {"n": 2, "memory": 800}], "ny", id="each on its own card"),
+            pytest.param([800], [{"memory": 1}, {}], "yn", id="all memory by default"),
+            pytest.param(
+                [800, 200], [{"n": 2, "percent": 50}, *[{"memory": m} for m in (400, 101, 100)]], "yyny", id="%"
+            ),
+            pytest.param([800], [{"memory": 1, "cores": c} for c in (60, 50, 40)], "yny", id="cores"),
+            pytest.param([800], [{"memory": 1, "cores": c} for c in (0, 100)], "yn", id="all cores are exclusive"),
+            pytest.param([800], [{"memory": 1, "cores": c} for c in (0, 50, 50, 0)], "yyyn", id="no cores left"),
+        ],
+    )
+    def test_amounts(self, make_node, ask, record, cards, asks, expected):
+        assert outcome([make_node(*cards)], [pod("p", resources=ask(**each)) for each in asks]) == expected
+
+    def test_slots(self, make_node, ask, record):
+        assert outcome([make_node(800, slots=2)], [pod("p", resources=ask(memory=1))] * 3) == "yyn"
+
+    @pytest.mark.parametrize(("key", "types"), [("use", "t4, b100"), ("nouse", "A100")])
+    def test_types(self, make_node, ask, record, key, types):
+        picky = annotated(pod("p", resources=ask(memory=500)), {f"nvidia.com/{key}-gputype": types})
+        assert outcome([make_node(800, 800)], [picky] * 2) == "yn"
+
+    def test_containers_add_up(self, make_node, ask, record):
+        one = pod("p", resources=ask(memory=300))
+        two = with_spec(one, containers=[one["spec"]["containers"][0] | {"name": name} for name in "ab"])
+        assert outcome([make_node(800, 250)], [two, one]) == "yn"
+
+    def test_running_pods_are_where_their_record_says(self, make_node, ask, record):
+        asked = ask(memory=300)
+        there = [annotated(running(n, "n", resources=asked), {record: f"GPU-{n},NVIDIA,300,0:;"}) for n in "01"]
+        assert outcome([make_node(800, 800), *there], [pod("p", resources=ask(memory=m)) for m in (501, 500)]) == "ny"
+
+    def test_preempts_only_on_one_card(self, make_node, ask, record):
+        there = [
+            annotated(running(name, "n", resources=ask(memory=400), priority=rank), {record: f"GPU-{at},NVIDIA,400,0:"})
+            for name, at, rank in (("a", 0, 1), ("b", 0, 9), ("c", 1, 2), ("d", 1, 2))
+        ]
+        urgent = pod("p", resources=ask(memory=800), priorityClassName="high")
+        high = document("scheduling.k8s.io/v1", "PriorityClass", "high", value=5)
+        made = planned([make_node(800, 800), high, *there, urgent])["p"]
+        assert (made.node, sorted(made.victims)) == ("n", ["default/c", "default/d"])
+
+    def test_a_snapshot_keeps_cards_and_records(self, make_node, ask, record):
+        there = annotated(running("r", "n", resources=ask(memory=400)), {record: "GPU-1,NVIDIA,400,0:"})
+        cluster = snapshot(moorage.load(objects=[make_node(800, 800), there])._manifests)["items"]
+        many = deployment("d", 9, resources=ask(memory=500))
+        assert [each.devices[0][-5:] for each in planned([*cluster, many]).values() if each.node] == ["GPU-0"]
+
+    def test_added_nodes_have_cards(self, make_node, ask, record):
+        objects = [make_node(800), deployment("d", 3, resources=ask(memory=500))]
+        assert Counter(placements(objects, add_nodes={"n": 2}).values()) == dict.fromkeys(
+            ["n", "n-new-0", "n-new-1"], 1
+        )
+
+    def test_explain_gives_figures(self, make_node, ask, record):
+        there = annotated(running("r", "n", resources=ask(memory=500)), {record: "GPU-0,NVIDIA,500,0:"})
+        (verdict,) = explained([make_node(800, 100), there, pod("p", resources=ask(memory=400))]).nearest
+        assert "at most 300Mi memory left" in str(verdict)
+
+
+def _with_init(made, resources):
+    init = pod("", resources=resources)["spec"]["containers"][0] | {"name": "init"}
+    return with_spec(made, initContainers=[init])
+
+
+_SMALL = pod("p", resources=hami(memory=100))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "pods", "expected"),
+    [
+        pytest.param([hami_node(800, 800)], [_SMALL, whole(), whole(), _SMALL], "yyny", id="plain pods take cards"),
+        pytest.param([hami_node(800), gpu_node(1, "m")], [_SMALL, whole(), whole()], "yyn", id="or go elsewhere"),
+        pytest.param([hami_node(800), running("r", "n", resources={GPU: 1})], [_SMALL], "n", id="a running one"),
+        pytest.param([volcano_node(800, more={GPU: 1})], [whole(), pod("p", resources=volcano(memory=1))], "yn"),
+        pytest.param([volcano_node(800)], [whole()], "n", id="Volcano's cards are not nvidia.com/gpu"),
+        pytest.param([gpu_node(1)], [_SMALL], "n", id="no register"),
+        pytest.param([gpu_node(1)], [annotated(whole(), {"nvidia.com/use-gputype": "T4"})], "y", id="no HAMi"),
+        pytest.param([hami_node(800)], [annotated(whole(), {"nvidia.com/use-gputype": "T4"})], "n", id="a plain type"),
+        pytest.param([hami_node(800)], [pod("p", resources={"nvidia.com/gpumem": 500})] * 2, "yn", id="one by default"),
+        pytest.param([hami_node(800, health=False)], [_SMALL], "n", id="unhealthy"),
+        pytest.param([hami_node(800, mode="mig")], [_SMALL], "n", id="MIG"),
+        pytest.param([annotated(hami_node(800), {"hami.io/device-cordon": "GPU-0"})], [_SMALL], "n", id="cordoned"),
+        pytest.param([hami_node(150, 800)], [annotated(_SMALL, {"nvidia.com/use-gpuuuid": "GPU-0"})] * 2, "yn"),
+        pytest.param(
+            [hami_node(800, 800, 800)],
+            [annotated(pod("p", resources=hami(n=n, memory=1)), {"nvidia.com/numa-bind": "true"}) for n in (3, 2)],
+            "ny",
+            id="NUMA",
+        ),
+        pytest.param(
+            [annotated(hami_node(800), {HAMI_REGISTER: "GPU-0,10,150,100,NVIDIA-T4,0,true:"})],
+            [_SMALL] * 2,
+            "yn",
+            id="the older register",
+        ),
+        pytest.param([hami_node(800)], [_with_init(_SMALL, hami(memory=800)), _SMALL], "yn", id="an init's peak"),
+        pytest.param([hami_node(800)], [_with_init(whole(), {GPU: 1})], "y", id="an init's whole card is reused"),
+        pytest.param(
+            [
+                hami_node(800),
+                annotated(
+                    _with_init(running("r", "n", resources=hami(memory=300)), hami(memory=700)),
+                    {"hami.io/vgpu-devices-allocated": "GPU-0,NVIDIA,700,0:;GPU-0,NVIDIA,300,0:;"},
+                ),
+            ],
+            [_SMALL] * 2,
+            "yn",
+            id="a recorded init's peak",
+        ),
+    ],
+)
+def test_cards_and_whole_gpus(cluster, pods, expected):
+    assert outcome(cluster, pods) == expected
+
+
+def test_claims_never_get_a_shared_card():
+    everything = document("resource.k8s.io/v1", "DeviceClass", "any", spec={})
+    wanted = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "any"}}]}}
+    claim = document("resource.k8s.io/v1", "ResourceClaim", "c", "default", spec=wanted)
+    claimant = pod("p", resourceClaims=[{"name": "c", "resourceClaimName": "c"}])
+    assert outcome([hami_node(800), everything, claim], [claimant, _SMALL]) == "ny"
+
+
+def test_a_whole_gpu_pod_evicts_the_fractions_on_a_card():
+    there = [on_group(fraction(0.2, name), group) for name, group in ("ax", "bx", "cy")]
+    urgent = whole(priorityClassName="system-cluster-critical")
+    assert planned([gpu_node(2), reservation("x"), reservation("y"), *there, urgent])["p"].victims == ["default/c"]
+
+
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [
+        *[(fraction(text), "gpu-fraction: it must be a number") for text in ("1", "0", "half", "nan", "1e-999")],
+        (kai(memory="2Gi"), "gpu-memory: it must be a whole number of MiB"),
+        (kai(memory="1", fraction="0.5"), "cannot be given with gpu-fraction"),
+        (kai(fraction_num_devices="2"), "it needs gpu-fraction or gpu-memory"),
+        (fraction(0.5, resources={GPU: 1}), "cannot be given with a limit of nvidia.com/gpu"),
+        (pod("p", resources=hami(percent=101)), "gpumem-percentage above 100"),
+        (pod("p", resources=hami(memory=1) | volcano()), "both Volcano and HAMi"),
+    ],
+)
+def test_a_request_that_makes_no_sense_says_why(made, words):
+    assert words in planned([gpu_node(8), made])["p"].message
+
+
+@pytest.mark.parametrize("text", ["GPU-0,10", "GPU-0,10,-1,100,T4,0,true:", '[{"id": 3}]', "[" * 9999])
+def test_an_unreadable_register_is_named_and_takes_nothing(text):
+    objects = [annotated(hami_node(800), {HAMI_REGISTER: text}), whole()]
+    assert placements(objects) == {"p": None}
+    (warning,) = moorage.plan(moorage.load(objects=objects)).warnings
+    assert f"Node n: the annotation {HAMI_REGISTER} is unreadable" in warning
+
+
+@pytest.mark.parametrize(
+    ("made", "project"),
+    [(fraction(0.5), "KAI"), (pod("p", resources=volcano()), "Volcano"), (_SMALL, "HAMi"), (whole(), None)],
+)
+def test_live_a_share_stays_pending_and_says_why(made, project):
+    objects = [volcano_node(800, more={GPU: 1}), with_metadata(made, uid="p")]
+    (decided,) = next(moorage.replay([[{"type": "ADDED", "object": each} for each in objects]]))
+    assert decided.node == (None if project else "n")
+    assert not project or f"only {project}'s own scheduler" in decided.message
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_no_card_is_overfilled_and_no_pod_waits_beside_room(seed):
+    rng = random.Random(seed)
+    gpus = {f"n{number}": rng.randint(0, 3) for number in range(3)}
+    sizes = {f"p{number}": Fraction(rng.choice([1, 2, 3, 5, 7, 10, 10]), 10) for number in range(14)}
+    pods = [whole(1, name) if size == 1 else fraction(float(size), name) for name, size in sizes.items()]
+    plan = planned([*(gpu_node(count, name) for name, count in gpus.items()), *pods])
+    used = {f"kai.scheduler/{name}/gpu-{at}": Fraction(0) for name, count in gpus.items() for at in range(count)}
+    for name, each in plan.items():
+        if each.node:
+            (card,) = each.devices
+            assert f"/{each.node}/" in card
+            used[card] += sizes[name]
+    assert all(each <= 1 for each in used.values())
+    assert all(held + sizes[name] > 1 for name, each in plan.items() if not each.node for held in used.values())
