@@ -24,8 +24,8 @@ def gpus(name, count, cpu=64, **more):
     return node(name, cpu, "256Gi", resources={GPU: count}, **more)
 
 
-def cards(name, count, driver=DRIVER):
-    device = {"allowMultipleAllocations": True, "capacity": {"memory": {"value": "100"}}}
+def cards(name, count, driver=DRIVER, memory=100):
+    device = {"allowMultipleAllocations": True, "capacity": {"memory": {"value": str(memory)}}}
     devices = [{"name": f"gpu-{n}", "attributes": {"uuid": {"string": f"{name}-{n}"}}, **device} for n in range(count)]
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": driver, "nodeName": name, "pool": pool, "devices": devices}
@@ -172,7 +172,9 @@ def test_scores_follow_from_the_present_state_alone(seed):
             labels, count = {"model": rng.choice("ab")}, rng.choice([2, 4])
             plain = name < "n2"
             hosts[name] = (
-                [gpus(name, count, labels=labels)] if plain else [node(name, 16, labels=labels), cards(name, count)]
+                [gpus(name, count, labels=labels)]
+                if plain
+                else [node(name, 16, labels=labels), cards(name, count, memory=rng.choice([100, 100, 100, 200]))]
             )
             for each in hosts[name]:
                 cluster.apply(typed(each))

@@ -27,9 +27,12 @@ class Cards:
         self.free = np.zeros((1, 0), np.int16)
         """[card, row]"""
         self.sorts = np.zeros((1, 0), np.intp)
+        self.has_other_sorts = True
+        """Whether `sorts` has changed since this was last cleared."""
 
     def resize(self, rows: int, cards: int = 0) -> None:
         more = [(0, max(cards - len(self.free), 0)), (0, max(rows - self.free.shape[1], 0))]
+        self.has_other_sorts = True
         self.free, self.sorts = np.pad(self.free[:, :rows], more), np.pad(self.sorts[:, :rows], more)
 
     def read(self, row: int) -> bool:
@@ -38,13 +41,16 @@ class Cards:
         if len(cards) > len(self.free):
             self.resize(self.free.shape[1], len(cards))
         padding = [0] * (len(self.free) - len(cards))
+        sorts = [self._sizes.number_of_sort(each.sort) for each in cards] + padding
         self.free[:, row] = [each.free for each in cards] + padding
-        self.sorts[:, row] = [self._sizes.number_of_sort(each.sort) for each in cards] + padding
+        if sorts != self.sorts[:, row].tolist():
+            self.sorts[:, row], self.has_other_sorts = sorts, True
         return bool(cards)
 
     def on(self, row: int) -> list[Card]:
+        """Where a node has both, its devices and its resource stand for the same cards."""
         cards, offered = self._devices_on(row), self._cluster.node(row).allocatable
-        for name in self._resources:
+        for name in () if cards else self._resources:
             if total := min(offered.get(name, 0), _MOST_CARDS):
                 free = min(max(int(self._cluster.resource(name).free[row]), 0), total)
                 cards += [Card(name, WHOLE)] * free + [Card(name, 0)] * (total - free)

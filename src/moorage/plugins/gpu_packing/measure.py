@@ -9,7 +9,7 @@ A node's *worth* is a weighted mean of three estimates of what later pods will g
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +75,17 @@ def filled(sizes: Sequence[int], pods: Sequence[int]) -> Numbers:
 def leading_bits(number: int, bits: int) -> int:
     dropped = max(number.bit_length() - bits, 0)
     return number >> dropped << dropped
+
+
+def digests(table: Numbers) -> Numbers:
+    """A hash of each column of integers. Sorting these finds equal columns far sooner than sorting the columns."""
+    hashes: Numbers = _factors(len(table)) @ table.astype(np.uint64)
+    return hashes
+
+
+@cache
+def _factors(count: int) -> Numbers:
+    return np.array([pow(0x9E3779B97F4A7C15, power + 1, 2**64) for power in range(count)], np.uint64)
 
 
 @lru_cache(maxsize=256)

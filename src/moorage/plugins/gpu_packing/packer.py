@@ -1,13 +1,12 @@
 """What a pod would cost on each node, and on each of a node's cards."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from moorage.plugins.gpu_packing.cards import Cards
-from moorage.plugins.gpu_packing.measure import WHOLE, Hosts, losses, ways_to_take
+from moorage.plugins.gpu_packing.measure import UNUSABLE, WHOLE, Hosts, digests, losses, ways_to_take
 from moorage.plugins.gpu_packing.mix import Expected, Member, Mix
 from moorage.plugins.gpu_packing.wants import Sizes, Want
 from moorage.plugins.node_affinity import chosen_nodes
@@ -124,10 +123,12 @@ class Packer:
         stale = set(range(cluster.node_count) if changed is None else changed)
         if self._epoch != cluster.epoch:
             stale |= self._follow_nodes()
-        for row in stale:
-            self._read(row)
+        has_news = sum(map(self._read, stale))
+        if self._cards.has_other_sorts:
+            self._cards.has_other_sorts = False
+            self._sizes.note_present(self._cards.sorts)
         self._cursor, number = cluster.log_cursor(), self._sizes.number_of_want(want)
-        if self._sizes.catch_up() or stale:
+        if self._sizes.catch_up() or has_news:
             self._expected = self._mix.expected()
         if is_fresh:
             self._size_when_fresh = self._size()
@@ -146,7 +147,8 @@ class Packer:
         differing = {row for row in range(both) if before[row] is not self._records[row]}
         return differing.union(range(both, max(len(before), cluster.node_count)))
 
-    def _read(self, row: int) -> None:
+    def _read(self, row: int) -> bool:
+        """Returns whether the mix has changed."""
         before, members = self._counted.pop(row, []), []
         if row < len(self._records) and self._cards.read(row):
             members = self._counted[row] = list(map(self._member, self._cluster.pods_on(self._records[row].name)))
@@ -155,6 +157,7 @@ class Packer:
         else:
             self._mix.count(before, -1)
             self._mix.count(members, 1)
+        return members != before
 
     def _member(self, pod: PodRecord) -> Member:
         devices = self._cluster.devices
@@ -167,12 +170,5 @@ class Packer:
 
 def _digests(hosts: Hosts) -> Numbers:
     """Equal for nodes that the measure cannot tell apart, so that it weighs one of them."""
-    cards = (hosts.models << 10 | hosts.free).view(np.uint64)
-    parts = np.concatenate([hosts.spare.astype(np.int64).view(np.uint64), cards, np.packbits(hosts.suits, axis=0)])
-    digests: Numbers = _factors(len(parts)) @ parts
-    return digests
-
-
-@cache
-def _factors(count: int) -> Numbers:
-    return np.array([pow(0x9E3779B97F4A7C15, power + 1, 2**64) for power in range(count)], np.uint64)
+    cards = hosts.models * UNUSABLE + hosts.free
+    return digests(np.concatenate([hosts.spare.astype(np.int64), cards, np.packbits(hosts.suits, axis=0)]))

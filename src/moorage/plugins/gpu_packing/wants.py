@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from moorage.devices.model import Option, Request, Sort
-from moorage.plugins.gpu_packing.measure import UNUSABLE, WHOLE
-from moorage.state.arrays import Indexes, Numbers
+from moorage.plugins.gpu_packing.measure import UNUSABLE, WHOLE, digests
+from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.views import ClusterView
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 CardSort = Sort | str
 """A device's, or the name of an extended resource that a node offers by itself."""
+_NO_CARD = "none"
+"""It pads the nodes that have fewer cards than others."""
 
 
 class Want(NamedTuple):
@@ -24,9 +26,14 @@ class Want(NamedTuple):
     amount: int = 0
 
 
-class _Row(NamedTuple):
+class _Part(NamedTuple):
+    """One of a want's requests, or its extended resource."""
+
     cards: int
+    request: Request
+    resource: str
     sizes: list[int]
+    """By sort, as far as they have been worked out."""
 
 
 class Sizes:
@@ -34,10 +41,11 @@ class Sizes:
 
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
-        self.sorts: dict[CardSort, int] = {"": 0}
-        """The first pads the nodes that have fewer cards than others."""
+        self.sorts: dict[CardSort, int] = {_NO_CARD: 0}
         self.wants: dict[Want, int] = {Want(): 0}
-        self._rows: list[_Row] = []
+        self._parts: list[list[_Part]] = []
+        self._rows: list[tuple[int, Numbers]] = []
+        self._is_present: Mask = np.zeros(0, bool)
         self._classes: list[object] = []
         self.cards: Numbers = np.zeros(0)
         """By want. 0 if no card could serve it, as when it is for another kind of device."""
@@ -52,39 +60,46 @@ class Sizes:
     def number_of_want(self, want: Want) -> int:
         return self.wants.setdefault(want, len(self.wants))
 
+    def note_present(self, sorts: Indexes) -> None:
+        """A sort that no node has any more must have no say."""
+        is_present = np.bincount(sorts.ravel(), minlength=len(self.sorts)) > 0
+        if not np.array_equal(is_present, self._is_present):
+            self._is_present = is_present
+            self._rows.clear()
+
     def catch_up(self) -> bool:
         """Returns whether the tables are new."""
         devices, rows = self._cluster.devices, self._rows
-        classes = list[object](devices.classes.by_name.values() if devices else ())
-        if classes != self._classes or len(self.models) != len(self.sorts):
-            self._classes = classes
+        if (classes := list[object](devices.classes.by_name.values() if devices else ())) != self._classes:
+            self._classes, self._parts = classes, []
             rows.clear()
-        if is_stale := len(rows) < len(self.wants):
-            rows += map(self._row, list(self.wants)[len(rows) :])
-            self.cards = np.array([each.cards for each in rows])
-            table = np.array([each.sizes for each in rows], np.int16)
-            self.by_model, models = np.unique(table, axis=1, return_inverse=True)
-            self.models = models.ravel()
-        return is_stale
+        if len(rows) == len(self.wants):
+            return False
+        self._parts += map(self._parts_of, list(self.wants)[len(self._parts) :])
+        rows += map(self._row, self._parts[len(rows) :])
+        self.cards, table = np.array([cards for cards, _ in rows]), np.array([sizes for _, sizes in rows])
+        _, first, self.models = np.unique(digests(table), return_index=True, return_inverse=True)
+        self.by_model = table[:, first]
+        return True
 
-    def _row(self, want: Want) -> _Row:
+    def _parts_of(self, want: Want) -> list[_Part]:
+        parts = [_Part(each.options[0].count or 1, each, "", []) for each in self._requests(want)]
+        return [*parts, _Part(want.amount, self._mapped(want.resource), want.resource, [])] if want.resource else parts
+
+    def _row(self, parts: list[_Part]) -> tuple[int, Numbers]:
         """Of several requests for GPUs, the first that a card can serve stands for all."""
-        rows = [
-            _Row(request.options[0].count or 1, [self._size(request, sort) for sort in self.sorts])
-            for request in self._requests(want)
-        ]
-        rows = [each for each in rows if min(each.sizes) <= WHOLE]
-        if not rows and want.resource:
-            mapped = self._mapped(want.resource)
-            sizes = [WHOLE if sort == want.resource else self._size(mapped, sort) for sort in self.sorts]
-            rows = [_Row(want.amount, sizes)] if min(sizes) <= WHOLE else []
-        if not rows:
-            return _Row(0, [UNUSABLE] * len(self.sorts))
-        firsts = [
-            next((size for size in sizes if size <= WHOLE), UNUSABLE)
-            for sizes in zip(*[each.sizes for each in rows], strict=True)
-        ]
-        return _Row(sum([each.cards for each in rows]), firsts)
+        cards, row = 0, np.full(len(self.sorts), UNUSABLE, np.int16)
+        for count, request, resource, sizes in parts:
+            if resource and cards:
+                break  # Beside a share, the resource only says how many cards it is on.
+            sizes += [
+                WHOLE if sort == resource else self._size(request, sort) for sort in list(self.sorts)[len(sizes) :]
+            ]
+            own = np.where(self._is_present, sizes, UNUSABLE)
+            if own.min() <= WHOLE:
+                cards += count
+                np.copyto(row, own, where=row == UNUSABLE)
+        return cards, row
 
     def _requests(self, want: Want) -> list[Request]:
         if not want.specs:
