@@ -18,3 +18,7 @@ class ComputeDomain(Object, frozen=True):
     api_version, kind, plural = "resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains"
 
     spec: ComputeDomainSpec = ComputeDomainSpec()
+
+
+COMPUTE_DOMAINS: tuple[type[Object], ...] = (ComputeDomain,)
+"""Only files are read for them: in a cluster, the template has been made."""

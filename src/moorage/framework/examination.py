@@ -53,6 +53,8 @@ def _nearest(
             unnamed |= ~each.named_nodes
     for resource, amount in judge.needs.items():
         missing += np.maximum(0, 1 - cluster.resources.of(resource).free[:count] / amount)
+    for each in dict.fromkeys(each for each, _ in rejections):
+        missing += each.distances()
     order = np.lexsort([np.array(cluster.nodes.names), missing, ~judge.could_ever_pass(), blockers, unnamed])
     for row in order[: min(_NEAREST, count - int(unnamed.sum()) or count)].tolist():
         blocking = dict.fromkeys(each for each, rejection in rejections if rejection.nodes[row])

@@ -112,6 +112,10 @@ class Filter:
         """Why this node fails, in figures. Each completes a sentence that begins with the node's name."""
         return [f"fails {self.plugin}: {each.reason}" for each in self.reject(slice(row, row + 1)) if each.nodes[0]]
 
+    def distances(self) -> Numbers | float:
+        """For ordering near misses: by row, how far a node is from passing. Lacking all of one resource is 1."""
+        return 0
+
     def unlimited_where_passing(self, rows: Rows) -> Numbers:
         copies = np.full(count_rows(rows), np.inf)
         for rejection in self.reject(rows):

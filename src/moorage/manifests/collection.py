@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.findings import Finding
 from moorage.api.meta import Object
 from moorage.api.node import Node
@@ -111,10 +112,10 @@ class Manifests:
         """
         dump = Manifests(kinds=self.kinds)
         dump.others = [each for each in self.others if text_at(each.raw, "metadata", "uid")]
-        is_handmade = self.is_handmade
+        is_handmade, claims = self.is_handmade, (PersistentVolumeClaim, ResourceClaim, ResourceClaimTemplate)
         for position, now in enumerate(self.objects):
             obj, raw = self._earlier.get(position, (now, self._raws[position]))
-            if not obj.is_new or (is_handmade and (not obj.namespaced or type(obj) is PersistentVolumeClaim)):
+            if not obj.is_new or (is_handmade and (not obj.namespaced or type(obj) in claims)):
                 dump.add(obj, raw or b"", self._locations[position])
         return dump
 

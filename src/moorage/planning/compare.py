@@ -17,6 +17,7 @@ from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
 from moorage.gangs.status import status_of
 from moorage.planning.doubts import doubts_of
+from moorage.planning.free_devices import advertising, counts_by_driver
 from moorage.planning.network import free_by_node, open_nodes
 from moorage.planning.plan import Question, answer_on, planned_gang, setbacks
 from moorage.planning.results import PlannedGang
@@ -24,7 +25,9 @@ from moorage.planning.world import InputWorld
 from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
+from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.resources import ResourceColumns
 from moorage.workloads.device_claims import with_claims_released
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of
@@ -55,41 +58,70 @@ def nodes_in_use(world: World) -> Mask:
     return in_use
 
 
+class _Supply(NamedTuple):
+    """Of one kind of GPU, by row."""
+
+    allocatable: Numbers
+    requested: Numbers
+    free: Numbers
+
+
 def gpus_of(world: World, in_use: Mask) -> Gpus | None:
     cluster, count = world.engine.cluster, len(in_use)
-    kinds = {
-        name: columns
-        for name, columns in cluster.resources.columns.items()
-        if (name.endswith("/gpu") or name in _INTEL_GPUS) and columns.allocatable.any()
-    }
-    if not kinds:
+    if not (kinds := _supplies(cluster)):
         return None
     is_open, needs = open_nodes(cluster), _needs(world)
     total = stranded = 0
     has_gpus, is_taken = np.zeros(count, bool), in_use.copy()
-    for name, columns in kinds.items():
-        free = free_by_node(cluster, name)
-        usable = _usable(world, name, [each for each in needs if name in each])
-        total += int(free.sum())
-        stranded += int((free - usable)[in_use & is_open].sum())
-        has_gpus |= columns.allocatable[:count] > 0
-        is_taken |= columns.requested[:count] > 0
+    for name, supply in kinds.items():
+        usable = _usable(world, name, supply, [each for each in needs if name in each])
+        total += int(supply.free.sum())
+        stranded += int((supply.free - usable)[in_use & is_open].sum())
+        has_gpus |= supply.allocatable > 0
+        is_taken |= supply.requested > 0
     return Gpus(total, stranded, int((has_gpus & is_open & ~is_taken).sum()))
+
+
+def _supplies(cluster: Cluster) -> dict[str, _Supply]:
+    """By resource or driver. A node that advertises GPUs and also publishes them as devices has them once."""
+    count, found = len(cluster.nodes), {}
+    lacks = np.ones(count, bool)
+    for name, columns in cluster.resources.columns.items():
+        if name.endswith("/gpu") or name in _INTEL_GPUS:
+            own = advertising(cluster, name)
+            found[name] = _Supply(
+                columns.allocatable[:count] * own, columns.requested[:count] * own, free_by_node(cluster, name)
+            )
+            lacks &= found[name].allocatable == 0
+    for driver, (listed, held, free) in counts_by_driver(cluster).items():
+        if driver.startswith("gpu."):
+            found[driver] = _Supply(listed * lacks, held * lacks, free * lacks * open_nodes(cluster))
+    return {name: each for name, each in found.items() if each.allocatable.any()}
 
 
 def _needs(world: World) -> list[Needs]:
     """Of evicted pods too, so that every configuration is held to the same ones."""
     cluster, known = world.engine.cluster, world.engine.pods
-    charges = {tuple(pod.traits.demand.charges) for pod in known.values()}
+    wanted = None
+    if cluster.devices:
+        from moorage.planning.wanted_devices import WantedDevices
+
+        wanted = WantedDevices(cluster.devices)
+
+    def need_of(pod: PodRecord) -> tuple[tuple[str, int], ...]:
+        requests = ((name, amount) for name, amount, _ in pod.traits.demand.charges)
+        return (*requests, *(wanted.of(pod).items() if wanted else ()))
+
+    needs = set(map(need_of, known.values()))
     for key, source in world.pods.items():
         if key not in known and not source.is_finished:
-            gone = cluster.track(source)
-            charges.add(tuple(gone.traits.demand.charges))
+            gone = cluster.track(Pod(source.metadata, replace(source.spec, node_name="")) if wanted else source)
+            needs.add(need_of(gone))
             cluster.forget(gone)
-    return [{"pods": 1} | {name: amount for name, amount, _ in each if amount} for each in charges]
+    return [{"pods": 1} | {name: amount for name, amount in each if amount} for each in needs]
 
 
-def _usable(world: World, gpu: str, needs: list[Needs]) -> Numbers:
+def _usable(world: World, gpu: str, supply: _Supply, needs: list[Needs]) -> Numbers:
     """On each node, the free GPUs that copies of the largest pod could take, of those that the node is big enough for.
 
     This is a measure of resources, not a placement: a pod's selectors and a node's taints play no part.
@@ -97,13 +129,18 @@ def _usable(world: World, gpu: str, needs: list[Needs]) -> Numbers:
     resources, count = world.engine.cluster.resources, len(world.engine.cluster.nodes)
     largest, usable = np.zeros(count), np.zeros(count)
 
+    def others(need: Needs) -> list[tuple[ResourceColumns, int]]:
+        """Without devices. A driver's name has a dot and no slash, unlike any resource's."""
+        names = (name for name in need if name != gpu and ("/" in name or "." not in name))
+        return [(resources.of(name), need[name]) for name in names]
+
     def take(need: Needs, nodes: Mask) -> None:
-        copies = np.min([resources.of(name).room(amount, slice(0, count)) for name, amount in need.items()], axis=0)
-        np.maximum(usable, copies * need[gpu], out=usable, where=nodes)
+        rooms = [supply.free // need[gpu], *(columns.room(each, slice(0, count)) for columns, each in others(need))]
+        np.maximum(usable, np.min(rooms, axis=0) * need[gpu], out=usable, where=nodes)
 
     for need in sorted(needs, key=lambda each: -each[gpu]):
-        suits = np.all([resources.of(name).allocatable[:count] >= amount for name, amount in need.items()], axis=0)
-        suits &= largest <= need[gpu]
+        suits = np.all([columns.allocatable[:count] >= each for columns, each in others(need)], axis=0)
+        suits &= (supply.allocatable >= need[gpu]) & (largest <= need[gpu])
         largest[suits] = need[gpu]
         take(need, suits)
     take(_LEAST_POD | {gpu: 1}, largest == 0)

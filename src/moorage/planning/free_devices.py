@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from moorage.state.arrays import Numbers
+from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -34,6 +34,13 @@ def counts_by_driver(cluster: Cluster) -> dict[str, DeviceCounts]:
             elif not why_barred(bank, position):
                 counts.free[row] += 1
     return dict(sorted(found.items()))
+
+
+def advertising(cluster: Cluster, resource: str) -> Mask | bool:
+    """The nodes whose amount of it is their own. On the others it only bounds the devices that stand in for it."""
+    if cluster.devices is None or resource not in cluster.devices.extended.provided:
+        return True
+    return np.array([resource in each.allocatable for each in cluster.nodes.records], bool)
 
 
 def why_barred(bank: "Bank", position: int) -> str:

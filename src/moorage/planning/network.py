@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from moorage.api.node import CORDON
-from moorage.planning.free_devices import counts_by_driver
+from moorage.planning.free_devices import advertising, counts_by_driver
 from moorage.planning.results import Domain, Network, Tier
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
@@ -51,7 +51,7 @@ def open_nodes(cluster: Cluster) -> Mask:
 def free_by_node(cluster: Cluster, resource: str) -> Numbers:
     """Nothing is free on a node that is closed or overfilled."""
     free: Numbers = cluster.resources.of(resource).free[: len(cluster.nodes)].clip(0) * open_nodes(cluster)
-    return free
+    return free * advertising(cluster, resource)
 
 
 def network_of(world: World) -> Network:
@@ -87,9 +87,10 @@ class _Tree:
         count = len(cluster.nodes)
         self._resources = ["cpu", "memory", *accelerators(cluster)]
         self._cordoned, self._unready = closed_as(cluster, "cordoned"), closed_as(cluster, "unready")
-        columns = [cluster.resources.of(name) for name in self._resources]
         free = [free_by_node(cluster, name) for name in self._resources]
-        allocatable = [each.allocatable[:count] for each in columns]
+        allocatable = [
+            cluster.resources.of(name).allocatable[:count] * advertising(cluster, name) for name in self._resources
+        ]
         for driver, counts in counts_by_driver(cluster).items():
             if _ACCELERATOR.search(driver):
                 self._resources.append(driver)

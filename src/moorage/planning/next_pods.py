@@ -17,6 +17,7 @@ from moorage.planning.world import InputWorld, Outcome
 from moorage.simulation.store import Store
 from moorage.workloads.admission import Admission
 from moorage.workloads.changes import Wanted
+from moorage.workloads.device_claims import why_unclaimable
 from moorage.workloads.errors import FieldError, NotAdmitted
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import KINDS, controller_of, kind_of
@@ -59,7 +60,8 @@ def _refusals(world: InputWorld, namespaces: Collection[str]) -> dict[str, str]:
     admission, refusals = world.prepared.admission, dict[str, str]()
     pods = [pod for key, pod in world.pods.items() if pod.metadata.namespace in namespaces and key in world.engine.pods]
     for pod, successor in _successors(world, pods):
-        if refusal := _refusal(admission, [pod], [successor]):
+        unclaimable = why_unclaimable(successor.pod, world.prepared.inventory)
+        if refusal := _refusal(admission, [pod], [successor]) or unclaimable:
             refusals[owner_path(pod, world)] = f"{pod.metadata.name} could not be replaced: {refusal}"
     if starters := [each for each in _idle_starters(world.prepared.inventory) if each.metadata.namespace in namespaces]:
         running: dict[str, list[Pod]] = defaultdict(list)

@@ -7,10 +7,11 @@ import numpy as np
 
 from moorage.api.devices import MOST_CONSUMERS
 from moorage.devices.model import AllocationError
+from moorage.devices.nearness import part_missing
 from moorage.devices.reasons import why_not
 from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Refusal, Rejection, Room
-from moorage.state.arrays import Mask, Rows, as_indexes
+from moorage.state.arrays import Mask, Numbers, Rows, as_indexes
 from moorage.state.devices.claims import Claim
 from moorage.state.devices.devices import Ask, Devices, unallocated
 from moorage.state.devices.fitting import Verdict
@@ -103,12 +104,26 @@ class HasDevices(Filter):
             names = [
                 entry for entry, part in zip(self._entries, self.ask.parts, strict=True) if not self._is_allocated(part)
             ]
-            yield why_not(posed.allocator, posed.bank.devices, posed.bank.usage, [*names, "for extended resources"])
+            why = why_not(posed.allocator, posed.bank.devices, posed.bank.usage, [*names, "for extended resources"])
+            yield f"cannot meet {why}"
         elif verdict == Verdict.TOO_HARD:
             yield "has devices that can be combined in too many ways to try them all"
         for claim in self._claims:
             if (reach := self._reach_of(claim)) is not None and not reach[row] and claim.allocation:
                 yield f"cannot reach the devices of claim {claim.key} (on {claim.allocation.node_selector})"
+
+    def distances(self) -> Numbers:
+        """A node that would not do even with all its devices free is further than any that would."""
+        fitting, banks, count = self._fitting(), self._devices.banks, self._cluster.node_count
+        states = np.column_stack([banks.numbers[:count], banks.wide_of[:count]])
+        _, firsts, inverse = np.unique(states, axis=0, return_index=True, return_inverse=True)
+
+        def distance(row: int) -> float:
+            verdict, posed = fitting.verdict(row), fitting.posed(row)
+            return (verdict > Verdict.TAKEN) + part_missing(posed.problem.layout, posed.bank.usage) if verdict else 0
+
+        distances: Numbers = np.array(list(map(distance, firsts.tolist())), float)[inverse.ravel()]
+        return distances
 
     def error(self, pod: PodRecord, earlier: Sequence[Filter]) -> str:
         fitting, everywhere = self._fitting(), slice(0, self._cluster.node_count)

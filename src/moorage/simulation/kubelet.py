@@ -21,6 +21,9 @@ class Kubelet:
             return f"names node {pod.node}, which does not exist"
         if pod.node in self._world.lost:
             return f"names node {pod.node}, which is lost"
+        if entry := self._unallocated_claim(pod, source):
+            cause = f"claim {entry} waits for the scheduler, which nodeName bypasses"
+            return f"names node {pod.node}, and cannot start: {cause}"
         reason = next(self._objections(pod, source), "")
         return reason and f"names node {pod.node}, whose kubelet refuses it: {reason}"
 
@@ -46,6 +49,17 @@ class Kubelet:
             else:
                 continue
             return f"is bound to {pod.node}, and cannot start: {cause}"
+        return ""
+
+    def _unallocated_claim(self, pod: PodRecord, source: Pod) -> str:
+        """The first of its device claims that neither the input nor a scheduled pod has had allocated."""
+        if not source.spec.resource_claims or (devices := self._cluster.devices) is None:
+            return ""
+        claims, pods = devices.claims.of_pod.get(pod, {}), self._world.pods
+        for entry in source.spec.resource_claims:
+            claim = claims.get(entry.name)
+            if claim and claim.shown is None and all(pods[each.key].spec.node_name for each in claim.placed):
+                return entry.name
         return ""
 
     def _objections(self, pod: PodRecord, source: Pod) -> Iterator[str]:

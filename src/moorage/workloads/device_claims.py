@@ -70,6 +70,25 @@ def with_claims_released(objects: Sequence[Object], ended: Collection[Pod], inve
     return [each for each in (instead.get(id(obj), obj) for obj in objects) if each is not None]
 
 
+def why_unclaimable(pod: Pod, inventory: Inventory) -> str | None:
+    """The first claim, template or class that a new pod names and the input lacks."""
+    namespace = pod.metadata.namespace
+    for entry in pod.spec.resource_claims:
+        if name := entry.resource_claim_template_name:
+            if (template := inventory.find(ResourceClaimTemplate, namespace, name)) is None:
+                return f"there is no ResourceClaimTemplate {name}"
+            spec = template.spec.spec
+        else:
+            claim = inventory.find(ResourceClaim, namespace, entry.resource_claim_name)
+            if claim is None or claim.metadata.deletion_timestamp:
+                return f"ResourceClaim {entry.resource_claim_name} is gone, or being deleted"
+            spec = claim.spec
+        for _, wanted in (each for request in spec.devices.requests for each in request.alternatives):
+            if inventory.find(devices.DeviceClass, "", wanted.device_class_name) is None:
+                return f"there is no DeviceClass {wanted.device_class_name}"
+    return None
+
+
 def channel_template(domain: Object, inventory: Inventory) -> Iterator[ResourceClaimTemplate]:
     """What a ComputeDomain's controller makes, unless it is there."""
     assert isinstance(domain, ComputeDomain)

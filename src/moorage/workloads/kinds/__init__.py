@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from moorage.api.autoscalers import AUTOSCALERS
-from moorage.api.compute_domains import ComputeDomain
+from moorage.api.compute_domains import COMPUTE_DOMAINS
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -68,7 +68,7 @@ KINDS: dict[tuple[str, str], WorkloadKind[Any]] = {
 _NAMING = [kind for kind in KINDS.values() if kind.name_label]
 _OTHER_TYPES = {
     (group_of(each.api_version), each.kind): each
-    for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS, *RUNTIMES, *CONFIGURATIONS, ComputeDomain)
+    for each in (*SCHEDULING_KINDS, *ADMISSION_KINDS, *AUTOSCALERS, *RUNTIMES, *CONFIGURATIONS, *COMPUTE_DOMAINS)
 }
 
 
