@@ -79,6 +79,32 @@ def test_an_invalid_pool_closes_only_its_own_node():
     assert "1 pool b is invalid: duplicate device name gpu-0" in message
 
 
+@pytest.mark.parametrize("way", ["request", "class", "iteration", "constraint"])
+def test_an_attribute_in_which_all_devices_differ_can_still_be_read(way):
+    hosts = [f"h{number}" for number in range(12)]
+    own = f"device.attributes['{n.GPUS}']"
+    test = (
+        f"{own}.exists(k, k.endsWith('id') && {own}[k] == 'GPU-h11-3')"
+        if way == "iteration"
+        else f"{own}.uuid == 'GPU-h11-3'"
+    )
+    selectors = [{"cel": {"expression": test}}]
+    claim = n.device_claim("c", selectors=selectors)
+    objects = [*n.classes(), *map(node, hosts), *(n.gpus(each, 8) for each in hosts), n.template()]
+    if way == "class":
+        objects.append(document(n.VERSION, "DeviceClass", "one", spec={"selectors": selectors}))
+        claim = n.device_claim("c", device_class="one")
+    if way == "constraint":
+        claim = n.device_claim("c", same=f"{n.GPUS}/uuid")
+    first, last = (
+        pod(name, nodeSelector={HOSTNAME: "h11"}, **claims)
+        for name, claims in [("o", n.from_template()), ("p", n.from_claim("c"))]
+    )
+    assert planned([*objects, claim, first, last])["p"].devices == [
+        f"{n.GPUS}/h11/gpu-{1 if way == 'constraint' else 3}"
+    ]
+
+
 def test_a_taint_rule_bars_all_but_those_who_tolerate_it():
     spec = {"deviceSelector": {"pool": "b"}, "taint": {"key": "broken", "effect": "NoSchedule"}}
     objects = [*CLUSTER, document(n.VERSION, "DeviceTaintRule", "r", spec=spec), pod("p", **n.from_template())]

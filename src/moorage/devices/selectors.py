@@ -19,6 +19,12 @@ def fault_of(expression: str) -> str:
     return "" if fault is _NO_RUNTIME else fault
 
 
+def names_read_by(expression: str) -> frozenset[str] | None:
+    """The attributes and capacities that it can read, without their domains. None stands for all."""
+    compiled = _compiled(expression)
+    return frozenset() if compiled.fault else compiled.program.names
+
+
 class _Selector:
     """Devices that differ only in what it does not read, such as their UUIDs, share one evaluation."""
 
@@ -28,7 +34,7 @@ class _Selector:
         try:
             from moorage.devices.cel.program import Program
 
-            self._program = Program(expression)
+            self.program = Program(expression)
         except ImportError:
             self.fault = _NO_RUNTIME
         except ValueError as error:
@@ -43,7 +49,7 @@ class _Selector:
         verdict = self._verdicts.get(key)
         if verdict is None:
             try:
-                verdict = self._program.accepts(sort)
+                verdict = self.program.accepts(sort)
             except ValueError as error:
                 verdict = f"CEL runtime error: {error}"
             if len(self._verdicts) >= _MOST_VERDICTS:
@@ -52,7 +58,7 @@ class _Selector:
         return verdict
 
     def _as_seen(self, sort: Sort) -> object:
-        names = self._program.names
+        names = self.program.names
         attributes = [
             (name, isinstance(value, tuple), typed_values(value))
             for name, value in sort.attributes.items()

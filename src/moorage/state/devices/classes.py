@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from moorage.api.devices import CLASS_RESOURCE_PREFIX, DeviceClass
+from moorage.api.devices import CLASS_RESOURCE_PREFIX, DeviceClass, DeviceSelector
 from moorage.devices.model import Option, SelectorFailure, Sort
 from moorage.state.cache import BoundedCache
 from moorage.state.devices import cards
@@ -61,6 +61,9 @@ class Classes:
                     return verdict is not False and SelectorFailure(f"selector #{number}: {verdict}", owner)
         return True
 
+    def attributes_read(self) -> set[str] | None:
+        return _read_by(one for each in self.by_name.values() for one in each.spec.selectors)
+
     def _evaluate(self, expression: str, sort: Sort) -> bool | str:
         """Once for each sort. A string says why it failed."""
         known = self._verdicts.get(expression)
@@ -71,6 +74,26 @@ class Classes:
 
             verdict = known[sort] = evaluate(expression, sort)
         return verdict
+
+
+def attributes_read_by(spec: Spec) -> set[str] | None:
+    """Their names have no domains, and None stands for all."""
+    wanted = [each for request in spec.devices.requests for _, each in request.alternatives]
+    in_cel = [each for each in wanted if each.device_class_name not in cards.CLASSES.values()]
+    names = _read_by(one for each in in_cel for one in each.selectors)
+    compared = [each.match_attribute or each.distinct_attribute for each in spec.devices.constraints]
+    return None if names is None else names.union(each.rpartition("/")[2] for each in compared)
+
+
+def _read_by(selectors: Iterable[DeviceSelector]) -> set[str] | None:
+    names = set[str]()
+    for each in selectors:
+        from moorage.devices.selectors import names_read_by
+
+        if (read := names_read_by(each.expression)) is None:
+            return None
+        names |= read
+    return names
 
 
 def _age(each: DeviceClass) -> float:

@@ -12,7 +12,7 @@ from moorage.devices.model import AllocationError, SearchTooLongError
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank, Banks
 from moorage.state.devices.claims import Claim, Claims, Spec
-from moorage.state.devices.classes import Classes
+from moorage.state.devices.classes import Classes, attributes_read_by
 from moorage.state.devices.extended import Extended, ExtendedResources
 from moorage.state.devices.fitting import Fitting, Posed
 from moorage.state.devices.gauges import Gauges, Needs
@@ -120,6 +120,8 @@ class Devices:
         if not self._is_stale:
             return
         self._is_stale = False
+        if self.banks.pools.sorts.leave_any_out:
+            self.banks.pools.read(self.classes.attributes_read())
         changed, is_wide_new = self.banks.pools.catch_up()
         if is_wide_new:
             self._forget_asks()
@@ -170,7 +172,10 @@ class Devices:
         if not parts and not extended:
             return None
         key = (tuple(parts), extended, copies_share)
-        return self._asks.get(key) or self._asks.keep(key, Ask(*key))
+        if (ask := self._asks.get(key)) is None:
+            self._have_sorts_tell(unallocated(ask := Ask(*key)))
+            self._asks.keep(key, ask)
+        return ask
 
     def obstacle(self, pod: PodRecord) -> str:
         """Why its claims cannot be looked at yet."""
@@ -189,6 +194,7 @@ class Devices:
         self.refresh()
         key = (unallocated(ask), ask.extended)
         if (fitting := self._fittings.get(key)) is None:
+            self._have_sorts_tell(key[0])
             made = Fitting(self.banks, self.classes, key[0], partial(self.extended.spec, ask.extended))
             fitting = self._fittings.keep(key, made)
         return fitting
@@ -305,6 +311,11 @@ class Devices:
         return [each for each in choices if each.entry in claims and claims[each.entry].assumed]
 
     # Internals
+
+    def _have_sorts_tell(self, specs: Iterable[Spec]) -> None:
+        for spec in specs:
+            self._is_stale |= self.banks.pools.read(attributes_read_by(spec))
+        self.refresh()
 
     def _rely(self, pod: PodRecord) -> None:
         chosen = {each.entry: each.allocation for each in pod.allocations if isinstance(each, DeviceChoice)}

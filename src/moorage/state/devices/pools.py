@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from moorage.api import devices as api
 from moorage.api.selectors import NodeSelector
 from moorage.devices.model import Device, Sort
-from moorage.devices.translation import sort_of
+from moorage.state.devices import cards
+from moorage.state.devices.sorts import Sorts
 
 Site = str | NodeSelector | None
 """The nodes that reach a device: one by its name, those that a selector matches, or all."""
@@ -85,7 +85,7 @@ class Pools:
         self.wide: dict[PoolId, Pool] = {}
         self._pools: dict[PoolId, Pool] = {}
         self._changed: dict[PoolId, None] = {}
-        self._sorts: WeakValueDictionary[object, Sort] = WeakValueDictionary()
+        self.sorts = Sorts()
 
     def put(self, source: api.ResourceSlice, *, present: bool) -> bool:
         """Returns whether anything changed."""
@@ -96,6 +96,8 @@ class Pools:
             self.slices[source.key] = self._pools.setdefault(_pool_id(source), Pool()).slices[source.key] = source
         if (before.spec if before else None) == (source.spec if present else None):
             return False
+        if present and not cards.is_card(source.spec.driver):  # Those are read by name, and not by selectors.
+            self.sorts.note(source.spec.driver, source.spec.devices)
         self._changed.update({_pool_id(each): None for each in (before, source if present else None) if each})
         return True
 
@@ -107,6 +109,12 @@ class Pools:
             return False
         self._changed.update(dict.fromkeys(self._pools))
         return True
+
+    def read(self, attributes: Collection[str] | None) -> bool:
+        """Before anything asks a sort for these, which have no domains, or for any. Returns whether pools changed."""
+        if is_new := self.sorts.read(attributes):
+            self._changed.update(dict.fromkeys(self._pools))
+        return is_new
 
     def catch_up(self) -> tuple[dict[str, None], bool]:
         """The nodes whose own pools have changed, and whether a wide one has."""
@@ -167,14 +175,13 @@ class Pools:
             key = DeviceId(spec.driver, spec.pool.name, device.name)
             rules = [each.spec for each in self.rules.values()]
             taints = [each.taint for each in rules if each.device_selector and each.device_selector.selects(*key)]
-            sort = sort_of(spec.driver, device, taints)
             draws = [
                 (CounterId(*key[:2], homes.get(each.counter_set, ""), each.counter_set, name), int(counter.value))
                 for each in device.consumes_counters
                 for name, counter in each.counters.items()
             ]
             own_site = _site(device) if spec.per_device_node_selection else site
-            yield Listed(key, self._sorts.setdefault(sort.key(), sort), own_site, tuple(draws), device)
+            yield Listed(key, self.sorts.of(spec.driver, device, taints), own_site, tuple(draws), device)
 
 
 def _pool_id(source: api.ResourceSlice) -> PoolId:
