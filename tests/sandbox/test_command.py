@@ -66,6 +66,23 @@ def workload(kind, name, template_spec=(), annotations=None, **spec):
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
+def test_gpus_are_claimed_from_a_template_and_given_again_when_their_pod_ends(tmp_path):
+    devices = {
+        "requests": [{"name": "pair", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}],
+        "constraints": [{"matchAttribute": "resource.kubernetes.io/pcieRoot"}],
+    }
+    template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": {"name": "pair"}}
+    spec = {"restartPolicy": "Never", "resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "pair"}]}
+    job = workload("Job", "train", spec, {"sandbox.moorage.dev/run-time": "0s"}, completions=3, parallelism=3)
+    with sandbox(tmp_path, "--nodes=1", "--gpu-nodes=1", "--gpus=3", "--devices") as running:
+        assert "nvidia.com/gpu" not in running.get("node/node-1")["status"]["allocatable"]
+        running.apply(template | {"spec": {"spec": {"devices": devices}}}, job)
+        running.wait("job/train", ".status.succeeded", 3)
+        wait_until(lambda: not running.get("resourceclaims")["items"], "the claims to be deleted")
+
+
+@pytest.mark.cluster
 def test_ordinary_workloads_run_and_sigterm_leaves_nothing(tmp_path):
     storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
@@ -179,6 +196,7 @@ MISTAKES = {
     "no zones": (["--zones", "0"], "--zones: must be at least 1"),
     "too many GPU nodes": (["--nodes", "2", "--gpu-nodes", "3"], "only 2 nodes"),
     "two sources of nodes": (["-f", "pods.json", "--racks", "3"], "--racks is for generated nodes"),
+    "devices for a snapshot": (["-f", "pods.json", "--devices"], "--devices is for generated nodes"),
     "a snapshot without nodes": (["-f", "pods.json"], "has no nodes"),
     "an unknown preset": (["--preset", "tidy"], "unknown preset"),
     "an empty scheduler name": (["--scheduler-name", ""], "profiles are default-scheduler"),

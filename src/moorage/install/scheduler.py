@@ -100,6 +100,10 @@ def _scheduling_rules() -> list[Body]:
         rule("", ["pods/binding"], ["create"]),
         rule("", ["pods/status"], ["patch"]),
         rule("", ["persistentvolumeclaims", "persistentvolumes"], ["patch"]),
+        # Only markers and those for extended resources are created and deleted. From 1.36 the server also asks for
+        # the right to `binding` before it lets a status allocate or reserve.
+        rule("resource.k8s.io", ["resourceclaims"], ["get", "create", "update", "patch", "delete"]),
+        rule("resource.k8s.io", ["resourceclaims/binding", "resourceclaims/status"], ["update", "patch"]),
         rule("events.k8s.io", ["events"], ["create", "patch"]),
         # Volcano's PodGroup has no status subresource. Only those made for a LeaderWorkerSet are created and deleted.
         rule("scheduling.volcano.sh", ["podgroups"], ["create", "patch", "delete"]),

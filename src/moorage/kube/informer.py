@@ -142,6 +142,8 @@ class Informer:
         self._client, self._kind, self._on_upsert, self._on_delete = client, kind, on_upsert, on_delete
         self._paths = [collection_path(kind, _selected_namespace(field_selector), each) for each in versions_of(kind)]
         self._path = self._paths[0]
+        self.served_version = kind.api_version
+        """The API version of the last list."""
         self._selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._watch_seconds = watch_seconds
         self._delivered: dict[str, tuple[str, str]] = {}
@@ -191,6 +193,12 @@ class Informer:
     def has(self, key: str) -> bool:
         return key in self._delivered
 
+    def has_delivered(self, key: str, version: str) -> bool:
+        """Whether this version of an object, and every change to the kind before it, has been delivered."""
+        if not self._version:
+            return False  # A list is in the order of names.
+        return self._delivered.get(key, ("", ""))[1] == version or _is_before(version, self._version)
+
     def _next_pause(self) -> float:
         """No pause after a healthy watch, then longer and longer ones."""
         pause, longest = self._pause, _LONGEST_PAUSE_IF_ABSENT_SECONDS if self.is_absent else _LONGEST_PAUSE_SECONDS
@@ -217,6 +225,7 @@ class Informer:
         for path in self._paths:
             if (version := await self._list_at(path, missing)) is not None:
                 self.is_absent, self._path = False, path
+                self.served_version = versions_of(self._kind)[self._paths.index(path)]
                 break
         else:
             if not self.is_absent:

@@ -16,6 +16,7 @@ from yarl import URL
 
 from moorage.kube.connection import Connection, Credentials
 from moorage.kube.exchange import BadReply, Socket
+from moorage.kube.protobuf import PROTOBUF
 from moorage.kube.proxies import basic_auth, connect_through_socks, is_socks
 
 _IDLE_SECONDS = 15
@@ -54,6 +55,8 @@ class Pool:
         if not _is_sendable(path):
             path = quote(path, safe=string.punctuation)
         head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
+        if body is None and content_type == PROTOBUF:
+            head = head.replace("Accept: application/json", f"Accept: {PROTOBUF}")
         if body is None:
             return (head + ("\r\n" if method == "GET" else "Content-Length: 0\r\n\r\n")).encode()
         return f"{head}Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body

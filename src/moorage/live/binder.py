@@ -53,7 +53,7 @@ class Binder:
     async def pre_bind(self, action: Bind) -> None:
         for plugin in action.profile.pre_binders:
             try:
-                await self._timed("PreBind", action, self._prepare(plugin, action.binding))
+                await self.timed("PreBind", action, self._prepare(plugin, action.binding))
             except _FAILURES as error:
                 raise NotBound(f'running PreBind plugin "{plugin.name}": {error}') from None
 
@@ -86,7 +86,7 @@ class Binder:
             if obstacle := self._obstacle(binding):
                 raise NotBound(obstacle)
             try:
-                await self._timed("Bind", action, self._run_binders(action))
+                await self.timed("Bind", action, self._run_binders(action))
             except _FAILURES as error:
                 if _may_still_happen(error):
                     in_doubt_until = time.monotonic() + _DOUBT_SECONDS
@@ -104,7 +104,7 @@ class Binder:
     async def post_bind(self, action: Bind) -> None:
         for plugin in action.profile.post_binders:
             try:
-                await self._timed("PostBind", action, plugin.post_bind(action.binding, self._client))
+                await self.timed("PostBind", action, plugin.post_bind(action.binding, self._client))
             except _FAILURES as error:
                 log.warning("a PostBind plugin failed", extra={"pod": action.binding.pod.key, "cause": error})
 
@@ -136,7 +136,7 @@ class Binder:
             else:
                 return pod.spec.node_name if pod.metadata.uid == binding.pod.uid else None
 
-    async def _timed(self, point: str, action: Bind, work: Awaitable[object]) -> None:
+    async def timed(self, point: str, action: Bind, work: Awaitable[object]) -> None:
         started, succeeded = time.monotonic(), False
         try:
             await work

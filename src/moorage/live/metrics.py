@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterator
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -96,6 +96,12 @@ class SchedulerMetrics:
         registry.register(self._gang_seconds)
         self._gang_tiers = Counter(
             "moorage_gangs_placed", "Gangs placed, by the tier achieved.", ["tier"], registry=registry
+        )
+        self.devices_yielded = Counter(
+            "moorage_device_yields", "Attempts given up because another claim had a device.", registry=registry
+        )
+        self.clashing_claims = Gauge(
+            "moorage_device_clashes", "Claims that were given a device which another has.", registry=registry
         )
 
     def gang_placed(self, tier: int, seconds: float) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
@@ -30,6 +31,9 @@ from moorage.framework.internal_plugin import Binding
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.events import EventRecorder
 from moorage.live.binder import Binder, NotBound
+from moorage.live.devices.grants import has_devices
+from moorage.live.devices.handover import Handover
+from moorage.live.devices.view import DeviceView
 from moorage.live.evictions import Evictions, cause_of, delete_pod
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
@@ -50,6 +54,7 @@ class Performer:
         engine: Engine,
         client: Client,
         extenders: Extenders,
+        devices: DeviceView,
         metrics: SchedulerMetrics,
         tell: Callable[[Event | None], None],
     ) -> None:
@@ -59,6 +64,7 @@ class Performer:
         self._engine, self._client, self._extenders = engine, client, extenders
         self._metrics, self._tell = metrics, tell
         self._binder = Binder(client, extenders, metrics, engine.obstacle_to)
+        self._devices = Handover(engine, client, devices, metrics)
         self._statuses = PendingStatuses(client, is_busy=self._is_busy)
         self._events = EventRecorder(client, is_busy=self._is_busy)
         self.evictions = Evictions(client, self._events, engine.profiles)
@@ -75,7 +81,7 @@ class Performer:
 
     @property
     def has_unsettled_binds(self) -> bool:
-        return self._binder.unsettled > 0
+        return self._binder.unsettled > 0 or self._devices.releases > 0
 
     async def run(self) -> None:
         """Write statuses and events for ever. Raises what no task expected, such as the loss of the Lease."""
@@ -110,6 +116,7 @@ class Performer:
             case Reject():
                 self._stop_preparing(action.pod.key)
                 self._reject(action, started)
+                self._release_devices(action)
             case Preempt():
                 self._start_preempting(action)
             case ClearNomination():
@@ -161,10 +168,28 @@ class Performer:
         pod = action.binding.pod
         try:
             await self._binder.pre_bind(action)
+            if has_devices(action.binding):
+                await self._binder.timed("PreBind", action, self._devices.prepare(action.binding, self._as_a_bind))
         except NotBound as error:
             then = partial(self._tell, AttemptFailed(pod, str(error)))
         del self._preparing[pod.key]
         then()
+
+    @contextmanager
+    def _as_a_bind(self) -> Iterator[None]:
+        """Writing a pod's claims loads the server as binding it does."""
+        self._binds += 1
+        try:
+            yield
+        finally:
+            self._binds -= 1
+            self._tell(None)
+
+    def _release_devices(self, action: Reject) -> None:
+        """A pod for which room is being made keeps its claims."""
+        pod = action.pod
+        if (action.is_error or not pod.held_on) and self._devices.may_hold_any(pod):
+            self._spawn(self._devices.release(pod, fits_nowhere=not action.is_error))
 
     def _start_binding(self, action: Bind, started: float) -> None:
         self._binds += 1
@@ -174,6 +199,8 @@ class Performer:
         pod, node, profile = action.binding.pod, action.binding.node, action.profile.name
         try:
             await self._statuses.withdraw(pod)
+            if action.binding.allocations and has_devices(action.binding):
+                self._devices.check(pod)
             binding = self._binder.bind(action)
             is_bound = await (self._stepping_aside(binding) if self._extenders.binders(pod) else binding)
         except NotBound as error:

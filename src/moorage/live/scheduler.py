@@ -17,6 +17,7 @@ from moorage.engine.events import Event, Succeeded, Upserted
 from moorage.kube.batching import Batching
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
+from moorage.live.devices.view import DeviceView
 from moorage.live.endpoints import NothingToDraw
 from moorage.live.extenders import Extenders
 from moorage.live.gang_reporter import GangReporter
@@ -46,7 +47,9 @@ class Scheduler:
         )
         self._metrics = SchedulerMetrics(self.engine)
         self.registry = self._metrics.registry
-        self._performer = Performer(self.engine, client, self._extenders, self._metrics, self._tell)
+        self._watches = Watches(client, self._hear, self._note_stuck)
+        self._devices = DeviceView(self.engine, client, self._watches.of)
+        self._performer = Performer(self.engine, client, self._extenders, self._devices, self._metrics, self._tell)
         self._problems = Problems(client, self.engine.cluster.topology, next(iter(self.engine.profiles)))
         args = settings.gang_args
         self._provisioner = Provisioner(client, self.engine, args) if args.provisioning_class_name else None
@@ -54,7 +57,6 @@ class Scheduler:
         self._deferred: list[Callable[[], None]] = []
         """What came while the engine had a search paused."""
         self._attempt_began = 0.0
-        self._watches = Watches(client, self._take_in, self._note_stuck)
         self._suspended = SuspendedJobs(self.engine.profiles, self._watches.queues["kueue"], self._problems)
         self._queues = QueueReporter(client, self.engine, self._watches.queues, self._problems)
         self.registry.register(self._queues.metrics)
@@ -92,7 +94,8 @@ class Scheduler:
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
         asking = [self._provisioner.run()] if self._provisioner else []
         reporting = self._gangs.run(), self._problems.run(), self._suspended.run(), self._queues.run()
-        await asyncio.gather(self._keep_deciding(), *reporting, *asking)
+        surveying = self._devices.run(self._problems, self._metrics)
+        await asyncio.gather(self._keep_deciding(), *reporting, surveying, *asking)
 
     async def drain(self) -> None:
         await self._performer.drain()
@@ -172,6 +175,10 @@ class Scheduler:
     def _note_stuck(self, pod: Pod, cause: str) -> None:
         if pod.spec.scheduler_name in self.engine.profiles:
             self._problems.report(pod, "FailedScheduling", f"It names a queue, and Moorage cannot list {cause}")
+
+    def _hear(self, event: News, json: bytes | None) -> None:
+        self._devices.observe(event.source, json)
+        self._take_in(event, json)
 
     def _take_in(self, event: News, json: bytes | None) -> None:
         if self.engine.is_deciding:

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.api.controllers import Job
+from moorage.api.devices import GROUP as DEVICES
 from moorage.api.gangs import OPTIONAL_OWNERS
-from moorage.api.kinds import SCHEDULING_KINDS
+from moorage.api.kinds import SCHEDULING_KINDS, group_of
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.queues import QUEUE_KINDS
 from moorage.engine.events import Deleted, Succeeded, Upserted
 from moorage.kube.client import Client
-from moorage.kube.informer import Informer
+from moorage.kube.informer import Informer, OptionalInformer
 from moorage.live.late_owners import LateOwners
 from moorage.live.late_queues import LateQueues
 from moorage.live.queue_feed import queue_feeds
@@ -52,7 +53,13 @@ class Watches:
         late = self._late_queues = LateQueues(self.queues, upserted, deleted, on_stuck)
         owners = self._late_owners = LateOwners(client, OPTIONAL_OWNERS, late.upserted, late.deleted)
         pods = Informer(client, Pod, owners.pod_upserted, owners.pod_deleted, field_selector=_UNFINISHED)
-        special: dict[type[Object], Informer] = {**owners.informers, Pod: pods}
+        # Without these, only the pods that claim devices wait.
+        self._of_devices = {
+            kind: OptionalInformer(client, kind, late.upserted, late.deleted)
+            for kind in SCHEDULING_KINDS
+            if group_of(kind.api_version) == DEVICES
+        }
+        special: dict[type[Object], Informer] = {**owners.informers, **self._of_devices, Pod: pods}
         self.of = {
             kind: special.get(kind) or Informer(client, kind, late.upserted, late.deleted)
             for kind in SCHEDULING_KINDS
@@ -76,6 +83,7 @@ class Watches:
             await informer.synced.wait()
         # A server that has just started refuses everything for a moment, and by now it no longer does.
         await asyncio.gather(*(each.catch_up() for each in self._of_queues if each.refusal or each.failure))
+        await asyncio.gather(*(each.catch_up() for each in self._of_devices.values() if each.refusal))
         self._late_queues.begin(self.of[Job])
         self.is_synced = True
         # What is loaded by now stays, and scanning it again and again would only cause pauses.

@@ -110,7 +110,15 @@ class ControlPlane:
     A change to `disable_admission` takes effect when the API server is restarted.
     """
 
-    def __init__(self, *, disable_admission: Sequence[str] = NEEDS_CONTROLLERS, progress: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        disable_admission: Sequence[str] = NEEDS_CONTROLLERS,
+        features: Sequence[str] = (),
+        progress: bool = False,
+    ) -> None:
+        """`features` are the feature gates to turn on in the API server."""
+        self._feature_flags = [f"--feature-gates={each}=true" for each in features]
         self.binaries = kubernetes_binaries(progress)
         self.token = secrets.token_hex(16)
         self.disable_admission = disable_admission
@@ -246,6 +254,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--allow-privileged=true",
             f"--disable-admission-plugins={','.join(self.disable_admission)}",
+            *self._feature_flags,
             env=env,
         )
         deadline = time.monotonic() + seconds

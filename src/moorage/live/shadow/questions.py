@@ -87,7 +87,7 @@ def _waiting(engine: Engine, pods: Collection[Pod]) -> Iterator[None]:
         for pod in pods:
             if pod.spec.node_name:
                 engine.handle(Deleted(pod))
-                engine.handle(Upserted(replace(pod, spec=replace(pod.spec, node_name=""), status=PodStatus())))
+                engine.handle(Upserted(_unbound(pod)))
             else:
                 engine.handle(Upserted(pod))
         yield
@@ -96,6 +96,15 @@ def _waiting(engine: Engine, pods: Collection[Pod]) -> Iterator[None]:
             engine.handle(Deleted(pod))
             if pod.spec.node_name:
                 engine.handle(Upserted(pod))
+
+
+def _unbound(pod: Pod) -> Pod:
+    """Its status still names the claims that were made for it."""
+    status = PodStatus(
+        resource_claim_statuses=pod.status.resource_claim_statuses,
+        extended_resource_claim_status=pod.status.extended_resource_claim_status,
+    )
+    return replace(pod, spec=replace(pod.spec, node_name=""), status=status)
 
 
 def _answer(engine: Engine, pods: list[Pod], preemptions: dict[str, Preempt], messages: dict[str, str]) -> Answer:
