@@ -178,6 +178,11 @@ ECC = (DeviceTaint("ecc", "", "NoSchedule"),)
 SHARED = [device(memory=80, shared=True)] * 2
 EITHER = Request("gpu", (Option("gpu/big", "gpu", ("H100",)), Option("gpu/small", "gpu", count=3)))
 REASONS = {
+    "gpu: a wants all of gpu, but a claim holds at most 32; b wants 1 of nic, but the node has none": (
+        [device()] * 33,
+        Usage(),
+        [Request("gpu", (Option("gpu/a", "gpu", count=ALL), Option("gpu/b", "nic")))],
+    ),
     "gpu: wants 1 of gpu, but the node has none": ([device("nic")], Usage(), [want()]),
     "gpu: wants 1 of gpu, but its selectors accept none of the node's 2": (SHARED, Usage(), [want(models="H100")]),
     "gpu: wants 3 of gpu, but only 2 match": (SHARED, Usage(), [want(3)]),
