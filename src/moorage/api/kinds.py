@@ -24,6 +24,7 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     storage.CSIStorageCapacity,
     storage.VolumeAttachment,
     *devices.DEVICE_KINDS,
+    devices.ResourceClaimTemplate,  # For the members of a gang that do not exist yet.
     controllers.Job,
     lws.LeaderWorkerSet,
     *OPTIONAL_OWNERS,
@@ -35,13 +36,12 @@ SCHEDULING_KINDS: tuple[type[Object], ...] = (
     Pod,
 )
 
-# Only a plan needs these: live, admission and the controllers have already applied them.
+# Only a plan needs these: live, admission has already applied them.
 ADMISSION_KINDS: tuple[type[Object], ...] = (
     policy.PriorityClass,
     policy.RuntimeClass,
     policy.LimitRange,
     policy.ResourceQuota,
-    devices.ResourceClaimTemplate,
 )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.policy import ResourceQuota
@@ -29,6 +30,19 @@ class Creator:
         for owner in owners:
             if self._cluster.apply(owner):
                 self._cluster.on_rollback(partial(self._cluster.apply, owner, present=False))
+
+    def add_device_claims(self, sources: Iterable[ResourceClaim | ResourceClaimTemplate]) -> None:
+        """One that the cluster has already stays, since neither kind's spec can be changed."""
+        cluster = self._cluster
+        for source in sources:
+            claims = cluster.open_devices().claims
+            if isinstance(source, ResourceClaimTemplate):
+                is_there = source.key in claims.templates
+            else:
+                is_there = source.key in claims.by_key and claims.by_key[source.key].source is not None
+            if not is_there:
+                cluster.apply(source)
+                cluster.on_rollback(partial(cluster.apply, source, present=False))
 
     def create(self, replica: Replica) -> TrackedReplica | str:
         """Put its pods through admission and into the state, unplaced. Or why they would be refused."""

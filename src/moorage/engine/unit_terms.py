@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf, sqrt
 from typing import NamedTuple, TypeVar
 
+from moorage.api.devices import CLASS_RESOURCE_PREFIX
 from moorage.api.run_times import UNSTATED
 from moorage.engine.units import Unit
 from moorage.framework.preemption.policy import is_protected
@@ -18,6 +19,7 @@ ASSUMED_SECONDS, _LEAST_SECONDS = 86_400, 10
 _PATIENCE_SECONDS = 4 * 86_400.0
 _Amount = TypeVar("_Amount", float, Numbers)
 _ACCELERATORS = ("/gpu", "/tpu", "/i915", "/neuron", "/gaudi")
+_GPU_CLASSES = f"{CLASS_RESOURCE_PREFIX}gpu."
 _MILLICORES_PER_GPU, _LEAST_SIZE = 16_000, 0.01
 
 
@@ -28,7 +30,13 @@ class Loan(NamedTuple):
 
 
 def accelerators_of(pod: PodRecord) -> int:
-    return sum([amount for name, amount in pod.traits.demand.requests.items() if name.endswith(_ACCELERATORS)])
+    return sum(
+        [
+            amount
+            for name, amount in pod.traits.demand.requests.items()
+            if name.endswith(_ACCELERATORS) or name.startswith(_GPU_CLASSES)
+        ]
+    )
 
 
 def weight_and_run_time(pods: Sequence[PodRecord]) -> tuple[float, float]:

@@ -42,6 +42,8 @@ _PLACED = {
     "ingresses.networking.k8s.io",
     "networkpolicies.networking.k8s.io",
     "poddisruptionbudgets.policy",
+    "resourceclaims.resource.k8s.io",
+    "resourceclaimtemplates.resource.k8s.io",
     # Never with `bind` or `escalate`, so a member lets the controller grant only the rights that it holds there.
     # No server checks a Bundle's objects, and whoever may write one could otherwise grant themselves anything.
     "roles.rbac.authorization.k8s.io",

@@ -1,7 +1,7 @@
 """A trace of jobs, played under one or several configurations."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from moorage.api.errors import InputError
@@ -13,10 +13,11 @@ from moorage.planning.plan import Question
 from moorage.planning.playback_results import Amounts, Playback, PlayedJob, PlayedRun, summary_of
 from moorage.planning.world import InputWorld
 from moorage.simulation.driver import Progress
+from moorage.simulation.playback.gpus import gpu_supplies
 from moorage.simulation.playback.job_store import Run
 from moorage.simulation.playback.player import Player, play
 from moorage.simulation.playback.routes import Routes
-from moorage.simulation.playback.submissions import is_gpu, priority_classes
+from moorage.simulation.playback.submissions import priority_classes
 from moorage.simulation.world import World
 
 
@@ -74,17 +75,18 @@ def _room(world: World) -> Amounts:
     cluster = world.engine.cluster
     is_open = open_nodes(cluster)
 
-    def free(names: Sequence[str]) -> int:
-        return sum(int(cluster.resources.of(name).free[: len(is_open)].clip(0)[is_open].sum()) for name in names)
+    def free(name: str) -> int:
+        return int(cluster.resources.of(name).free[: len(is_open)].clip(0)[is_open].sum())
 
-    return Amounts(free(list(filter(is_gpu, cluster.resources.columns))), free(["cpu"]) / 1000, free(["memory"]))
+    gpus = sum(int(each.free.clip(0)[is_open].sum()) for each in gpu_supplies(cluster))
+    return Amounts(gpus, free("cpu") / 1000, free("memory"))
 
 
 def _notes(idle: Player) -> list[str]:
     notes, kinds = [], idle.submitter.gpu_kinds
     if kinds[1:]:
         notes.append(f"the nodes offer {', '.join(kinds)}; a trace's `gpus` are the first of these")
-    if taken := int(sum(idle.world.engine.cluster.resources.of(name).requested.sum() for name in kinds)):
+    if taken := int(sum((each.allocatable - each.free).sum() for each in gpu_supplies(idle.world.engine.cluster))):
         notes.append(f"the cluster's own pods never end, and hold {taken:,} GPUs; leave them out to free those")
     return notes
 

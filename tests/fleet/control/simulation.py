@@ -20,7 +20,7 @@ from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.writes import HUB, Write
-from moorage.fleet.decide.optional_kinds import needed_types
+from moorage.fleet.decide.optional_kinds import DISPENSABLE, needed_types
 from moorage.fleet.decide.readings import Answer
 from moorage.fleet.offline.surveyor import Surveyor
 from moorage.workloads.kinds import find_type
@@ -340,7 +340,7 @@ class Fleet:
             link.watch(
                 HUB_KINDS
                 if name == HUB
-                else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in needed_types())]
+                else [AUTOSCALER, *(events.Kind(k.api_version, k.kind) for k in (*needed_types(), *DISPENSABLE))]
             )
             while link.changes:
                 yield link.changes.popleft()

@@ -65,7 +65,7 @@ class Rooms(ExitStack):
                 continue
             if (existing := view.objects.get(subject.ref)) is None:
                 wish = workload.wish(self._sites.by_name[name])
-                yield from (claim for claim in wish.claims if ref_of(claim) not in view.objects)
+                yield from (claim for claim in (*wish.claims, *wish.device_claims) if ref_of(claim) not in view.objects)
                 yield from (each for each in wish.replicas.lent if ref_of(each) not in view.objects)
                 yield workload.kind.with_count(wish.replicas.workload, entry.replicas)
             elif self._observed.own(name, subject.ref) and workload.kind.count(existing) < entry.replicas:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import NamedTuple
 
+from moorage.api import devices
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.bundle import API_VERSION, unwrap
 from moorage.api.decoding import convert_naming_fields
@@ -48,6 +49,7 @@ HUB_KINDS = (
     Kind(f"{RBAC}/v1", "Role"),
     Kind(f"{RBAC}/v1", "RoleBinding"),
     *(Kind(each.api_version, each.kind) for each in (volcano.PodGroup, coscheduling.CoschedulingGroup)),
+    *(Kind(each.api_version, each.kind) for each in (devices.ResourceClaim, devices.ResourceClaimTemplate)),
     *(
         Kind("v1", kind)
         for kind in ("Namespace", "ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim", "Service")
@@ -184,7 +186,8 @@ class HubView:
             policies = (each.spec.policy for each in placements)
             return not any(each and each.ref.group.endswith(_NEVER_BUNDLED) for each in policies)
         placed = (name for each in placements for name in (each.spec.workload, *each.status.objects))
-        return kind.key[0] == RBAC and not any(each.ref.group == RBAC for each in placed)
+        group = kind.key[0]
+        return group in (RBAC, devices.GROUP) and not any(each.ref.group == group for each in placed)
 
     def kinds(self) -> set[Kind]:
         placed = (each.placement.spec for each in self.recorded.values())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod, PodSpec
@@ -35,6 +36,8 @@ class Wish(NamedTuple):
     replicas: Replicas
     claims: Sequence[PersistentVolumeClaim] = ()
     """Those that come with it from the hub."""
+    device_claims: Sequence[ResourceClaim | ResourceClaimTemplate] = ()
+    """Likewise."""
 
 
 class Estimate(NamedTuple):
@@ -91,6 +94,7 @@ class Member:
             return Estimate(1, {})
         ceiling = MANY if kind.count_field else 1
         with self.cluster.trial():
+            self._creator.add_device_claims(wish.device_claims)
             running = self._make_way(workload)
             replica = next(self._lacking(wish.replicas, running), None)
             if replica is None:
@@ -114,6 +118,7 @@ class Member:
     def resize(self, wish: Wish, share: int) -> Resized:
         """Place or remove pods until the workload has this share. Call it within a trial."""
         wish, workload = self.as_made_here(wish), wish.replicas.workload
+        self._creator.add_device_claims(wish.device_claims if share else ())
         if wish.replicas.kind.is_per_node and share and self._existing(workload) is None:
             return self._add_daemons(wish)
         running = self._make_way(workload)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.decoding import convert_naming_fields
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.documents import Body, Document, Ref
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
@@ -102,7 +103,9 @@ class Workload:
                 replicas = Replicas(source, [*needed, *self._lent_by_hub()])
             except FieldError as error:
                 raise InputError(f"{self.document.origin}: {error}") from None
-            self._wishes[key] = Wish(replicas, [each for each in needed if isinstance(each, PersistentVolumeClaim)])
+            volumes = [each for each in needed if isinstance(each, PersistentVolumeClaim)]
+            devices = [each for each in needed if isinstance(each, ResourceClaim | ResourceClaimTemplate)]
+            self._wishes[key] = Wish(replicas, volumes, devices)
         return self._wishes[key]
 
     @cached_property

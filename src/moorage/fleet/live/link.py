@@ -12,7 +12,6 @@ import msgspec
 from moorage.api.documents import Body
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
-from moorage.api.queues import QUEUE_KINDS
 from moorage.api.taught import TaughtKinds
 from moorage.fleet.control.copies import FLEET_LABEL
 from moorage.fleet.control.events import Connected, Event, Failed, Gone, Heard, Kind, Listed, Seen, Silent, Written
@@ -21,7 +20,7 @@ from moorage.fleet.control.hub_view import HUB_KINDS
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.taught import read_as
 from moorage.fleet.control.writes import HUB, Write
-from moorage.fleet.decide.optional_kinds import needed_types
+from moorage.fleet.decide.optional_kinds import DISPENSABLE, needed_types
 from moorage.fleet.live.writer import Writer
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
@@ -36,7 +35,7 @@ _WRITES_AT_ONCE = 16
 _DISCOVERY_SECONDS = 10
 _TYPED = {Kind(version, each.kind): each for each in room_types() for version in (each.api_version, *each.also_served)}
 _NEEDED = (*(Kind(each.api_version, each.kind) for each in needed_types()), AUTOSCALER)
-_OF_QUEUES = tuple(Kind(each.api_version, each.kind) for each in QUEUE_KINDS)
+_DISPENSABLE = tuple(Kind(each.api_version, each.kind) for each in DISPENSABLE)
 
 
 class Ends(NamedTuple):
@@ -71,7 +70,7 @@ class Link:
     def __init__(self, name: str, connect: Callable[[], Connection], ends: Ends) -> None:
         self._name, self._connect, self._ends = name, connect, ends
         self._essential = HUB_KINDS if name == HUB else _NEEDED
-        self._awaited = () if name == HUB else _OF_QUEUES
+        self._awaited = () if name == HUB else _DISPENSABLE
         """As the essential kinds, but only until the first refusal: to wait longer could fail a sound member over."""
         self._kinds = {each.key: each for each in (*self._essential, *self._awaited)}
         self._queue: asyncio.Queue[Write] | None = None
@@ -219,7 +218,7 @@ class _Watch:
             self._set_served(not self._informer.is_absent)
 
     async def _discover(self) -> type[Object]:
-        versions = versions_of(_TYPED[self._kind]) if self._kind in _OF_QUEUES else [self._kind.api_version]
+        versions = versions_of(_TYPED[self._kind]) if self._kind in _DISPENSABLE else [self._kind.api_version]
         while True:
             try:
                 for version in versions:

@@ -1,7 +1,6 @@
 """The objects that a job's owner would submit. Nothing here is told how long the job really runs."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from moorage.api.policy import PriorityClass
 from moorage.api.quantity import ResourceList, scheduling_units
 from moorage.api.requests import pod_requests
 from moorage.api.run_times import ESTIMATE
+from moorage.simulation.playback.gpus import claimed_gpus, gpu_supplies, is_gpu
 from moorage.simulation.playback.routes import Route, Routes
 from moorage.simulation.playback.trace import Ask
 from moorage.simulation.world import World
@@ -43,10 +43,6 @@ class Submission(NamedTuple):
     pods: list[Pod]
 
 
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")
-
-
 def priority_classes(asks: Iterable[Ask]) -> Iterator[Object]:
     """A pod can have a priority only through a class."""
     for value in sorted({ask.priority for ask in asks if isinstance(ask.priority, int)}):
@@ -66,10 +62,13 @@ class Submitter:
         self._routes, self._forms = routes, dict[Ask, Form]()
         self._classes = {each.key for each in world.prepared.inventory.all(PriorityClass)}
         cluster, count = world.engine.cluster, len(world.engine.cluster.nodes)
-        offered = Counter({name: each.allocatable.sum() for name, each in cluster.resources.columns.items()})
-        self.gpu_kinds = [name for name, total in offered.most_common() if total and is_gpu(name)]
+        self._cluster, supplies = cluster, gpu_supplies(cluster)
+        self.gpu_kinds = [each.resource for each in supplies]
+        self._taint = supplies[0].taint if supplies else _USUAL_GPU
         self._names = (self.gpu_kinds[0] if self.gpu_kinds else _USUAL_GPU, "cpu", "memory")
         room = {name: cluster.resources.of(name).allocatable[:count].tolist() for name in self._names}
+        if supplies:
+            room[self._names[0]] = supplies[0].allocatable.tolist()
         for pod in world.engine.pods.values():
             for name in room if pod.stays_with_its_node and pod.row >= 0 else ():
                 room[name][pod.row] -= pod.traits.demand.requests.get(name, 0)
@@ -117,6 +116,7 @@ class Submitter:
             group = PodGroupSpec(pods, {}, topology, (), route.volcano_queue, spec.priority_class_name)
         each = scheduling_units(pod_requests(spec))
         gpus = sum(amount for name, amount in each.items() if is_gpu(name))
+        gpus += claimed_gpus(self._cluster, route.namespace, spec)
         return Form(pods, spec, route, group, (gpus * pods, each.get("cpu", 0) * pods, each.get("memory", 0) * pods))
 
     def _spec(self, ask: Ask, pods: int) -> PodSpec:
@@ -124,7 +124,7 @@ class Submitter:
         milli = {name: each for name, each in zip(self._names, (gpus * 1000, cpu, memory * 1000), strict=True) if each}
         resources = Resources(ResourceList(milli), ResourceList({gpu: milli[gpu]} if gpus else {}))
         # As the API server's ExtendedResourceToleration would add it.
-        tolerations = (Toleration(gpu, "Exists", effect="NoSchedule"),) if gpus else ()
+        tolerations = (Toleration(self._taint, "Exists", effect="NoSchedule"),) if gpus else ()
         return PodSpec((Container("job", "job", resources),), tolerations=tolerations)
 
     def _fewest_pods(self, ask: Ask) -> int:

@@ -106,6 +106,11 @@ class Claims:
             claim.spec = spec
         return changed
 
+    def pods_that_read(self, source: ResourceClaim | ResourceClaimTemplate) -> list[PodRecord]:
+        if isinstance(source, ResourceClaimTemplate):
+            return [pod for claim in self._made_from.get(source.key, ()) for pod in claim.pods]
+        return list(self.by_key[source.key].pods) if source.key in self.by_key else []
+
     def join(self, pod: PodRecord) -> None:
         for use in pod.device_claims:
             self.add(pod, use.entry, self._named(use.key) if use.key else self._from_template(pod, use))

@@ -136,7 +136,7 @@ class DeviceGauge(Gauge):
                 total += _whole(sum(shares)) if all(shares) else worth
         return total
 
-    def count(self, bank: Bank) -> int:
+    def devices_in(self, bank: Bank) -> int:
         """Of the devices themselves, held or not."""
         return sum(bool(self.worth(each.sort)) for each in bank.devices)
 

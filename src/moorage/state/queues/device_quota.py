@@ -11,7 +11,6 @@ from moorage.api.devices import CLASS_RESOURCE_PREFIX, MOST_DEVICES, AllocationR
 from moorage.api.pod import PodResourceClaim
 from moorage.api.queues.kueue import ResourceRules
 from moorage.state.pods import EXTENDED, PodRecord
-from moorage.state.traits import Traits
 
 if TYPE_CHECKING:
     from moorage.state.devices.devices import Devices
@@ -23,14 +22,20 @@ Surcharge = tuple[tuple[str, int], ...]
 def surcharge_of(devices: "Devices", pod: PodRecord, rules: ResourceRules | None) -> Surcharge:
     by_entry = devices.claims.of_pod.get(pod, {})
     claims = dict.fromkeys(by_entry[use.entry] for use in pod.device_claims if use.entry != EXTENDED)
-    return _surcharge(devices, pod.traits, [(each.spec.devices, each.shown) for each in claims if each.spec], rules)
+    return _surcharge(
+        devices, pod.traits.demand.requests, [(each.spec.devices, each.shown) for each in claims if each.spec], rules
+    )
 
 
 def surcharge_of_template(
-    devices: "Devices", namespace: str, traits: Traits, entries: Sequence[PodResourceClaim], rules: ResourceRules
+    devices: "Devices",
+    namespace: str,
+    requests: Mapping[str, int],
+    entries: Sequence[PodResourceClaim],
+    rules: ResourceRules,
 ) -> Surcharge:
     specs = (devices.claims.templates.get(f"{namespace}/{each.resource_claim_template_name}") for each in entries)
-    return _surcharge(devices, traits, [(each.devices, None) for each in specs if each], rules)
+    return _surcharge(devices, requests, [(each.devices, None) for each in specs if each], rules)
 
 
 def with_surcharge(requests: dict[str, int], surcharge: Surcharge) -> dict[str, int]:
@@ -44,18 +49,18 @@ def with_surcharge(requests: dict[str, int], surcharge: Surcharge) -> dict[str, 
 def device_capacity(devices: "Devices", offered: Mapping[int, Mapping[str, int]]) -> dict[str, int]:
     """Of the resources that classes stand for, on those of these rows that have not `offered` them by themselves."""
     devices.refresh()
-    totals: dict[str, int] = {}
+    totals, local = dict[str, int](), devices.banks.local
     for device_class in devices.classes.by_name:
         if resource := devices.classes.resource_of(device_class):
             gauge = devices.gauges.of_class(device_class)
-            total = sum(gauge.count(devices.banks.local[row]) for row, own in offered.items() if not own.get(resource))
+            total = sum(gauge.devices_in(local[row]) for row, own in offered.items() if not own.get(resource))
             totals[resource] = max(total, totals.get(resource, 0))
     return {resource: total for resource, total in totals.items() if total}
 
 
 def _surcharge(
     devices: "Devices",
-    traits: Traits,
+    requests: Mapping[str, int],
     claims: Iterable[tuple[DeviceClaim, AllocationResult | None]],
     rules: ResourceRules | None,
 ) -> Surcharge:
@@ -69,7 +74,7 @@ def _surcharge(
                 if not (isinstance(wanted, ExactDeviceRequest) and wanted.admin_access):
                     dearest |= Counter({_resource_of(devices, wanted.device_class_name, rules): count})
             total.update(dearest)
-    for name, amount in traits.demand.requests.items() if rules else ():
+    for name, amount in requests.items():
         if device_class := devices.classes.by_resource.get(name):
             total[name] -= amount
             total[_resource_of(devices, device_class, rules)] += amount

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from moorage.api.devices import ResourceClaim, ResourceSlice
+from moorage.api.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorage.api.gangs.model import GangKey
 from moorage.api.meta import Object
 from moorage.api.pod import PodResourceClaim
@@ -139,11 +139,11 @@ class Queues:
 
     def note_devices(self, source: Object) -> None:
         """The cluster's devices have taken in this object, or its removal."""
-        if not isinstance(source, ResourceClaim):
+        if not isinstance(source, ResourceClaim | ResourceClaimTemplate):
             self._is_capacity_stale = self.is_stale = True
-            self._may_all_move |= not isinstance(source, ResourceSlice)
-        elif self.devices and (claim := self.devices.claims.by_key.get(source.key)):
-            for pod in claim.pods:
+            self._may_all_move |= isinstance(source, DeviceClass)
+        elif self.devices:
+            for pod in self.devices.claims.pods_that_read(source):
                 if pod in self._known:
                     self.note_pod(pod)
 
@@ -151,7 +151,9 @@ class Queues:
         """For a pod that a work in one of Kueue's queues has yet to make."""
         if self.devices is None:
             return ()
-        return surcharge_of_template(self.devices, work.key.namespace, traits, claims, self.configuration.resources)
+        return surcharge_of_template(
+            self.devices, work.key.namespace, traits.demand.requests, claims, self.configuration.resources
+        )
 
     def requests_of(self, pod: PodRecord) -> dict[str, int]:
         """Its requests, with its devices among them."""
