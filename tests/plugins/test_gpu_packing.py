@@ -12,6 +12,7 @@ from moorage.plugins.gpu_packing.measure import filled
 from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE
+from tests.devices.test_gpu_shares import fraction, gpu_node, hami, hami_node, volcano, volcano_node
 from tests.support.builders import GPU, document, node, pod, running, taint, typed
 from tests.support.questions import configuration_file, placements, with_arguments
 from tests.support.seeds import seeds
@@ -108,6 +109,20 @@ def cards_given(shares, preset, driver=DRIVER):
 def test_a_share_takes_the_card_that_leaves_a_gap_which_others_can_use():
     assert cards_given([50, 70, 30, 50], "pack") == ["0", "1", "1", "0"]
     assert cards_given([50, 70, 30, 50], "default") == ["0", "1", "0", ""]
+
+
+SHARED = {
+    "KAI": (gpu_node(2), lambda name, percent: fraction(percent / 100, name)),
+    "Volcano": (volcano_node(1000, 1000), lambda name, percent: pod(name, resources=volcano(memory=10 * percent))),
+    "HAMi": (hami_node(1000, 1000), lambda name, percent: pod(name, resources=hami(memory=10 * percent))),
+}
+
+
+@pytest.mark.parametrize(("host", "share"), SHARED.values(), ids=list(SHARED))
+def test_other_projects_shares_are_packed_alike(host, share):
+    objects = [host, *(share(f"p{number}", percent) for number, percent in enumerate([50, 70, 30, 50]))]
+    assert placements(objects, preset="pack")["p3"] == "n"
+    assert not placements(objects, preset="batch")["p3"]
 
 
 def test_other_devices_go_in_their_listed_order():

@@ -60,12 +60,14 @@ class Cards:
         """Partitions that overlap are left out, since taking one changes the others."""
         if (devices := self._cluster.devices) is None:
             return []
+        from moorage.state.devices.cards import is_card
+
         bank = devices.banks.local[row]
         taken, shares = bank.usage.taken, dict(bank.usage.shares)
         return [
             Card(sort, 0 if taken >> position & 1 else _left(sort, shares.get(position)), position)
             for position, (sort, draws) in enumerate(bank.devices)
-            if "gpu" in sort.driver and not draws
+            if ("gpu" in sort.driver or is_card(sort.driver)) and not draws
         ]
 
 
