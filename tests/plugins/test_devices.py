@@ -6,8 +6,9 @@ from collections import Counter
 
 import pytest
 
+from tests.cli.command import answer, listed
 from tests.support import nvidia as n
-from tests.support.builders import GPU, HOSTNAME, deployment, document, node, pod, running, with_spec
+from tests.support.builders import GPU, HOSTNAME, deployment, document, node, pod, pod_spec, running, with_spec
 from tests.support.questions import explained, feasible, placements, planned
 
 CLUSTER = [*n.classes(), node("a"), node("b"), n.gpus("a", 2), n.gpus("b", 4)]
@@ -130,6 +131,13 @@ def test_extended_resources_come_from_devices_where_a_node_does_not_offer_them()
     assert by_node(objects) == {"a": 2, "b": 2, "c": 1, None: 5}
 
 
+@pytest.mark.parametrize(("first", "is_sidecar", "taken"), [(1, False, 2), (3, False, 3), (1, True, 3)])
+def test_an_init_container_uses_the_devices_of_the_containers_after_it(first, is_sidecar, taken):
+    init = {**pod_spec(resources={GPU: str(first)})["containers"][0], "name": "init"}
+    init |= {"restartPolicy": "Always"} if is_sidecar else {}
+    assert len(planned([*CLUSTER, pod("p", resources={GPU: "2"}, initContainers=[init])])["p"].devices) == taken
+
+
 def test_any_class_can_be_asked_for_as_a_resource():
     asking = pod("p", resources={f"deviceclass.resource.kubernetes.io/{n.GPUS}": "3"})
     assert feasible([*CLUSTER, asking]) == ["b"]
@@ -151,6 +159,13 @@ def test_a_miss_is_worded_as_upstream_and_stops_no_other_pod(objects, words):
     pods = planned([*CLUSTER, *objects, n.template(), pod("p", **n.from_claim("c")), pod("q", **n.from_template())])
     assert words in pods["p"].message
     assert pods["q"].node
+
+
+@pytest.mark.parametrize("command", [["plan"], ["explain", "p"]])
+def test_an_error_is_reported_without_a_count_of_nodes(command):
+    given = listed(*CLUSTER, n.device_claim("c", selectors=NO_KEY), pod("p", **n.from_claim("c")))
+    (result,) = answer(*command, "-f", "-", stdin=given)["pods"]
+    assert result["message"].startswith('running "DynamicResources" filter plugin: ')
 
 
 def test_an_error_counts_only_on_a_node_that_earlier_filters_let_through():

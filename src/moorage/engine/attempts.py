@@ -251,7 +251,7 @@ class Attempts:
         else:
             self._queue.move(unit, Stage.PARKED, now + self.parked_seconds)
             self._cache.parking.park(unit, judge, diagnosis)
-        return [Reject(pod, message, unit.profile), *actions]
+        return [Reject(pod, message, unit.profile, diagnosis.is_error), *actions]
 
     def preempt(
         self,

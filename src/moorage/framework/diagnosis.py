@@ -13,6 +13,12 @@ from moorage.framework.plugin import Rejection
 from moorage.state.pods import Gang, Holder
 
 
+class Error(str):
+    """As the reason for a refusal: what upstream takes for an error of the attempt, and reports without counts."""
+
+    __slots__ = ()
+
+
 def shortage_reason(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
 
@@ -36,6 +42,7 @@ class Diagnosis:
         self.resolvable = np.zeros(nodes, bool)
         """The nodes on which preemption might help."""
         self.is_refusal = refusal is not None and nodes > 0
+        self.is_error = refusal is not None and isinstance(refusal[1], Error)
         self.why_not_preempt: dict[Hashable, str] = {}
         """By victim policy, a failed search, remembered for the next pod of this shape."""
         self.obstacles: set[str] = set()
@@ -46,7 +53,7 @@ class Diagnosis:
             self.message = "no nodes available to schedule pods"
         elif refusal:
             self.plugins.add(refusal[0])
-            self.message = f"0/{nodes} nodes are available: {refusal[1]}."
+            self.message = str(refusal[1]) if self.is_error else f"0/{nodes} nodes are available: {refusal[1]}."
         else:
             self.message = count_sentence(nodes, self._count(nodes, rejections))
 

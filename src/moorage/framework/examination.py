@@ -27,7 +27,7 @@ class Examination(NamedTuple):
 
 def examine(cluster: Cluster, judge: Judge) -> Examination:
     rejections = judge.rejections()
-    reasons = {row: [judge.refusal[1]] for row in range(len(cluster.nodes))} if judge.refusal else {}
+    reasons = {row: [str(judge.refusal[1])] for row in range(len(cluster.nodes))} if judge.refusal else {}
     for _, rejection in rejections:
         for row in np.flatnonzero(rejection.nodes).tolist():
             if rejection.reason not in reasons.setdefault(row, []):

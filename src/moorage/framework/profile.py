@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from moorage.api.config.model import PluginRef
+from moorage.framework.diagnosis import Error
 from moorage.framework.filters import Filter, FixedFilter, Reach, Scorer
 from moorage.framework.holds import beside_holders
 from moorage.framework.internal_plugin import Binding, InternalPlugin, PluginError, Setup
@@ -119,7 +120,7 @@ class Profile:
         if (plugin := self._of_devices) is None:
             return judge.refusing(UNHONOURED, f"the pod claims devices, and profile {self.name} allocates none")
         fault = not judge.refusal and plugin.fault(pod, judge.filters)
-        return judge.refusing(plugin.name, fault) if fault else judge
+        return judge.refusing(plugin.name, Error(fault)) if fault else judge
 
     def _judge(self, pod: PodRecord, ask: Hashable) -> Judge:
         if self._epoch != self._cluster.epoch:

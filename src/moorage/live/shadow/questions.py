@@ -74,7 +74,7 @@ def objection(engine: Engine, bound: Pod) -> str:
             try:
                 judge = engine.profile_for(bound.spec.scheduler_name).judge(pod)
                 if judge.refusal:
-                    return judge.refusal[1]
+                    return str(judge.refusal[1])
                 rejection = None if judge.passes(row) else judge.first_rejection(row)
             except PluginError as error:
                 return str(error)

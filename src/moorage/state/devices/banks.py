@@ -72,6 +72,13 @@ class Bank:
                 counters[counter] -= amount
         self.usage = Usage(taken, tuple(shares), tuple(counters))
 
+    def _after_counters(self, count: int) -> tuple[Device, ...]:
+        if not (count and self._draws):
+            return self.devices
+        return tuple(
+            [Device(sort, tuple([Draw(count + at, amount) for at, amount in draws])) for sort, draws in self.devices]
+        )
+
     def followed_by(self, other: "Bank") -> "Bank":
         """Both as one, as they are now. It does not follow later changes."""
         if not (other.listed or other.fault or other.incomplete):
@@ -79,13 +86,7 @@ class Bank:
         both, shift, counters = Bank(node=self.node), len(self.listed), len(self.unused.counters)
         both.listed, both.advertised = self.listed + other.listed, self.advertised
         both.fault, both.incomplete = self.fault or other.fault, self.incomplete or other.incomplete
-        both.build = -1
-        both.devices = self.devices + tuple(
-            [
-                Device(sort, tuple([Draw(counters + at, amount) for at, amount in draws]))
-                for sort, draws in other.devices
-            ]
-        )
+        both.build, both.devices = self.build << 64 | other.build, self.devices + other._after_counters(counters)
         own, theirs = self.usage, other.usage
         shares = own.shares + tuple([(shift + position, used) for position, used in theirs.shares])
         both.usage = Usage(own.taken | theirs.taken << shift, shares, own.counters + theirs.counters)

@@ -4,12 +4,13 @@ Such a node is given as much of the resource as it has devices of the class. So 
 that holds, and the claim that is made for the pod has the last word.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from moorage.api.devices import DeviceClaim, DeviceRequest, ExactDeviceRequest
 from moorage.api.gpu_shares.model import HAMI
 from moorage.api.node import GPU
+from moorage.api.pod import PodSpec
 from moorage.devices.model import Option
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank
@@ -30,6 +31,7 @@ class ExtendedRequest(NamedTuple):
     container: str
     resource: str
     amount: int
+    """0 where the container only uses the request of another."""
     of_pod: int
     """What the pod requests in all. Its init containers use the same as the others."""
 
@@ -65,13 +67,7 @@ class ExtendedResources:
             return tuple(
                 [ExtendedRequest(f"request-{n}", "", *each, each[1]) for n, each in enumerate(sorted(asked.items()))]
             )
-        spec, requests = pod.source.spec, []
-        for index, container in enumerate(spec.init_containers + spec.containers if asked else ()):
-            for number, (name, amount) in enumerate(sorted(container.resources.requests.items())):
-                if name in asked and amount:
-                    request = f"container-{index}-request-{number}"
-                    requests.append(ExtendedRequest(request, container.name, name, -(-amount // 1000), asked[name]))
-        return self._by_traits.keep(pod.traits, tuple(requests))
+        return self._by_traits.keep(pod.traits, _by_container(pod.source.spec, asked) if asked else ())
 
     def provide(self, extended: Extended) -> bool:
         """Returns whether the nodes must be supplied anew."""
@@ -85,7 +81,7 @@ class ExtendedResources:
         requests = [
             DeviceRequest(each.name, ExactDeviceRequest(classes[each.resource], count=each.amount))
             for each in extended
-            if each.resource not in advertised and each.resource in classes
+            if each.amount and each.resource not in advertised and each.resource in classes
         ]
         if WHOLE_CARDS in advertised and (gpus := [each.of_pod for each in extended if each.resource == GPU]):
             requests.append(DeviceRequest(GPU, ExactDeviceRequest(WHOLE_CARDS, count=gpus[0])))
@@ -114,3 +110,21 @@ class ExtendedResources:
             _SHARES_OF_A_DEVICE if sort.shared and all(each.default is not None for each in sort.capacity) else 1
             for sort in sorts
         )
+
+
+def _by_container(spec: PodSpec, asked: Mapping[str, int]) -> Extended:
+    """An init container ends before the next one starts, so it uses the devices of those that follow it."""
+    requests: list[ExtendedRequest] = []
+    for index, container in reversed(list(enumerate(spec.init_containers + spec.containers))):
+        ends_first, own = index < len(spec.init_containers) and not container.is_sidecar, []
+        for number, (name, milli) in enumerate(sorted(container.resources.requests.items())):
+            amount = -(-milli // 1000) if name in asked else 0
+            for later in requests if ends_first else ():
+                if later.resource == name and later.amount and amount > 0:
+                    own.append(later._replace(container=container.name, amount=0))
+                    amount -= later.amount
+            if amount > 0:
+                request = f"container-{index}-request-{number}"
+                own.append(ExtendedRequest(request, container.name, name, amount, asked[name]))
+        requests[:0] = own
+    return tuple(requests)

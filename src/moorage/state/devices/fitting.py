@@ -161,10 +161,7 @@ class Fitting:
 
     def _pose(self, bank: Bank) -> Posed:
         specs, allocator = self._allocator(bank.advertised)
-        if bank.build < 0:
-            problem = allocator.on(bank.devices)
-        else:
-            problem = self._problems.get(bank.build) or self._problems.keep(bank.build, allocator.on(bank.devices))
+        problem = self._problems.get(bank.build) or self._problems.keep(bank.build, allocator.on(bank.devices))
         return Posed(bank, specs, allocator, problem, self._may_pass_over)
 
     def _allocator(self, advertised: frozenset[str]) -> tuple[tuple[Spec, ...], Allocator]:
