@@ -272,15 +272,15 @@ def test_it_yields_to_another_scheduler_that_wrote_first_or_writes_later(cluster
     assert devices_of(cluster, "a") == [("n0", "gpu-1")]
 
     create(cluster, *claimant("later", schedulerName="another"), *claimant("b"))
-    assert wait_until(lambda: devices_of(cluster, "b")) == [("n0", "gpu-2")]
-    allocate(cluster, "later", "n0", "gpu-2")
+    assert wait_until(lambda: devices_of(cluster, "b")) == [("n0", "gpu-3")]
+    allocate(cluster, "later", "n0", "gpu-3")
     wait_bound(cluster, "b")
-    assert devices_of(cluster, "b") == [("n0", "gpu-3")]
+    assert devices_of(cluster, "b") == [("n0", "gpu-2")]
     assert running.metric("moorage_device_yields_total") == 2
     assert_devices_sound(cluster)
 
     create(cluster, claim("reckless"))
-    allocate(cluster, "reckless", "n0", "gpu-3")
+    allocate(cluster, "reckless", "n0", "gpu-2")
     assert "also allocated to claim default/b" in wait_event(cluster, "reckless", "DeviceGivenTwice")["message"]
     assert running.metric("moorage_device_clashes") == 1
 

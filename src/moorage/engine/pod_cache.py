@@ -308,6 +308,8 @@ class PodCache:
             self.cluster.hold(pod, hold)
         profile = self._profile_for(source.spec.scheduler_name)
         if profile is None:
+            if (devices := self.cluster.devices) and (pod.device_claims or devices.extended.of(pod)):
+                devices.is_contested = True
             return
         unit = self.units[pod.key] = Unit([pod], profile)
         if like:

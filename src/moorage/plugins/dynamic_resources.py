@@ -11,6 +11,12 @@ from moorage.state.pods import DeviceChoice, PodRecord
 
 if TYPE_CHECKING:
     from moorage.state.devices.devices import Preference
+    from moorage.state.devices.fitting import Posed
+
+
+def _last_first(posed: "Posed") -> Sequence[int]:
+    """kube-scheduler takes the first that are free, and may be doing so at this moment."""
+    return range(len(posed.bank.listed))[::-1]
 
 
 class DynamicResources(InternalPlugin):
@@ -51,7 +57,9 @@ class DynamicResources(InternalPlugin):
     def allocate(self, pod: PodRecord, row: int) -> Sequence[DeviceChoice]:
         if (devices := self.cluster.devices) is None:
             return ()
-        choices = devices.choose(pod, row, self._preference(pod, row))
+        choices = devices.choose(
+            pod, row, self._preference(pod, row) or (_last_first if devices.is_contested else None)
+        )
         if choices is None:
             raise PluginError(f"cannot allocate all claims on {self.cluster.node(row).name}")
         return choices

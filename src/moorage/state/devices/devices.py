@@ -76,6 +76,8 @@ class Devices:
         self.extended = ExtendedResources(self.classes, self.claims, host.nodes, host.resources)
         self.gauges = Gauges(self.banks, self.classes, self.claims, self.refresh, self.needs_of)
         self.awaits_controller = awaits_controller
+        self.is_contested = False
+        """Whether another scheduler has had a pod that needs devices."""
         self.has_news = False
         self._host, self._nodes = host, host.nodes
         self._news = News({}, {})
