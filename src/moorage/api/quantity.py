@@ -108,8 +108,11 @@ def format_quantity(milli: int) -> str:
     return str(whole)
 
 
-def format_amount(resource: str, amount: int) -> str:
+def format_amount(resource: str, amount: float) -> str:
     """Write an amount in scheduling units for a person. Awkward byte counts are rounded to one decimal."""
+    if amount % 1:  # Part of a GPU.
+        return f"{amount:.3f}".rstrip("0").rstrip(".")
+    amount = int(amount)
     exact = format_quantity(amount if resource == "cpu" else amount * 1000)
     if len(exact) > 6 and (resource in ("memory", "ephemeral-storage", "storage") or resource.startswith("hugepages-")):
         suffix, shift = next(pair for pair in reversed(_BINARY_SHIFTS.items()) if abs(amount) >> pair[1])

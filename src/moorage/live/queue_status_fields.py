@@ -103,4 +103,4 @@ def _resources(amounts: Mapping[Account, int]) -> dict[str, str]:
 
 
 def _quantity(resource: str, amount: int) -> str:
-    return format_quantity(amount if resource == "cpu" else amount * 1000)
+    return format_quantity(amount if resource == "cpu" else round(amount * 1000))

@@ -68,7 +68,9 @@ def accelerators(cluster: Cluster) -> list[str]:
 
 def in_display_units(resource: str, amount: float) -> float:
     """Cores, bytes or devices."""
-    return float(amount) / 1000 if resource == "cpu" else int(amount)
+    if resource == "cpu":
+        return float(amount) / 1000
+    return round(float(amount), 3) if amount % 1 else int(amount)
 
 
 def _tier(level: Level, names: Sequence[str]) -> Tier:

@@ -62,7 +62,7 @@ def _rows(title: str, accounts: Sequence[QueueAccount], counts: list[str]) -> It
 
 def amount(resource: str, figure: float | None) -> str:
     """From cores, bytes or devices."""
-    return "-" if figure is None else format_amount(resource, round(figure * 1000 if resource == "cpu" else figure))
+    return "-" if figure is None else format_amount(resource, round(figure * 1000) if resource == "cpu" else figure)
 
 
 def _of(resource: str, flavor: str | None, figure: float) -> str:

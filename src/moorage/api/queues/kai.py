@@ -1,7 +1,7 @@
 """KAI's Queue, and what it says in Moorage's model."""
 
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Annotated, NamedTuple, SupportsFloat, cast
 
 import msgspec
 
@@ -13,6 +13,7 @@ GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 UNLIMITED = 2**62
 """Stands for a quota of -1."""
 _MEGABYTE = 10**6
+_PARTS_OF_A_GPU = 2**30
 Amount = Annotated[float, msgspec.Meta(ge=-1, le=1e18)]
 
 
@@ -61,9 +62,9 @@ def key_of(name: str) -> QueueKey:
 def spec_of(source: KaiQueue) -> QueueSpec:
     spec, made = source.spec, source.metadata.creation_timestamp
     given = spec.resources
-    quotas = dict.fromkeys(GPUS, _quota(given.gpu)) | {
+    quotas = dict.fromkeys(GPUS, _quota(given.gpu, in_gpus)) | {
         "cpu": _quota(given.cpu),
-        "memory": _quota(given.memory, _MEGABYTE),
+        "memory": _quota(given.memory, lambda megabytes: int(megabytes * _MEGABYTE)),
     }
     fault = next(_faults(spec), "")
     runtimes = () if fault else (spec.preempt_min_runtime, spec.reclaim_min_runtime)
@@ -80,9 +81,14 @@ def spec_of(source: KaiQueue) -> QueueSpec:
     )
 
 
-def _quota(terms: Terms, unit: int = 1) -> Quota:
-    """Pods here take whole GPUs, so a fraction of one is of no use to a queue."""
-    quota, limit = (None if each < 0 else min(int(each * unit), UNLIMITED) for each in (terms.quota, terms.limit))
+def in_gpus(amount: SupportsFloat) -> int:
+    """Accounts hold whole numbers, except for a part of a GPU. That is rounded down to where floats add up exactly."""
+    number = float(amount)
+    return int(number) if number.is_integer() else cast("int", int(number * _PARTS_OF_A_GPU) / _PARTS_OF_A_GPU)
+
+
+def _quota(terms: Terms, counted: Callable[[float], int] = int) -> Quota:
+    quota, limit = (None if each < 0 else min(counted(each), UNLIMITED) for each in (terms.quota, terms.limit))
     return Quota(UNLIMITED if quota is None else quota, ceiling=limit, weight=terms.over_quota_weight)
 
 

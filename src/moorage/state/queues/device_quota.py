@@ -42,7 +42,8 @@ def with_surcharge(requests: dict[str, int], surcharge: Surcharge) -> dict[str, 
     if not surcharge:
         return requests
     total = Counter(requests)
-    total.update(dict(surcharge))
+    for name, amount in surcharge:
+        total[name] += amount
     return dict(+total)
 
 

@@ -43,6 +43,7 @@ from moorage.state.traits import Traits
 
 if TYPE_CHECKING:
     from moorage.state.devices.devices import Devices
+    from moorage.state.queues.share_quota import CardSizes
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -85,6 +86,9 @@ class Queues:
         """The earliest moment for which `has_come` has said no. Whoever waits for it sets it back."""
         self._latest_seen = 0.0
         self._volcano: volcano.VolcanoConfiguration | None = None
+        self._card_sizes: CardSizes | None = None
+        """None until a pod's charge has depended on them."""
+        self._may_cards_differ = False
         self._capacity: dict[str, int] = {}
         self._is_capacity_stale = True
         self._specs: dict[QueueKey, QueueSpec] = {}
@@ -136,6 +140,8 @@ class Queues:
 
     def note_node(self) -> None:
         self._is_capacity_stale = True
+        if self._card_sizes:
+            self._may_cards_differ = self.is_stale = True
 
     def note_devices(self, source: Object) -> None:
         """The cluster's devices have taken in this object, or its removal."""
@@ -187,6 +193,9 @@ class Queues:
         """Take in what was noted. Returns those of all the cluster's `pods` that must `join` again."""
         if self._is_tree_stale:
             self._relink()
+        if self._may_cards_differ:
+            before, self._card_sizes, self._may_cards_differ = self._card_sizes, None, False
+            self._may_all_move |= before != self._sizes_of_cards()
         doubtful = dict.fromkeys((*pods, *self._known)) if self._may_all_move else self._may_move
         self._may_move, self._may_all_move, self._is_tree_stale, self.is_stale = {}, False, False, False
         return [pod for pod in doubtful if self._look_up(pod) != self._known.get(pod)]
@@ -273,7 +282,19 @@ class Queues:
             rules = self.configuration.resources if belonging.queue.project == "kueue" else None
             if surcharge := surcharge_of(self.devices, pod, rules):
                 belonging = replace(belonging, surcharge=surcharge)
+        if belonging and pod.traits.sharing:
+            from moorage.state.queues.share_quota import share_surcharge
+
+            more = share_surcharge(pod.traits, belonging.queue.project, self._sizes_of_cards)
+            belonging = replace(belonging, surcharge=belonging.surcharge + more)
         return lineage, belonging
+
+    def _sizes_of_cards(self) -> "CardSizes":
+        if self._card_sizes is None:
+            from moorage.state.queues.share_quota import card_sizes
+
+            self._card_sizes = card_sizes(self.nodes.records)
+        return self._card_sizes
 
     def priority_of(self, pod: PodRecord) -> int | None:
         """Its work's, or that of a WorkloadPriorityClass that it names although its queue is not known."""
