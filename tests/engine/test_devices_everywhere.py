@@ -256,3 +256,36 @@ def test_a_claim_that_is_seen_after_its_pod_is_charged():
     teams.delete(stored, claim)
     teams.run()
     assert teams.used()["a"] == 0
+
+
+# A victim's claim is deallocated only some time after the victim has gone
+
+
+def lone_preemptor():
+    return claimant("a1", priority=9)
+
+
+def gang_preemptor():
+    waiting, claim = claimant("a1", priority=9)
+    return [gangs.pod_group(1), with_metadata(waiting, annotations=IN_GANG), claim]
+
+
+def reclaimer():
+    return claimant("a1", labels={quota.QUEUE: "a"})
+
+
+@pytest.mark.parametrize("preemptor", [lone_preemptor, gang_preemptor, reclaimer])
+def test_nobody_else_is_evicted_while_a_victims_claim_is_being_released(preemptor):
+    marks = {quota.QUEUE: "b"} if preemptor is reclaimer else None
+    holders = {f"b{n}": holder(f"b{n}", "n", n, labels=marks) for n in range(2)}
+    queues = [*quota.team("a", 2), *quota.team("b", 0)]
+    teams = quota.Teams(*COMMON, *host("n", 2), *queues, *holders["b0"], *holders["b1"], *preemptor())
+    [victim] = teams.evicts()
+    stored, claim = holders[victim]
+    teams.delete(stored)
+    teams.now = 30
+    assert teams.decide() == ({}, set())
+    teams.delete(claim)
+    teams.now = 60
+    assert not teams.decide()[1]
+    assert teams.record("a1").node == "n"

@@ -168,7 +168,7 @@ class Engine:
             if not isinstance(source := event.source, Pod):
                 self._take_object(source, present=False)
             elif (pod := self.pods.get(source.key)) and pod.uid == source.metadata.uid:
-                self._cache.drop(pod)
+                self._cache.end(pod)
         elif isinstance(event, Foreseen):
             self._cache.foresee(event.key)
         elif isinstance(event, Succeeded):
@@ -259,6 +259,8 @@ class Engine:
             return self._take_failure(*self._failures.pop(), now)
 
         # 3. Requeue the gangs whose members or description changed, and release the binds that were waiting.
+        if cache.lingering:
+            cache.forget_released()
         if (devices := self.cluster.devices) and devices.has_news:
             cache.follow_devices(devices, now)
         if self._admission:

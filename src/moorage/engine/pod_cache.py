@@ -45,6 +45,9 @@ class PodCache:
         self.permit_waiters: dict[Unit, None] = {}
         self.preempted: dict[PodRecord, None] = {}
         """The pods that are `being_preempted`."""
+        self.lingering: dict[PodRecord, None] = {}
+        """Those of them that have ended, and count as leaving until a controller has deallocated their claims."""
+        self._live = live
         self.gangs = GangUnits(cluster, profile_for)
         self.on_requeue: Callable[[Gang], None] | None = None
         self._profile_for = profile_for
@@ -66,13 +69,13 @@ class PodCache:
         meta, phase = pod.metadata, pod.status.phase
         old = self.pods.get(f"{meta.namespace}/{meta.name}")
         if old is not None and old.uid != meta.uid:
-            self.drop(old)
+            self.end(old)
             old = None
         if phase == "Succeeded":
             self.put_succeeded(pod, present=True)
         elif phase == "Failed" or (meta.deletion_timestamp and not pod.spec.node_name):
             if old is not None:
-                self.drop(old)
+                self.end(old)
         elif self.cluster.gangs.has_succeeded(pod):
             return  # The watch of unfinished pods lags behind the other.
         elif pod.spec.node_name:
@@ -102,7 +105,33 @@ class PodCache:
     def put_succeeded(self, source: Pod, *, present: bool) -> None:
         self.gangs.touch(self.cluster.gangs.put_succeeded(source, present=present))
         if (pod := self.pods.get(source.key)) and pod.uid == source.metadata.uid:
+            self.end(pod)
+
+    def end(self, pod: PodRecord) -> None:
+        """A victim's devices come free later than it goes, and meanwhile its preemptor must not look for others."""
+        cluster = self.cluster
+        if not (pod.being_preempted and self._awaits_release(pod)):
             self.drop(pod)
+            return
+        self.parking.note(Change(Cause.POD_LEFT, pod.node, pod))
+        del self.pods[pod.key]
+        self.lingering[pod] = None
+        self.gangs.touch(pod.gang)
+        cluster.gangs.leave(pod)
+        if cluster.queues:
+            cluster.queues.leave(pod)
+
+    def forget_released(self) -> None:
+        for pod in [pod for pod in self.lingering if not self._awaits_release(pod)]:
+            self.parking.note(Change(Cause.POD_LEFT, pod.node, pod))
+            del self.lingering[pod]
+            self.preempted.pop(pod, None)
+            self.cluster.forget(pod)
+
+    def _awaits_release(self, pod: PodRecord) -> bool:
+        if not self._live or (devices := self.cluster.devices) is None or pod.source is not None:
+            return False
+        return any(each.is_kept_only_for(pod) for each in devices.claims.of_pod.get(pod, {}).values())
 
     def drop(self, pod: PodRecord) -> None:
         gang = pod.gang

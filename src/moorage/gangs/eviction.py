@@ -244,7 +244,7 @@ class Evictor:
     def _give_other_devices(self, returned: PodRecord) -> bool:
         """The gang may have been given those that this pod has taken back. Returns whether others will do."""
         cluster, devices = self._cluster, self._cluster.open_devices()
-        if not devices.is_contested(returned):
+        if not devices.clashes(returned):
             return True
         is_wide = bool(devices.banks.pools.wide)
         rivals = [pod for pod in self._part.pods if pod.allocations and (is_wide or pod.row == returned.row)]

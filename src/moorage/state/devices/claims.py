@@ -58,6 +58,13 @@ class Claim:
             return False
         return pod.source is None or any(each.name == pod.name for each in consumers)
 
+    def is_kept_only_for(self, pod: PodRecord) -> bool:
+        """Whether the API server shows it reserved for this pod, and for nothing else that is still there."""
+        if self.source is None or self.shown is None or self.placed.keys() != {pod} or not self.is_released_by(pod):
+            return False
+        reserved = {each.uid for each in self.source.status.reserved_for}
+        return pod.uid in reserved and not any(each.uid in reserved for each in self.pods if each is not pod)
+
     def is_full_for(self, pod: PodRecord) -> bool:
         consumers = self.source.status.reserved_for if self.source else ()
         if len(consumers) + len(self.placed) < MOST_CONSUMERS:

@@ -240,7 +240,7 @@ class Devices:
         allocations = [each.allocation for each in dict.fromkeys(self.claims.of_pod.get(pod, {}).values())]
         return [result for each in allocations if each for result in each.devices.results]
 
-    def is_contested(self, pod: PodRecord) -> bool:
+    def clashes(self, pod: PodRecord) -> bool:
         """Whether another claim holds one of a placed pod's devices too, or its node's counters are overdrawn."""
         held = self.banks.held
         if any(len(held.get(DeviceId(each.driver, each.pool, each.device), ())) > 1 for each in self.of_pod(pod)):
