@@ -1,6 +1,7 @@
 """Devices in plans: what the controllers and the API server do around the scheduler."""
 
 import json
+from random import Random
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support import nvidia
 from tests.support.builders import deployment, document, namespace, node, pod, running, with_metadata, workload
 from tests.support.nvidia import GPUS, allocated, device_claim, from_claim, from_template, gpus, holding, template
 from tests.support.questions import explained
+from tests.support.seeds import seeds
 
 PER_CLASS = f"{GPUS}.deviceclass.resource.k8s.io/devices"
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": "old", "controller": True}
@@ -219,6 +221,24 @@ def test_a_taint_evicts_the_holder_unless_it_is_tolerated_for_ever(effect, secon
     assert found(bare) == [("pod-lost", "default/Pod/old")] * is_evicted
 
 
+@pytest.mark.parametrize("seed", seeds(2))
+def test_each_loss_of_several_is_played_on_the_claims_as_they_were(seed):
+    random, hosts = Random(seed), "abcd"
+    objects = cluster(**dict.fromkeys(hosts, 3))
+    for host in hosts:
+        for index in range(random.randint(1, 3)):
+            name = f"{host}{index}"
+            if random.random() < 0.5:
+                objects += holding(user(name, host), index)
+            else:
+                users = [user(f"{name}-{each}", host, **from_claim(name)) for each in "xy"]
+                objects += [*users, allocated(device_claim(name), host, [index], users)]
+    losses = command.answer("resilience", "-f", "-", stdin=command.listed(*objects))["losses"]
+    alone = {host: plan(*objects, lose=[host]).summary.pending for host in hosts}
+
+    assert {each["domain"]: len(each["stranded"]) for each in losses} == {k: v for k, v in alone.items() if v}
+
+
 def test_repacking_gives_the_devices_out_again():
     old = [each for host in "ab" for each in holding(user(f"on-{host}", host), 0)]
     objects = (
@@ -341,6 +361,14 @@ def test_a_snapshot_plans_alike_and_keeps_no_parameters():
     assert "s3cret" not in text
     assert list(given(result).values()) == [["a/gpu-1"], ["a/gpu-2"]]
     assert not result.findings
+
+
+def test_a_card_of_which_a_share_is_taken_is_no_free_gpu():
+    host = node("a", resources={"nvidia.com/gpu": 2}, labels={"nvidia.com/gpu.memory": "80000"})
+    half = with_metadata(pod("half", schedulerName="kai-scheduler"), annotations={"gpu-fraction": "0.5"})
+    answer = command.answer("compare", "--preset", "pack", "-f", "-", stdin=command.listed(host, half))
+
+    assert [(each["placed"], each["gpus"]["free"]) for each in answer["columns"]] == [(1, 1), (1, 1)]
 
 
 def test_the_topology_counts_free_devices():

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from moorage.api.compute_domains import CHANNEL_CLASS
 from moorage.api.gangs.model import GangSpec
 from moorage.gangs.roles import Context
 from moorage.state.pods import Gang, PodRecord
 
 CLIQUE = "nvidia.com/gpu.clique"
-_CHANNELS = "compute-domain-default-channel.nvidia.com"
 Channels = Mapping[PodRecord, str]
 """For the pods that must share a clique, the claim template of their ComputeDomain."""
 
@@ -34,7 +34,7 @@ def _channels(context: Context, members: Sequence[PodRecord]) -> Channels:
         for use in pod.device_claims:
             spec = devices.claims.of_pod[pod][use.entry].spec
             options = (each for request in spec.devices.requests for _, each in request.alternatives) if spec else ()
-            if any(each.device_class_name == _CHANNELS for each in options):
+            if any(each.device_class_name == CHANNEL_CLASS for each in options):
                 channels[pod] = (use.template or use.key).partition("/")[2]
     # The driver also runs where there is no fabric, and there a ComputeDomain has nothing to stay within.
     for name, pod in {name: pod for pod, name in channels.items() if not pod.node}.items():

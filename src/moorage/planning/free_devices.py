@@ -10,6 +10,8 @@ from moorage.state.cluster import Cluster
 if TYPE_CHECKING:
     from moorage.state.devices.banks import Bank
 
+_GPU = "nvidia.com/gpu"
+
 
 class DeviceCounts(NamedTuple):
     """By row."""
@@ -41,6 +43,22 @@ def advertising(cluster: Cluster, resource: str) -> Mask | bool:
     if cluster.devices is None or resource not in cluster.devices.extended.provided:
         return True
     return np.array([resource in each.allocatable for each in cluster.nodes.records], bool)
+
+
+def most_free(cluster: Cluster, resource: str) -> Numbers | float:
+    """By row, what devices allow of a resource. A card of which a share is taken is no free GPU."""
+    if (devices := cluster.devices) is None:
+        return np.inf
+    most: Numbers = np.where(advertising(cluster, resource), np.inf, np.zeros(len(cluster.nodes)))
+    if resource == _GPU:
+        from moorage.state.devices.cards import is_card
+
+        devices.refresh()
+        for row, bank in enumerate(devices.banks.local):
+            cards = [each.id for each in bank.listed if is_card(each.id.driver)]
+            if cards and not devices.banks.held.keys().isdisjoint(cards):
+                most[row] = min(most[row], sum(each not in devices.banks.held for each in cards))
+    return most
 
 
 def why_barred(bank: "Bank", position: int) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from moorage.api.node import CORDON
-from moorage.planning.free_devices import advertising, counts_by_driver
+from moorage.planning.free_devices import advertising, counts_by_driver, most_free
 from moorage.planning.results import Domain, Network, Tier
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
@@ -51,7 +51,7 @@ def open_nodes(cluster: Cluster) -> Mask:
 def free_by_node(cluster: Cluster, resource: str) -> Numbers:
     """Nothing is free on a node that is closed or overfilled."""
     free: Numbers = cluster.resources.of(resource).free[: len(cluster.nodes)].clip(0) * open_nodes(cluster)
-    return free * advertising(cluster, resource)
+    return np.minimum(free, most_free(cluster, resource), out=free)
 
 
 def network_of(world: World) -> Network:
