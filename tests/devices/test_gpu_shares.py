@@ -1,5 +1,6 @@
 """KAI's fractions and Volcano's and HAMi's vGPUs, counted card by card."""
 
+import json
 import random
 from collections import Counter
 from fractions import Fraction
@@ -7,8 +8,10 @@ from fractions import Fraction
 import pytest
 
 import moorage
+from moorage.config.settings import load_settings
+from moorage.engine.engine import Engine
 from moorage.planning.snapshot import snapshot
-from tests.support.builders import deployment, document, node, pod, running, with_metadata, with_spec
+from tests.support.builders import deployment, document, node, pod, running, typed, with_metadata, with_spec
 from tests.support.gpu_shares import (
     GPU,
     HAMI_REGISTER,
@@ -248,6 +251,30 @@ def test_live_a_share_stays_pending_and_says_why(made, project):
     (decided,) = next(moorage.replay([[{"type": "ADDED", "object": each} for each in objects]]))
     assert decided.node == (None if project else "n")
     assert not project or f"only {project}'s own scheduler" in decided.message
+
+
+@pytest.mark.parametrize(
+    ("extender", "is_asked"),
+    [
+        ({"bindVerb": "bind", "managedResources": [{"name": GPU, "ignoredByScheduler": True}]}, True),
+        ({"bindVerb": "bind", "managedResources": [{"name": "example.com/fpga"}]}, False),
+        ({}, False),
+    ],
+)
+def test_live_hamis_extender_is_left_to_judge_its_pods(extender, is_asked, tmp_path):
+    header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    extenders = [{"urlPrefix": "http://hami.invalid", "filterVerb": "filter", **extender}]
+    (path := tmp_path / "config.json").write_text(json.dumps({**header, "extenders": extenders}))
+    engine = Engine(load_settings(path, None, ())[0], live=True)
+    engine.cluster.apply(typed(hami_node(800)))
+    judge = engine.profile_for("default-scheduler").judge(engine.cluster.track(typed(_SMALL)))
+    assert judge.passes(0) == is_asked
+
+
+def test_the_reasons_speak_of_gpus():
+    plan = planned([gpu_node(1), fraction(0.6, "a"), fraction(0.6, "b"), whole(1, "c")])
+    assert "1 node(s) had no GPU with room for the share" in plan["b"].message
+    assert "1 node(s) had too few unshared GPUs" in plan["c"].message
 
 
 @pytest.mark.parametrize("seed", seeds(12))

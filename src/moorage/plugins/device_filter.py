@@ -12,10 +12,11 @@ from moorage.devices.reasons import why_not
 from moorage.framework.filters import Filter, Reach
 from moorage.framework.plugin import Refusal, Rejection, Room
 from moorage.state.arrays import Mask, Numbers, Rows, as_indexes
+from moorage.state.devices.cards import WHOLE_CARDS
 from moorage.state.devices.claims import Claim
 from moorage.state.devices.devices import Ask, Devices, unallocated
 from moorage.state.devices.fitting import Verdict
-from moorage.state.pods import PodRecord
+from moorage.state.pods import GPU_SHARE, PodRecord
 from moorage.state.views import ClusterView
 
 _CANNOT_ALLOCATE = "cannot allocate all claims"
@@ -42,6 +43,14 @@ def first_error(pod: PodRecord, filters: Sequence[Filter]) -> str:
     return ""
 
 
+def _lack_of(devices: Devices, ask: Ask, entries: Sequence[str]) -> str:
+    """A pod that has no claim would make nothing of upstream's words."""
+    providers = {devices.classes.by_resource.get(each.resource) for each in ask.extended}
+    if providers - {WHOLE_CARDS} or any(entry != GPU_SHARE for entry in entries):
+        return _CANNOT_ALLOCATE
+    return "node(s) had no GPU with room for the share" if entries else "node(s) had too few unshared GPUs"
+
+
 class HasDevices(Filter):
     """Its reach is the row, unless a pod on another node can take a device that it wants, or allocate its claim."""
 
@@ -49,6 +58,7 @@ class HasDevices(Filter):
         self.ask, self._cluster, self._devices = ask, cluster, devices
         self._claims = [each for each in ask.parts if isinstance(each, Claim)]
         self._entries = list(devices.claims_of(pod))
+        self._lack = _lack_of(devices, ask, self._entries)
         self._fitting = partial(devices.fitting, ask)
         self._is_wide = self._fitting().is_wide
         if not (self._claims or self._is_wide):
@@ -64,7 +74,8 @@ class HasDevices(Filter):
             if verdict is Verdict.INVALID_POOL:
                 yield from self._by_fault(rows, verdicts == verdict)
             else:
-                yield Rejection(verdicts == verdict, _REASONS[verdict], resolvable=verdict is Verdict.TAKEN)
+                reason = self._lack if _REASONS[verdict] == _CANNOT_ALLOCATE else _REASONS[verdict]
+                yield Rejection(verdicts == verdict, reason, resolvable=verdict is Verdict.TAKEN)
         for claim in self._claims:
             if (reach := self._reach_of(claim)) is not None:
                 yield Rejection(~reach[rows], _ELSEWHERE, resolvable=False)
