@@ -8,7 +8,7 @@ import pytest
 import moorage
 from tests.cli import command
 from tests.simulation.test_rollouts import dumped, edited, pace, web
-from tests.support import nvidia
+from tests.support import nvidia, small_fleets
 from tests.support.builders import deployment, document, namespace, node, pod, running, with_metadata, workload
 from tests.support.nvidia import GPUS, allocated, device_claim, from_claim, from_template, gpus, holding, template
 from tests.support.questions import explained
@@ -68,6 +68,13 @@ def test_pods_that_name_one_claim_share_its_device():
 
     assert len({(each.node, *each.devices) for each in result.pods}) == 1
     assert result.summary.placed == 3
+
+
+def test_a_fleet_plan_names_the_devices_too():
+    hub = [deployment("web", 2, **from_template()), template(), small_fleets.policy(strategy="Divide")]
+    result = small_fleets.fleet_plan(hub, {"one": [*nvidia.classes(), node("a"), gpus("a", 2)]})
+
+    assert list(given(result).values()) == [["a/gpu-0"], ["a/gpu-1"]]
 
 
 def test_partitions_come_from_one_card():

@@ -80,12 +80,10 @@ class Simulation:
         for unmade in world.unmade.values():
             store.decide(unmade.pod, None, unmade.message)
         warnings += (f"Pod {key} is evicted: {why}" for key, why in world.tainted_out.items())
-        if devices := engine.cluster.devices:
-            from moorage.state.devices.devices import names_of
-
+        if engine.cluster.devices:
             for key, decision in store.decisions.items():
                 if decision.node and (record := engine.pods.get(key)):
-                    decision.devices = names_of(devices.of_pod(record))
+                    decision.devices = engine.cluster.device_names(record)
         if self._queues:
             self._queues.label(store.decisions.items())
         return warnings

@@ -144,6 +144,14 @@ class Cluster:
             self.budgets.put(source) if present else self.budgets.remove(source.key)
         return Change(Cause.SELECTORS) if changed else None
 
+    def device_names(self, pod: PodRecord) -> list[str]:
+        """`driver/pool/device` of each that it has been given."""
+        if self.devices is None:
+            return []
+        from moorage.state.devices.devices import names_of
+
+        return names_of(self.devices.of_pod(pod))
+
     def open_devices(self) -> "Devices":
         if self.devices is None:
             from moorage.state.devices.devices import Devices, Host

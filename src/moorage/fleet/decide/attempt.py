@@ -252,7 +252,7 @@ class Attempt:
                 if offer and share > offer.room:
                     continue  # It keeps a present share that does not fit.
                 resized = member.resize(workload.wish(self._sites.by_name[name]), share)
-                pods += [PlacedPod(name, pod.name, pod.node) for pod in resized.pods]
+                pods += [PlacedPod(name, pod.name, pod.node, member.cluster.device_names(pod)) for pod in resized.pods]
                 if offer and resized.share < share:
                     self.offers[name], self._obstacles[name] = replace(offer, room=resized.share), resized.obstacle
                     is_proved = False

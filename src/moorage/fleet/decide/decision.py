@@ -46,6 +46,7 @@ class PlacedPod(NamedTuple):
     cluster: str
     name: str
     node: str
+    devices: Sequence[str] = ()
 
 
 class Figures(NamedTuple):

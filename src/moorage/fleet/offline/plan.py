@@ -295,7 +295,9 @@ def _pods(decision: Decision) -> Iterator[FleetPod]:
     ref = decision.workload.ref
     title = f"{ref.kind}/{ref.name}"
     for pod in decision.pods:
-        yield FleetPod(ref.namespace, pod.name, pod.node, workload=title, cluster=pod.cluster)
+        yield FleetPod(
+            ref.namespace, pod.name, pod.node, workload=title, devices=list(pod.devices), cluster=pod.cluster
+        )
     for cluster, count in decision.missing.items():
         done = decision.shares.get(cluster, 0) if cluster else sum(decision.shares.values())
         for replica in islice(decision.workload.wish().replicas, done, done + count):
