@@ -16,6 +16,7 @@ from moorage.plugins.registry import Settings
 from moorage.state.pods import EXTENDED
 from tests.properties.test_fed_against_fresh import verdict
 from tests.support import builders as b
+from tests.support import nvidia as n
 from tests.support.nvidia import VERSION
 from tests.support.seeds import seeds
 
@@ -206,3 +207,17 @@ def test_it_judges_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(s
             assert verdict(fed, pod.source) == expected, pod.key
             if expected[0] and pod.key in fed.units:
                 assert fed.units[pod.key].stage not in (Stage.PARKED, Stage.GATED), f"{pod.key} waits, and would fit"
+
+
+def test_a_pod_that_is_only_tried_on_a_node_does_not_give_up_what_its_claim_was_given():
+    """As when a gang's search goes back on a member whose claim was written just before a crash."""
+    waiting, rival = b.with_metadata(b.pod("p", **n.from_claim("c")), uid="p"), b.pod("q", **n.from_claim("d"))
+    claims = [n.allocated(n.device_claim("c"), "a", [0], [waiting]), n.device_claim("d")]
+    engine = Engine(SETTINGS, live=True)
+    for each in (*n.classes(), b.node("a"), n.gpus("a", 1), *claims, waiting, rival):
+        engine.handle(Upserted(b.typed(each)))
+    with engine.cluster.trial() as trial:
+        engine.cluster.place(engine.pods["default/p"], "a")
+        engine.cluster.unplace(engine.pods["default/p"])
+        trial.commit()
+    assert engine.examine(b.typed(rival))[1] is None

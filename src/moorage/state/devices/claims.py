@@ -108,7 +108,9 @@ class Claims:
             self.templates[source.key] = spec
         else:
             self.templates.pop(source.key, None)
-        changed = [each for each in self._made_from.get(source.key, ()) if each.spec is not spec and not each.placed]
+        changed = [
+            each for each in self._made_from.get(source.key, ()) if each.spec is not spec and not each.allocation
+        ]
         for claim in changed:
             claim.spec = spec
         return changed

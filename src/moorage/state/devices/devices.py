@@ -297,12 +297,15 @@ class Devices:
             self._rely(pod)
 
     def free(self, pod: PodRecord) -> None:
-        """It is being unplaced. Within a trial, the claims that it alone reserves lose their devices."""
+        """It is being unplaced. Within a trial, the claims that a running pod alone reserves lose their devices.
+
+        Not those of one that is only being tried, since that trial may be committed.
+        """
         for claim in self.claims.of_pod.get(pod, {}).values():
             claim.placed.pop(pod, None)
             if not claim.placed:
                 claim.assumed = None
-                if claim.shown and self._host.is_in_trial() and claim.is_released_by(pod):
+                if claim.shown and pod.source is None and self._host.is_in_trial() and claim.is_released_by(pod):
                     self._vacate(claim, True)
                 self._recount(claim)
 
