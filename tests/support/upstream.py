@@ -68,8 +68,11 @@ def judging(cluster, config=None):
 
 
 @contextmanager
-def placing(cluster, config=None):
-    """A scheduler that can be steered. It holds chosen volumes in memory, since no controller would bind them."""
+def placing(cluster, config=None, *, writes_claims=False):
+    """A scheduler that can be steered. It holds chosen volumes in memory, since no controller would bind them.
+
+    Device claims need no controller, so for pods without volumes it can write their allocations.
+    """
     with HTTPServer(("127.0.0.1", 0), _SteeringExtender) as server, ExitStack() as stack:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(server.shutdown)
@@ -80,7 +83,8 @@ def placing(cluster, config=None):
             "nodeCacheCapable": True,
             "httpTimeout": "60s",
         }
-        steered = {**_without(config, "postFilter", "preBind"), "extenders": [extender]}
+        left_out = ("postFilter",) if writes_claims else ("postFilter", "preBind")
+        steered = {**_without(config, *left_out), "extenders": [extender]}
         yield stack.enter_context(_running(cluster, steered))
 
 

@@ -12,6 +12,9 @@ from moorage.devices.cel.syntax import Form, Node
 
 LIMIT = 1_000_000
 _ENDLESS = 2**64
+_NUMERAL = 24
+_LONGEST_FIGURE = 1400
+"""What `format` can make of one number."""
 
 
 class _Size(NamedTuple):
@@ -116,13 +119,24 @@ def _result(call: Node, sizes: list[_Size]) -> _Size:
         case "join":
             return _Size(first.weight + first.length * sum(each.length for each in sizes[1:]))
         case "flatten":
-            return _Size(first.length * first.inner.length, first.inner.inner) if first.inner.item else first
-        case "format" | "strings.quote" | "string" | "bytes":
-            return _Size(max(2 * sum(each.weight for each in sizes), 20))
+            depth = call.parts[1].value if len(sizes) == 2 else 1
+            return _flattened(first, depth if isinstance(depth, int) else _ENDLESS)
+        case "format":
+            return _Size(first.length + _LONGEST_FIGURE * sizes[1].length + _NUMERAL * sizes[1].weight)
+        case "strings.quote":
+            return _Size(2 * first.length + 2)
+        case "string":
+            return _Size(max(first.length, _NUMERAL))
         case "cel.@mapInsert":
             added = _Size(1, sizes[2], sizes[1]) if len(sizes) == 3 else sizes[1]
             return _largest([first, added])._replace(length=first.length + added.length)
     return first
+
+
+def _flattened(size: _Size, depth: int) -> _Size:
+    if depth and size.item and size.item.item:
+        return _flattened(_Size(size.length * size.item.length, size.item.item), depth - 1)
+    return size
 
 
 def _price(call: Node, sizes: list[_Size]) -> int:
