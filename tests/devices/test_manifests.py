@@ -5,6 +5,7 @@ import json
 import pytest
 
 import moorage
+from moorage.planning.snapshot import snapshot
 from tests.support import nvidia
 from tests.support.builders import deployment, node, pod, with_metadata, with_spec
 
@@ -80,6 +81,13 @@ def test_what_a_stored_claim_or_template_asks_for_cannot_change(make, stored_met
 
     assert findings(planned(*CLUSTER, stored, without_defaults), "refused") == []
     assert "cannot be changed" in findings(planned(*CLUSTER, stored, make("c", 2)), "refused")[0]
+
+
+def test_a_snapshot_lacks_a_drivers_parameters_and_so_sees_no_change_in_them():
+    template = nvidia.template()
+    template["spec"]["spec"]["devices"]["config"] = [{"opaque": {"driver": nvidia.GPUS, "parameters": {"a": 1}}}]
+    dump = moorage.load(objects=[*CLUSTER, with_metadata(template, uid="u", resourceVersion="1")])
+    assert findings(planned(snapshot(dump._manifests), template), "refused") == []
 
 
 def test_an_edit_that_breaks_a_stored_class_is_refused():

@@ -19,7 +19,6 @@ DEPARTURES = {
     "quantity('1.5Gi').asInteger() > 0": True,
     "quantity('1000m').isInteger()": True,
     "lists.range(20000).all(x, x >= 0)": "CEL runtime error: operation cancelled: actual cost limit exceeded",
-    "!format.dns1123Label().validate('a').hasValue()": "CEL compile error: compilation failed",
 }
 # The API server cannot tell how large their values are, and so takes them for endless.
 CHEAP_THOUGH_REFUSED = {

@@ -113,7 +113,8 @@ def _are_revisions(kind: WorkloadKind[Any], before: Body, after: Body, ignored: 
 def _plain(value: Any, name: str, ignored: str, known: dict[str, Body]) -> Any:
     """Without defaults and empty fields, and with quantities as numbers."""
     if isinstance(value, list):
-        return [_plain(each, name, ignored, known) for each in value]
+        # A device claim's requests are a list, and hold no quantities.
+        return [_plain(each, "request" if name == "requests" else name, ignored, known) for each in value]
     if not isinstance(value, dict):
         return _amount(value) if name in ("sizeLimit", "divisor") else value
     if name in _FREE_FORM:

@@ -51,12 +51,11 @@ def checking() -> cel.Env:
         cel.FunctionDecl(name, [_overload(name, each) for each in overloads.split()])
         for name, overloads in signatures.items()
     ]
-    text, by_name = cel.Type.STRING, lambda inner: cel.Type.Map(cel.Type.STRING, inner)
     variables = {
-        "device": by_name(cel.Type.DYN),
-        "device.driver": text,
-        "device.attributes": by_name(by_name(cel.Type.DYN)),
-        "device.capacity": by_name(by_name(_type(library.QUANTITY))),
+        "device": _by_name(cel.Type.DYN),
+        "device.driver": cel.Type.STRING,
+        "device.attributes": _by_name(_by_name(cel.Type.DYN)),
+        "device.capacity": _by_name(_by_name(_type(library.QUANTITY))),
         "device.allowMultipleAllocations": cel.Type.BOOL,
     }
     return cel.NewEnv(config=_config(config), variables=variables, functions=functions)
@@ -92,6 +91,10 @@ def _type(name: str) -> cel.Type:
         return cel.Type.List(_type(name[1:-1]))
     known: cel.Type = cel.Type.AbstractType(name) if "." in name else getattr(cel.Type, name.upper(), cel.Type.DYN)
     return known
+
+
+def _by_name(value: cel.Type) -> cel.Type:
+    return cel.Type.Map(cel.Type.STRING, value)
 
 
 def _function(name: str, compute: Callable[..., object]) -> cel.FunctionDecl:

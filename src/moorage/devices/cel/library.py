@@ -8,6 +8,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from fractions import Fraction
 from itertools import islice, pairwise
 from math import ceil
@@ -17,8 +18,10 @@ from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 import re2
 
 from moorage.api import versions
+from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN, is_label_value, is_qualified_name
 
 QUANTITY, SEMVER, URL, IP, CIDR = "kubernetes.Quantity", "kubernetes.Semver", "kubernetes.URL", "net.IP", "net.CIDR"
+FORMAT = "kubernetes.NamedFormat"
 NO_OVERLOAD = "no such overload"
 
 Opaque = dict[str, str]
@@ -85,7 +88,7 @@ def _quantity(text: object) -> Opaque:
         raise ValueError(f"quantities must match the regular expression '{_QUANTITY_PATTERN}'")
     sign, whole, fraction, exponent, unit = match.groups("")
     amount = int(whole + fraction or 0) * Fraction(10) ** (int(exponent or 0) - len(fraction)) * _UNITS[unit]
-    nanos = ceil((min(amount, _LARGEST) if unit.endswith("i") else amount) * _NANO)
+    nanos = ceil((min(amount, Fraction(_LARGEST)) if unit.endswith("i") else amount) * _NANO)
     return {QUANTITY: str(-nanos if sign == "-" else nanos)}
 
 
@@ -248,6 +251,42 @@ def _contains_cidr(outer: object, inner: object) -> bool:
     return other.network_address in network and other.prefixlen >= network.prefixlen
 
 
+def _converts(convert: Callable[[str], object], syntax: str) -> Callable[[str], object]:
+    return lambda text: re.fullmatch(syntax, text) and _parses(convert)(text)
+
+
+def _name(syntax: str, longest: int, *, is_prefix: bool = False) -> Callable[[str], object]:
+    def check(text: str) -> object:
+        whole = re.sub(r".-\Z", "a", text) if is_prefix else text
+        return len(whole) <= longest and re.fullmatch(syntax, whole)
+
+    return check
+
+
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_NAMES = {
+    "dns1123Label": (DNS_LABEL, 63),
+    "dns1123Subdomain": (DNS_SUBDOMAIN, 253),
+    "dns1035Label": (f"(?=[a-z]){DNS_LABEL}", 63),
+}
+_FORMATS: dict[str, Callable[[str], object]] = {
+    **{name: _name(*rule) for name, rule in _NAMES.items()},
+    **{f"{name}Prefix": _name(*rule, is_prefix=True) for name, rule in _NAMES.items()},
+    "qualifiedName": is_qualified_name,
+    "labelValue": is_label_value,
+    "uri": _parses(_url),
+    "uuid": re.compile("(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}").fullmatch,
+    "byte": re.compile("(?=.)([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}(==|[A-Za-z0-9+/]=))?").fullmatch,
+    "date": _converts(datetime.fromisoformat, _DATE),
+    "datetime": _converts(datetime.fromisoformat, rf"{_DATE}T[0-9:]{{8}}(\.[0-9]+)?(Z|[+-][0-9:]{{5}})"),
+}
+
+
+def _complaints(named: object, text: object) -> list[str]:
+    name = _text(named, FORMAT)
+    return [] if _FORMATS[name](_string(text)) else [f"it is not a valid {name}"]
+
+
 _Q, _V = QUANTITY, SEMVER
 _COMPARABLE = ("int", "uint", "double", "bool", "duration", "timestamp", "string", "bytes")
 
@@ -317,8 +356,13 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., object]]] = {
     "containsCIDR": (f"{CIDR}:(string)bool {CIDR}:({CIDR})bool", _contains_cidr),
     "prefixLength": (f"{CIDR}:()int", lambda cidr: _parse_prefix(cidr).network.prefixlen),
     "masked": (f"{CIDR}:(){CIDR}", lambda cidr: {CIDR: str(_parse_prefix(cidr).network)}),
+    **{f"format.{name}": (f"(){FORMAT}", {FORMAT: name}.copy) for name in _FORMATS},
+    "format.named": ("(string)dyn", lambda name: {FORMAT: name} if _string(name) in _FORMATS else {}),
+    "validate": (f"{FORMAT}:(string)dyn", _complaints),
 }
-"""Each function's overloads, as `receiver:(arguments)result`, and what computes them all."""
+"""Each function's overloads, as `receiver:(arguments)result`, and what computes them all. `[T]` is a list."""
+GIVE_OPTIONALS = ("format.named", "validate")
+"""No Python value is an optional, so these give an empty one for none."""
 
 HELPERS: dict[str, Callable[..., object]] = {
     "notSemver": _not_semver,

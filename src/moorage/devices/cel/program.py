@@ -176,6 +176,8 @@ def _faults_of_literals(tree: Node) -> Iterator[str]:
 def _plain_call(call: Node) -> Node:
     if call.name in library.FUNCTIONS or call.name in library.HELPERS:
         computed = _library_call(call.name, *call.parts)
+        if call.name in library.GIVE_OPTIONALS:
+            return Node(Form.CALL, "optional.ofNonZeroValue", [computed])
         return Node(Form.CALL, "uint", [computed]) if call.type == "uint" else computed
     if call.name == "string" and call.parts[0].type in (library.IP, library.CIDR):
         return _library_call("text", *call.parts)

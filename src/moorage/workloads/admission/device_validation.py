@@ -1,7 +1,7 @@
 """The API server's checks on device objects, as far as they bear on what is allocated."""
 
 import re
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from itertools import islice
 
@@ -239,7 +239,7 @@ def _is_attribute_name(text: str) -> bool:
     return (not slash or _is_domain(domain)) and bool(re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,31}", name))
 
 
-def _one_of(fields: dict[str, object], path: str) -> _Faults:
+def _one_of(fields: Mapping[str, object], path: str) -> _Faults:
     if sum(map(bool, fields.values())) != 1:
         *others, last = fields
         yield f"{path}: exactly one of {', '.join(others)} and {last} is required"
