@@ -171,4 +171,5 @@ class Packer:
 def _digests(hosts: Hosts) -> Numbers:
     """Equal for nodes that the measure cannot tell apart, so that it weighs one of them."""
     cards = hosts.models * UNUSABLE + hosts.free
-    return digests(np.concatenate([hosts.spare.astype(np.int64), cards, np.packbits(hosts.suits, axis=0)]))
+    spare = hosts.spare.clip(-(2.0**62), 2.0**62).astype(np.int64)
+    return digests(np.concatenate([spare, cards, np.packbits(hosts.suits, axis=0)]))
