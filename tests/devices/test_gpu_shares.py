@@ -185,6 +185,7 @@ _SMALL = pod("p", resources=hami(memory=100))
             id="the older register",
         ),
         pytest.param([hami_node(800)], [_with_init(_SMALL, hami(memory=800)), _SMALL], "yn", id="an init's peak"),
+        pytest.param([hami_node(800)], [_with_init(_SMALL, {GPU: 1}), _SMALL], "yn", id="an init's whole card"),
         pytest.param([hami_node(800)], [_with_init(whole(), {GPU: 1})], "y", id="an init's whole card is reused"),
         pytest.param(
             [

@@ -25,10 +25,10 @@ class Card(NamedTuple):
 
 
 class Share(NamedTuple):
-    """What one container wants of each of `count` cards."""
+    """What one container wants of each of so many `cards`."""
 
     container: str
-    count: int
+    cards: int
     memory: int = 0
     portion: Fraction = Fraction(0)
     """Of the card's memory, in place of `memory`."""

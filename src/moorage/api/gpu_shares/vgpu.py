@@ -158,15 +158,15 @@ def _able_to_start(lasting: list[Share], passing: list[Share]) -> list[Share]:
             share = lasting[place]
             lasting[place] = Share(
                 share.container,
-                max(share.count, init.count),
+                max(share.cards, init.cards),
                 max(share.memory, init.memory),
                 max(share.portion, init.portion),
                 max(share.cores, init.cores),
                 share.is_exclusive or init.is_exclusive,
             )
         elif lasting and init.portion == 1:
-            lasting[0] = init._replace(count=max(init.count, lasting[0].count), cores=max(init.cores, lasting[0].cores))
-        elif not any(each.portion == 1 and each.count >= init.count for each in lasting):
+            lasting[0] = init._replace(cards=max(init.cards, lasting[0].cards), cores=max(init.cores, lasting[0].cores))
+        elif not any(each.portion == 1 and each.cards >= init.cards for each in lasting):
             lasting.append(init)
     return lasting
 

@@ -52,7 +52,7 @@ def claim_for(sharing: Sharing) -> api.DeviceClaim:
     requests = [
         api.DeviceRequest(
             share.container,
-            api.ExactDeviceRequest(CLASSES[sharing.project], selectors, count=share.count, capacity=_wanted(share)),
+            api.ExactDeviceRequest(CLASSES[sharing.project], selectors, count=share.cards, capacity=_wanted(share)),
         )
         for share in sharing.shares
     ]

@@ -38,12 +38,12 @@ def share_surcharge(traits: Traits, project: str, sizes: Callable[[], CardSizes]
     sharing, total = traits.sharing, Counter(traits.demand.unadvertised)
     if sharing and (sharing.project, project) == (KAI, "kai"):
         for share in sharing.shares:
-            total[GPU] += in_gpus(share.count * (share.portion or _portion(share, sizes())))
+            total[GPU] += in_gpus(share.cards * (share.portion or _portion(share, sizes())))
     elif sharing and (sharing.project, project) == (VOLCANO, "volcano"):
         total.subtract({name: traits.demand.requests.get(name, 0) for name in (OF_VOLCANO.memory, OF_VOLCANO.cores)})
         for share in sharing.shares:
             memory = int(share.portion * sizes().largest_of_volcano) if share.portion else share.memory
-            total.update({OF_VOLCANO.memory: share.count * memory, OF_VOLCANO.cores: share.count * share.cores})
+            total.update({OF_VOLCANO.memory: share.cards * memory, OF_VOLCANO.cores: share.cards * share.cores})
     return tuple(sorted((name, amount) for name, amount in total.items() if amount))
 
 
