@@ -6,10 +6,11 @@ from moorage.engine.actions import Bind
 from tests.engine import test_backfill as backfill
 from tests.engine import test_quota as quota
 from tests.engine.driver import Driver
-from tests.engine.gangs import held_nodes
+from tests.engine.gangs import held_nodes, lws_pod
+from tests.queues import test_stages as stages
 from tests.support import gang_builders as gangs
 from tests.support import nvidia
-from tests.support.builders import GPU, document, node, pod, pod_spec, running, with_metadata
+from tests.support.builders import GPU, HOSTNAME, document, node, pod, pod_spec, running, with_metadata
 from tests.support.nvidia import CHANNELS, GPUS, ROOT, from_claim, from_template, template
 from tests.support.questions import placements
 
@@ -122,6 +123,20 @@ def test_a_pod_beside_a_nominee_leaves_it_the_devices_that_it_needs():
     assert devices_bound(driver.run(40)) == {"p": ["gpu-0", "gpu-1"]}
 
 
+def test_a_device_that_all_nodes_reach_is_kept_for_the_preemptor_on_all():
+    published = nvidia.gpus("a", 1)
+    published["spec"] |= {"nodeName": "", "allNodes": True}
+    victim, other = holder("v", "a", 0), running("w", "a", "3")
+    waiting = claimant("p", cpu="4", priority=9, nodeSelector={HOSTNAME: "a"})
+    driver = Driver(*COMMON, node("a"), node("b"), published, *victim, other, *waiting)
+    assert sorted(backfill.victims(driver.run())) == ["v", "w"]
+    driver.delete(*victim)
+    driver.put(*claimant("rival"))
+    assert devices_bound(driver.run(20)) == {}
+    driver.delete(other)
+    assert devices_bound(driver.run(40)) == {"p": ["gpu-0"]}
+
+
 # Gangs
 
 
@@ -181,6 +196,18 @@ def test_each_group_of_a_leader_worker_set_finds_a_clique():
     assert sorted(each[0] for each in nodes.values() if each) == ["a", "a", "b", "b"]
 
 
+def test_a_leader_holds_devices_for_the_workers_that_it_has_yet_to_make():
+    spec = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "x4"}]}
+    owner = gangs.lws(2, templates={"workerTemplate": {"spec": pod_spec("4", **spec)}}, startupPolicy="LeaderReady")
+    leader = lws_pod("llm", 0, **spec)
+    leader["status"] = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "own"}]}
+    driver = Driver(*COMMON, *host("a"), *host("b"), owner, leader, nvidia.device_claim("own", 4))
+    driver.run(5)
+    assert {driver.record("llm-0").node, *held_nodes(driver)} == {"a", "b"}
+    driver.put(*claimant("rival"))
+    assert devices_bound(driver.run(10)) == {}
+
+
 # Backfill
 
 
@@ -236,6 +263,12 @@ def test_a_class_without_quota_is_named():
 def test_a_volcano_queue_counts_claims():
     pods = [quota.in_volcano(queued(f"a{n}", "x2")) for n in range(3)]
     assert started(*host("n", 8), quota.volcano_queue("a", capability={GPU: 4}), *pods) == {"a0", "a1"}
+
+
+def test_the_later_stages_of_a_job_set_need_quota_for_their_claims():
+    staged = stages.job_set("a", "InOrder", 1, 1)
+    staged["spec"]["replicatedJobs"][1]["template"]["spec"]["template"]["spec"] |= from_template("x4")
+    assert f"it needs 6 {GPU}" in stages.planned(5, *COMMON, staged).pods[0].message
 
 
 def test_reclaim_frees_quota_and_devices():

@@ -60,6 +60,8 @@ class Filter:
     """The only nodes that upstream would try. Its message words the others differently."""
     judges_nodes_apart = False
     """Although it reaches the cluster, no other node, nor any pod that leaves one, bears on a node's verdict."""
+    minds_every_hold = False
+    """A pod that it `notices` counts against all nodes while room is held for it, and not only against that one."""
 
     def gauged(self) -> Mapping[str, int]:
         """As `needs`, by `Gauge`. These do not decide, though: a node that has them free may still fail."""

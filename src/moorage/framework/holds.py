@@ -7,6 +7,7 @@ reservation, can keep idle nodes closed for minutes, so it is named.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 
@@ -68,14 +69,15 @@ def place_holders(cluster: Cluster, holders: dict[int, list[PodRecord]]) -> None
 
 @contextmanager
 def beside_holders(cluster: Cluster, pod: PodRecord, row: int) -> Iterator[None]:
-    """For choosing a pod's devices, so that it leaves those which the node's holders would take.
+    """For choosing a pod's devices, so that it leaves those which holders would take.
 
     One that shares a claim with the pod is left out, or the claim would seem to have been allocated already.
     """
     with cluster.trial():
-        if (devices := cluster.devices) and devices.ask_of(pod):
+        if (devices := cluster.devices) and (ask := devices.ask_of(pod)):
+            rows = slice(0, len(cluster.nodes)) if devices.fitting(ask).is_wide else slice(row, row + 1)
             sharers = {pod, *(each for claim in devices.claims_of(pod).values() for each in claim.pods)}
-            for holder in holders_by_row(cluster, pod.priority, slice(row, row + 1)).get(row, ()):
+            for holder in chain.from_iterable(holders_by_row(cluster, pod.priority, rows).values()):
                 if not holder.node and holder not in sharers and devices.ask_of(holder):
                     cluster.place(holder, holder.held_on)
         yield
@@ -114,7 +116,7 @@ def with_holds(
     """Adds the second pass to the rejections that each filter has `found` on the first."""
     holders, filters = holders_by_row(cluster, priority, rows), list(found)
     lone = {row: own for row, pods in holders.items() if (own := [pod for pod in pods if not is_named(pod)])}
-    for each, held, hit in _second_pass(cluster, filters, lone):
+    for each, held, hit in (*_second_pass(cluster, filters, lone), *_from_afar(cluster, filters, priority, rows)):
         same = next((known for known in found[each] if known.reason == held.reason), None)
         if same is None:
             found[each].append(same := Rejection(np.zeros(count_rows(rows), bool), held.reason, held.resolvable))
@@ -138,10 +140,27 @@ def rejected_for_holds(
     cluster: Cluster, filters: Sequence[Filter], priority: int, rows: Rows
 ) -> Iterator[tuple[Filter, Rejection, Indexes]]:
     """Each rejection on the second pass, with the rows that it strikes. Those of the first pass may be left out."""
+    if cluster.devices:
+        yield from _from_afar(cluster, filters, priority, rows)
     if isinstance(rows, slice) and count_rows(rows) == 1 and cluster.nodes.names[rows.start] not in cluster.holds:
         return
     if cluster.holds and any(each.reach is Reach.ROW or _is_wide(each) for each in filters):
         yield from _second_pass(cluster, filters, holders_by_row(cluster, priority, rows))
+
+
+def _from_afar(
+    cluster: Cluster, filters: Sequence[Filter], priority: int, rows: Rows
+) -> list[tuple[Filter, Rejection, Indexes]]:
+    """A device that several nodes reach is kept for a holder on all of them."""
+    if not (minding := [each for each in filters if each.minds_every_hold]):
+        return []
+    with cluster.trial():
+        for pods in holders_by_row(cluster, priority, slice(0, len(cluster.nodes))).values():
+            for pod in pods:
+                if not pod.node and any(each.notices(pod) for each in minding):
+                    cluster.place(pod, pod.held_on)
+        indexes = as_indexes(rows)
+        return [(each, found, indexes[found.nodes]) for each in minding for found in each.reject(rows)]
 
 
 def _is_wide(each: Filter) -> bool:

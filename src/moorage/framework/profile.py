@@ -168,7 +168,7 @@ class Profile:
         node = self._cluster.nodes.names[row]
         allocations: Sequence[Allocation] = ()
         if pod.allocates or self._cluster.devices:
-            with beside_holders(self._cluster, pod, row) if node in self._cluster.holds else _AS_IT_IS:
+            with beside_holders(self._cluster, pod, row) if self._cluster.holds else _AS_IT_IS:
                 allocations = [made for each in self._allocators for made in each.allocate(pod, row)]
         self._cluster.place_at(pod, node, row, allocations)
         return Binding(pod, node, allocations)

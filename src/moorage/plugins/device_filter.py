@@ -60,7 +60,7 @@ class HasDevices(Filter):
         self._entries = list(devices.claims_of(pod))
         self._lack = _lack_of(devices, ask, self._entries)
         self._fitting = partial(devices.fitting, ask)
-        self._is_wide = self._fitting().is_wide
+        self._is_wide = self.minds_every_hold = self._fitting().is_wide
         if not (self._claims or self._is_wide):
             self.reach, self.key = Reach.ROW, ask
 

@@ -11,7 +11,7 @@ _NEEDED_GROUPS = frozenset(
     {"batch.volcano.sh", "scheduling.volcano.sh", "topology.volcano.sh"}
     | {"kueue.x-k8s.io", "leaderworkerset.x-k8s.io", "scheduling.x-k8s.io"}
 )
-DISPENSABLE = tuple(dict.fromkeys((*QUEUE_KINDS, *DEVICE_KINDS, ResourceClaimTemplate)))
+DISPENSABLE: tuple[type[Object], ...] = (*QUEUE_KINDS, *DEVICE_KINDS, ResourceClaimTemplate)
 """A member that forbids its queues is judged by its nodes, and one that forbids its devices has no room for claims."""
 
 
