@@ -9,6 +9,7 @@ from typing import get_args
 
 import pytest
 
+from moorage.api import devices
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS
 from moorage.engine.actions import Bind, Preempt, Prepare, Withhold
 from moorage.engine.engine import Engine
@@ -225,7 +226,10 @@ def test_it_decides_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(
 
 
 def test_every_kind_of_event_is_drawn():
-    kinds = [(verb, kind) for verb in (Upserted, Deleted) for kind in SCHEDULING_KINDS]
+    """`test_fed_devices` draws those of devices."""
+    kinds = [
+        (verb, kind) for verb in (Upserted, Deleted) for kind in SCHEDULING_KINDS if kind.api_version != devices.VERSION
+    ]
     kinds += [(Upserted, kind) for kind in ADMISSION_KINDS]
     missing = {*get_args(Event), *kinds, "relabelled", "tainted", "cordoned", "resized", "pulled", "reported"}
     for seed in range(USUAL_SEEDS):

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from moorage.api.config.presets import preset_configuration
+from moorage.api.kinds import SCHEDULING_KINDS
 from moorage.engine.actions import Bind
 from moorage.engine.engine import Engine
 from moorage.engine.events import Deleted, Upserted
@@ -67,7 +68,7 @@ class World:
 
     def __init__(self, seed):
         self.rng, self.objects, self.now, self._numbers = random.Random(seed), {}, 0, count()
-        self.engine = Engine(SETTINGS, live=True)
+        self.engine, self.drawn = Engine(SETTINGS, live=True), set()
         self._specs = [claim_spec(self.rng) for _ in range(5)]
         for name in NODES:
             self._node(name)
@@ -77,7 +78,11 @@ class World:
 
     def put(self, each):
         self.objects[each["kind"], each["metadata"]["name"]] = each
-        self.engine.handle(Upserted(b.typed(each)), self.now)
+        self._tell(Upserted(b.typed(each)))
+
+    def _tell(self, event):
+        self.drawn.add((type(event), type(event.source)))
+        self.engine.handle(event, self.now)
 
     def of_kind(self, kind):
         return [each for (own, _), each in self.objects.items() if own == kind]
@@ -99,7 +104,7 @@ class World:
             name = choice.claim.partition("/")[2]
             if choice.entry == EXTENDED:
                 claim = b.document(VERSION, "ResourceClaim", name, "default", spec={})
-                pod = pod | {"status": {"extendedResourceClaimStatus": {"resourceClaimName": name}}}
+                pod |= {"status": pod.get("status", {}) | {"extendedResourceClaimStatus": {"resourceClaimName": name}}}
             else:
                 claim = self.objects["ResourceClaim", name]
             assert choice.is_new == ("status" not in claim)
@@ -148,23 +153,33 @@ class World:
         for each in claims:
             if ("ResourceClaim", each) not in self.objects:
                 coming.append(b.document(VERSION, "ResourceClaim", each, "default", spec=rng.choice(self._specs)))
+        if is_templated := claims == [name] and rng.random() < 0.5:
+            coming[0] = b.with_spec(coming[0], resourceClaims=[{"name": name, "resourceClaimTemplateName": "gpu"}])
+            coming.append(n.template())
         for each in rng.sample(coming, len(coming)):
             self.put(b.with_metadata(each, uid=str(next(self._numbers))))
             if rng.random() < 0.3:
                 self.settle()
+        if is_templated:
+            status = {"resourceClaimStatuses": [{"name": name, "resourceClaimName": name}]}
+            self.put(self.objects["Pod", name] | {"status": status})
 
     def _delete(self):
-        kind = self.rng.choice(["Pod"] * 6 + ["Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule"])
+        kind = self.rng.choice(
+            ["Pod"] * 6 + ["Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule", "ResourceClaimTemplate"]
+        )
         if found := self.of_kind(kind):
             gone = self.objects.pop((kind, self.rng.choice(found)["metadata"]["name"]))
-            self.engine.handle(Deleted(b.typed(gone)), self.now)
+            self._tell(Deleted(b.typed(gone)))
 
     def _release(self):
         bound = [each for each in self.of_kind("Pod") if "nodeName" in each["spec"]]
-        used = {entry["resourceClaimName"] for each in bound for entry in each["spec"]["resourceClaims"]}
+        used = {entry["name"] for each in bound for entry in each["spec"]["resourceClaims"]}
         used |= {f"{each['metadata']['name']}-extended-resources" for each in bound}
         for claim in self.of_kind("ResourceClaim"):
-            if "status" in claim and claim["metadata"]["name"] not in used:
+            if (name := claim["metadata"]["name"]) not in used and self.rng.random() < 0.15:
+                self._tell(Deleted(b.typed(self.objects.pop(("ResourceClaim", name)))))
+            elif "status" in claim and name not in used:
                 self.put({key: value for key, value in claim.items() if key != "status"})
 
 
@@ -207,6 +222,17 @@ def test_it_judges_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(s
             assert verdict(fed, pod.source) == expected, pod.key
             if expected[0] and pod.key in fed.units:
                 assert fed.units[pod.key].stage not in (Stage.PARKED, Stage.GATED), f"{pod.key} waits, and would fit"
+
+
+def test_every_kind_of_event_is_drawn():
+    missing = {(verb, kind) for verb in (Upserted, Deleted) for kind in SCHEDULING_KINDS if kind.api_version == VERSION}
+    for seed in range(8):
+        world = World(seed)
+        for _ in range(60):
+            world.change()
+        if not (missing := missing - world.drawn):
+            break
+    assert not missing
 
 
 def test_a_pod_that_is_only_tried_on_a_node_does_not_give_up_what_its_claim_was_given():
