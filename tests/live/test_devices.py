@@ -23,7 +23,7 @@ from tests.support.live import (
     wait_event,
     wait_rejected,
 )
-from tests.support.live_gangs import gang, ranks
+from tests.support.live_gangs import gang, priority_class, ranks, terminating
 from tests.support.proxy import WATCH
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
@@ -469,3 +469,25 @@ def test_without_the_right_to_claims_other_pods_go_on_and_a_claimant_is_told(clu
         wait_bound(cluster, "plain")
         assert "cannot list resourceclaims" in wait_event(cluster, "claimant", "DevicesUnavailable")["message"]
         assert not node_of(cluster, "claimant")
+
+
+def test_a_preemptor_evicts_once_and_waits_for_the_victims_claim(cluster, moorage):
+    create(cluster, priority_class("high", 1000), gpu_class(), *gpu_node("n0", 2), *claimant("a"), *claimant("b"))
+    moorage.start(ALONE)
+    for name in "ab":
+        wait_bound(cluster, name)
+    create(cluster, *claimant("urgent", priorityClassName="high"))
+    wait_until(lambda: terminating(cluster))
+    [victim] = terminating(cluster)
+    freed = devices_of(cluster, victim)
+
+    cluster.delete("Pod", victim)
+    # Pods are watched in order, so once this one is bound the victim is known to have gone.
+    create(cluster, pod("later", "100m"))
+    wait_bound(cluster, "later")
+    assert not node_of(cluster, "urgent")
+    cluster.patch("ResourceClaim", victim, {"status": {"allocation": None, "reservedFor": None}}, subresource="status")
+
+    wait_bound(cluster, "urgent")
+    assert (devices_of(cluster, "urgent"), terminating(cluster)) == (freed, set())
+    assert_devices_sound(cluster)
