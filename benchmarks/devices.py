@@ -116,6 +116,12 @@ def written(claims: list[Object], hosts: Mapping[str, str | None]) -> dict[str, 
     return given
 
 
+def planned(pods: list[Object]) -> dict[str, list[Object]]:
+    """The same, from a plan's pods."""
+    fields = ("driver", "pool", "device")
+    return {pod["name"]: [dict(zip(fields, each.split("/"), strict=True)) for each in pod["devices"]] for pod in pods}
+
+
 def audit(hosts: Mapping[str, str | None], given: Mapping[str, list[Object]]) -> None:
     """Stop the race unless every placed pod has what it asked for, on its node and to itself."""
     uses = Counter((each["pool"], each["device"]) for results in given.values() for each in results)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import devices
 from benchmarks.audit import audit_outcome
 from benchmarks.workloads import Workload
 
@@ -34,6 +35,8 @@ def measure(moorage: list[str], workload: Workload, repeats: int = 3) -> dict[st
             runs.append([float(figure) for figure in figures.read_text().split()])
         planned = json.loads(output.read_bytes())["pods"]
     hosts = {pod["name"]: pod["node"] for pod in planned if pod["node"]}
+    if devices.has_claims(workload):
+        devices.audit(hosts, devices.planned(planned))
     evicted = {victim.partition("/")[2] for pod in planned for victim in pod["victims"]}
     survivors = {name: host for name, host in workload.hosts().items() if name not in evicted}
     seconds, cpu, kib = map(statistics.median, zip(*runs, strict=True))

@@ -159,7 +159,7 @@ class Profile:
         outcome = Preemption()
         for each in self._post_filters:
             outcome = (yield from each.post_filter(pod, search)) or outcome
-            if outcome.candidates:
+            if outcome.candidates or outcome.is_final:
                 break
         return outcome
 

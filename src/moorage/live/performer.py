@@ -186,10 +186,8 @@ class Performer:
             self._tell(None)
 
     def _release_devices(self, action: Reject) -> None:
-        """A pod for which room is being made keeps its claims."""
-        pod = action.pod
-        if (action.is_error or not pod.held_on) and self._devices.may_hold_any(pod):
-            self._spawn(self._devices.release(pod, fits_nowhere=not action.is_error))
+        if self._devices.may_hold_any(action.pod):
+            self._spawn(self._devices.release(action.pod, fits_nowhere=not action.is_error))
 
     def _start_binding(self, action: Bind, started: float) -> None:
         self._binds += 1

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from moorage.framework.filters import Filter
 from moorage.framework.internal_plugin import InternalPlugin, PluginError
+from moorage.framework.pacing import Paced
 from moorage.framework.plugin import Refusal
+from moorage.framework.preemption.victims import Preemption, VictimSearch
 from moorage.state.changes import Cause
 from moorage.state.pods import DeviceChoice, PodRecord
 
@@ -53,6 +55,16 @@ class DynamicResources(InternalPlugin):
 
         error = first_error(pod, filters)
         return error and f'running "{self.name}" filter plugin: {error}'
+
+    def post_filter(self, pod: PodRecord, search: VictimSearch) -> Paced[Preemption | None]:
+        """The live driver deallocates an idle claim that ties a pod to some nodes, so nobody is evicted from those."""
+        yield from ()
+        devices = self.cluster.devices if pod.device_claims else None
+        for claim in devices.claims_of(pod).values() if devices and devices.awaits_controller else ():
+            is_tying = claim.shown and claim.shown.node_selector and not claim.placed
+            if is_tying and claim.source and all(each.uid == pod.uid for each in claim.source.status.reserved_for):
+                return Preemption(reason=f"not before claim {claim.key} is deallocated.", is_final=True)
+        return None
 
     def allocate(self, pod: PodRecord, row: int) -> Sequence[DeviceChoice]:
         if (devices := self.cluster.devices) is None:

@@ -56,6 +56,8 @@ class Preemption(NamedTuple):
     reason: str = ""
     """Why there are none."""
     keeps_nomination: bool = False
+    is_final: bool = False
+    """The pod is helped in another way, so no later plugin looks for victims."""
 
 
 class VictimSearch:
