@@ -239,6 +239,16 @@ def test_after_a_crash_between_claim_and_bind_each_allocation_is_used_or_given_u
     assert_devices_sound(cluster)
 
 
+def test_nobody_is_evicted_from_a_node_to_which_only_an_idle_claim_ties_a_pod(cluster, moorage):
+    create(cluster, gpu_class(), *gpu_node("n0", 1), *gpu_node("n1", 1), priority_class("high", 100))
+    create(cluster, pod("filler", "64", nodeName="n0"), *claimant("tied", priorityClassName="high"))
+    allocate(cluster, "tied", "n0", "gpu-0")
+    moorage.start(ALONE)
+    assert wait_bound(cluster, "tied") == "n1"
+    assert "deletionTimestamp" not in cluster.get("Pod", "filler")["metadata"]
+    assert_devices_sound(cluster)
+
+
 def test_a_former_leaders_write_that_arrives_late_is_undone(cluster, proxy, moorage):
     create(cluster, gpu_class(), *gpu_node("n0", 1), *claimant("old", nodeSelector={"open": "yes"}))
     cluster.patch("Node", "n0", {"metadata": {"labels": {"open": "yes"}}})
