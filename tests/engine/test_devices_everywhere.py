@@ -145,6 +145,14 @@ def test_a_gang_that_lacks_devices_says_how_many():
     assert f"needs 2 nodes with 4 {GPUS} device(s) free; the cluster has 1" in plan.pods[0].message
 
 
+def test_a_gang_that_has_enough_devices_by_count_is_told_what_is_wrong_with_them():
+    [waiting] = gangs.plan_of(
+        *COMMON, *host("a"), *holder("v", "a", 0, 2), gangs.pod_group(1), *members(1, "pair")
+    ).pods
+    assert "a cannot meet claim pair" in waiting.message
+    assert "the same pcieRoot" in waiting.message
+
+
 def test_a_gang_evicts_no_pod_that_can_keep_its_devices():
     objects = [*host("a", 8), *(each for n in range(6) for each in holder(f"v{n}", "a", n, priority=9 - n))]
     assert planned(*objects, gangs.pod_group(2), *members(2, "x2", **URGENT))[1] == {"v4", "v5"}

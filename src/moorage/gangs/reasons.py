@@ -188,17 +188,25 @@ class _Shortage:
         """What other than resources keeps the role off nodes. Each node counts once, under its first blocker."""
         counts: Counter[str] = Counter()
         unexplained = np.ones(len(self._cluster.nodes), bool)
-        for each, rejection in self._roles.judges[role].rejections():
+        judge, names, example = self._roles.judges[role], self._cluster.nodes.names, list[str]()
+        for each, rejection in judge.rejections():
             if not each.needs:
+                rows = np.flatnonzero(rejection.nodes & unexplained).tolist() if each.gauged() and not example else []
+                if rows:
+                    # Counts of devices were enough, so only the figures of a node can tell what is wrong.
+                    row = min(rows, key=names.__getitem__)
+                    example = [f"{names[row]} {detail}" for detail in each.details(row)][:1]
                 counts[rejection.reason] += int(np.count_nonzero(rejection.nodes & unexplained))
                 unexplained &= ~rejection.nodes
         traits = self._roles.samples[role].traits
         notes = [f"{count} {reason}" for reason, count in counts.items() if count]
+        if any(each.minds_every_hold for each in judge.filters):
+            notes.append("it claims devices that several nodes reach")
         if self._rooms[role].max() == 1 and (
             traits.ports or any(term.repels and not term.weight for term in traits.terms)
         ):
             notes.append("host ports or anti-affinity allow one pod a node")
-        return f" ({', '.join(notes)})" if notes else ""
+        return f" ({'; '.join([', '.join(notes), *example])})" if notes else ""
 
     def _sum(self, level: Level, by_node: Numbers) -> Numbers:
         """With a last entry of 0, which stands for the best domain of a level that has none."""
