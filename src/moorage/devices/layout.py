@@ -67,6 +67,7 @@ def positions(bits: int) -> Iterator[int]:
 
 class Layout:
     def __init__(self, claims: Sequence[Claim], kinds: Sequence[Kind | None]) -> None:
+        self.limits = [claim.limit for claim in claims]
         """A device that no option selects has no kind."""
         self.kinds = {position: kind for position, kind in enumerate(kinds) if kind}
         self.relevant = sum(1 << position for position in self.kinds)

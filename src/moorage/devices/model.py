@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage.api.devices import DeviceTaint, DeviceToleration
+from moorage.api.devices import MOST_DEVICES, DeviceTaint, DeviceToleration
 
 ALL = 0
 """The count of an option that takes every device that it matches."""
@@ -146,6 +146,8 @@ class Claim(NamedTuple):
 
     requests: tuple[Request, ...]
     constraints: tuple[Constraint, ...] = ()
+    limit: int = MOST_DEVICES
+    """How many devices it can hold."""
 
 
 class Usage(NamedTuple):

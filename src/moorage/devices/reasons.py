@@ -6,7 +6,6 @@ The request to blame is the first that fails even alone, or else the first that 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from moorage.api.devices import MOST_DEVICES
 from moorage.api.quantity import format_amount, format_quantity
 from moorage.devices.allocator import Allocator
 from moorage.devices.layout import Way, positions
@@ -74,8 +73,8 @@ class _Inquiry:
         free = available(self._layout, way, self._start)
         if free.bit_count() < way.wanted:
             return f"wants {_wish(way.option)}, but {self._too_few(way, free)}"
-        if way.wanted > MOST_DEVICES:
-            return f"wants {_wish(way.option)}, but a claim holds at most {MOST_DEVICES}"
+        if way.wanted > (limit := self._claims[claim].limit):
+            return f"wants {_wish(way.option)}, but a claim holds at most {limit}"
         only = (request._replace(options=(way.option,)),)
         constraints = tuple(each for each in self._claims[claim].constraints if each.binds(request, way.option))
         if not (constraints or free & self._layout.drawing) or self._solvable([Claim(only, constraints)]):

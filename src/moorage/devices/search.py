@@ -12,7 +12,6 @@ Most searches meet no dead end, and pay for none of this. The problem is NP-hard
 
 from collections.abc import Generator, Sequence
 
-from moorage.api.devices import MOST_DEVICES
 from moorage.devices.bounds import Demand, could_fit
 from moorage.devices.layout import Layout, Way, positions
 from moorage.devices.model import (
@@ -76,8 +75,8 @@ class Search:
                     raise _error(next(iter(way.failures.values())), claim)
             least += min((way.wanted for way in ways), default=0)
             if index + 1 == len(needs) or needs[index + 1].claim != claim:
-                if least > MOST_DEVICES:
-                    text = f"number of requested devices {least} exceeds the claim limit of {MOST_DEVICES}"
+                if least > (limit := self._layout.limits[claim]):
+                    text = f"number of requested devices {least} exceeds the claim limit of {limit}"
                     raise AllocationError(text, claim)
                 least = 0
 
@@ -89,7 +88,7 @@ class Search:
         if index and needs[index].claim != needs[index - 1].claim:
             partial = next_claim(partial)
         for way in needs[index].ways:
-            if not 0 < way.wanted <= MOST_DEVICES - partial.size:
+            if not 0 < way.wanted <= self._layout.limits[needs[index].claim] - partial.size:
                 continue
             if way.option.count == ALL:
                 picks = yield self._take_all(index, way, partial)
@@ -184,7 +183,7 @@ class Search:
             ways, devices = [], 0
             for way in need.ways:
                 free = candidates(layout, way, view)
-                if 0 < way.wanted <= min(free.bit_count(), MOST_DEVICES - size):
+                if 0 < way.wanted <= min(free.bit_count(), layout.limits[claim] - size):
                     ways.append(way)
                     devices |= free
             if not ways:

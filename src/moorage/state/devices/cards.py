@@ -9,7 +9,7 @@ from moorage.api import devices as api
 from moorage.api.gpu_shares.model import ALL_CORES, HAMI, KAI, VOLCANO, Card, CardFilter, Holding, Share, Sharing
 from moorage.api.meta import ObjectMeta
 from moorage.api.quantity import Quantity, ResourceList
-from moorage.devices.model import PERCENT_OF, Option, Sort
+from moorage.devices.model import PERCENT_OF, Claim, Option, Sort
 
 DRIVERS = {KAI: "kai.scheduler", VOLCANO: "vgpu.volcano.sh", HAMI: "vgpu.hami.io"}
 # No object can have such a name.
@@ -89,6 +89,13 @@ def matches(option: Option, sort: Sort) -> bool | None:
 @lru_cache(maxsize=256)
 def _card_filter(selector: str) -> CardFilter:
     return msgspec.json.decode(selector, type=CardFilter)
+
+
+def with_room_for_cards(claim: Claim) -> Claim:
+    """No ResourceClaim is ever written for cards, so they do not count against its limit."""
+    options = (option for request in claim.requests for option in request.options)
+    cards = sum(each.count for each in options if each.device_class in (WHOLE_CARDS, *_DRIVER_OF_CLASS))
+    return claim._replace(limit=claim.limit + cards)
 
 
 def is_card(driver: str) -> bool:

@@ -218,7 +218,7 @@ class Devices:
         posed, node, picks = self.fitting(ask).posed(row), self._nodes.names[row], None
         try:
             if prefer and (order := prefer(posed)) is not None:
-                picks = posed.solve(order=order)
+                picks = posed.preferred(order)
             if picks is None and (picks := posed.solve()) is None:
                 return None
         except (AllocationError, SearchTooLongError):

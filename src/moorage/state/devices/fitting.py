@@ -12,6 +12,7 @@ from moorage.devices.translation import claim_of
 from moorage.state.arrays import Indexes, Numbers, Rows
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.banks import Bank, Banks
+from moorage.state.devices.cards import with_room_for_cards
 from moorage.state.devices.claims import Spec
 from moorage.state.devices.classes import Classes
 from moorage.state.devices.fallbacks import is_affected, without_passed_over
@@ -59,6 +60,17 @@ class Posed(NamedTuple):
             return picks
         except ConstraintError as error:
             raise error.naming(str(self.bank.listed[error.position].id)) from None
+
+    def preferred(self, order: Sequence[int]) -> tuple[Pick, ...] | None:
+        """The first solution in this order, unless the node would then take another number of such pods.
+
+        `copies` counts in the listed order, and gangs and `capacity` rely on its count.
+        """
+        picks, first, usage = self.solve(order=order), self.solve(), self.bank.usage
+        if not (picks and first) or picks == first or (len(picks) == len(first) == 1 and not usage.counters):
+            return picks
+        ours, listed = (self.problem.copies(self.problem.after(usage, each), _MOST_COPIES) for each in (picks, first))
+        return picks if ours == listed else first
 
     def verdict(self) -> int:
         try:
@@ -167,6 +179,7 @@ class Fitting:
     def _allocator(self, advertised: frozenset[str]) -> tuple[tuple[Spec, ...], Allocator]:
         if advertised not in self._allocators:
             specs = (*self._specs, extended) if (extended := self._extended(advertised)) else self._specs
-            allocator = Allocator([claim_of(each.devices) for each in specs], self._classes.matches)
+            claims = [with_room_for_cards(claim_of(each.devices)) for each in specs]
+            allocator = Allocator(claims, self._classes.matches)
             self._allocators[advertised] = specs, allocator
         return self._allocators[advertised]
