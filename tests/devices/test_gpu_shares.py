@@ -293,3 +293,27 @@ def test_no_card_is_overfilled_and_no_pod_waits_beside_room(seed):
             used[card] += sizes[name]
     assert all(each <= 1 for each in used.values())
     assert all(held + sizes[name] > 1 for name, each in plan.items() if not each.node for held in used.values())
+
+
+def test_the_limit_of_a_claim_does_not_hold_for_cards():
+    assert outcome([gpu_node(64)], [fraction(0.5), whole(40), whole(24), whole(23)]) == "yyny"
+    assert outcome([gpu_node(64), running("r", "n", resources={GPU: 62})], [fraction(0.6)] * 3) == "yyn"
+    assert outcome([gpu_node(40)], [kai(fraction="0.5", fraction_num_devices=n) for n in ("9" * 18, "40")]) == "ny"
+
+
+@pytest.mark.parametrize("text", [" 0.5", "0_5e-1", "\u0660.\u0665"])
+def test_a_fraction_is_a_number_as_go_reads_it(text):
+    assert "KAI refuses" in planned([gpu_node(1), fraction(text)])["p"].message
+
+
+def test_a_reservation_pod_is_neither_harmed_nor_copied():
+    objects = moorage.load(objects=[gpu_node(1), reservation("x"), on_group(fraction(0.5, "a"), "x")])
+    harmed = moorage.plan(objects, drain=["n"]).disruption.harmed
+    assert [each.name for each in harmed] == ["a"]
+    assert not moorage.plan(objects, add_nodes={"n": 1}).pods
+
+
+def test_a_running_pod_holds_its_cards_even_if_it_would_be_refused_now():
+    spread = annotated(running("r", "n", resources=volcano(memory=600)), {"volcano.sh/vgpu-podgroup-policy": "spread"})
+    assert outcome([volcano_node(1000, 1000), spread], [pod("p", resources=volcano(memory=600))] * 2) == "yn"
+    assert outcome([gpu_node(2), reservation("x"), on_group(fraction(1, "r"), "x")], [fraction(0.6)] * 2) == "yn"

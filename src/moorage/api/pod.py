@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from moorage.api.gpu_shares.names import RESERVER
 from moorage.api.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Timestamp
 from moorage.api.node import Toleration
 from moorage.api.quantity import NO_RESOURCES, ResourceList
@@ -182,10 +183,16 @@ class Pod(Object, frozen=True):
         return owner is not None and owner.kind == "DaemonSet"
 
     @property
+    def reserves_a_card(self) -> bool:
+        """KAI makes it on the node that a share is bound to, and deletes it after the card's last share."""
+        return self.metadata.labels.get("app") == RESERVER and bool(self.spec.node_name)
+
+    @property
     def stays_with_its_node(self) -> bool:
-        """A DaemonSet's pod or a static one."""
+        """A DaemonSet's pod, a static one, or one that reserves a card."""
         owner = self.metadata.controller
-        return self.is_daemon or (owner is not None and owner.kind == "Node") or MIRROR in self.metadata.annotations
+        is_of_node = owner is not None and owner.kind in ("DaemonSet", "Node")
+        return is_of_node or MIRROR in self.metadata.annotations or self.reserves_a_card
 
 
 class PodTemplate(Model, frozen=True):

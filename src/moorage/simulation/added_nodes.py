@@ -92,7 +92,7 @@ def _residents(inventory: Inventory, node: Node, per_node: Collection[tuple[str,
         if owner and pod.is_daemon:
             if (key := (owner.kind, f"{pod.metadata.namespace}/{owner.name}")) not in per_node:
                 found.setdefault(key, pod)
-        elif not pod.is_finished:
+        elif not (pod.is_finished or pod.reserves_a_card):
             found[pod.kind, pod.key] = pod
     return found.values()
 

@@ -190,7 +190,7 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         marks_in(meta.annotations) if meta.annotations else NO_MARKS,
     )
     record.terms = run_terms_of(pod)
-    if controller or meta.annotations:
+    if controller or meta.annotations or traits.may_share:
         record.stays_with_its_node = pod.stays_with_its_node
     if record.marks or VOLCANO_PREEMPTABLE in meta.labels or KAI_PREEMPTIBILITY in meta.labels:
         record.is_shielded = shields(meta.labels, record.marks)

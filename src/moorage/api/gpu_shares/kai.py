@@ -34,16 +34,27 @@ def cards(labels: Mapping[str, str], count: int) -> tuple[Card, ...]:
 
 
 def sharing(pod: Pod) -> Sharing | None:
+    asked = _asked(pod)
+    if (asked and asked.shares) or not pod.spec.node_name or not (held := groups(pod.metadata.labels)):
+        return asked
+    if asked and _limits_gpus(pod):
+        return asked
+    # Its annotations were dropped or make no sense, and the cards must not seem free.
+    return Sharing(KAI, (Share("gpu", len(held), portion=Fraction(1)),))
+
+
+def _limits_gpus(pod: Pod) -> bool:
+    return any(GPU in each.resources.limits for each in pod.spec.init_containers + pod.spec.containers)
+
+
+def _asked(pod: Pod) -> Sharing | None:
     """As KAI's webhook judges it."""
     given = pod.metadata.annotations
     if FRACTION not in given and MEMORY not in given:
-        if pod.spec.node_name and (held := groups(pod.metadata.labels)) and COUNT not in given:
-            # A snapshot may have dropped its annotations, and the card must not seem free.
-            return Sharing(KAI, (Share("gpu", len(held), portion=Fraction(1)),))
         return _refused(COUNT, f"it needs {FRACTION} or {MEMORY}") if COUNT in given else None
     if FRACTION in given and MEMORY in given:
         return _refused(MEMORY, f"it cannot be given with {FRACTION}")
-    if any(GPU in each.resources.limits for each in pod.spec.init_containers + pod.spec.containers):
+    if _limits_gpus(pod):
         return _refused(FRACTION if FRACTION in given else MEMORY, f"it cannot be given with a limit of {GPU}")
     if not (count := whole_number(given.get(COUNT, "1"))):
         return _refused(COUNT, "it must be a whole number above 0")
@@ -57,6 +68,8 @@ def sharing(pod: Pod) -> Sharing | None:
 
 
 def _portion(text: str) -> Fraction | None:
+    if not text.isascii() or "_" in text or text != text.strip():
+        return None  # Python would read these, and Go does not.
     try:
         number = float(text)
     except ValueError:

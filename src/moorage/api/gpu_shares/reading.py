@@ -12,6 +12,8 @@ def sharing_of(pod: Pod) -> Sharing | None:
     if not found or (found[0].is_plain and POD_ANNOTATIONS.isdisjoint(pod.metadata.annotations)):
         return None
     first, *others = found
+    if pod.spec.node_name:
+        return first._replace(fault="") if first.shares else first  # It has its cards, whatever would be refused now.
     if not first.fault and (other := next((each for each in others if not each.is_plain), None)):
         return Sharing(first.project, fault=f"the pod asks both {first.project} and {other.project} for a GPU share")
     return first
