@@ -9,9 +9,10 @@ from moorage.api.devices import FINALIZER
 from moorage.install.scheduler import install_objects
 from moorage.install.shadow import shadow_objects
 from moorage.sandbox.controlplane import ControlPlane
-from tests.support.builders import HOSTNAME, node
+from tests.support.builders import GPU, HOSTNAME, node
 from tests.support.cluster import Cluster, wait_until
 from tests.support.crds import VOLCANO_POD_GROUPS, install_crds
+from tests.support.gpu_shares import annotated, hami, volcano
 from tests.support.live import (
     ALONE,
     SHORT_LEASE,
@@ -169,6 +170,24 @@ def test_a_claim_whose_parameters_json_would_respell_is_protected_and_shared(own
         moorage.start(ALONE)
         wait_bound(cluster, "second")
         wait_bound(cluster, "third")
+    assert_devices_sound(cluster)
+
+
+def test_under_pack_claims_are_bound_and_shares_of_other_schedulers_are_not(cluster, moorage):
+    create(cluster, gpu_class(), *gpu_node("n0", 2), *gpu_node("n1", 2), node("n2", resources={GPU: 1} | volcano()))
+    shares = {
+        "KAI": annotated(pod("kai"), {"gpu-fraction": "0.5"}),
+        "Volcano": pod("volcano", resources=volcano()),
+        "HAMi": pod("hami", resources=hami(memory=100)),
+    }
+    for each in shares.values():
+        resources = each["spec"]["containers"][0]["resources"]
+        resources["limits"] = resources["requests"]
+    create(cluster, *shares.values(), *claimant("a"), *claimant("b"))
+    moorage.start(ALONE, "--preset", "pack")
+    for project in shares:
+        wait_rejected(cluster, project.lower(), saying=f"only {project}'s own scheduler")
+    assert wait_bound(cluster, "a") == wait_bound(cluster, "b")
     assert_devices_sound(cluster)
 
 

@@ -13,7 +13,8 @@ from moorage.plugins.registry import Settings, build_profiles
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE
 from tests.devices.test_gpu_shares import fraction, gpu_node, hami, hami_node, volcano, volcano_node
-from tests.support.builders import GPU, document, node, pod, running, taint, typed
+from tests.support.builders import GPU, deployment, document, node, pod, running, taint, typed
+from tests.support.gpu_shares import on_group
 from tests.support.questions import configuration_file, placements, with_arguments
 from tests.support.seeds import seeds
 
@@ -99,8 +100,8 @@ def test_a_wrong_argument_is_named(tmp_path):
         placements([], config=config)
 
 
-def cards_given(shares, preset, driver=DRIVER):
-    objects = [CLASS, node("n", 64), cards("n", 2, driver), *map(template, set(shares))]
+def cards_given(shares, preset, driver=DRIVER, **class_spec):
+    objects = [{**CLASS, "spec": class_spec}, node("n", 64), cards("n", 2, driver), *map(template, set(shares))]
     objects += [claimant(f"p{number}", share) for number, share in enumerate(shares)]
     plan = moorage.plan(moorage.load(objects=objects), preset=preset)
     return ["".join(name[-1] for name in each.devices) for each in plan.pods]
@@ -127,6 +128,12 @@ def test_other_projects_shares_are_packed_alike(host, share):
 
 def test_other_devices_go_in_their_listed_order():
     assert cards_given([50, 70, 30, 50], "pack", "nic.example.com") == ["0", "1", "0", ""]
+    assert cards_given([50, 70, 30, 50], "pack", "input.example.com") == ["0", "1", "0", ""]
+
+
+@pytest.mark.parametrize(("driver", "spec"), [("neuron.aws.com", {}), ("example.com", {"extendedResourceName": GPU})])
+def test_an_accelerator_is_known_by_its_driver_or_its_class(driver, spec):
+    assert cards_given([50, 70, 30, 50], "pack", driver, **spec) == ["0", "1", "1", "0"]
 
 
 def test_an_extended_resource_that_devices_provide_is_packed_too():
@@ -213,3 +220,17 @@ def test_scores_follow_from_the_present_state_alone(seed):
             compared += len(set(found)) > 1
             place(record)
     assert compared > 5
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_a_node_takes_as_many_shares_of_several_cards_as_in_the_listed_order(seed):
+    """Gangs and `capacity` count its room in that order."""
+    draw = random.Random(seed)
+    count = draw.randint(3, 5)
+    held = [on_group(fraction(draw.choice([0.1, 0.3, 0.5, 0.7]), f"r{n}"), f"g{n}") for n in range(count)]
+    wanted = {"gpu-fraction": draw.choice(["0.2", "0.3"]), "gpu-fraction-num-devices": str(draw.randint(2, 3))}
+    workload = deployment("d", 15)
+    workload["spec"]["template"]["metadata"]["annotations"] = wanted
+    objects = [gpu_node(count), *held, workload]
+    packed, listed = (sum(map(bool, placements(objects, preset=each).values())) for each in ("pack", "default"))
+    assert packed == listed

@@ -1,17 +1,20 @@
 """Every node's GPUs as columns, whether they are devices or an extended resource."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from moorage.devices.model import Sort
+from moorage.devices.model import Option, Sort
 from moorage.plugins.gpu_packing.measure import WHOLE
 from moorage.plugins.gpu_packing.wants import CardSort, Sizes
 from moorage.state.views import ClusterView
 
 _MOST_CARDS = 32
 """Of one node. Time-slicing can make hundreds out of eight, and each widens the columns for all nodes."""
+_ACCELERATOR = re.compile(r"gpu|\b(tpu|npu|xpu|neuron|gaudi|habana|ascend|accelerator)\b")
 
 
 class Card(NamedTuple):
@@ -60,15 +63,22 @@ class Cards:
         """Partitions that overlap are left out, since taking one changes the others."""
         if (devices := self._cluster.devices) is None:
             return []
-        from moorage.state.devices.cards import is_card
-
-        bank = devices.banks.local[row]
+        bank, classes = devices.banks.local[row], devices.classes
+        mapped = [Option("", classes.by_resource[name]) for name in self._resources if name in classes.by_resource]
         taken, shares = bank.usage.taken, dict(bank.usage.shares)
         return [
             Card(sort, 0 if taken >> position & 1 else _left(sort, shares.get(position)), position)
             for position, (sort, draws) in enumerate(bank.devices)
-            if ("gpu" in sort.driver or is_card(sort.driver)) and not draws
+            if not draws
+            and (_drives_accelerators(sort.driver) or any(classes.matches(each, sort) is True for each in mapped))
         ]
+
+
+@lru_cache(maxsize=256)
+def _drives_accelerators(driver: str) -> bool:
+    from moorage.state.devices.cards import is_card
+
+    return is_card(driver) or _ACCELERATOR.search(driver) is not None
 
 
 def _left(sort: Sort, used: Sequence[int] | None) -> int:

@@ -32,6 +32,7 @@ class Packer:
 
     def __init__(self, cluster: ClusterView, resources: Sequence[str]) -> None:
         self._cluster, self._resources = cluster, resources
+        self._providers: object = None
         self._forget()
 
     def has_work(self) -> bool:
@@ -116,6 +117,10 @@ class Packer:
         cluster = self._cluster
         if cluster.devices:
             cluster.devices.refresh()
+            # Classes say which devices are cards, and this table is new whenever one has changed.
+            if (providers := cluster.devices.classes.by_resource) is not self._providers:
+                self._providers = providers
+                self._forget()
         # Shapes, wants and sorts that have gone stay in the tables, until they are as many as the rest.
         if self._size() > 2 * self._size_when_fresh + _CLUTTER:
             self._forget()
