@@ -57,6 +57,8 @@ class Capacity(NamedTuple):
     is_refused: bool = False
     blockers: Mapping[str, int] = {}
     """For a lone pod: what keeps the next off how many of the nodes that suit it, the commonest first."""
+    devices: str = ""
+    """For a lone pod: why the devices of one such node no longer do, in figures."""
 
 
 def fill(
@@ -116,11 +118,12 @@ def capacity(
         if count == limit:
             return Capacity(count)
         more, _, reason, unplaced = fill(context, creator, islice(chain(first, rest), count, limit), spec)
-        blockers: Mapping[str, int] = {}
+        found = Capacity(count + more, reason, bool(reason) and unplaced is None)
         if is_lone and unplaced and not isinstance(copy := creator.create(unplaced), str):
             judge = context.profile.judge(next(iter(copy)))
-            blockers = _blockers(context, judge, judge.rejections())
-        return Capacity(count + more, reason, bool(reason) and unplaced is None, blockers)
+            blockers, devices = _blockers(context, judge, judge.rejections()), _lack_of_devices(context, judge)
+            found = found._replace(blockers=blockers, devices=devices)
+        return found
 
 
 def _is_queued(context: Context, creator: Creator, replica: Replica, gate: Gate) -> bool:
@@ -137,6 +140,22 @@ def _blockers(context: Context, judge: Judge, rejections: Sequence[tuple[Filter,
     for _, rejection in rejections:
         counts[rejection.reason] += int(np.count_nonzero(rejection.nodes & suitable))
     return dict((+counts).most_common())
+
+
+def _lack_of_devices(context: Context, judge: Judge) -> str:
+    """On the nearest of the nodes that suit the pod and have run out. Those that never had the devices tell nothing."""
+    cluster = context.cluster
+    if cluster.devices is None or judge.refusal:
+        return ""
+    from moorage.plugins.device_filter import HasDevices
+
+    for each, rejection in judge.rejections():
+        if isinstance(each, HasDevices) and rejection.resolvable:
+            rows = np.flatnonzero(rejection.nodes & suitable_nodes(cluster, judge.filters))
+            if len(rows):
+                row = int(rows[np.argmin(each.distances()[rows])])
+                return f"{cluster.nodes.names[row]} {'; '.join(each.details(row))}"
+    return ""
 
 
 class _Shortcut:
@@ -186,7 +205,8 @@ class _Shortcut:
             if not judge.refusal and not np.logical_or.reduce([found.nodes for _, found in rejections]).all():
                 return None
             message = Diagnosis(len(loads), rejections, judge.refusal).message
-            return Capacity(count, message, blockers=_blockers(self._context, judge, rejections))
+            blockers, devices = _blockers(self._context, judge, rejections), _lack_of_devices(self._context, judge)
+            return Capacity(count, message, blockers=blockers, devices=devices)
 
     def place_groups(self, limit: int, spec: GangSpec) -> int:
         """The groups that arithmetic can vouch for. Unless they reach the limit, they stay placed."""

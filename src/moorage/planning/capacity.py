@@ -103,6 +103,8 @@ def _count(world: InputWorld, workload: Object, required: int, result: Headroom)
     found = capacity(context, creator, chain([first], replicas), limit, spec, world.gate_for(workload))
     result.more, result.message = found.copies, found.reason
     result.shortages = [Shortage(*each) for each in found.blockers.items()]
+    if found.devices:
+        result.notes.append(f"By then, {found.devices}.")
     if not found.reason:
         result.at_least, result.message = True, f"counting stopped at {found.copies:,}; --check N counts up to N"
     elif not found.is_refused:

@@ -15,6 +15,7 @@ _ADVICE = {
     ),
     "max volume count": ("the limit on attached volumes", "add nodes"),
     "persistent volumes": ("the supply of persistent volumes", "add volumes, or use a class that provisions them"),
+    "allocate all claims": ("the supply of devices", "claim fewer or smaller ones, or add nodes"),
     "free storage": ("storage capacity", "ask for smaller volumes, or add storage"),
 }
 _SHORT_OF = "Insufficient "
