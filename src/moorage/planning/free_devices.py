@@ -1,5 +1,6 @@
 """How many devices each node has to itself, and how many of them could be given out whole."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,16 +27,66 @@ def counts_by_driver(cluster: Cluster) -> dict[str, DeviceCounts]:
         return {}
     devices.refresh()
     found: dict[str, DeviceCounts] = {}
+    partitioned: dict[object, dict[str, tuple[int, int, int]]] = {}
     for row, bank in enumerate(devices.banks.local):
         for position, each in enumerate(bank.listed):
             if (counts := found.get(each.id.driver)) is None:
                 counts = found[each.id.driver] = DeviceCounts(*np.zeros((3, len(cluster.nodes))))
+            if each.draws:
+                continue
             counts.listed[row] += 1
             if each.id in devices.banks.held:
                 counts.held[row] += 1
             elif not why_barred(bank, position):
                 counts.free[row] += 1
+        if bank.usage.counters:
+            if (state := (bank.devices, bank.usage)) not in partitioned:
+                partitioned[state] = _count_wholes(bank)
+            for driver, amounts in partitioned[state].items():
+                for column, amount in zip(found[driver], amounts, strict=True):
+                    column[row] += amount
     return dict(sorted(found.items()))
+
+
+def _count_wholes(bank: "Bank") -> dict[str, tuple[int, int, int]]:
+    """As `DeviceCounts`, of those that draw on counters. A GPU is one, however many partitions it could be cut into."""
+
+    def together(positions: Iterable[int], counters: Iterable[int]) -> int:
+        left, count = list(counters), 0
+        for draws in (bank.devices[position].draws for position in positions):
+            if all(amount <= left[counter] for counter, amount in draws):
+                count += 1
+                for counter, amount in draws:
+                    left[counter] -= amount
+        return count
+
+    counts, usage, shared = {}, bank.usage, dict(bank.usage.shares)
+    for driver, wholes in _wholes(bank).items():
+        listed = together(wholes, bank.unused.counters)
+        unheld = [each for each in wholes if not usage.taken >> each & 1 and each not in shared]
+        free = together((each for each in unheld if not bank.devices[each].sort.taints), usage.counters)
+        counts[driver] = listed, max(listed - together(unheld, usage.counters), 0), min(free, listed)
+    return counts
+
+
+def _wholes(bank: "Bank") -> dict[str, list[int]]:
+    """By driver, the positions of those that are no part of a larger device, which would draw all that they do."""
+    drawn = {
+        position: {
+            (*each.id[:2], use.counter_set, name): int(counter.value)
+            for use in each.source.consumes_counters
+            for name, counter in use.counters.items()
+        }
+        for position, each in enumerate(bank.listed)
+        if each.draws
+    }
+    found: dict[str, list[int]] = {}
+    for position in sorted(drawn, key=lambda each: -sum(drawn[each].values())):
+        own, wholes = drawn[position], found.setdefault(bank.listed[position].id.driver, [])
+        others = (drawn[each] for each in wholes if drawn[each] != own)
+        if not any(all(other.get(name, 0) >= amount for name, amount in own.items()) for other in others):
+            wholes.append(position)
+    return found
 
 
 def advertising(cluster: Cluster, resource: str) -> Mask | bool:

@@ -7,6 +7,7 @@ from moorage.api import devices as api
 from moorage.api.selectors import NodeSelector
 from moorage.devices.model import Device, Sort
 from moorage.state.devices import cards
+from moorage.state.devices.compatibility import Groups, exclusions
 from moorage.state.devices.sorts import Sorts
 
 Site = str | NodeSelector | None
@@ -155,6 +156,8 @@ class Pools:
             for name, counter in counter_set.counters.items()
         }
         everywhere = [listed for each in current for listed in self._listed(each, counters)]
+        if counters:
+            _keep_incompatible_apart(everywhere, counters)
         listed = [each for each in everywhere if each.site in sites]
         if fault := _fault(listed, counters):
             return Stock((), (), {}, incomplete, f"pool {about.name} is invalid: {fault}")
@@ -182,6 +185,24 @@ class Pools:
             ]
             own_site = _site(device) if spec.per_device_node_selection else site
             yield Listed(key, self.sorts.of(spec.driver, device, taints), own_site, tuple(draws), device)
+
+
+def _keep_incompatible_apart(listed: list[Listed], counters: dict[CounterId, int]) -> None:
+    """Adds counters, and the devices' draws on them."""
+    if not any(use.compatibility_groups for each in listed for use in each.source.consumes_counters):
+        return
+    sets: dict[CounterId, dict[Groups, list[int]]] = {}
+    for index, each in enumerate(listed):
+        homes = {counter.counter_set: counter.slice for counter, _ in each.draws}
+        for use in each.source.consumes_counters:
+            members = sets.setdefault(CounterId(*each.id[:2], homes.get(use.counter_set, ""), use.counter_set, ""), {})
+            members.setdefault(frozenset(use.compatibility_groups), []).append(index)
+    for counter_set, members in sets.items():
+        for number, draws in enumerate(exclusions(members)):
+            counter = counter_set._replace(name=f"compatibility {number}")
+            counters[counter] = max(draws.values())
+            for index, amount in draws.items():
+                listed[index] = listed[index]._replace(draws=(*listed[index].draws, (counter, amount)))
 
 
 def _pool_id(source: api.ResourceSlice) -> PoolId:
