@@ -98,14 +98,10 @@ def format_quantity(milli: int) -> str:
     if milli % 1000:
         return f"{milli}m"
     whole = milli // 1000
-    for suffix, shift in reversed(_BINARY_SHIFTS.items()):
-        if whole and whole % (1 << shift) == 0 and milli <= _LARGEST_BINARY:
-            return f"{whole >> shift}{suffix}"
-    for suffix in "EPTGM":
-        unit = 10 ** _DECIMAL_EXPONENTS[suffix]
-        if whole and whole % unit == 0:
-            return f"{whole // unit}{suffix}"
-    return str(whole)
+    units = [(suffix, 1 << shift) for suffix, shift in _BINARY_SHIFTS.items() if milli <= _LARGEST_BINARY]
+    units += [(suffix, 10 ** _DECIMAL_EXPONENTS[suffix]) for suffix in "MGTPE"]
+    forms = (f"{whole // unit}{suffix}" for suffix, unit in units if whole and whole % unit == 0)
+    return min(forms, key=len, default=str(whole))
 
 
 def format_amount(resource: str, amount: float) -> str:

@@ -34,7 +34,7 @@ _REWORDED = {
 def describe(error: Exception, json: Json, type_: type | None) -> str:
     """`field: cause`, or the cause alone. `type_` is what the JSON was decoded as, if that is known."""
     cause, field = located(error)
-    if type_ and "[...]." in field:
+    if type_ and "[...]" in field:
         field = _with_entry_named(field, json, type_)
     if wrong := _WRONG_TYPE.fullmatch(cause):
         expected, got = (
@@ -59,7 +59,7 @@ def describe(error: Exception, json: Json, type_: type | None) -> str:
 
 
 def _with_entry_named(field: str, json: Json, type_: type) -> str:
-    """For a fault within a map of objects. Its entries are decoded one at a time."""
+    """For a fault within a map. Its entries are decoded one at a time."""
     before, _, after = field.partition("[...]")
     with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
         entries = document = to_plain(json)
@@ -72,7 +72,7 @@ def _with_entry_named(field: str, json: Json, type_: type) -> str:
                 convert(document, type_)
             except ValidationError as error:
                 if located(error)[1] == field:
-                    return f"{before}.{key}{after}"
+                    return f"{before}.{key}{after}" if after else f"{before}[{key}]"
     return field
 
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.compute_domains import ComputeDomain
 from moorage.api.controllers import implied_owner
 from moorage.api.decoding import decode
-from moorage.api.devices import ResourceClaim
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
 from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
@@ -167,6 +168,8 @@ class _Collector:
             yield from (each for each in self._users if each.namespace == ref.name)
         elif ref[:2] == ("", Node.kind):
             yield from (_ref(pod) for pod in self._pods if pod.spec.node_name == ref.name)
+        elif ref[:2] == (group_of(ComputeDomain.api_version), ComputeDomain.kind):
+            yield from self._channel_template(ref)
         elif ref[:2] == DEFINITION:
             definitions = (each.raw for each in self._named.others if self._ref_of_other(each) == ref)
             kinds = {(ref.name.partition(".")[2], text_at(raw, "spec", "names", "kind")) for raw in definitions}
@@ -174,6 +177,14 @@ class _Collector:
         elif ref[:2] in KINDS and ref.kind != Pod.kind:
             yield from self._claims_not_retained(ref)
             yield from self._pods_behind_a_gap(ref)
+
+    def _channel_template(self, ref: Ref) -> Iterator[Ref]:
+        """Its controller removes it. A snapshot has the template but not the ComputeDomain, so both are asked."""
+        for manifests in (self._manifests, self._named):
+            if isinstance(domain := manifests.find(ComputeDomain, f"{ref.namespace}/{ref.name}"), ComputeDomain):
+                name = domain.spec.channel.resource_claim_template.name
+                if template := self._inventory.find(ResourceClaimTemplate, ref.namespace, name):
+                    yield _ref(template)
 
     def _pods_behind_a_gap(self, ref: Ref) -> Iterator[Ref]:
         """Its labels tell whose a pod is where the input lacks what is between them, such as a JobSet's Job."""

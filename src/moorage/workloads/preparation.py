@@ -162,7 +162,7 @@ def prepare_in(inventory: Inventory, objects: Sequence[Object], origin: Origin =
         for claim, message in refused_claims
         if inventory.find(type(claim), claim.metadata.namespace, claim.metadata.name)
     )
-    warnings += (f"{origin(each)}: {message}" for each, message in counts.refused)
+    warnings += (why if why.startswith(origin(each)) else f"{origin(each)}: {why}" for each, why in counts.refused)
     settled = list(_settled(creator.without_ended_claims(prepared), storage, inventory, origin))
     return Prepared(
         settled,

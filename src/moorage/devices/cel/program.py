@@ -51,7 +51,7 @@ class Program:
         try:
             self._runnable = running().deserialize(write_parsed(rewritten))
         except RuntimeError as error:
-            raise ValueError(f"compilation failed: {_STATUS.sub('', str(error))}") from None
+            raise ValueError(_complaint(error)) from None
         self.names = None if self._reads_all else frozenset(self._names)
         """The attributes and capacities that it can read, without their domains. None stands for all."""
 
@@ -143,12 +143,18 @@ def _checked(expression: str) -> Node:
     try:
         tree = read_checked(checking().compile(_HAS_FIELD.sub(_hidden, expression)).serialize())
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"compilation failed: {_STATUS.sub('', str(error))}") from None
+        raise ValueError(_complaint(error)) from None
     for fault in _faults_of_literals(tree):
         raise ValueError(f"compilation failed: {fault}")
     if tree.type not in ("bool", "dyn"):
         raise ValueError(f"must evaluate to bool or the unknown type, not {tree.type}")
     return tree
+
+
+def _complaint(error: Exception) -> str:
+    """On one line. The runtime follows each error with the source and a caret, and may give one error twice."""
+    lines = (each for each in _STATUS.sub("", str(error)).splitlines() if not each.startswith(" | "))
+    return f"compilation failed: {'; '.join(dict.fromkeys(lines))}"
 
 
 def _hidden(match: re.Match[str]) -> str:
