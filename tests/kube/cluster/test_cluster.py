@@ -90,6 +90,16 @@ def test_another_forbidden_kind_is_a_warning_that_says_what_is_at_stake(small, r
     assert "may not list poddisruptionbudgets.policy across the cluster, so preemption" in plan["warnings"][0]
 
 
+def test_a_snapshot_without_the_right_to_list_devices_says_so_and_keeps_the_rest(small, reader):
+    reader(without=["deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"])
+
+    done = moorage("snapshot")
+
+    assert done.returncode == 0, done.stderr
+    assert "resourceslices.resource.k8s.io" in done.stderr and "pods that claim devices" in done.stderr
+    assert placements(answer("plan", "-f", "-", stdin=done.stdout)) == {"default/waiting": "n2"}
+
+
 @pytest.mark.parametrize("version", ["absent.example.com/v1", "apps/v1"])
 @pytest.mark.parametrize("may_list_anything", [True, False])
 def test_a_kind_that_the_server_lacks_is_done_without(small, reader, monkeypatch, version, may_list_anything):
