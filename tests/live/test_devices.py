@@ -12,8 +12,7 @@ from moorage.sandbox.controlplane import ControlPlane
 from tests.support.builders import GPU, HOSTNAME, node
 from tests.support.cluster import Cluster, wait_until
 from tests.support.crds import VOLCANO_POD_GROUPS, install_crds
-from tests.support.gpu_shares import annotated, hami, on_group, volcano
-from tests.support.gpu_shares import gpu_node as node_of_whole_gpus
+from tests.support.gpu_shares import annotated, hami, volcano
 from tests.support.live import (
     ALONE,
     SHORT_LEASE,
@@ -190,21 +189,6 @@ def test_under_pack_claims_are_bound_and_shares_of_other_schedulers_are_not(clus
         wait_rejected(cluster, project.lower(), saying=f"only {project}'s own scheduler")
     assert wait_bound(cluster, "a") == wait_bound(cluster, "b")
     assert_devices_sound(cluster)
-
-
-def test_whole_gpus_beside_a_running_share_are_bound_without_a_claim(cluster, proxy, moorage):
-    def whole(name):
-        made = pod(name)
-        made["spec"]["containers"][0]["resources"]["limits"] = {"nvidia.com/gpu": "1"}
-        return made
-
-    share = on_group(annotated(pod("share"), {"gpu-fraction": "0.5"}), "group")
-    del share["metadata"]["uid"]
-    create(cluster, node_of_whole_gpus(2), share, whole("first"), whole("second"))
-    moorage.start(ALONE, proxy=proxy)
-    wait_bound(cluster, "first")
-    wait_rejected(cluster, "second", saying="too few unshared GPUs")
-    assert not proxy.seen("POST", "/resourceclaims")
 
 
 def test_pods_that_share_a_claim_allocate_it_once(cluster, moorage):

@@ -85,7 +85,8 @@ class Handover:
     def may_hold_any(self, pod: PodRecord) -> bool:
         claims = self._ledger.claims
         return bool(claims) and (
-            any(map(self._ledger.is_allocated, claim_keys(pod))) or bool(self._ledger.made_for(pod.uid))
+            any(map(self._ledger.is_allocated, claim_keys(self._engine.cluster, pod)))
+            or bool(self._ledger.made_for(pod.uid))
         )
 
     async def release(self, pod: PodRecord, *, fits_nowhere: bool) -> None:
@@ -160,7 +161,7 @@ class Handover:
     # Checking
 
     def _shown(self, pod: PodRecord) -> list[ResourceClaim]:
-        keys = dict.fromkeys([*claim_keys(pod), *self._ledger.made_for(pod.uid)])
+        keys = dict.fromkeys([*claim_keys(self._engine.cluster, pod), *self._ledger.made_for(pod.uid)])
         return [claim for key in keys if (claim := self._ledger.claims.get(key))]
 
     def _is_in_use(self, claim: ResourceClaim) -> bool:
