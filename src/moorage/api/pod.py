@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from moorage.api.gpu_shares.names import RESERVER
 from moorage.api.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Timestamp
 from moorage.api.node import Toleration
 from moorage.api.quantity import NO_RESOURCES, ResourceList
@@ -14,6 +13,8 @@ from moorage.api.storage import Volume
 DEFAULT_SCHEDULER = "default-scheduler"
 MIRROR = "kubernetes.io/config.mirror"
 """The annotation of a static pod."""
+RESERVER = "kai-resource-reservation"
+"""The `app` of a pod that requests a shared card from the kubelet. As in KAI, the shares count in its place."""
 
 Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.api.gpu_shares import names as of_shares
 from moorage.api.injectors import INJECTORS
 from moorage.api.node import GPU, Toleration
-from moorage.api.pod import Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
+from moorage.api.pod import RESERVER, Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from moorage.api.quantity import scheduling_units
 from moorage.api.requests import Resize, pod_requests, resize_of
 from moorage.api.selectors import NOTHING, NodeSelector, PreferredSchedulingTerm, Selector, compile_selector
@@ -149,7 +149,7 @@ class TraitsInterner:
 
     def _with_sharing(self, pod: Pod, traits: Traits) -> Traits:
         given, labels, requests = pod.metadata.annotations, pod.metadata.labels, traits.demand.requests
-        if traits.may_share and labels.get("app") == of_shares.RESERVER and not self._live:
+        if traits.may_share and labels.get("app") == RESERVER and not self._live:
             return self._by_content.get((traits, GPU)) or self._by_content.keep((traits, GPU), _without(traits, {GPU}))
         is_marked = of_shares.GPU_GROUP in labels or not of_shares.POD_ANNOTATIONS.isdisjoint(given)
         if not is_marked and of_shares.RESOURCES.isdisjoint(requests):

@@ -49,8 +49,6 @@ HAMI_ALONE = (OF_HAMI.memory, OF_HAMI.percentage, OF_HAMI.cores)
 FRACTION, MEMORY, COUNT = "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"
 GPU_GROUP = "runai-gpu-group"
 """KAI gives the pods on one card the same value of this label."""
-RESERVER = "kai-resource-reservation"
-"""The `app` of a pod that requests a shared card from the kubelet. As in KAI, the shares count in its place."""
 
 REGISTERS = frozenset({OF_VOLCANO.register, OF_HAMI.register})
 NODE_ANNOTATIONS = REGISTERS | {CORDON}
