@@ -234,3 +234,7 @@ def test_a_node_takes_as_many_shares_of_several_cards_as_in_the_listed_order(see
     objects = [gpu_node(count), *held, workload]
     packed, listed = (sum(map(bool, placements(objects, preset=each).values())) for each in ("pack", "default"))
     assert packed == listed
+
+
+def test_a_card_stays_whole_unless_opening_it_gains_something():
+    assert cards_given([50, 30, 100], "pack") == ["0", "0", "1"]

@@ -20,6 +20,8 @@ WHOLE = 1000
 UNUSABLE = WHOLE + 1
 """The size of a request on a card that cannot serve it."""
 _REACHABLE, _FED, _FILLED = 1 / 8, 2 / 8, 5 / 8
+_UNTOUCHED = 50
+"""What a card is worth for being whole. It can serve any shape, also those that have not come yet."""
 _PATIENCE = 0.03
 """A gap that only this part of all requests could use has an even chance of being filled."""
 _LEAST_SHARE = 10
@@ -110,7 +112,8 @@ def worth(hosts: Hosts, shapes: Shapes) -> Numbers:
     fits = suits & (shapes.requests[0, :, None] <= spare[0]) & (shapes.requests[1, :, None] <= spare[1])
     expected = np.einsum("s,sn->n", shapes.pods, reachable[shapes.want] * fits) / shapes.pods.sum()
     fed = np.minimum(free.sum(axis=0), (np.maximum(spare, 0) / shapes.rates[:, None]).min(axis=0))
-    total: Numbers = _REACHABLE * expected + _FED * fed + _FILLED * shapes.filled[models, free].sum(axis=0)
+    mean = _REACHABLE * expected + _FED * fed + _FILLED * shapes.filled[models, free].sum(axis=0)
+    total: Numbers = mean + _UNTOUCHED * (free == WHOLE).sum(axis=0)
     return total
 
 
@@ -144,5 +147,5 @@ def losses(hosts: Hosts, shapes: Shapes, requests: Numbers, cards: int, nodes: I
     both.free[:, count:] -= taken
     worths = worth(both, shapes)
     # A card that is not weighed must not look like one that costs nothing.
-    lost: Numbers = worths[nodes] - worths[count:] + WHOLE * (cards - np.count_nonzero(taken, axis=0))
+    lost: Numbers = worths[nodes] - worths[count:] + (WHOLE + _UNTOUCHED) * (cards - np.count_nonzero(taken, axis=0))
     return lost
