@@ -314,6 +314,38 @@ def test_a_reservation_pod_is_neither_harmed_nor_copied():
 
 
 def test_a_running_pod_holds_its_cards_even_if_it_would_be_refused_now():
-    spread = annotated(running("r", "n", resources=volcano(memory=600)), {"volcano.sh/vgpu-podgroup-policy": "spread"})
-    assert outcome([volcano_node(1000, 1000), spread], [pod("p", resources=volcano(memory=600))] * 2) == "yn"
+    greedy = running("r", "n", resources=hami(percent=150))
+    greedy = annotated(greedy, {"hami.io/vgpu-devices-allocated": "GPU-0,NVIDIA,600,0:;"})
+    assert outcome([hami_node(1000, 1000), greedy], [pod("p", resources=hami(memory=600))] * 2) == "yn"
     assert outcome([gpu_node(2), reservation("x"), on_group(fraction(1, "r"), "x")], [fraction(0.6)] * 2) == "yn"
+
+
+def spread(group, made=None):
+    annotations = {"volcano.sh/vgpu-podgroup-policy": "spread", "scheduling.volcano.sh/group-name": group}
+    return annotated(made or pod("p", resources=volcano(memory=100)), annotations)
+
+
+def test_a_spread_group_has_one_pod_on_each_card():
+    cards, groups = volcano_node(1000, 1000), "abcde"
+    made = [document("scheduling.volcano.sh/v1beta1", "PodGroup", each, "default", spec={}) for each in groups]
+    assert outcome([cards, *made], [spread(each) for each in groups for _ in range(3)]) == "yyn" * 5
+    record = {"volcano.sh/vgpu-ids-new": "GPU-0,NVIDIA,100,0:;"}
+    two = [spread("a", annotated(running(name, "n", resources=volcano(memory=100)), record)) for name in "rs"]
+    others = [pod("p", resources=volcano(memory=800))] * 3
+    assert outcome([cards, *made, *two], [spread("a"), spread("a"), *others]) == "ynyyn"
+
+
+@pytest.mark.parametrize("preset", ["default", "pack"])
+def test_a_deployments_pods_are_one_spread_group(preset):
+    workload = deployment("d", 3)
+    template = workload["spec"]["template"]
+    template["spec"] = pod("p", resources=volcano(memory=100))["spec"]
+    template["metadata"]["annotations"] = {"volcano.sh/vgpu-podgroup-policy": "spread"}
+    pods = planned([volcano_node(1000, 1000), workload], preset=preset).values()
+    assert sorted(name[-5:] for each in pods for name in each.devices) == ["GPU-0", "GPU-1"]
+
+
+def test_a_waiting_gang_names_its_shares():
+    group = document("scheduling.volcano.sh/v1beta1", "PodGroup", "g", "default", spec={"minMember": 3})
+    pods = [annotated(fraction(0.6, name), {"scheduling.k8s.io/group-name": "g"}) for name in "pqr"]
+    assert "3 pods of a GPU share; the cluster has room for 2" in planned([gpu_node(2), group, *pods])["p"].message

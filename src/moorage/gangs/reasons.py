@@ -240,7 +240,10 @@ class _Shortage:
         needs = self._needs_of(role)
         shown = names or [name for name in needs if name != "pods"]
         parts = ["a pod slot" if name == "pods" else f"{format_amount(name, needs[name])} {name}" for name in shown]
-        return " and ".join(parts) or "no requests"
+        sample = self._by_role[role][0]
+        if not names and sample.traits.sharing and not sample.traits.sharing.is_plain:
+            parts.append("a GPU share")
+        return " and ".join(parts) or ("device claims" if sample.device_claims else "no requests")
 
     def _pods(self, pods: Sequence[PodRecord]) -> str:
         counts: Counter[str] = Counter()

@@ -51,6 +51,7 @@ _ANNOTATIONS = (
     "moorage.dev/*",
     "resource.kubernetes.io/*",
     "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
     *marks.MARKS,
     *NODE_ANNOTATIONS,
     *POD_ANNOTATIONS,

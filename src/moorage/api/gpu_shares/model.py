@@ -67,6 +67,8 @@ class Sharing(NamedTuple):
     """It requests only `nvidia.com/gpu`, so in a cluster without HAMi its annotations mean nothing."""
     fault: str = ""
     """Why the pod can be placed nowhere, naming the field."""
+    apart: str = ""
+    """Its group, if no two of that may be on one card."""
 
 
 class Holding(NamedTuple):

@@ -36,6 +36,7 @@ from moorage.api.quantity import scheduling_units
 
 UNREADABLE = "unreadable"
 _SOFTWARE_MODE = "hami-core"
+_GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 
 
 class _Registered(msgspec.Struct):
@@ -119,8 +120,16 @@ def volcano_sharing(pod: Pod) -> Sharing | None:
         return None
     given = pod.metadata.annotations
     accepted = _card_filter(given, OF_VOLCANO)
-    fault = f"the annotation {GROUP_POLICY} is not supported by Moorage" if given.get(GROUP_POLICY) == "spread" else ""
-    return Sharing(VOLCANO, shares, accepted._replace(other_than_types=()) if accepted.types else accepted, fault=fault)
+    apart = _group_of(pod) if given.get(GROUP_POLICY) == "spread" else ""
+    return Sharing(VOLCANO, shares, accepted._replace(other_than_types=()) if accepted.types else accepted, apart=apart)
+
+
+def _group_of(pod: Pod) -> str:
+    """Volcano makes a PodGroup for each controller whose pods name none."""
+    meta = pod.metadata
+    if name := next(filter(None, map(meta.annotations.get, _GROUP_NAMES)), None):
+        return f"{meta.namespace}/{name}"
+    return f"{meta.namespace}/{owner.kind}/{owner.name}" if (owner := meta.controller) else ""
 
 
 def _volcano_share(container: Container) -> Share | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.devices.model import Option, Sort
 from moorage.plugins.gpu_packing.measure import WHOLE
-from moorage.plugins.gpu_packing.wants import CardSort, Sizes
+from moorage.plugins.gpu_packing.wants import CardSort, Sizes, portions
 from moorage.state.views import ClusterView
 
 _MOST_CARDS = 32
@@ -85,7 +85,4 @@ def _left(sort: Sort, used: Sequence[int] | None) -> int:
     """Of the capacity that is most used."""
     if used is None:
         return WHOLE
-    parts = zip(used, sort.capacity, strict=True)
-    return min(
-        (WHOLE * max(each.value - amount, 0) // each.value for amount, each in parts if each.value), default=WHOLE
-    )
+    return min((WHOLE * max(whole - amount, 0) // whole for amount, whole in portions(used, sort)), default=WHOLE)

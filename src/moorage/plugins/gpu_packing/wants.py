@@ -1,5 +1,6 @@
 """What pods ask of GPUs, and how much that takes of each sort of card."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -34,6 +35,14 @@ class _Part(NamedTuple):
     resource: str
     sizes: list[int]
     """By sort, as far as they have been worked out."""
+
+
+def portions(amounts: Sequence[int], sort: Sort) -> list[tuple[int, int]]:
+    """Each amount with its capacity, of those that measure how full a card is."""
+    from moorage.state.devices.cards import is_seat
+
+    parts = zip(amounts, sort.capacity, strict=True)
+    return [(amount, each.value) for amount, each in parts if each.value and not is_seat(each.name)]
 
 
 class Sizes:
@@ -121,7 +130,6 @@ class Sizes:
             if option.admin or option.device_class not in devices.classes.by_name or option.untolerated(sort):
                 continue
             if devices.classes.matches(option, sort) is True and (charges := option.charges(sort)) is not None:
-                parts = zip(charges, sort.capacity, strict=True)
-                share = max((WHOLE * amount // each.value for amount, each in parts if each.value), default=0)
+                share = max((WHOLE * amount // whole for amount, whole in portions(charges, sort)), default=0)
                 return max(share, 1) if sort.shared else WHOLE
         return UNUSABLE

@@ -14,6 +14,7 @@ from moorage.api.devices import AllocationResult, DeviceResult
 from moorage.devices.model import Device, Draw, Usage
 from moorage.state.arrays import Indexes, Mask
 from moorage.state.cache import BoundedCache
+from moorage.state.devices.cards import within_seats
 from moorage.state.devices.claims import Claim
 from moorage.state.devices.pools import DeviceId, Listed, Pools, Site, Stock
 from moorage.state.loads import PER_DEVICE_STATE
@@ -65,7 +66,7 @@ class Bank:
             for _, result in holders:
                 consumed = result.consumed_capacity
                 used = tuple(map(add, used, [consumed.get(capacity.name, 0) for capacity in each.sort.capacity]))
-            shares.append((position, used))
+            shares.append((position, within_seats(used, each.sort)))
         counters = list(self.unused.counters)
         for key, draws in self._draws.items():
             for counter, amount in draws if key in held else ():

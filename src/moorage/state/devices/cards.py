@@ -9,7 +9,7 @@ from moorage.api import devices as api
 from moorage.api.gpu_shares.model import ALL_CORES, HAMI, KAI, VOLCANO, Card, CardFilter, Holding, Share, Sharing
 from moorage.api.meta import ObjectMeta
 from moorage.api.quantity import Quantity, ResourceList
-from moorage.devices.model import PERCENT_OF, Claim, Option, Sort
+from moorage.devices.model import PERCENT_OF, Amounts, Claim, Option, Sort
 
 DRIVERS = {KAI: "kai.scheduler", VOLCANO: "vgpu.volcano.sh", HAMI: "vgpu.hami.io"}
 # No object can have such a name.
@@ -21,16 +21,18 @@ _OURS = frozenset(DRIVERS.values())
 _MIB = 2**20 * 1000
 _ANY_CORES = Quantity(1)
 """A share without cores needs a card that has some left, and then holds none."""
+_SEAT = "seat of spread group "
+"""With a number, a capacity of one on each of Volcano's cards, which only that group's pods take."""
 
 
-def slice_of(node: str, project: str, cards: Sequence[Card], *, offers_whole: bool) -> api.ResourceSlice:
-    devices = tuple([_device(card, offers_whole) for card in cards])
+def slice_of(node: str, project: str, cards: Sequence[Card], *, offers_whole: bool, seats: int) -> api.ResourceSlice:
+    devices = tuple([_device(card, offers_whole, seats if project == VOLCANO else 0) for card in cards])
     spec = api.ResourceSliceSpec(DRIVERS[project], api.ResourcePool(node, 0, 1), node, devices=devices)
     return api.ResourceSlice(ObjectMeta(f"{node}/{project}"), spec)
 
 
 @lru_cache(maxsize=1024)
-def _device(card: Card, offers_whole: bool) -> api.Device:
+def _device(card: Card, offers_whole: bool, seats: int) -> api.Device:
     texts = {"name": card.name, "type": card.type, "mode": card.mode}
     attributes = {name: api.DeviceAttribute(string=text) for name, text in texts.items() if text}
     attributes["whole"] = api.DeviceAttribute(bool_value=offers_whole)
@@ -40,19 +42,23 @@ def _device(card: Card, offers_whole: bool) -> api.Device:
         cores = Quantity(card.cores * 1000 or _ANY_CORES)
         capacity["cores"] = api.DeviceCapacity(cores, api.RequestPolicy(_ANY_CORES))
         capacity["slots"] = api.DeviceCapacity(Quantity(card.slots * 1000), api.RequestPolicy(Quantity(1000)))
+    seat = api.DeviceCapacity(Quantity(1000), api.RequestPolicy(Quantity(0)))
+    capacity |= {f"{_SEAT}{number}": seat for number in range(1, seats + 1)}
     taints = (api.DeviceTaint(card.fault, effect="NoSchedule"),) if card.fault else ()
     return api.Device(card.name, attributes, capacity, taints=taints, allow_multiple_allocations=True)
 
 
 @lru_cache(maxsize=1024)
-def claim_for(sharing: Sharing) -> api.DeviceClaim:
+def claim_for(sharing: Sharing, seat: int) -> api.DeviceClaim:
     """A request for each container. Its selector is the pod's `CardFilter` in JSON, which `matches` reads."""
     written = api.CelSelector(msgspec.json.encode(sharing.cards).decode())
     selectors = (api.DeviceSelector(written),) if any(sharing.cards) else ()
     requests = [
         api.DeviceRequest(
             share.container,
-            api.ExactDeviceRequest(CLASSES[sharing.project], selectors, count=share.cards, capacity=_wanted(share)),
+            api.ExactDeviceRequest(
+                CLASSES[sharing.project], selectors, count=share.cards, capacity=_wanted(share, seat)
+            ),
         )
         for share in sharing.shares
     ]
@@ -61,8 +67,8 @@ def claim_for(sharing: Sharing) -> api.DeviceClaim:
     return api.DeviceClaim(tuple(requests), tuple(constraints))
 
 
-def _wanted(share: Share) -> api.CapacityRequirements:
-    amounts = ResourceList()
+def _wanted(share: Share, seat: int) -> api.CapacityRequirements:
+    amounts = _taking(seat)
     if share.portion:
         amounts[f"{PERCENT_OF}memory"] = max(1, int(share.portion * 100_000))
     else:
@@ -72,6 +78,23 @@ def _wanted(share: Share) -> api.CapacityRequirements:
     if share.is_exclusive:
         amounts[f"{PERCENT_OF}slots"] = 100_000
     return api.CapacityRequirements(amounts)
+
+
+def _taking(seat: int) -> ResourceList:
+    """0 stands for no seat."""
+    return ResourceList({f"{_SEAT}{seat}": 1000} if seat else {})
+
+
+def is_seat(capacity: str) -> bool:
+    return capacity.startswith(_SEAT)
+
+
+def within_seats(used: Amounts, sort: Sort) -> Amounts:
+    """Two running pods in one seat must not close the card to everyone else."""
+    if sort.driver != DRIVERS[VOLCANO]:
+        return used
+    parts = zip(used, sort.capacity, strict=True)
+    return tuple([min(amount, each.value) if is_seat(each.name) else amount for amount, each in parts])
 
 
 def matches(option: Option, sort: Sort) -> bool | None:
@@ -106,9 +129,11 @@ def as_held(consumed: ResourceList) -> ResourceList:
     return ResourceList(consumed | {"cores": 0}) if consumed.get("cores") == _ANY_CORES else consumed
 
 
-def result_of(node: str, project: str, holding: Holding, *, is_exclusive: bool = False) -> api.DeviceResult:
+def result_of(
+    node: str, project: str, holding: Holding, *, is_exclusive: bool = False, seat: int = 0
+) -> api.DeviceResult:
     """A result that consumes nothing holds the whole device."""
-    consumed = ResourceList(memory=int(holding.memory * _MIB))
+    consumed = ResourceList(_taking(seat), memory=int(holding.memory * _MIB))
     if project != KAI:
         consumed.update(cores=holding.cores * 1000, slots=1000)
     is_whole = is_exclusive or holding.cores == ALL_CORES

@@ -32,6 +32,8 @@ class Shares:
         self._has_fractions = False
         self._cards_of_groups: dict[str, dict[str, str]] = {}
         """By node, the card that each of KAI's GPU groups is taken to be on."""
+        self._seat_of_group: dict[str, int] = {}
+        self._seats = 0
         for name in CLASSES.values():
             devices.put(api.DeviceClass(ObjectMeta(name)))
         whole = ObjectMeta(WHOLE_CARDS, creation_timestamp=_YIELDS_TO_ANY_OTHER)
@@ -57,10 +59,19 @@ class Shares:
             self._has_fractions = True
             for name in self._nodes.names:
                 self._publish(name)
-        node, given = source.spec.node_name, None
-        if node and (results := tuple(self._recorded(node, source, sharing))):
+        node, given, seat = source.spec.node_name, None, self._seat_of(sharing.apart)
+        if node and (results := tuple(self._recorded(node, source, sharing, seat))):
             given = api.AllocationResult(api.AllocatedDevices(results), only_node(node))
-        self._devices.attach(pod, GPU_SHARE, claim_for(sharing), given)
+        self._devices.attach(pod, GPU_SHARE, claim_for(sharing, seat), given)
+
+    def _seat_of(self, group: str) -> int:
+        """The seats double when they run out, so the cards are seldom listed anew."""
+        seat = self._seat_of_group.setdefault(group, len(self._seat_of_group) + 1) if group else 0
+        if seat > self._seats:
+            self._seats = 2 * seat
+            for name in self._registered:
+                self._publish(name)
+        return seat
 
     def _publish(self, name: str) -> None:
         slices = list(self._slices_of(name))
@@ -83,14 +94,14 @@ class Shares:
         cards = self._registered.get(name) or (kai.cards(node.labels, gpus) if self._has_fractions else ())
         for project in DRIVERS:
             if own := [card for card in cards if card.project == project]:
-                yield slice_of(name, project, own, offers_whole=gpus > 0)
+                yield slice_of(name, project, own, offers_whole=gpus > 0, seats=self._seats)
 
-    def _recorded(self, node: str, source: Pod, sharing: Sharing) -> Iterator[api.DeviceResult]:
+    def _recorded(self, node: str, source: Pod, sharing: Sharing, seat: int) -> Iterator[api.DeviceResult]:
         """Where its own scheduler put a running pod. Without that, it is given what it would get now."""
         is_exclusive = all(each.is_exclusive for each in sharing.shares)
         if sharing.project != KAI:
             for each in vgpu.holdings(source, sharing.project):
-                yield result_of(node, sharing.project, each, is_exclusive=is_exclusive)
+                yield result_of(node, sharing.project, each, is_exclusive=is_exclusive, seat=seat)
         elif (row := self._nodes.row_of.get(node)) is not None:
             share, whole = sharing.shares[0], kai.card_memory(self._nodes.records[row].labels)
             for card in self._cards_for(node, kai.groups(source.metadata.labels)):
