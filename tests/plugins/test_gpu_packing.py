@@ -238,3 +238,8 @@ def test_a_node_takes_as_many_shares_of_several_cards_as_in_the_listed_order(see
 
 def test_a_card_stays_whole_unless_opening_it_gains_something():
     assert cards_given([50, 30, 100], "pack") == ["0", "0", "1"]
+
+
+def test_very_many_sizes_are_rounded_up_to_hundredths():
+    sizes = list(range(101, 601))
+    assert (filled(sizes, [1] * 500) == filled(list(range(110, 601, 10)), [10] * 50)).all()

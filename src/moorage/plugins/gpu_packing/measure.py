@@ -8,7 +8,6 @@ A node's *worth* is a weighted mean of three estimates of what later pods will g
 - **Filled:** what each card would hand out in the end, if shares kept coming in their present proportions.
 """
 
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -26,6 +25,8 @@ _PATIENCE = 0.03
 """A gap that only this part of all requests could use has an even chance of being filled."""
 _LEAST_SHARE = 10
 """Smaller shares count as this, which bounds the steps that `filled` takes."""
+_MOST_SIZES = 100
+"""Beyond so many, shares are rounded up to hundredths. Otherwise each new size would cost a new and larger table."""
 
 
 class Shapes(NamedTuple):
@@ -64,14 +65,12 @@ class Hosts(NamedTuple):
         return Hosts._make([column.take(nodes, axis=1) for column in self])
 
 
-def filled(sizes: Sequence[int], pods: Sequence[int]) -> Numbers:
+def filled(sizes: Numbers, pods: Numbers) -> Numbers:
     """For each amount that a card may have free, how much of it these requests are expected to use up."""
-    counts: dict[int, int] = {}
-    for size, count in zip(sizes, pods, strict=True):
-        if count and size <= WHOLE:
-            size = max(size, _LEAST_SHARE)
-            counts[size] = counts.get(size, 0) + count
-    return _filled(tuple(sorted([(size, leading_bits(count, 2)) for size, count in counts.items()])))
+    counts = np.bincount(np.maximum(sizes, _LEAST_SHARE), pods, UNUSABLE)[:UNUSABLE]
+    if np.count_nonzero(counts) > _MOST_SIZES:
+        counts = np.bincount(-(-np.arange(UNUSABLE) // _LEAST_SHARE) * _LEAST_SHARE, counts)
+    return _filled(tuple([(size, leading_bits(int(counts[size]), 2)) for size in np.flatnonzero(counts).tolist()]))
 
 
 def leading_bits(number: int, bits: int) -> int:

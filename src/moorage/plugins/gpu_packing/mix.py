@@ -76,8 +76,8 @@ class Mix:
         used, want = np.unique(wants[chosen], return_inverse=True)
         gpus = held @ sizes.by_model.min(axis=1)[wants]
         rates = np.maximum(sums @ np.where(held > 0, 1, _PART_OF_OTHERS), 1) / gpus
-        by_want = np.bincount(wants, pods, len(sizes.cards)).astype(int).tolist()
-        tables = np.array([filled(model, by_want) for model in sizes.by_model.T.tolist()])
+        by_want = np.bincount(wants, pods, len(sizes.cards))
+        tables = np.array([filled(model, by_want) for model in sizes.by_model.T])
         means = sums[:, chosen] / pods[chosen]
         shapes = Shapes(pods[chosen], means, want, sizes.cards[used], sizes.by_model[used], rates, tables)
         return Expected(shapes, [self._traits[each] for each in chosen.tolist()])
