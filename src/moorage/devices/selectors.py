@@ -25,6 +25,12 @@ def names_read_by(expression: str) -> frozenset[str] | None:
     return frozenset() if compiled.fault else compiled.program.names
 
 
+def comparisons_of(expression: str) -> tuple[frozenset[str], frozenset[str] | None]:
+    """The texts that it compares attributes with, and the attributes that it does more with. None stands for all."""
+    compiled = _compiled(expression)
+    return (frozenset(), frozenset()) if compiled.fault else (compiled.program.literals, compiled.program.examined)
+
+
 class _Selector:
     """Devices that differ only in what it does not read, such as their UUIDs, share one evaluation."""
 

@@ -45,6 +45,8 @@ class Program:
         tree = _checked(expression)
         self._names: set[str] = set()
         self._reads_all = False
+        self._literals: set[str] = set()
+        self._open_reads: list[tuple[Node, str]] = []
         rewritten, _ = self._rewrite(tree, {"device": _Level.DEVICE})
         if cost.worst_cost(tree) > cost.LIMIT:
             raise ValueError("too complex, exceeds cost limit")
@@ -54,6 +56,10 @@ class Program:
             raise ValueError(_complaint(error)) from None
         self.names = None if self._reads_all else frozenset(self._names)
         """The attributes and capacities that it can read, without their domains. None stands for all."""
+        self.literals = frozenset(self._literals)
+        """The texts with which it compares an attribute for equality."""
+        self.examined = None if self._reads_all else frozenset(name for _, name in self._open_reads)
+        """Those of `names` with whose values it does anything else."""
 
     def accepts(self, sort: Sort) -> bool:
         try:
@@ -102,7 +108,23 @@ class Program:
             self._names.add(node.parts[0].value)
         elif any(levels):
             self._reads_all = True
-        return _plain_call(node) if node.form is Form.CALL else node, None
+        if node.form is not Form.CALL:
+            return node, None
+        self._note_comparison(node)
+        return _plain_call(node), None
+
+    def _note_comparison(self, call: Node) -> None:
+        if call.name in ("_==_", "_!=_"):
+            sides = [(one, [other]) for one, other in (call.parts, call.parts[::-1])]
+        elif call.name == "@in" and call.parts[1].form is Form.LIST:
+            sides = [(call.parts[0], call.parts[1].parts)]
+        else:
+            return
+        for read, others in sides:
+            texts = [each.value for each in others if isinstance(each.value, str)]
+            if len(texts) == len(others) and any(each is read for each, _ in self._open_reads):
+                self._open_reads = [each for each in self._open_reads if each[0] is not read]
+                self._literals.update(texts)
 
     def _rewrite_loop(self, node: Node, scope: Mapping[str, _Level | None]) -> Node:
         (over, level), (start, bound) = (self._rewrite(each, scope) for each in node.parts[:2])
@@ -122,6 +144,8 @@ class Program:
         if level is _Level.NAMES:
             self._reads_all |= not isinstance(key, str)
             self._names.add(str(key))
+            if not node.is_test:
+                self._open_reads.append((node, str(key)))
         if level is not _Level.DOMAINS:
             return node, None
         # Every domain exists, and one that the device knows nothing of is empty.

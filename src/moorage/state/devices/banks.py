@@ -12,10 +12,12 @@ import numpy as np
 
 from moorage.api.devices import AllocationResult, DeviceResult
 from moorage.devices.model import Device, Draw, Usage
-from moorage.state.arrays import Indexes, Mask
+from moorage.state.arrays import Indexes, Mask, Rows
 from moorage.state.cache import BoundedCache
 from moorage.state.devices.cards import within_seats
 from moorage.state.devices.claims import Claim
+from moorage.state.devices.classes import Sight
+from moorage.state.devices.compatibility import COUNTER_PREFIX
 from moorage.state.devices.pools import DeviceId, Listed, Pools, Site, Stock
 from moorage.state.loads import PER_DEVICE_STATE
 from moorage.state.nodes import NodeTable
@@ -44,11 +46,16 @@ class Bank:
         }
         self.devices = tuple([Device(each.sort, self._draws.get(each.id, ())) for each in self.listed])
         self.usage = self.unused = Usage(counters=tuple(counters.values()))
+        self.exclusions = [number for key, number in index.items() if key.name.startswith(COUNTER_PREFIX)]
+        """The counters that stand for compatibility groups."""
         self.advertised = frozenset[str]()
         """Of the extended resources that devices provide, those that the node offers by itself."""
         self.build = 0
         """Equal for banks that differ only in their use."""
         self.number = 0
+        self.outline = 0
+        """Like `build`, but also equal for banks that differ only in their `texts`, such as UUIDs."""
+        self.texts: set[str] = set()
 
     @property
     def watched(self) -> Iterable[DeviceId]:
@@ -88,6 +95,7 @@ class Bank:
         both.listed, both.advertised = self.listed + other.listed, self.advertised
         both.fault, both.incomplete = self.fault or other.fault, self.incomplete or other.incomplete
         both.build, both.devices = self.build << 64 | other.build, self.devices + other._after_counters(counters)
+        both.exclusions = self.exclusions + [counters + each for each in other.exclusions]
         own, theirs = self.usage, other.usage
         shares = own.shares + tuple([(shift + position, used) for position, used in theirs.shares])
         both.usage = Usage(own.taken | theirs.taken << shift, shares, own.counters + theirs.counters)
@@ -106,6 +114,9 @@ class Banks:
         """By row."""
         self.numbers: Indexes = np.zeros(0, np.intp)
         """By row, the number of its own bank. It may be longer than the node table."""
+        self._outlines: Indexes = np.zeros(0, np.intp)
+        """Likewise, the number of its outline and use."""
+        self._by_text: dict[str, set[Bank]] = {}
         self.wide = [Bank()]
         self.wide_of: Indexes = np.zeros(0, np.intp)
         """By row, an index into `wide`."""
@@ -119,6 +130,14 @@ class Banks:
     def of(self, row: int) -> Bank:
         """All that the node reaches, its own first."""
         return self.local[row].followed_by(self.wide[self.wide_of.item(row)]) if self.pools.wide else self.local[row]
+
+    def numbers_in(self, sight: Sight | None, rows: Rows) -> Indexes:
+        """Of the nodes' own banks. Those that claims with this sight cannot tell apart mostly have one number."""
+        numbers, outlined = self.numbers[rows], self.pools.sorts.outlined
+        if sight is None or not outlined or not outlined.isdisjoint(sight.examined):
+            return numbers
+        named = [bank.number for text in sight.literals for bank in self._by_text.get(text, ())]
+        return np.where(np.isin(numbers, named), numbers, self._outlines[rows]) if named else self._outlines[rows]
 
     def count(self, claim: Claim, allocation: AllocationResult | None) -> list[Bank]:
         """Have the claim hold these devices, and no others. Returns the banks that this changes."""
@@ -143,6 +162,7 @@ class Banks:
         table = self._nodes
         if len(self.numbers) < len(table):
             self.numbers = np.pad(self.numbers, (0, len(table)))
+            self._outlines = np.pad(self._outlines, (0, len(table)))
         self.local[len(table) :] = []
         self.local += [self.wide[0]] * (len(table) - len(self.local))
         self._sort_wide(is_new=is_wide_new)
@@ -190,10 +210,28 @@ class Banks:
     def _watch(self, bank: Bank, mark: Hashable) -> None:
         for key in bank.watched:
             self._watching.setdefault(key, []).append(bank)
-        bank.build = self._number((bank.devices, bank.unused, bank.fault, bank.incomplete, mark))
+        rest = bank.unused, bank.fault, bank.incomplete, mark
+        bank.build = bank.outline = self._number((bank.devices, *rest))
+        if bank.node:
+            self._outline(bank, rest)
         self._recount(bank)
 
+    def _outline(self, bank: Bank, rest: Hashable) -> None:
+        outlines = []
+        for sort, draws in bank.devices:
+            outline, texts = self.pools.sorts.outline(sort)
+            outlines.append((outline, draws))
+            bank.texts.update(texts)
+        if bank.texts:
+            bank.outline = self._number((tuple(outlines), rest))
+        for text in bank.texts:
+            self._by_text.setdefault(text, set()).add(bank)
+
     def _unwatch(self, bank: Bank) -> None:
+        for text in bank.texts:
+            self._by_text[text].remove(bank)
+            if not self._by_text[text]:
+                del self._by_text[text]
         for key in bank.watched:
             self._watching[key].remove(bank)
             if not self._watching[key]:
@@ -214,5 +252,6 @@ class Banks:
         elif row is not None and row < len(self.local) and self.local[row] is bank:
             self._resources.loads[row] += (bank.number - self.numbers.item(row)) * PER_DEVICE_STATE
             self.numbers[row] = bank.number
+            self._outlines[row] = self._number((bank.outline, bank.usage)) if bank.texts else bank.number
             self._log.append(row)
         return True

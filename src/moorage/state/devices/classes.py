@@ -1,16 +1,26 @@
 """Device classes, and whether their selectors and a request's accept a sort of device."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from moorage.api.devices import CLASS_RESOURCE_PREFIX, DeviceClass, DeviceSelector
-from moorage.devices.model import Option, SelectorFailure, Sort
+from moorage.devices.model import Claim, Option, SelectorFailure, Sort
 from moorage.state.cache import BoundedCache
 from moorage.state.devices import cards
 from moorage.state.devices.claims import Spec
 
 _USUAL_RESOURCES = {"gpu.nvidia.com": "nvidia.com/gpu"}
 """An API server before 1.36 drops a class's `extendedResourceName`."""
+
+
+class Sight(NamedTuple):
+    """What some claims can tell of the attributes that are texts."""
+
+    literals: set[str]
+    """A text that is none of these is like any other to them, unless its attribute is `examined`."""
+    examined: set[str]
+    """Without their domains."""
 
 
 class Classes:
@@ -63,6 +73,24 @@ class Classes:
 
     def attributes_read(self) -> set[str] | None:
         return _read_by(one for each in self.by_name.values() for one in each.spec.selectors)
+
+    def sight_of(self, claims: Iterable[Claim]) -> Sight | None:
+        """None if they might examine any attribute."""
+        from moorage.devices.selectors import comparisons_of
+
+        sight, expressions = Sight(set(), set()), list[str]()
+        for claim in claims:
+            sight.examined.update(each.attribute.rpartition("/")[2] for each in claim.constraints)
+            for option in (each for request in claim.requests for each in request.options):
+                if option.device_class not in cards.CLASSES.values() and option.device_class in self.by_name:
+                    expressions += (each.expression for each in self.by_name[option.device_class].spec.selectors)
+                    expressions += option.selectors
+        for literals, examined in map(comparisons_of, expressions):
+            if examined is None:
+                return None
+            sight.literals.update(literals)
+            sight.examined.update(examined)
+        return sight
 
     def _evaluate(self, expression: str, sort: Sort) -> bool | str:
         """Once for each sort. A string says why it failed."""

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 Groups = frozenset[str]
+COUNTER_PREFIX = "compatibility "
+"""No counter of a slice has a space in its name."""
 
 
 def exclusions(members: Mapping[Groups, Sequence[int]]) -> Iterator[dict[int, int]]:

@@ -137,6 +137,7 @@ class Fitting:
         self._copies = _Column(lambda row: self.posed(row).copies())
         self._concerned = _Column(lambda row: self._pose(banks.local[row]).is_concerned())
         allocator = self._allocator(frozenset())[1]
+        self._sight = classes.sight_of(allocator.claims)
         self._may_pass_over = is_affected(allocator.claims)
         self.is_wide = bool(banks.pools.wide) and (
             any(each.count == ALL for claim in allocator.claims for one in claim.requests for each in one.options)
@@ -163,7 +164,7 @@ class Fitting:
 
     def _keys(self, rows: Rows) -> Indexes:
         banks = self._banks
-        own = banks.numbers[rows]
+        own = banks.numbers_in(self._sight, rows)
         if not self.is_wide:
             return own
         own = own * self._concerned.on(rows, own, len(banks.local))

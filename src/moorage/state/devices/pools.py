@@ -7,7 +7,7 @@ from moorage.api import devices as api
 from moorage.api.selectors import NodeSelector
 from moorage.devices.model import Device, Sort
 from moorage.state.devices import cards
-from moorage.state.devices.compatibility import Groups, exclusions
+from moorage.state.devices.compatibility import COUNTER_PREFIX, Groups, exclusions
 from moorage.state.devices.sorts import Sorts
 
 Site = str | NodeSelector | None
@@ -199,7 +199,7 @@ def _keep_incompatible_apart(listed: list[Listed], counters: dict[CounterId, int
             members.setdefault(frozenset(use.compatibility_groups), []).append(index)
     for counter_set, members in sets.items():
         for number, draws in enumerate(exclusions(members)):
-            counter = counter_set._replace(name=f"compatibility {number}")
+            counter = counter_set._replace(name=f"{COUNTER_PREFIX}{number}")
             counters[counter] = max(draws.values())
             for index, amount in draws.items():
                 listed[index] = listed[index]._replace(draws=(*listed[index].draws, (counter, amount)))
