@@ -7,7 +7,7 @@ import pytest
 
 from moorage.cli.app import main
 from tests.support import nvidia
-from tests.support.builders import deployment, document, node
+from tests.support.builders import deployment, document, node, running, with_spec
 from tests.support.gang_builders import plan_of
 from tests.support.nvidia import GPUS, MIGS, from_template
 
@@ -117,3 +117,36 @@ def test_one_claim_gets_compatible_devices_also_from_a_snapshot(run):
     saved = json.loads(run(host(devices, 1), "snapshot"))["items"]
     plan = plan_of(*saved, nvidia.template("gpu", 2, MIGS), deployment("web", 1, **from_template()))
     assert [each.rpartition("/")[2] for each in plan.pods[0].devices] == ["v0", "v1"]
+
+
+def why_pending(*objects):
+    devices = [part("mig", 0, [0], ["mig"]), part("vgpu", 0, [1], ["vgpu"]), part("twin", 0, [0], ["mig"])]
+    return [*host(devices, 1), *objects, deployment("web", 1, **from_template())], "explain", "deploy/web"
+
+
+def named(*names):
+    return {"selectors": [{"cel": {"expression": f"device.attributes['{GPUS}'].id in {list(names)}"}}]}
+
+
+def one_each(*names, **more):
+    requests = [{"name": each, "exactly": {"deviceClassName": MIGS, **named(each)}} for each in names]
+    return with_spec(nvidia.template(), spec={"devices": {"requests": requests, **more}})
+
+
+CLASHES = {
+    "in one request": lambda other: [nvidia.template("gpu", 2, MIGS, **named("mig", other))],
+    "between requests": lambda other: [one_each("mig", other)],
+    "beside a constraint": lambda other: [one_each("mig", other, constraints=[{"matchAttribute": f"{GPUS}/type"}])],
+    "with one in use": lambda other: [
+        nvidia.template("held", 1, MIGS, **named("mig")),
+        running("holder", "a", **from_template("held")),
+        one_each(other),
+    ],
+}
+
+
+@pytest.mark.parametrize("make", CLASHES.values(), ids=list(CLASHES))
+def test_explain_tells_a_clash_of_groups_from_an_overlap(run, make):
+    clash, overlap = (run(*why_pending(*make(other))) for other in ("vgpu", "twin"))
+    assert "compatibility group" in clash and "overlap" not in clash and "no choice allows" not in clash
+    assert "cannot meet" in overlap and "compatibility group" not in overlap

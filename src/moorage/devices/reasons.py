@@ -4,7 +4,7 @@ The request to blame is the first that fails even alone, or else the first that 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from moorage.api.quantity import format_amount, format_quantity
 from moorage.devices.allocator import Allocator
@@ -25,19 +25,30 @@ from moorage.devices.model import (
 from moorage.devices.partial import available, held_against, overlapped, start, too_full
 
 _MOST_VALUES = 4
+_PLENTY = 1 << 40
 
 
-def why_not(allocator: Allocator, devices: Sequence[Device], usage: Usage, claim_names: Sequence[str]) -> str:
-    """One line, for claims that have no solution on these devices."""
-    claim, request, text = _Inquiry(allocator, devices, usage).blame()
+def why_not(
+    allocator: Allocator,
+    devices: Sequence[Device],
+    usage: Usage,
+    claim_names: Sequence[str],
+    exclusions: Collection[int] = (),
+) -> str:
+    """One line, for claims that have no solution here. `exclusions` are the counters of compatibility groups."""
+    claim, request, text = _Inquiry(allocator, devices, usage, exclusions).blame()
     return f"claim {claim_names[claim]}, request {request}: {text}"
 
 
 class _Inquiry:
-    def __init__(self, allocator: Allocator, devices: Sequence[Device], usage: Usage) -> None:
+    def __init__(
+        self, allocator: Allocator, devices: Sequence[Device], usage: Usage, exclusions: Collection[int]
+    ) -> None:
         self._claims, self._matcher, self._devices, self._usage = allocator.claims, allocator.matcher, devices, usage
         self._layout = allocator.on(devices).layout
         self._start = start(self._layout, usage)
+        counters = tuple(_PLENTY if at in exclusions else left for at, left in enumerate(usage.counters))
+        self._without_groups = usage._replace(counters=counters)
 
     def blame(self) -> tuple[int, str, str]:
         requests = [request for claim in self._claims for request in claim.requests]
@@ -51,11 +62,18 @@ class _Inquiry:
         )
         return self._layout.needs[count - 1].claim, requests[count - 1].name, self._together(count)
 
-    def _solvable(self, claims: Sequence[Claim]) -> bool:
+    def _solvable(self, claims: Sequence[Claim], usage: Usage | None = None) -> bool:
         try:
-            return Allocator(claims, self._matcher).on(self._devices).solve(self._usage) is not None
+            return Allocator(claims, self._matcher).on(self._devices).solve(usage or self._usage) is not None
         except (AllocationError, SearchTooLongError):
             return False
+
+    def _groups_clash(self, earlier: list[Claim], claim: Claim) -> bool:
+        """Whether compatibility groups alone make it fail, with its constraints or without."""
+        return self._without_groups != self._usage and any(
+            self._solvable([*earlier, each], self._without_groups) and not self._solvable([*earlier, each])
+            for each in (claim, claim._replace(constraints=()))
+        )
 
     def _first(self, count: int) -> list[Claim]:
         """The claims, cut down to so many requests."""
@@ -79,6 +97,10 @@ class _Inquiry:
         constraints = tuple(each for each in self._claims[claim].constraints if each.binds(request, way.option))
         if not (constraints or free & self._layout.drawing) or self._solvable([Claim(only, constraints)]):
             return ""
+        if self._groups_clash([], Claim(only, constraints)):
+            rules = f" with {_rules(constraints)}" if constraints else ""
+            cause = f"too few of the {free.bit_count()} free share a compatibility group"
+            return f"wants {_wish(way.option)}{rules}, but {cause}"
         if not self._solvable([Claim(only)]):
             return f"wants {_wish(way.option)}, but the {free.bit_count()} free partitions overlap each other"
         broken = self._broken([], Claim(only, constraints))
@@ -91,6 +113,11 @@ class _Inquiry:
         free = 0
         for way in needs[-1].ways:
             free |= available(self._layout, way, self._start)
+        if self._groups_clash(earlier, claim):
+            return (
+                f"wants {wish}, and {_of(free.bit_count(), 'is', 'are')} free, but too few share a compatibility group "
+                "with the partitions of the requests before it"
+            )
         if claim.constraints and self._solvable([*earlier, Claim(claim.requests)]):
             broken = self._broken(earlier, claim)
             partners = [
@@ -136,7 +163,9 @@ class _Inquiry:
         held = way.selected & held_against(way, self._start)
         tainted = way.tainted & ~held
         full = too_full(way, self._start) & ~held & ~tainted
-        overlapping = overlapped(self._layout, way.selected & ~held & ~tainted & ~full, self._start)
+        others = way.selected & ~held & ~tainted & ~full
+        overlapping = overlapped(self._layout, others, start(self._layout, self._without_groups))
+        clashing = overlapped(self._layout, others & ~overlapping, self._start)
         causes = []
         if held:
             causes.append(f"{held.bit_count()} in use")
@@ -146,6 +175,8 @@ class _Inquiry:
             causes.append(f"{full.bit_count()} with {self._most_left(way, full)}")
         if overlapping:
             causes.append(f"{overlapping.bit_count()} overlapping a partition in use")
+        if clashing:
+            causes.append(f"{clashing.bit_count()} sharing no compatibility group with the partitions in use")
         return f"{_of(free.bit_count(), 'is', 'are')} free of {_matching(matching)} ({', '.join(causes)})"
 
     def _most_left(self, way: Way, devices: int) -> str:

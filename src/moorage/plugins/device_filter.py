@@ -115,7 +115,10 @@ class HasDevices(Filter):
             names = [
                 entry for entry, part in zip(self._entries, self.ask.parts, strict=True) if not self._is_allocated(part)
             ]
-            why = why_not(posed.allocator, posed.bank.devices, posed.bank.usage, [*names, "for extended resources"])
+            bank = posed.bank
+            why = why_not(
+                posed.allocator, bank.devices, bank.usage, [*names, "for extended resources"], bank.exclusions
+            )
             yield f"cannot meet {why}"
         elif verdict == Verdict.TOO_HARD:
             yield "has devices that can be combined in too many ways to try them all"
