@@ -7,7 +7,7 @@ import pytest
 import moorage
 from moorage.planning.snapshot import snapshot
 from tests.support import nvidia
-from tests.support.builders import deployment, node, pod, with_metadata, with_spec
+from tests.support.builders import deployment, document, node, pod, with_metadata, with_spec
 
 CLUSTER = [node("n"), *nvidia.classes(), nvidia.gpus("n", 4)]
 USER = pod("user", **nvidia.from_claim("c"))
@@ -61,6 +61,31 @@ def test_the_pods_of_an_invalid_template_say_what_is_wrong_with_it():
     plan = planned(*CLUSTER, nvidia.template(same="model"), deployment("web", **nvidia.from_template()))
     assert plan.pods[0].node is None
     assert 'spec.spec.devices.constraints[0].matchAttribute: Invalid value: "model"' in plan.pods[0].message
+
+
+USES = {
+    "whole": ([{"name": "gpu"}], ""),
+    "two requests": ([{"name": "gpu", "request": "a"}, {"name": "gpu", "request": "b"}], ""),
+    "unknown": ([{"name": "gpus"}], '[0]: Not found: "gpus": must be one of the names in spec.resourceClaims: gpu'),
+    "nameless": ([{"request": "a"}], "[0].name: Required value"),
+    "twice": ([{"name": "gpu"}] * 2, '[1]: Duplicate value: "gpu"'),
+    "a request twice": ([{"name": "gpu", "request": "a"}] * 2, '[1]: Duplicate value: "gpu/a"'),
+    "whole, then a part": ([{"name": "gpu"}, {"name": "gpu", "request": "a"}], '[1]: Duplicate value: "gpu"'),
+    "a part, then whole": ([{"name": "gpu", "request": "a"}, {"name": "gpu"}], '[1]: Duplicate value: "gpu"'),
+    "a subrequest": ([{"name": "gpu", "request": "a/b"}], '[0].request: Invalid value: "a/b"'),
+}
+
+
+@pytest.mark.parametrize("field", ["containers", "initContainers"])
+@pytest.mark.parametrize(("uses", "fault"), USES.values(), ids=list(USES))
+def test_a_container_uses_only_claims_of_its_pod_and_each_once(field, uses, fault):
+    container = {"name": "user", "image": "app", "resources": {"limits": {"cpu": "1"}, "claims": uses}}
+    limits = document(
+        "v1", "LimitRange", "l", "default", spec={"limits": [{"type": "Container", "default": {"memory": "1Mi"}}]}
+    )
+    plan = planned(*CLUSTER, limits, nvidia.device_claim("c"), with_spec(USER, **{field: [container]}))
+    assert plan.summary.placed == (not fault)
+    assert not fault or f"spec.{field}[0].resources.claims{fault}" in plan.pods[0].message
 
 
 def test_an_invalid_slice_is_refused_but_its_devices_count():

@@ -31,7 +31,11 @@ MISTAKES = {
         "spec.containers[].requests",
         "belongs at spec.containers[].resources.requests",
     ),
-    "a stray field among constraints": (pod(resources={"cpu": 1}), "spec.resources.cpu", "are requests, limits"),
+    "a stray field among constraints": (
+        pod(resources={"cpu": 1}),
+        "spec.resources.cpu",
+        "are requests, limits, claims",
+    ),
 }
 
 

@@ -22,9 +22,17 @@ TopologyKey = Annotated[str, msgspec.Meta(min_length=1)]
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
 
 
+class ClaimReference(Model, frozen=True):
+    """A container's use of an entry of the pod's `resourceClaims`, or of one request of it."""
+
+    name: str = ""
+    request: str = ""
+
+
 class Resources(Model, frozen=True):
     requests: ResourceList = NO_RESOURCES
     limits: ResourceList = NO_RESOURCES
+    claims: tuple[ClaimReference, ...] = ()
 
 
 class ContainerPort(Model, frozen=True):

@@ -80,6 +80,8 @@ def _template(request: str, alike: Sequence[WantedPod]) -> Body:
     claims = (each for each in first.spec.volumes if each.persistent_volume_claim or each.ephemeral)
     shared = tuple(volume for volume in claims if all(volume in each.pod.spec.volumes for each in alike))
     spec = to_fields(_confined(replace(first.spec, volumes=shared, resource_claims=()), request, closeness))
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        container.get("resources", {}).pop("claims", None)
     for each in maps_in([spec.get("affinity"), spec.get("topologySpreadConstraints")]):
         # Admission has put them into the selector, and a template may not have a key in both.
         each.pop("matchLabelKeys", None)

@@ -44,7 +44,6 @@ _UNREAD: dict[type, str] = {
     pod.Container: """args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
         restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy
         tty volumeDevices volumeMounts workingDir""",
-    pod.Resources: "claims",
     node.NodeSpec: "podCIDR podCIDRs providerID externalID configSource",
     node.NodeStatus: "addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached",
     node.Taint: "timeAdded",

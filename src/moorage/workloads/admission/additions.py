@@ -59,7 +59,8 @@ def with_resources(spec: PodSpec, model: PodSpec, asked: PodSpec) -> PodSpec:
         limits = {
             name: each for name, each in defaults("limits", container.name).items() if each >= requests.get(name, 0)
         }
-        return replace(container, resources=Resources(requests, filled(container.resources.limits, limits)))
+        own = container.resources
+        return replace(container, resources=Resources(requests, filled(own.limits, limits), own.claims))
 
     return map_containers(spec, fill)
 

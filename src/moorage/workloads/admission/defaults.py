@@ -56,7 +56,8 @@ def _defaulted(container: Container, host_network: bool) -> Container:
         )
         for port in container.ports
     )
-    return replace(container, resources=Resources(filled(container.resources.requests, limits), limits), ports=ports)
+    resources = replace(container.resources, requests=filled(container.resources.requests, limits))
+    return replace(container, resources=resources, ports=ports)
 
 
 def _pod_level(spec: PodSpec) -> Resources:
@@ -69,4 +70,4 @@ def _pod_level(spec: PodSpec) -> Resources:
     total = container_total(spec, lambda container: container.resources.requests)
     fallback = {name: amount for name, amount in limits.items() if is_pod_level_resource(name)}
     fallback |= {name: total[name] for name in ("cpu", "memory") if name in total}
-    return Resources(filled(requests, fallback), limits)
+    return Resources(filled(requests, fallback), limits, spec.resources.claims)

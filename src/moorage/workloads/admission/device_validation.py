@@ -8,7 +8,7 @@ from itertools import islice
 from moorage.api import devices, versions
 from moorage.api.meta import Object
 from moorage.api.names import DNS_LABEL, DNS_SUBDOMAIN, is_extended, is_label_value, is_qualified_name
-from moorage.api.pod import PodSpec
+from moorage.api.pod import ClaimReference, PodSpec
 from moorage.api.selectors import NodeSelector
 from moorage.devices.selectors import fault_of
 
@@ -43,6 +43,25 @@ def reference_faults(spec: PodSpec) -> _Faults:
         given = {"resourceClaimName": each.resource_claim_name}
         given["resourceClaimTemplateName"] = each.resource_claim_template_name
         yield from _one_of(given, f"spec.resourceClaims[{index}]")
+
+
+def use_faults(uses: tuple[ClaimReference, ...], spec: PodSpec, path: str) -> _Faults:
+    """A container uses a claim either whole or by its requests, and each once."""
+    known = sorted({each.name for each in spec.resource_claims})
+    seen: dict[str, set[str]] = {}
+    for index, use in enumerate(uses):
+        at, earlier = f"{path}[{index}]", seen.setdefault(use.name, set())
+        if not use.name:
+            yield f"{at}.name: Required value"
+        elif use.name not in known:
+            choice = f": {', '.join(known)}" if known else ", which is empty"
+            yield f'{at}: Not found: "{use.name}": must be one of the names in spec.resourceClaims{choice}'
+        elif use.request and (len(use.request) > 63 or not re.fullmatch(DNS_LABEL, use.request)):
+            yield _invalid(f"{at}.request", use.request, _LABEL)
+        elif earlier and (not use.request or not earlier.isdisjoint(("", use.request))):
+            written = f"{use.name}/{use.request}" if use.request in earlier - {""} else use.name
+            yield f'{at}: Duplicate value: "{written}"'
+        earlier.add(use.request)
 
 
 def _claim(claim: devices.DeviceClaim, path: str) -> _Faults:

@@ -24,7 +24,7 @@ def with_defaults(spec: PodSpec, items: Sequence[LimitRangeItem]) -> PodSpec:
         for item in items:
             if item.type == "Container":
                 requests, limits = filled(requests, item.default_request), filled(limits, item.default)
-        return replace(container, resources=Resources(requests, limits))
+        return replace(container, resources=Resources(requests, limits, container.resources.claims))
 
     return map_containers(spec, fill)
 

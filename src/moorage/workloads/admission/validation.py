@@ -8,7 +8,7 @@ from moorage.api.quantity import format_quantity
 from moorage.api.requests import container_total, is_pod_level_resource
 from moorage.api.selectors import REQUIRED
 from moorage.workloads.admission.defaults import DEFAULT_TOLERATIONS
-from moorage.workloads.admission.device_validation import reference_faults
+from moorage.workloads.admission.device_validation import reference_faults, use_faults
 from moorage.workloads.errors import NotAdmitted
 
 _STANDARD = frozenset({"cpu", "memory", "ephemeral-storage"})
@@ -30,6 +30,10 @@ def _faults(spec: PodSpec) -> Iterator[str]:
                 has_ports = True
             if resources.limits or not _STANDARD.issuperset(resources.requests):
                 yield from _resource_faults(resources, f"spec.{field}[{index}].resources")
+            if resources.claims:
+                yield from use_faults(resources.claims, spec, f"spec.{field}[{index}].resources.claims")
+    if spec.resources.claims:
+        yield "spec.resources.claims: Forbidden: only a container can use claims"
     if spec.resources.requests or spec.resources.limits:
         yield from _pod_level_faults(spec)
     if has_ports:
