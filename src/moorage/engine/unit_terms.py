@@ -1,6 +1,6 @@
 """What a unit's pods say, taken together: how urgent it grows by waiting, and on what terms it may borrow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf, sqrt
 from typing import NamedTuple, TypeVar
 
@@ -29,18 +29,23 @@ class Loan(NamedTuple):
     lenders: frozenset[Holder]
 
 
-def accelerators_of(pod: PodRecord) -> int:
-    return sum(
+def accelerators_of(cluster: Cluster, pod: PodRecord) -> int:
+    """Those that it requests, and those that it claims."""
+    amounts: Iterable[tuple[str, int]] = pod.traits.demand.requests.items()
+    if pod.device_claims and cluster.devices:
+        from moorage.state.queues.device_quota import claimed_by
+
+        amounts = *amounts, *claimed_by(cluster.devices, pod)
+    return sum([amount for name, amount in amounts if name.endswith(_ACCELERATORS) or name.startswith(_GPU_CLASSES)])
+
+
+def weight_and_run_time(cluster: Cluster, pods: Sequence[PodRecord]) -> tuple[float, float]:
+    size = sum(
         [
-            amount
-            for name, amount in pod.traits.demand.requests.items()
-            if name.endswith(_ACCELERATORS) or name.startswith(_GPU_CLASSES)
+            accelerators_of(cluster, pod) or pod.traits.demand.requests.get("cpu", 0) / _MILLICORES_PER_GPU
+            for pod in pods
         ]
     )
-
-
-def weight_and_run_time(pods: Sequence[PodRecord]) -> tuple[float, float]:
-    size = sum([accelerators_of(pod) or pod.traits.demand.requests.get("cpu", 0) / _MILLICORES_PER_GPU for pod in pods])
     seconds = max([pod.terms.seconds for pod in pods], default=inf)
     return sqrt(max(size, _LEAST_SIZE)), max(_LEAST_SECONDS, seconds if seconds < inf else ASSUMED_SECONDS)
 

@@ -125,7 +125,7 @@ class Backfill:
     def _claims_at(self, unit: Unit) -> float:
         """Among lone pods only batch work reserves, so that a service's pod waits as it would under kube-scheduler."""
         pod = unit.pods[0]
-        is_batch = unit.gang or self._line.by_urgency or pod.terms.seconds < inf or accelerators_of(pod)
+        is_batch = unit.gang or self._line.by_urgency or pod.terms.seconds < inf or accelerators_of(self._cluster, pod)
         is_batch = is_batch or (pod.owner is not None and pod.owner[0] in OWNERS_OF_BATCH_WORK)
         return unit.waits_since + self._reserve_after if is_batch else inf
 

@@ -32,7 +32,7 @@ class WaitingLine:
         if not self.by_urgency:
             return unit.order
         if (slot := self._slot_of.get(unit)) is None:
-            weight, run_time = weight_and_run_time(unit.pods)
+            weight, run_time = weight_and_run_time(self._cluster, unit.pods)
         else:
             weight, run_time = self._table.item(_WEIGHT, slot), self._table.item(_RUN_TIME, slot)
         wait = max(self.now - unit.waits_since, 0.0)
@@ -43,7 +43,7 @@ class WaitingLine:
         self._units.append(unit)
         if slot == self._table.shape[1]:
             self._table = np.hstack([self._table, np.empty_like(self._table)])
-        order, terms = unit.order, weight_and_run_time(unit.pods) if self.by_urgency else (0, 0)
+        order, terms = unit.order, weight_and_run_time(self._cluster, unit.pods) if self.by_urgency else (0, 0)
         keys = order[0], order[1 if len(order) > 1 else 0], order[-1]
         notice = notice_of(self._cluster, unit)
         self._table[:, slot] = *keys, unit.waits_since, *terms, notice, unit.retry_at, unit.claims_at, group

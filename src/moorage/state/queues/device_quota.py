@@ -20,11 +20,12 @@ Surcharge = tuple[tuple[str, int], ...]
 
 
 def surcharge_of(devices: "Devices", pod: PodRecord, rules: ResourceRules | None) -> Surcharge:
-    by_entry = devices.claims.of_pod.get(pod, {})
-    claims = dict.fromkeys(by_entry[use.entry] for use in pod.device_claims if use.entry != EXTENDED)
-    return _surcharge(
-        devices, pod.traits.demand.requests, [(each.spec.devices, each.shown) for each in claims if each.spec], rules
-    )
+    return _surcharge(devices, pod.traits.demand.requests, _claims_of(devices, pod), rules)
+
+
+def claimed_by(devices: "Devices", pod: PodRecord) -> Surcharge:
+    """What its claims alone ask for, with every class under the name by which a pod could request it."""
+    return _surcharge(devices, {}, _claims_of(devices, pod), ResourceRules())
 
 
 def surcharge_of_template(
@@ -57,6 +58,12 @@ def device_capacity(devices: "Devices", offered: Mapping[int, Mapping[str, int]]
             total = sum(gauge.devices_in(local[row]) for row, own in offered.items() if not own.get(resource))
             totals[resource] = max(total, totals.get(resource, 0))
     return {resource: total for resource, total in totals.items() if total}
+
+
+def _claims_of(devices: "Devices", pod: PodRecord) -> list[tuple[DeviceClaim, AllocationResult | None]]:
+    by_entry = devices.claims.of_pod.get(pod, {})
+    claims = dict.fromkeys(by_entry.get(use.entry) for use in pod.device_claims if use.entry != EXTENDED)
+    return [(each.spec.devices, each.shown) for each in claims if each and each.spec]
 
 
 def _surcharge(
