@@ -6,6 +6,7 @@ from typing import Literal
 
 import pytest
 
+from moorage.api.devices import DeviceTaintRule
 from moorage.api.kinds import group_of, is_built_in
 from moorage.api.meta import Object
 from moorage.kube import informer as informers
@@ -87,7 +88,7 @@ async def test_every_built_in_kind_is_served_at_its_path(connection):
         names = [
             json.loads(item)["metadata"]["name"]
             for kind in known_types()
-            if is_built_in(group_of(kind.api_version))
+            if is_built_in(group_of(kind.api_version)) and kind is not DeviceTaintRule  # Alpha in 1.34.
             for item in await list_objects(client, kind, namespace="default")
         ]
         assert {"kube-system", "system-node-critical"} <= set(names)
