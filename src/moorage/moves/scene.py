@@ -1,0 +1,142 @@
+"""What a search for moves is given: the cluster, who may move in it, and at what cost."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from moorage.api.node import GPU
+from moorage.framework.judge import Judge
+from moorage.framework.profile import Profile
+from moorage.gangs.roles import Context
+from moorage.moves.staying import why_node_is_kept, why_pod_stays
+from moorage.state.cluster import Cluster
+from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.seats import NEVER
+
+_GPUS_PER_MILLICORE = 1 / 32_000
+_LEAST_SIZE = 1e-4
+_SECONDS_TO_START = 60.0
+
+
+class Scene:
+    """It remembers who stays, so make a new one once the cluster has changed outside a trial.
+
+    Budgets count by the turn: one that lets a pod go is full again when that pod's replacement is ready.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        profile_for: Callable[[str], Profile | None],
+        seed: int = 0,
+        now: float | None = None,
+        *,
+        also_stays: Callable[[PodRecord], str] | None = None,
+        live: bool = False,
+    ) -> None:
+        """`now` is a Unix time; without one, it is when the last pod started. `also_stays` adds a caller's reasons."""
+        self.cluster, self.seed, self.live = cluster, seed, live
+        self._profile_for, self._also_stays, self._now = profile_for, also_stays, now
+        self._reasons: dict[PodRecord, str] = {}
+
+    # Who may move
+
+    def why_stays(self, pod: PodRecord) -> str:
+        """As the end of a sentence that begins with its name; empty if it may move. First ask while it is placed."""
+        if (reason := self._reasons.get(pod)) is None:
+            party = self.party(pod)
+            own = {each: self._own_reason(each) for each in party}
+            shared = next((f"is in a gang with {each.name}, which {why}" for each, why in own.items() if why), "")
+            shared = shared or self._budget_reason(party)
+            self._reasons.update({each: why or shared for each, why in own.items()})
+            reason = self._reasons[pod]
+        return reason
+
+    def may_move(self, pod: PodRecord) -> bool:
+        return not self.why_stays(pod)
+
+    def why_kept(self, node: str) -> str:
+        """Why the node may not be emptied or removed, whatever its pods. Empty if it may."""
+        return why_node_is_kept(self.cluster, node)
+
+    def tenants(self, node: str) -> list[PodRecord]:
+        """The pods that must move for it to be empty: not its own daemons, nor those that are leaving anyway."""
+        pods = self.cluster.pods_on(node)
+        return [pod for pod in pods if not (pod.stays_with_its_node or pod.is_terminating or pod.being_preempted)]
+
+    def party(self, pod: PodRecord) -> list[PodRecord]:
+        """Those that move at once if it does, itself among them: the placed members of its gang."""
+        if pod.gang is None:
+            return [pod]
+        placed = pod.gang.placed
+        return placed if pod in placed else [pod]
+
+    # What it costs
+
+    @property
+    def now(self) -> float:
+        if self._now is None:
+            pods = (pod for node in self.cluster.nodes.names for pod in self.cluster.pods_on(node))
+            self._now = max((pod.started for pod in pods if pod.started < NEVER), default=0.0)
+        return self._now
+
+    def run_time(self, pod: PodRecord) -> float:
+        """In seconds; 0 if it is not known to have started."""
+        began = pod.started if pod.started < NEVER else pod.bound_at
+        return max(0.0, self.now - began) if began < NEVER else 0.0
+
+    def gpus(self, pod: PodRecord) -> float:
+        return pod.traits.demand.requests.get(GPU, 0)
+
+    def loss(self, pod: PodRecord) -> float:
+        """The work that its eviction loses, in GPU-seconds, with 32 cores as one GPU. Above 0, as starting costs too."""
+        size = self.gpus(pod) + pod.traits.demand.requests.get("cpu", 0) * _GPUS_PER_MILLICORE
+        return max(size, _LEAST_SIZE) * (self.run_time(pod) + _SECONDS_TO_START)
+
+    # Trying it
+
+    def profile_of(self, pod: PodRecord) -> Profile:
+        """Of a pod that may move, or one that waits for this scheduler."""
+        profile = self._profile_for(pod.scheduler_name)
+        assert profile
+        return profile
+
+    def context_of(self, pod: PodRecord) -> Context:
+        return Context(self.cluster, self.profile_of(pod), self.seed)
+
+    def judge(self, pod: PodRecord) -> Judge:
+        """Of a pod that is lifted or waits. One that is in place counts against itself, and keeps its devices."""
+        return self.profile_of(pod).judge(pod)
+
+    def lift(self, pods: Iterable[PodRecord]) -> None:
+        """Within a trial: evict them. Each record then stands for its replacement, kept to its flavor's nodes."""
+        for pod in pods:
+            self.cluster.unplace(pod)
+
+    def land(self, pod: PodRecord, node: str) -> bool:
+        """Within a trial: place a lifted pod with its volumes and devices, if it passes every filter there."""
+        row = self.cluster.nodes.row_of.get(node, NOWHERE)
+        if row == NOWHERE or not self.judge(pod).passes(row):
+            return False
+        self.profile_of(pod).assume(pod, row)
+        return True
+
+    def _own_reason(self, pod: PodRecord) -> str:
+        if reason := why_pod_stays(self.cluster, pod):
+            return reason
+        if self._profile_for(pod.scheduler_name) is None:
+            return f"is scheduled by {pod.scheduler_name}"
+        return self._also_stays(pod) if self._also_stays else ""
+
+    def _budget_reason(self, party: Sequence[PodRecord]) -> str:
+        if not self.cluster.budgets:
+            return ""
+        covering = [self.cluster.budgets.covering(pod) for pod in party]
+        if several := next((budgets for budgets in covering if len(budgets) > 1), None):
+            names = " and ".join(sorted(each.key for each in several))
+            return f"is under the disruption budgets {names}, and the Eviction API refuses a pod that has several"
+        for budget, count in Counter(each for budgets in covering for each in budgets).items():
+            if not budget.remaining:
+                return f"is under the disruption budget {budget.key}, which allows no eviction"
+            if count > budget.remaining:
+                return f"is in a gang of which the disruption budget {budget.key} lets {budget.remaining} of {count} go"
+        return ""
