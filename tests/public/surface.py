@@ -10,7 +10,7 @@ import msgspec
 from prometheus_client.metrics import MetricWrapperBase
 
 import moorage
-from moorage.api.config.arguments import BackfillArgs, GangArgs, GpuPackingArgs
+from moorage.api.config.arguments import BackfillArgs, GangArgs, GpuPackingArgs, MoveArgs
 from moorage.cli.app import make_parser
 from moorage.fleet.control.controller import FleetController, Options
 from moorage.fleet.live.metrics import FleetMetrics
@@ -165,6 +165,7 @@ def configuration_lines():
     yield "Gangs", [field.encode_name for field in msgspec.structs.fields(GangArgs)]
     yield "Backfill", [field.encode_name for field in msgspec.structs.fields(BackfillArgs)]
     yield "GpuPacking", [field.encode_name for field in msgspec.structs.fields(GpuPackingArgs)]
+    yield "Moves", [field.encode_name for field in msgspec.structs.fields(MoveArgs)]
 
 
 def metrics():

@@ -1,9 +1,11 @@
 """What the engine asks a driver to do."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 
+from moorage.engine.moving.journal import Journal
 from moorage.framework.internal_plugin import Binding
 from moorage.framework.preemption.victims import Candidate
 from moorage.framework.profile import Profile
@@ -78,6 +80,32 @@ class Drain(msgspec.Struct):
     profile: Profile
 
 
+class Evict(msgspec.Struct):
+    """One turn of moves. Store the journal, and only then evict the pods. If either fails, answer EvictionRefused."""
+
+    pods: Sequence[PodRecord]
+    """One pod, or a whole gang."""
+    targets: Sequence[str]
+    """For each, the node that is held for its replacement."""
+    waiting: Sequence[PodRecord]
+    """Those that the room is for."""
+    journal: Journal
+    message: str
+    """Why, such as "to make room for gang default/llm, which has waited 10m (move 1 of 2)"."""
+    profile: Profile
+
+
+class MovesEnded(msgspec.Struct):
+    """Store the journal, which has no clearing any more."""
+
+    outcome: Literal["done", "stopped"]
+    waiting: Sequence[PodRecord]
+    """Those that the room was for, as far as they still exist."""
+    journal: Journal
+    message: str
+    profile: Profile
+
+
 class GangPlaced(msgspec.Struct):
     """Nothing to do but take note: the last of a gang's minimum has just been given a node."""
 
@@ -108,6 +136,8 @@ Action = (
     | ClearNomination
     | Abandon
     | Drain
+    | Evict
+    | MovesEnded
     | GangPlaced
     | Consult
     | ReviewVictims

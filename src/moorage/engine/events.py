@@ -5,6 +5,7 @@ import msgspec
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice
+from moorage.engine.moving.journal import Journal
 from moorage.framework.preemption.victims import Candidate
 from moorage.state.pods import PodRecord
 
@@ -30,6 +31,22 @@ class Succeeded(msgspec.Struct):
 
     source: Pod
     present: bool
+
+
+class JournalFound(msgspec.Struct):
+    """What an earlier process stored. It comes after the first lists, and before the first step."""
+
+    journal: Journal
+
+
+class EvictionRefused(msgspec.Struct):
+    """The answer to an Evict that left some pods where they are. Success needs none, since the watch shows it."""
+
+    survivors: list[str]
+    """Their keys."""
+    message: str
+    may_pass: bool = False
+    """As when a budget is spent for now. The turn is then checked and asked for again, until its time is up."""
 
 
 class AttemptFailed(msgspec.Struct):
@@ -68,4 +85,4 @@ class VictimsReviewed(msgspec.Struct):
 
 Answer = AttemptFailed | PreBound | PreemptionFailed | Advised | VictimsReviewed
 """How an action ended."""
-Event = Upserted | Deleted | Foreseen | Succeeded | Answer
+Event = Upserted | Deleted | Foreseen | Succeeded | JournalFound | EvictionRefused | Answer

@@ -9,6 +9,7 @@ from moorage.api.config.arguments import (
     BackfillArgs,
     GangArgs,
     GpuPackingArgs,
+    MoveArgs,
     NodeResourcesFitArgs,
     PluginArgs,
 )
@@ -88,6 +89,10 @@ class Settings(NamedTuple):
     def backfill_args(self) -> BackfillArgs:
         return self._shared(BackfillArgs)
 
+    @property
+    def move_args(self) -> MoveArgs:
+        return self._shared(MoveArgs)
+
     def _shared(self, type_: type[_Args]) -> _Args:
         stated = [each.args(type_) for each in self.configuration.profiles if each.raw_args(type_.plugin)]
         if any(each != stated[0] for each in stated):
@@ -97,7 +102,7 @@ class Settings(NamedTuple):
 
 def resolve_profiles(settings: Settings) -> list[Mapping[str, Sequence[PluginRef]]]:
     """For each profile, the plugins at each extension point. Raises InputError."""
-    settings.gang_args, settings.backfill_args  # noqa: B018 - reading them checks them
+    settings.gang_args, settings.backfill_args, settings.move_args  # noqa: B018 - reading them checks them
     for each in settings.configuration.profiles:
         each.args(GpuPackingArgs)
     implemented = {**UPSTREAM_POINTS, **dict.fromkeys(OWN_ARGS, frozenset[str]())}

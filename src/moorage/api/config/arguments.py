@@ -200,7 +200,28 @@ class GpuPackingArgs(PluginArgs, frozen=True):
     enabled: bool = False
 
 
-OWN_ARGS = (GangArgs.plugin, BackfillArgs.plugin, GpuPackingArgs.plugin)
+class MoveArgs(PluginArgs, frozen=True):
+    """Moorage's own, like those of gangs. Nothing is moved unless `after` is set."""
+
+    plugin = "Moves"
+
+    after: str = "never"
+    pods_per_hour: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 20
+    timeout: str = "10m"
+    lone_pods: bool = False
+
+    def __post_init__(self) -> None:
+        if GangArgs.seconds(self.after) < 0:
+            raise ValueError("after cannot be negative")
+        if duration_seconds(self.timeout) <= 0:
+            raise ValueError("timeout must be positive")
+
+    @property
+    def are_allowed(self) -> bool:
+        return self.after != "never"
+
+
+OWN_ARGS = (GangArgs.plugin, BackfillArgs.plugin, GpuPackingArgs.plugin, MoveArgs.plugin)
 
 ARGS_TYPES: dict[str, type[PluginArgs]] = {
     type_.plugin: type_

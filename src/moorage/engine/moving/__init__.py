@@ -1,0 +1,1 @@
+"""Carrying moves out. It exists only in an engine whose configuration allows that."""
