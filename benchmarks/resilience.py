@@ -2,32 +2,17 @@
 
 import argparse
 import json
-import resource
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.command import moorage_command
+from benchmarks.command import timed
 from benchmarks.workloads import GENERATED, ZONE, Object, generate
 
 WORKLOADS = [*GENERATED, "full"]
 _OWNER = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "owner", "uid": "owner", "controller": True}]
 _RACK, _NODES_IN_RACK = "topology.kubernetes.io/rack", 20
 _SURVEYS = {"nodes": ["node"], "racks": ["rack"], "zones": ["zone"], "all three": ["node", "rack", "zone"]}
-
-
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _timed(path: Path, *arguments: str) -> tuple[float, Object]:
-    started = _children_seconds()
-    done = subprocess.run(
-        [*moorage_command(), *arguments, "-f", path, "-o", "json"], stdout=subprocess.PIPE, check=True
-    )
-    return _children_seconds() - started, json.loads(done.stdout)
 
 
 def _cluster(workload: str, node_count: int, pod_count: int) -> tuple[list[Object], list[Object]]:
@@ -49,7 +34,7 @@ def measure(workload: str, node_count: int, pod_count: int, runs: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pending, running = Path(folder, "pending.json"), Path(folder, "running.json")
         pending.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes + pods}))
-        hosts = {pod["name"]: pod["node"] for pod in _timed(pending, "plan")[1]["pods"]}
+        hosts = {pod["name"]: pod["node"] for pod in timed(pending, "plan")[1]["pods"]}
         if not all(hosts.values()):
             raise SystemExit("some pods found no node")
         for pod in pods:
@@ -58,9 +43,9 @@ def measure(workload: str, node_count: int, pod_count: int, runs: int) -> None:
         running.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes + pods}))
         planning, trying, tried = [], {name: list[float]() for name in _SURVEYS}, {}
         for _ in range(runs):
-            planning.append(_timed(pending, "plan")[0])
+            planning.append(timed(pending, "plan")[0])
             for name, levels in _SURVEYS.items():
-                seconds, result = _timed(running, "resilience", *(f"--by={each}" for each in levels))
+                seconds, result = timed(running, "resilience", *(f"--by={each}" for each in levels))
                 trying[name].append(seconds)
                 tried[name] = result["levels"]
     if (lost := tried["nodes"][0]["domains"]) != node_count:

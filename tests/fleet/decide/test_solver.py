@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from moorage.fleet.decide.solver import IntegerModel
+from moorage.state.solver import IntegerModel
 from tests.support.seeds import seeds
 
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from moorage.fleet.decide.problem import Offer, Problem, Shares
 from moorage.fleet.decide.programme import Programme, route
-from moorage.fleet.decide.solver import OutOfBudget, Terms
 from moorage.fleet.decide.webster import webster
 from moorage.fleet.formats.model import ANY_SITE, Policy, Slo, Spread, as_written
+from moorage.state.solver import OutOfBudget, Terms
 
 _LISTED_CLUSTERS = 6
 

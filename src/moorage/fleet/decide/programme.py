@@ -12,8 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.fleet.decide.problem import Problem, Shares
-from moorage.fleet.decide.solver import IntegerModel, Terms
 from moorage.fleet.formats.model import Objective, Slo
+from moorage.state.solver import IntegerModel, Terms
 
 _JUST_UNDER_ONE = 1 - 1e-4
 _PLACE_SETS = 64

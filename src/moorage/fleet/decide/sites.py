@@ -8,6 +8,7 @@ from itertools import islice
 from moorage.api.errors import InputError
 from moorage.api.meta import ObjectMeta
 from moorage.api.node import REGION, ZONE, Node, NodeSpec, NodeStatus, Taint
+from moorage.api.prices import priced_unit
 from moorage.api.quantity import ResourceList
 from moorage.fleet.formats.model import NodePool, Policy, Preference, Site
 from moorage.state.cluster import Cluster
@@ -19,7 +20,6 @@ NOT_YET_ADDED = Taint("moorage.dev/not-yet-added", "PreferNoSchedule")
 _PROVIDER_LABELS = re.compile(
     r"(?P<aws>eks\.amazonaws\.com/|k8s\.io/cloud-provider-aws)|(?P<gcp>cloud\.google\.com/)|(?P<azure>kubernetes\.azure\.com/)"
 )
-_GIBIBYTE = 2**30
 
 
 def site_from_nodes(name: str, nodes: Sequence[Node]) -> Site:
@@ -43,15 +43,8 @@ def nodes_of_pool(pool: NodePool) -> list[Node]:
 def hourly_cost(site: Site, amounts: Mapping[str, int]) -> tuple[float, list[str]]:
     """Of these amounts in scheduling units, and the resources among them that have no price."""
     priced = {name: amount for name, amount in amounts.items() if amount and name != "pods"}
-    cost = sum(site.prices.get(name, 0.0) * amount / _priced_unit(name) for name, amount in priced.items())
+    cost = sum(site.prices.get(name, 0.0) * amount / priced_unit(name) for name, amount in priced.items())
     return cost, sorted(priced.keys() - site.prices.keys())
-
-
-def _priced_unit(resource: str) -> int:
-    """The scheduling units in a core, a GiB or a device."""
-    if resource == "cpu":
-        return 1000
-    return _GIBIBYTE if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-") else 1
 
 
 class Sites:

@@ -61,6 +61,7 @@ class IntegerModel:
         """Both until HiGHS is given them, all in one call."""
         self._least, self._most, self._is_whole = np.zeros(0), np.zeros(0), np.zeros(0, bool)
         self._last: Solution | None = None
+        self._shadow_prices: Sequence[float] = ()
 
     def variable(self, least: float = 0, most: float = math.inf, *, whole: bool = False) -> int:
         self._variables.append((least, most, whole))
@@ -78,6 +79,7 @@ class IntegerModel:
         if (relaxed := self._solve(self._least, self._most, is_relaxed=True)) is None:
             return None
         values, reduced = np.array(relaxed.values), np.array(self._highs.getSolution().col_dual) * self._is_whole
+        self._shadow_prices = self._highs.getSolution().row_dual
 
         def bounds(excess: float) -> tuple[Numbers, Numbers]:
             """Those of the solutions that cost at most this much more than the relaxation."""
@@ -105,6 +107,10 @@ class IntegerModel:
             self.require(terms, most=best.objective + _slack(best.objective))
             self._last = best
         return best
+
+    def shadow_prices(self) -> Sequence[float]:
+        """For each requirement in turn, what one more unit of it would have added to the last relaxation's cost."""
+        return self._shadow_prices
 
     def _pass_on(self) -> None:
         if self._variables:
