@@ -377,3 +377,7 @@ class ResourceClaimTemplate(Object, frozen=True):
 
 DEVICE_KINDS: tuple[type[Object], ...] = (DeviceClass, ResourceSlice, DeviceTaintRule, ResourceClaim)
 """Those that the engine reads. Claims are made from templates by a controller."""
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu") or resource.startswith(f"{CLASS_RESOURCE_PREFIX}gpu.")

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from moorage.api.controllers import Job
+from moorage.api.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from moorage.api.durations import duration_seconds
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
@@ -22,8 +23,8 @@ _KUEUE_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
 _CONSENT = {
     "volcano.sh/preemptable": {"true": True, "false": False},
     "kai.scheduler/preemptibility": {"preemptible": True, "non-preemptible": False},
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": {"false": False},
-    "karpenter.sh/do-not-disrupt": {"true": False},
+    SAFE_TO_EVICT: {"false": False},
+    DO_NOT_DISRUPT: {"true": False},
 }
 _MARKS = frozenset([ESTIMATE, BORROWED, _KUEUE_LIMIT, *_CONSENT])
 

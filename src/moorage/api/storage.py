@@ -105,7 +105,13 @@ class DiskSources(Model, frozen=True):
 
 
 class EmptyDir(Model, frozen=True):
-    """Only its presence matters: a drain deletes what it holds."""
+    """A drain deletes what it holds."""
+
+    medium: str = ""
+
+
+class HostPath(Model, frozen=True):
+    """Only its presence matters: what a pod wrote there stays behind."""
 
 
 class Volume(DiskSources, frozen=True):
@@ -115,6 +121,7 @@ class Volume(DiskSources, frozen=True):
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     empty_dir: EmptyDir | None = None
+    host_path: HostPath | None = None
 
 
 class ClaimReference(Model, frozen=True):

@@ -300,7 +300,7 @@ class PodCache:
             if old.node == node and _weighs_the_same(old, pod):
                 if cluster.queues and (old.owner, old.marks) != (pod.owner, pod.marks):
                     cluster.queues.note_pod(old)
-                old.marks = pod.marks
+                old.marks, old.is_shielded, old.objection = pod.marks, pod.is_shielded, pod.objection
                 old.owner, old.stays_with_its_node = pod.owner, pod.stays_with_its_node
                 if pod.being_preempted:
                     self.mark_preempted(old)

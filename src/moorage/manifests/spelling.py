@@ -77,6 +77,8 @@ _UNREAD: dict[type, str] = {
     policy.RuntimeClass: "handler",
     policy.BudgetSpec: "unhealthyPodEvictionPolicy",
     storage.Volume: "azureFile configMap csi downwardAPI emptyDir hostPath image nfs projected secret",
+    storage.EmptyDir: "sizeLimit",
+    storage.HostPath: "path type",
     storage.ClaimSource: "readOnly",
     storage.ClaimTemplate: "apiVersion kind status",
     storage.ClaimSpec: "dataSource dataSourceRef",

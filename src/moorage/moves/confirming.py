@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from moorage.moves.model import Fault, Move, turns_of
 from moorage.moves.scene import Scene
+from moorage.moves.tiers import breach_of
 from moorage.state.pods import PodRecord
 
 
@@ -34,10 +35,11 @@ def _play_turn(scene: Scene, turn: Sequence[Move]) -> Fault | None:
     if len(party := scene.party(pods[0])) != len(pods) or set(party) != set(pods):
         return Fault(turn[0], "its gang moves whole or not at all")
     scene.lift(pods)
+    part = scene.lifted_gang(pods)[1] if pods[0].gang else None
     for move in turn:
         if not scene.land(move.pod, move.target):
             return Fault(move, _why_not(scene, move.pod, move.target))
-    return None
+    return Fault(turn[0], breach) if part and (breach := breach_of(part)) else None
 
 
 def _why_not(scene: Scene, pod: PodRecord, node: str) -> str:

@@ -1,16 +1,26 @@
 """What a search for moves is given: the cluster, who may move in it, and at what cost."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from moorage.api.node import GPU
+from moorage.api.devices import is_gpu
 from moorage.framework.judge import Judge
 from moorage.framework.profile import Profile
+from moorage.gangs.placement import GangPlacer
 from moorage.gangs.roles import Context
-from moorage.moves.staying import why_node_is_kept, why_pod_stays
+from moorage.gangs.search import Part
+from moorage.moves.staying import why_budgets_refuse, why_gang_stays, why_node_is_kept, why_pod_stays
+from moorage.moves.tiers import highest_tier, lifted_gang
+from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
+from moorage.state.queues.device_quota import claimed_by
 from moorage.state.seats import NEVER
+from moorage.state.traits import Traits
+
+if TYPE_CHECKING:
+    from moorage.moves.quota import Readmission
 
 _GPUS_PER_MILLICORE = 1 / 32_000
 _LEAST_SIZE = 1e-4
@@ -37,16 +47,22 @@ class Scene:
         self.cluster, self.seed, self.live = cluster, seed, live
         self._profile_for, self._also_stays, self._now = profile_for, also_stays, now
         self._reasons: dict[PodRecord, str] = {}
+        self._tiers: dict[Gang, float] = {}
+        self._gpus: dict[Traits, float] = {}
+        self._expendable: dict[tuple[str, tuple[str, str] | None], set[PodRecord]] = {}
 
     # Who may move
 
     def why_stays(self, pod: PodRecord) -> str:
         """As the end of a sentence that begins with its name; empty if it may move. First ask while it is placed."""
         if (reason := self._reasons.get(pod)) is None:
+            if pod.gang is None:
+                reason = self._reasons[pod] = self._own_reason(pod) or self._joint_reason([pod])
+                return reason
             party = self.party(pod)
             own = {each: self._own_reason(each) for each in party}
             shared = next((f"is in a gang with {each.name}, which {why}" for each, why in own.items() if why), "")
-            shared = shared or self._budget_reason(party)
+            shared = shared or why_gang_stays(party) or self._joint_reason(party)
             self._reasons.update({each: why or shared for each, why in own.items()})
             reason = self._reasons[pod]
         return reason
@@ -85,10 +101,15 @@ class Scene:
         return max(0.0, self.now - began) if began < NEVER else 0.0
 
     def gpus(self, pod: PodRecord) -> float:
-        return pod.traits.demand.requests.get(GPU, 0)
+        """Those that it requests or claims."""
+        if (gpus := self._gpus.get(pod.traits)) is None:
+            gpus = self._gpus[pod.traits] = _gpus_in(pod.traits.demand.requests.items())
+        if pod.device_claims and (devices := self.cluster.devices):
+            return gpus + _gpus_in(claimed_by(devices, pod))
+        return gpus
 
     def loss(self, pod: PodRecord) -> float:
-        """The work that its eviction loses, in GPU-seconds, with 32 cores as one GPU. Above 0, as starting costs too."""
+        """The work that its eviction loses, in GPU-seconds with 32 cores as one GPU. Starting costs too, so never 0."""
         size = self.gpus(pod) + pod.traits.demand.requests.get("cpu", 0) * _GPUS_PER_MILLICORE
         return max(size, _LEAST_SIZE) * (self.run_time(pod) + _SECONDS_TO_START)
 
@@ -109,8 +130,13 @@ class Scene:
 
     def lift(self, pods: Iterable[PodRecord]) -> None:
         """Within a trial: evict them. Each record then stands for its replacement, kept to its flavor's nodes."""
-        for pod in pods:
-            self.cluster.unplace(pod)
+        for pod in list(pods):
+            if pod.gang and pod.gang not in self._tiers:
+                self._tiers[pod.gang] = highest_tier(self.cluster, pod.gang)
+            if pod.work:
+                self._readmission.lift(pod, pod.work)
+            else:
+                self.cluster.unplace(pod)
 
     def land(self, pod: PodRecord, node: str) -> bool:
         """Within a trial: place a lifted pod with its volumes and devices, if it passes every filter there."""
@@ -120,23 +146,52 @@ class Scene:
         self.profile_of(pod).assume(pod, row)
         return True
 
+    def land_gang(self, party: Sequence[PodRecord], within: Mask | None = None) -> bool:
+        """Within a trial: place all of a lifted gang where the scheduler would, in no higher tier than it may."""
+        placer, part = self.lifted_gang(party)
+        return len(part.pods) == len(party) and bool(placer.search(part, within))
+
+    def lifted_gang(self, party: Sequence[PodRecord]) -> tuple[GangPlacer, Part]:
+        gang = party[0].gang
+        assert gang
+        return lifted_gang(self.context_of(party[0]), gang, party, self._tiers[gang])
+
+    # Internals
+
+    @cached_property
+    def _readmission(self) -> "Readmission":
+        from moorage.moves.quota import Readmission
+
+        assert self.cluster.queues
+        return Readmission(self.cluster, self.cluster.queues, live=self.live)
+
     def _own_reason(self, pod: PodRecord) -> str:
         if reason := why_pod_stays(self.cluster, pod):
             return reason
         if self._profile_for(pod.scheduler_name) is None:
             return f"is scheduled by {pod.scheduler_name}"
-        return self._also_stays(pod) if self._also_stays else ""
+        return self._job_reason(pod) or (self._also_stays(pod) if self._also_stays else "")
 
-    def _budget_reason(self, party: Sequence[PodRecord]) -> str:
-        if not self.cluster.budgets:
+    def _job_reason(self, pod: PodRecord) -> str:
+        """Failures are never given back, so of a Job's pods only as many may move as it survives: the cheapest."""
+        left, pods = self.cluster.deadlines.evictions_left(pod)
+        if len(pods) <= left:
             return ""
-        covering = [self.cluster.budgets.covering(pod) for pod in party]
-        if several := next((budgets for budgets in covering if len(budgets) > 1), None):
-            names = " and ".join(sorted(each.key for each in several))
-            return f"is under the disruption budgets {names}, and the Eviction API refuses a pod that has several"
-        for budget, count in Counter(each for budgets in covering for each in budgets).items():
-            if not budget.remaining:
-                return f"is under the disruption budget {budget.key}, which allows no eviction"
-            if count > budget.remaining:
-                return f"is in a gang of which the disruption budget {budget.key} lets {budget.remaining} of {count} go"
+        if (key := (pod.namespace, pod.owner)) not in self._expendable:
+            running = sorted((each for each in pods if each.node), key=lambda each: (self.loss(each), each.key))
+            self._expendable[key] = set(running[: int(left)])
+        if pod in self._expendable[key]:
+            return ""
+        return f"belongs to a Job that would fail after {f'more than {left} evictions' if left else 'an eviction'}"
+
+    def _joint_reason(self, party: Sequence[PodRecord]) -> str:
+        if reason := why_budgets_refuse(self.cluster, party):
+            return reason
+        for work in dict.fromkeys(pod.work for pod in party) if self.cluster.queues else ():
+            if work and (reason := self._readmission.why_not(work, [pod for pod in party if pod.work is work])):
+                return reason
         return ""
+
+
+def _gpus_in(amounts: Iterable[tuple[str, int]]) -> float:
+    return sum(amount for name, amount in amounts if is_gpu(name))

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from moorage.engine.quota.answers import WorkStanding
-from moorage.engine.quota.flavors import Flavoring
 from moorage.planning.expected_start import Forecast
 from moorage.planning.network import in_display_units
 from moorage.planning.queues import work_path, works_of
 from moorage.planning.results import Borrowing, ExplainedGang, ExplainedPod, ExplainedWork
+from moorage.queues.flavoring import Flavoring
 from moorage.simulation.world import World
 from moorage.state.pods import Gang, Work
 from moorage.state.queues.queues import Queues

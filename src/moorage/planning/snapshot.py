@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from moorage.api import devices, injectors, storage
+from moorage.api import devices, disruption, injectors, storage
 from moorage.api.autoscalers import KEDA_PAUSED, KEDA_PAUSED_AT
 from moorage.api.controllers import Service
 from moorage.api.decoding import convert
@@ -52,6 +52,7 @@ _ANNOTATIONS = (
     "resource.kubernetes.io/*",
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/group-name",
+    *disruption.ANNOTATIONS,
     *marks.MARKS,
     *NODE_ANNOTATIONS,
     *POD_ANNOTATIONS,
@@ -77,6 +78,7 @@ _STAND_INS: dict[type | str, Body] = {
     devices.OpaqueConfiguration: {"parameters": {_OMITTED: True}},
     kueue.TimedCondition: {"message": _OMITTED},
     kueue.Steering: {"containers": [{"name": _OMITTED}]},
+    storage.HostPath: {"path": f"/{_OMITTED}"},
     "azureDisk": {"diskName": _OMITTED},
     "drivers": {"nodeID": _OMITTED},
     "iscsi": {"targetPortal": _OMITTED, "lun": 0},

@@ -8,9 +8,9 @@ from moorage.api.gangs import member_of, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
 from moorage.capacity.copies import TrackedReplica
-from moorage.engine.quota.flavors import Flavoring
 from moorage.queues.dialect import Way
 from moorage.queues.dialects import Dialects
+from moorage.queues.flavoring import Flavoring
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord, Work, WorkKey
 from moorage.state.queues.queues import Queues

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from moorage.api.disruption import mark_that_keeps_node
 from moorage.api.node import ContainerImage, Node, Taint
 from moorage.api.quantity import scheduling_units
 from moorage.api.selectors import NodeSelector, NodeSelectorTerm, Selector
@@ -49,6 +50,8 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     unschedulable: bool
     allocatable: dict[str, int]
     images: tuple[ContainerImage, ...]
+    kept_by: str = ""
+    """The annotation by which it may not be emptied."""
 
 
 class NodeTable:
@@ -84,7 +87,8 @@ class NodeTable:
             images = tuple([shared.get(image) or shared.keep(image, image) for image in images])
         allocatable = {name: amount for name, amount in scheduling_units(node.allocatable).items() if amount}
         meta, spec = node.metadata, node.spec
-        return NodeRecord(meta.name, meta.labels, spec.taints, spec.unschedulable, allocatable, images)
+        kept_by = mark_that_keeps_node(meta.annotations) if meta.annotations else ""
+        return NodeRecord(meta.name, meta.labels, spec.taints, spec.unschedulable, allocatable, images, kept_by)
 
     def put(self, record: NodeRecord) -> bool:
         """Returns whether anything that was worked out from the nodes may now be wrong."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from moorage.api.devices import AllocationResult, DeviceClaim
+from moorage.api.disruption import objection_to_moving
 from moorage.api.gangs.jobset_stages import Stage
 from moorage.api.gangs.model import GangKey, GangSpec
 from moorage.api.gangs.pod_sets import Role
@@ -135,6 +136,8 @@ class PodRecord(msgspec.Struct, eq=False, gc=False):
     is_expected: bool = False
     """It stands for a member of a gang that does not exist yet."""
     device_claims: tuple[DeviceClaimUse, ...] = ()
+    objection: str = ""
+    """What its own marks and volumes say against moving it."""
 
     @property
     def held_on(self) -> str:
@@ -194,6 +197,13 @@ def record_pod(pod: Pod, traits: Traits, census: Census) -> PodRecord:
         record.stays_with_its_node = pod.stays_with_its_node
     if record.marks or VOLCANO_PREEMPTABLE in meta.labels or KAI_PREEMPTIBILITY in meta.labels:
         record.is_shielded = shields(meta.labels, record.marks)
+    if record.terms is not UNSTATED:  # Any mark against moving it gives it terms.
+        record.objection = objection_to_moving(pod)
+    else:
+        for volume in spec.volumes:
+            if volume.empty_dir or volume.host_path or volume.ephemeral:
+                record.objection = objection_to_moving(pod)
+                break
     if pod.status.start_time is not None:
         record.started = pod.status.start_time.timestamp()
     if terminating:

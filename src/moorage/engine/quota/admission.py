@@ -11,7 +11,6 @@ from moorage.engine.actions import Action, ClearNomination, Reject
 from moorage.engine.attempts import PARKED_SECONDS, Attempts
 from moorage.engine.parking.waiting_line import WaitingLine
 from moorage.engine.pod_cache import PodCache
-from moorage.engine.quota.flavors import Flavoring
 from moorage.engine.quota.grudges import Grudges
 from moorage.engine.quota.keepers import Keepers
 from moorage.engine.quota.line import Line, Place, place_of
@@ -27,6 +26,7 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.pacing import finish
 from moorage.queues.dialect import Kept, Way
 from moorage.queues.dialects import Dialects
+from moorage.queues.flavoring import Flavoring
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import Gang, PodRecord, Work
 from moorage.state.queues.tree import Queue

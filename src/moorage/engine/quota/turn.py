@@ -9,11 +9,11 @@ import msgspec
 from moorage.api.queues.model import Assignment
 from moorage.engine.attempts import Attempts
 from moorage.engine.pod_cache import PodCache
-from moorage.engine.quota.flavors import Flavoring
 from moorage.engine.quota.grudges import Grudges
 from moorage.engine.quota.line import is_resumed
 from moorage.engine.units import Unit
 from moorage.queues.dialect import Dialect, Way
+from moorage.queues.flavoring import Flavoring
 from moorage.state.pods import NOWHERE, PodRecord, Work
 from moorage.state.queues.queues import Queues
 from moorage.state.queues.tree import Queue

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.devices import CLASS_RESOURCE_PREFIX
+from moorage.api.devices import CLASS_RESOURCE_PREFIX, is_gpu
 from moorage.api.pod import PodSpec
 from moorage.api.queues.kueue import ResourceRules
 from moorage.state.arrays import Numbers
@@ -19,10 +19,6 @@ class GpuSupply(NamedTuple):
     """The key by which such nodes usually keep other pods off."""
     allocatable: Numbers
     free: Numbers
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu") or resource.startswith(f"{CLASS_RESOURCE_PREFIX}gpu.")
 
 
 def gpu_supplies(cluster: Cluster) -> list[GpuSupply]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.devices import is_gpu
 from moorage.api.errors import InputError
 from moorage.api.gangs.model import NetworkTopology
 from moorage.api.gangs.volcano import GROUP_NAME, PodGroup, PodGroupSpec
@@ -17,7 +18,7 @@ from moorage.api.policy import PriorityClass
 from moorage.api.quantity import ResourceList, scheduling_units
 from moorage.api.requests import pod_requests
 from moorage.api.run_times import ESTIMATE
-from moorage.simulation.playback.gpus import claimed_gpus, gpu_supplies, is_gpu
+from moorage.simulation.playback.gpus import claimed_gpus, gpu_supplies
 from moorage.simulation.playback.routes import Route, Routes
 from moorage.simulation.playback.trace import Ask
 from moorage.simulation.world import World

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.controllers import FailureRule, Job, JobStatus
+from moorage.api.controllers import Job, JobStatus
 from moorage.api.documents import map_at
+from moorage.api.job_failures import action_on_disruption, backoff_limit
 from moorage.api.meta import Labels, is_true
 from moorage.api.pod import Pod, PodTemplate
 from moorage.api.selectors import LabelSelector, Selector, as_integer
@@ -23,8 +24,6 @@ from moorage.workloads.kinds.replica_set import first_to_go
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
-_KILLED = (137, 143)
-"""The exit codes of a container that SIGKILL or SIGTERM ends."""
 _NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 _UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
@@ -59,7 +58,7 @@ class JobReconciler(Reconciler[Job]):
         return pod
 
     def lose(self, pod: Pod) -> str | None:
-        job, action = self.workload, _action_on_disruption(self.workload)
+        job, action = self.workload, action_on_disruption(self.workload)
         if self.failure or _has_stopped(job):
             return None
         self._failures += action != "Ignore"
@@ -78,7 +77,7 @@ class JobReconciler(Reconciler[Job]):
         return f"fails index {_index_of(pod)} of Job {job.key} for good, and in the end the Job"
 
     def only_replaces(self, pods: Sequence[Pod]) -> bool:
-        failures = 0 if _action_on_disruption(self.workload) == "Ignore" else len(pods)
+        failures = 0 if action_on_disruption(self.workload) == "Ignore" else len(pods)
         return not self._failure_after(failures, pods[0]) and not any(map(self._fails_index, pods))
 
     def successor(self, pod: Pod) -> Wanted | None:
@@ -88,22 +87,22 @@ class JobReconciler(Reconciler[Job]):
         index = _index_of(pod)
         labels = None if index is None else {_INDEX: str(index)}
         fresh = self.as_made(PodMaker(job, _template(job)).make("", own_labels=labels))
-        if job.spec.backoff_limit_per_index is not None and _action_on_disruption(job) != "Ignore":
+        if job.spec.backoff_limit_per_index is not None and action_on_disruption(job) != "Ignore":
             annotations = fresh.metadata.annotations | {_INDEX_FAILURES: str(_failures_of_index(pod) + 1)}
             fresh = replace(fresh, metadata=replace(fresh.metadata, annotations=annotations))
         return self.remade(pod, fresh)
 
     def _fails_index(self, pod: Pod) -> bool:
-        limit, action = self.workload.spec.backoff_limit_per_index, _action_on_disruption(self.workload)
+        limit, action = self.workload.spec.backoff_limit_per_index, action_on_disruption(self.workload)
         return limit is not None and action != "Ignore" and (action == "FailIndex" or _failures_of_index(pod) >= limit)
 
     def _failure_after(self, failures: int, last: Pod) -> JobFailure | None:
         job = self.workload
-        if _action_on_disruption(job) == "FailJob":
+        if action_on_disruption(job) == "FailJob":
             message = f"Pod {last.key} has condition DisruptionTarget matching FailJob rule"
             return JobFailure("its podFailurePolicy says FailJob", "PodFailurePolicy", message)
-        if job.status.failed + failures > _backoff_limit(job):
-            cause = f"its backoffLimit of {_backoff_limit(job)} is exceeded"
+        if job.status.failed + failures > backoff_limit(job):
+            cause = f"its backoffLimit of {backoff_limit(job)} is exceeded"
             return JobFailure(cause, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
         earlier = sum(last - first + 1 for first, last in _intervals(job.status.failed_indexes, "status.failedIndexes"))
         if (most := job.spec.max_failed_indexes) is not None and earlier + len(self._failed_indexes) > most:
@@ -229,25 +228,7 @@ def _template(job: Job) -> PodTemplate:
 
 def _has_stopped(job: Job) -> bool:
     has_ended = any(is_true(job.status.conditions, ending) for ending in _ENDINGS)
-    return job.spec.suspend or has_ended or job.status.failed > _backoff_limit(job)
-
-
-def _backoff_limit(job: Job) -> int:
-    default = 6 if job.spec.backoff_limit_per_index is None else ENDLESS
-    return default if job.spec.backoff_limit is None else job.spec.backoff_limit
-
-
-def _action_on_disruption(job: Job) -> str:
-    rules = job.spec.pod_failure_policy.rules if job.spec.pod_failure_policy else ()
-    return next((rule.action for rule in rules if _matches_disruption(rule)), "Count")
-
-
-def _matches_disruption(rule: FailureRule) -> bool:
-    """Which signal ends the container is not known, so the one that does the Job more harm counts."""
-    if codes := rule.on_exit_codes:
-        matches = [(code in codes.values) == (codes.operator == "In") for code in _KILLED]
-        return all(matches) if rule.action == "Ignore" else any(matches)
-    return any(each.type == "DisruptionTarget" and each.status in ("", "True") for each in rule.on_pod_conditions)
+    return job.spec.suspend or has_ended or job.status.failed > backoff_limit(job)
 
 
 def _index_of(pod: Pod) -> int | None:

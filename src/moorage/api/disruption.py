@@ -1,0 +1,44 @@
+"""What a pod or a node says against being moved or emptied, in other projects' marks and in its volumes."""
+
+from collections.abc import Mapping
+
+from moorage.api.pod import Pod
+from moorage.api.queues.marks import KAI_PREEMPTIBILITY, VOLCANO_PREEMPTABLE, is_refusal
+from moorage.api.storage import Volume
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
+_NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+ANNOTATIONS = (DO_NOT_DISRUPT, SAFE_TO_EVICT, _SAFE_VOLUMES, _NO_SCALE_DOWN)
+
+
+def mark_that_keeps_node(annotations: Mapping[str, str]) -> str:
+    return next((key for key in (DO_NOT_DISRUPT, _NO_SCALE_DOWN) if annotations.get(key, "").lower() == "true"), "")
+
+
+def objection_to_moving(pod: Pod) -> str:
+    """As the end of a sentence that begins with its name. Empty if it has none."""
+    marks = {**pod.metadata.labels, **pod.metadata.annotations}
+    refusals = {
+        DO_NOT_DISRUPT: marks.get(DO_NOT_DISRUPT, "").lower() not in ("", "false"),
+        SAFE_TO_EVICT: marks.get(SAFE_TO_EVICT, "").lower() == "false",
+        VOLCANO_PREEMPTABLE: is_refusal(marks.get(VOLCANO_PREEMPTABLE, "")),
+        KAI_PREEMPTIBILITY: marks.get(KAI_PREEMPTIBILITY, "").lower() == "non-preemptible",
+    }
+    if mark := next((key for key, refuses in refusals.items() if refuses), ""):
+        return f"is marked {mark}"
+    if marks.get(SAFE_TO_EVICT, "").lower() == "true":
+        return ""
+    expendable = {name.strip() for name in marks.get(_SAFE_VOLUMES, "").split(",")}
+    for volume in pod.spec.volumes:
+        if (kind := _local_kind(volume)) and volume.name not in expendable:
+            return f"has local data in its {kind} {volume.name}"
+    return ""
+
+
+def _local_kind(volume: Volume) -> str:
+    if volume.empty_dir:
+        # Nearly every training pod has one in memory, for /dev/shm. The cluster autoscaler lets those go too.
+        return "" if volume.empty_dir.medium.startswith(("Memory", "HugePages")) else "emptyDir"
+    return "hostPath" if volume.host_path else "ephemeral volume" if volume.ephemeral else ""
