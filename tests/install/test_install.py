@@ -199,12 +199,15 @@ def test_the_account_may_schedule_and_nothing_else(cluster, installed):
         *[("create", "events", "events.k8s.io"), ("patch", "events", "events.k8s.io")],
         *[("create", *leases, "locked"), ("get", *leases, "locked", "gpu"), ("update", *leases, "locked", "gpu")],
         ("get", "configmaps", "", "default", "policy"),
+        ("create", "pods/eviction"),
+        *((verb, "configmaps", "", "locked", "gpu-moves") for verb in ("get", "create", "patch")),
         *((verb, "podgroups", "scheduling.volcano.sh") for verb in ("create", "patch", "delete")),
         *[("patch", "podgroups/status", "scheduling.x-k8s.io"), ("get", "jobs", "batch.volcano.sh")],
     ]
     needless = [
         *[("patch", "podgroups", "scheduling.x-k8s.io"), ("patch", "leaderworkersets", "leaderworkerset.x-k8s.io")],
         *[("get", "secrets"), ("list", "configmaps"), ("get", "configmaps", "", "default", "other")],
+        *[("create", "configmaps", "", "locked"), ("patch", "configmaps", "", "locked", "other")],
         *[("create", "pods"), ("patch", "pods"), ("patch", "nodes", "", ""), ("list", "deployments", "apps")],
         *[("update", *leases, "locked", "other"), ("update", *leases, "kube-system", "kube-scheduler")],
     ]

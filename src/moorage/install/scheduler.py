@@ -20,6 +20,7 @@ from moorage.install.parts import (
     rules_for,
     subject,
 )
+from moorage.live.move_journal import journal_name
 from moorage.manifests.config_maps import HOMES
 from moorage.workloads.kinds import KINDS, known_types
 
@@ -46,10 +47,11 @@ def install_objects(
 
     name = _instance(scheduler_name)
     account = subject(name, namespace)
+    journal = rule("", ["configmaps"], ["get", "create", "patch"], only=journal_name(scheduler_name))
     objects = [
         labelled("v1", "ServiceAccount", name, namespace, name),
         *grant(account, name, None, _scheduling_rules()),
-        *grant(account, name, namespace, lease_rules(scheduler_name)),
+        *grant(account, name, namespace, [*lease_rules(scheduler_name), journal]),
     ]
     if policy_config_map is not None:
         home, config_map = (
@@ -98,6 +100,8 @@ def _scheduling_rules() -> list[Body]:
         # `get` settles a bind whose reply was lost, and `delete` preempts.
         rule("", ["pods"], ["get", "delete"]),
         rule("", ["pods/binding"], ["create"]),
+        # Used only where the configuration allows moves.
+        rule("", ["pods/eviction"], ["create"]),
         rule("", ["pods/status"], ["patch"]),
         rule("", ["persistentvolumeclaims", "persistentvolumes"], ["patch"]),
         # Only markers and those for extended resources are created and deleted. From 1.36 the server also asks for

@@ -17,6 +17,7 @@ from moorage.kube.exchange import Reply, Socket
 from moorage.kube.pool import Pool
 
 JSON = "application/json"
+APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 MOST_IN_FLIGHT = 96
@@ -75,6 +76,7 @@ class _Request(msgspec.Struct, frozen=True, gc=False):
     seconds: float
     urgent: bool
     is_streamed: bool = False
+    is_patient: bool = True
 
 
 class Client:
@@ -110,11 +112,16 @@ class Client:
         content_type: str | None = None,
         seconds: float = 30,
         urgent: bool = False,
+        is_patient: bool = True,
     ) -> bytes:
-        """`path` is already escaped. An `urgent` request passes the queue, the rate limit and the guard."""
+        """`path` is already escaped. An `urgent` request passes the queue, the rate limit and the guard.
+
+        One that `is_patient` is sent again after the pause that a refusal asks for.
+        """
         method = method.upper()
         content_type = content_type or (MERGE_PATCH if method == "PATCH" else JSON)
-        return (await self._succeed(_Request(method, path, body, content_type, seconds, urgent)))[1].take()
+        request = _Request(method, path, body, content_type, seconds, urgent, is_patient=is_patient)
+        return (await self._succeed(request))[1].take()
 
     async def call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
         """Send JSON and return the decoded reply. A PATCH is a JSON merge patch."""
@@ -178,14 +185,14 @@ class Client:
                 return source, reply
             error = ApiError.from_reply(reply.take(), reply.status, reply.reason.decode(errors="replace"))
             pause = (reply.header(b"retry-after") or b"").strip()
-            if retries and error.is_transient and pause.isdigit():
+            if retries and request.is_patient and error.is_transient and pause.isdigit():
                 await asyncio.sleep(min(float(pause), _LONGEST_RETRY_AFTER_SECONDS))
             elif not (retries and error.status == HTTPStatus.UNAUTHORIZED and await self._replace(credentials)):
                 raise error
             retries -= 1
 
     async def _send(self, request: _Request) -> tuple[Socket, Reply]:
-        method, path, body, content_type, seconds, urgent, is_streamed = msgspec.structs.astuple(request)
+        method, path, body, content_type, seconds, urgent, is_streamed, _ = msgspec.structs.astuple(request)
         pool, credentials = self._pool, self.connection.credentials
         if time.time() > credentials.stale_at:
             self.connection.renew(credentials)

@@ -103,6 +103,11 @@ class SchedulerMetrics:
         self.clashing_claims = Gauge(
             "moorage_device_clashes", "Claims that were given a device which another has.", registry=registry
         )
+        self.moved_pods = Counter("moorage_move_evictions", "Pods evicted to move them.", registry=registry)
+        self.refused_moves = Counter("moorage_move_refusals", "Turns of moves that were refused.", registry=registry)
+        self.clearings = Counter(
+            "moorage_move_plans", "Plans of moves that have ended.", ["outcome"], registry=registry
+        )
 
     def gang_placed(self, tier: int, seconds: float) -> None:
         self._gang_seconds.observe(seconds)

@@ -18,7 +18,9 @@ from moorage.engine.actions import (
     ClearNomination,
     Consult,
     Drain,
+    Evict,
     GangPlaced,
+    MovesEnded,
     Preempt,
     Prepare,
     Reject,
@@ -37,6 +39,8 @@ from moorage.live.devices.view import DeviceView
 from moorage.live.evictions import Evictions, cause_of, delete_pod
 from moorage.live.extenders import ExtenderError, Extenders
 from moorage.live.metrics import SchedulerMetrics
+from moorage.live.move_journal import StoredJournal
+from moorage.live.moves import Moves
 from moorage.live.statuses import PendingStatuses, condition, patch_status, regarding
 from moorage.state.pods import PodRecord
 
@@ -56,6 +60,7 @@ class Performer:
         extenders: Extenders,
         devices: DeviceView,
         metrics: SchedulerMetrics,
+        journal: StoredJournal,
         tell: Callable[[Event | None], None],
     ) -> None:
         """`tell` hands an event to the engine and wakes the scheduling loop; None only wakes it."""
@@ -68,6 +73,7 @@ class Performer:
         self._statuses = PendingStatuses(client, is_busy=self._is_busy)
         self._events = EventRecorder(client, is_busy=self._is_busy)
         self.evictions = Evictions(client, self._events, engine.profiles)
+        self.moves = Moves(client, journal, self._events, metrics, tell)
         self._binds = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparing: dict[str, tuple[Binding, asyncio.Task[None]]] = {}
@@ -125,6 +131,10 @@ class Performer:
                 self._spawn(self._abandon(action))
             case Drain():
                 self._spawn(self._empty_queue(action))
+            case Evict():
+                self._spawn(self.moves.evict(action))
+            case MovesEnded():
+                self._spawn(self.moves.end(action))
             case GangPlaced(status=status):
                 self._metrics.gang_placed(status.tier or 0, time.monotonic() - action.queued_at)
                 log.info("gang placed", extra={"gang": status.key, "tier": status.tier, "domain": status.domain})

@@ -22,6 +22,7 @@ from moorage.live.endpoints import NothingToDraw
 from moorage.live.extenders import Extenders
 from moorage.live.gang_reporter import GangReporter
 from moorage.live.metrics import SchedulerMetrics
+from moorage.live.move_journal import StoredJournal
 from moorage.live.performer import Performer
 from moorage.live.problems import Problems
 from moorage.live.provisioner import Provisioner
@@ -49,7 +50,11 @@ class Scheduler:
         self.registry = self._metrics.registry
         self._watches = Watches(client, self._hear, self._note_stuck)
         self._devices = DeviceView(self.engine, client, self._watches.of)
-        self._performer = Performer(self.engine, client, self._extenders, self._devices, self._metrics, self._tell)
+        self._may_move = settings.move_args.are_allowed
+        journal = StoredJournal(client, *_lease_key(settings.configuration))
+        self._performer = Performer(
+            self.engine, client, self._extenders, self._devices, self._metrics, journal, self._tell
+        )
         self._problems = Problems(client, self.engine.cluster.topology, next(iter(self.engine.profiles)))
         args = settings.gang_args
         self._provisioner = Provisioner(client, self.engine, args) if args.provisioning_class_name else None
@@ -91,6 +96,9 @@ class Scheduler:
             # Work that is half evicted must not be taken for running, nor its claimant evict more.
             await self._performer.await_briefly(unfinished)
             await self._watches.of[Pod].catch_up()
+        if self._may_move:
+            # The room that was held must be held again before any is given out.
+            await self._performer.await_briefly([self._performer.moves.resume()])
         log.info("scheduling", extra={"profiles": ",".join(self.engine.profiles)})
         asking = [self._provisioner.run()] if self._provisioner else []
         reporting = self._gangs.run(), self._problems.run(), self._suspended.run(), self._queues.run()
@@ -209,11 +217,16 @@ class Scheduler:
                 self._problems.report(source, "Unreadable", note)
 
 
+def _lease_key(configuration: Configuration) -> tuple[str, str]:
+    election, first = configuration.leader_election, configuration.profiles[0]
+    return election.resource_namespace or "kube-system", election.resource_name or first.scheduler_name
+
+
 def scheduler_lease(configuration: Configuration) -> Lease | None:
     election, names = configuration.leader_election, [profile.scheduler_name for profile in configuration.profiles]
     if not election.leader_elect:
         return None
-    lease = Lease(election.resource_namespace or "kube-system", election.resource_name or names[0], election)
+    lease = Lease(*_lease_key(configuration), election)
     if lease[:2] == _UPSTREAM_LEASE and DEFAULT_SCHEDULER not in names:
         raise InputError(
             f"leaderElection.resourceName: the Lease {'/'.join(_UPSTREAM_LEASE)} is kube-scheduler's. Holding it would"

@@ -12,13 +12,12 @@ from moorage.api.documents import Body, Ref
 from moorage.api.errors import InputError
 from moorage.fleet.control.copies import MANAGER, Copy
 from moorage.fleet.control.writes import Write
-from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
+from moorage.kube.client import APPLY_PATCH, JSON, MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.discovery import Discovery, object_path
 
-_APPLY = "application/apply-patch+yaml"
 _REQUESTS = {
-    "apply": ("PATCH", f"?fieldManager={MANAGER}&force=true", _APPLY),
+    "apply": ("PATCH", f"?fieldManager={MANAGER}&force=true", APPLY_PATCH),
     "patch": ("PATCH", f"?fieldManager={MANAGER}", MERGE_PATCH),
     "merge": ("PATCH", f"?fieldManager={MANAGER}", STRATEGIC_MERGE_PATCH),
     "patch status": ("PATCH", f"/status?fieldManager={MANAGER}", MERGE_PATCH),

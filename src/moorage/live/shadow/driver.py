@@ -9,6 +9,7 @@ from contextlib import closing
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, ProcessCollector
 
+from moorage.api.config.arguments import MoveArgs
 from moorage.engine.engine import Engine
 from moorage.engine.events import Succeeded
 from moorage.kube.client import ApiError, Client, Unreachable
@@ -110,10 +111,15 @@ class Shadow:
 
 
 def shadowing(settings: Settings, schedulers: Sequence[str]) -> Settings:
-    """With a profile for each scheduler: that of its name, or else the first. No extender is called."""
+    """With a profile for each scheduler: that of its name, or else the first. It has no extenders and no moves."""
     configuration = settings.configuration
     by_name = {each.scheduler_name: each for each in configuration.profiles}
     profiles = [by_name.get(name) or replace(configuration.profiles[0], scheduler_name=name) for name in schedulers]
+    # Room would be held for moves that nobody makes, and every later verdict would be about another cluster.
+    profiles = [
+        replace(each, plugin_config=tuple(entry for entry in each.plugin_config if entry.name != MoveArgs.plugin))
+        for each in profiles
+    ]
     return settings._replace(configuration=replace(configuration, profiles=tuple(profiles), extenders=()))
 
 
