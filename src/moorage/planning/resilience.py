@@ -96,7 +96,7 @@ def resilience(
     return Resilience(tried, losses, warnings)
 
 
-def levels_to_lose(outcome: Outcome, by: Sequence[str]) -> list[Level]:
+def levels_to_lose(outcome: Outcome, by: Sequence[str], flag: str = "--by") -> list[Level]:
     cluster = outcome.world.engine.cluster
     levels = [each for level in cluster.topology.levels[:-1] for each in cluster.topology.apart(level)]
     if not by:
@@ -109,7 +109,7 @@ def levels_to_lose(outcome: Outcome, by: Sequence[str]) -> list[Level]:
         if not level.domains.size and level.tier:
             labels = {key for node in cluster.nodes.records for key in node.labels}
             hint = "" if name in known else did_you_mean(name, [*known, *labels])
-            raise InputError(f"--by {name}: no node has the label {level.label}{hint}")
+            raise InputError(f"{flag} {name}: no node has the label {level.label}{hint}")
         chosen[level.noun, level.label] = level
     return list(chosen.values())
 

@@ -43,6 +43,15 @@ def comment(command: str, findings: Sequence[Finding], warnings: Sequence[str], 
         parts.append(_within(failing, _FINDINGS_BYTES, "\n... and {:,} more"))
     if accepted:
         parts.append(_folded("Accepted", _within(accepted, _ACCEPTED_BYTES, "\n... and {:,} more")))
+    return _with_details(parts, warnings, report)
+
+
+def summary_comment(command: str, summary: str, warnings: Sequence[str], report: Iterable[Line]) -> str:
+    """Likewise, for a command that checks nothing."""
+    return _with_details([f"### `moorage {command}`", _code(summary)], warnings, report)
+
+
+def _with_details(parts: list[str], warnings: Sequence[str], report: Iterable[Line]) -> str:
     if warnings:
         items = [f"- {_code(each)}" for each in warnings]
         parts.append(_folded("Warnings", _within(items, _WARNINGS_BYTES, "\n... and {:,} more")))

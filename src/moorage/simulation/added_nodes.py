@@ -1,5 +1,6 @@
 """An input with copies of some of its nodes, and with all that a new node brings."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -32,10 +33,23 @@ _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
 
 class Grown:
-    def __init__(self, objects: Sequence[Object], counts: Mapping[str, int], network: Network) -> None:
+    def __init__(
+        self,
+        objects: Sequence[Object],
+        counts: Mapping[str, int],
+        network: Network,
+        replaced: Mapping[str, Sequence[Node]] | None = None,
+    ) -> None:
+        """`replaced` has, for each node that is copied, the nodes whose places its copies take."""
         inventory = Inventory(objects)
         nodes = {each.key: each for each in inventory.all(Node)}
         self.copies_of: dict[str, set[str]] = {}
+        self.successors: dict[str, Node] = {}
+        """By the name of the node that each replaces."""
+        settled = defaultdict[str, list[Pod]](list)
+        for pod in inventory.all(Pod):
+            if pod.stays_with_its_node:
+                settled[pod.spec.node_name].append(pod)
         per_node = {(each.kind, each.key) for each in _per_node(inventory)}
         copies: list[Node] = []
         brought: list[Object] = []
@@ -46,10 +60,16 @@ class Grown:
                 known = f"; it has {', '.join(islice(nodes, 5))}" if nodes else ""
                 raise InputError(f"--add-nodes: there is no node {name} in the input{known}")
             keys = host_labels(nodes[name], nodes.values(), inventory.all(PersistentVolume))
-            own = racks.seat(nodes[name], list(islice(nodes_like(nodes[name], nodes, keys), count)))
+            own = list(islice(nodes_like(nodes[name], nodes, keys), count))
+            if replaced:
+                pairs = zip(replaced[name], own, strict=True)
+                own = [racks.seat_in_place_of(old, nodes[name], copy) for old, copy in pairs]
+                self.successors.update(zip((old.key for old in replaced[name]), own, strict=True))
+            else:
+                own = racks.seat(nodes[name], own)
             copies += own
             self.copies_of[name] = {each.key for each in own}
-            for pod in _residents(inventory, nodes[name], per_node):
+            for pod in _residents([*settled[name], *settled[""]], nodes[name], per_node):
                 if pod.spec.resource_claims and pod.is_daemon:  # Only the scheduler gives it devices.
                     pod = replace(pod, spec=replace(pod.spec, node_name=""))
                 suited = (node for node in own if pod.spec.node_selector.items() <= node.metadata.labels.items())
@@ -83,10 +103,10 @@ def _daemon_pods(objects: Sequence[Object], copies: Collection[Node]) -> Iterato
                     yield replace(pod, metadata=replace(pod.metadata, creation_timestamp=_LONG_AGO))
 
 
-def _residents(inventory: Inventory, node: Node, per_node: Collection[tuple[str, str]]) -> Collection[Pod]:
+def _residents(pods: Sequence[Pod], node: Node, per_node: Collection[tuple[str, str]]) -> Collection[Pod]:
     """The node's static pods, and one pod of each DaemonSet that the input leaves out, whether or not that runs."""
     found: dict[tuple[str, str], Pod] = {}
-    own = (pod for pod in inventory.all(Pod) if _is_meant_for(node, pod) and pod.stays_with_its_node)
+    own = (pod for pod in pods if _is_meant_for(node, pod))
     for pod in sorted(own, key=lambda pod: (pod.is_finished, pod.metadata.deletion_timestamp is not None)):
         owner = pod.metadata.controller
         if owner and pod.is_daemon:

@@ -40,13 +40,13 @@ class Disrupter:
 
     def __init__(self, objects: Sequence[Object], drain: Sequence[str], lose: Sequence[str]) -> None:
         nodes = {each.key: each for each in objects if type(each) is Node}
-        self._lost = {name for text in lose for name in _named("--lose", text, nodes)}
+        self._lost = {name for text in lose for name in named_nodes("--lose", text, nodes)}
         # Added nodes have the labels of the one that they copy, which is often the one that they replace.
         given = {name: node for name, node in nodes.items() if COPY_OF not in node.metadata.annotations}
         for text in drain:
             if text.removeprefix("node/") in nodes.keys() - given.keys():
                 raise InputError(f"--drain {text}: that node comes from --add-nodes; add one fewer instead")
-        self._drained = {name for text in drain for name in _named("--drain", text, given)} - self._lost
+        self._drained = {name for text in drain for name in named_nodes("--drain", text, given)} - self._lost
         changed = {name: unreachable(nodes[name]) for name in self._lost}
         changed |= {name: cordoned(nodes[name]) for name in self._drained}
         self.objects = [changed.get(each.key, each) if type(each) is Node else each for each in objects]
@@ -172,7 +172,8 @@ def _blocked(
     yield from (Casualty(pod.namespace, pod.name, pod.node, "budget", why) for pod in pods if pod.node)
 
 
-def _named(flag: str, text: str, nodes: dict[str, Node]) -> list[str]:
+def named_nodes(flag: str, text: str, nodes: dict[str, Node]) -> list[str]:
+    """By a name or a label selector. Raises InputError if there is none."""
     if not text.strip():
         raise InputError(f"{flag} is empty: give a node's name or a label selector")
     if not nodes:

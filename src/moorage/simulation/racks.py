@@ -1,7 +1,9 @@
 """Where the copies of a node stand in the network: in its rack while that has room, and then in new ones."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import count, pairwise
 from typing import NamedTuple
 
@@ -12,8 +14,12 @@ from moorage.api.meta import Object, ObjectMeta
 from moorage.api.names import is_extended
 from moorage.api.node import REGION, ZONE, Node
 from moorage.api.topology import RACK, ExactMatch, HyperNode, HyperNodeMember, KueueTopology, MemberSelector
+from moorage.state.arrays import Indexes
 from moorage.state.nodes import NodeTable
 from moorage.state.topology import Level, Topology
+
+_PLACE = re.compile(r"(zone|region)([-_.]?(id|name))?$", re.I)
+"""How the keys end under which clouds and storage drivers say where a node is."""
 
 
 class Domain(NamedTuple):
@@ -46,8 +52,7 @@ class Network:
     def domains_of(self, node: Node) -> list[Domain]:
         """From the narrowest. They have sizes up to the first that holds several nodes, which is its rack."""
         row, labels, found = self.nodes.row_of[node.key], node.metadata.labels, list[Domain]()
-        sorts = [_sort(each.allocatable) for each in self.nodes.records]
-        is_alike = np.array([each == sorts[row] for each in sorts])
+        is_alike = self._sorts == self._sorts[row]
         is_bounded = int(is_alike.sum()) > 1  # One of a sort is a sample, and shows nothing of how many go in a rack.
         for level in self.topology.levels[1:-1]:
             ids, missing = level.domains.ids, level.domains.missing
@@ -62,6 +67,11 @@ class Network:
             is_bounded &= size == 1
         return found
 
+    @cached_property
+    def _sorts(self) -> Indexes:
+        numbers: dict[Hashable, int] = {}
+        return np.array([numbers.setdefault(_sort(each.allocatable), len(numbers)) for each in self.nodes.records])
+
     def leaves(self) -> dict[str, list[str]]:
         """By HyperNode, the nodes that are its own members."""
         leaf_of: dict[str, str] = {}
@@ -74,9 +84,9 @@ class Network:
         return leaves
 
 
-def _sort(allocatable: Mapping[str, int]) -> object:
+def _sort(allocatable: Mapping[str, int]) -> Hashable:
     """Machines of one type differ a little in memory, and a broken GPU lowers a count."""
-    return allocatable.get("cpu"), set(filter(is_extended, allocatable))
+    return allocatable.get("cpu"), frozenset(filter(is_extended, allocatable))
 
 
 class Racks:
@@ -111,6 +121,16 @@ class Racks:
                 f"so {sum(map(len, new)):,} of the copies are in {where}"
             )
         return seated
+
+    def seat_in_place_of(self, old: Node, original: Node, copy: Node) -> Node:
+        """The copy of `original` is where `old` is in the network, however full its rack."""
+        domains = self._network.domains_of(old)
+        elsewhere = {each.label for each in self._network.domains_of(original)}
+        labels = {key: value for key, value in copy.metadata.labels.items() if key not in elsewhere}
+        labels = {key: value for key, value in labels.items() if not _PLACE.search(key)}
+        labels |= {key: value for key, value in old.metadata.labels.items() if _PLACE.search(key) or key == RACK}
+        copy = replace(copy, metadata=replace(copy.metadata, labels=labels))
+        return self._moved(copy, domains, [each.name for each in domains])
 
     def hypernodes(self) -> dict[str, HyperNode]:
         """All, by name, with the copies as members."""
