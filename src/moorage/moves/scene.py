@@ -42,9 +42,12 @@ class Scene:
         *,
         also_stays: Callable[[PodRecord], str] | None = None,
         live: bool = False,
+        restarting: Gang | None = None,
     ) -> None:
         """`now` is a Unix time; without one, it is when the last pod started. `also_stays` adds a caller's reasons."""
         self.cluster, self.seed, self.live = cluster, seed, live
+        self.restarting = restarting
+        """A gang that may move although it runs only in part."""
         self._profile_for, self._also_stays, self._now = profile_for, also_stays, now
         self._reasons: dict[PodRecord, str] = {}
         self._tiers: dict[Gang, float] = {}
@@ -62,7 +65,8 @@ class Scene:
             party = self.party(pod)
             own = {each: self._own_reason(each) for each in party}
             shared = next((f"is in a gang with {each.name}, which {why}" for each, why in own.items() if why), "")
-            shared = shared or why_gang_stays(party) or self._joint_reason(party)
+            shared = shared or ("" if pod.gang is self.restarting else why_gang_stays(party))
+            shared = shared or self._joint_reason(party)
             self._reasons.update({each: why or shared for each, why in own.items()})
             reason = self._reasons[pod]
         return reason

@@ -13,7 +13,8 @@ def highest_tier(cluster: Cluster, gang: Gang) -> float:
     """For a gang that is still in place. It bounds what the gang only prefers: what it requires is on its ladder."""
     wish = gang.spec.confinement if gang.spec else None
     rows = [pod.row for pod in gang.placed if pod.row != NOWHERE]
-    if wish is None or not rows:
+    # What is left of a gang that has lost members may lie closer than the whole ever did.
+    if wish is None or not rows or not gang.is_whole_with(gang.placed):
         return float("inf")
     stated = cluster.topology.named(wish.level).tier if wish.level else wish.tier or 0
     return max(stated, cluster.topology.enclosing(rows)[0].tier)
