@@ -79,6 +79,12 @@ class Stage:
 STAYS = {
     "no controller": ([b.running("p", "a0")], "has no controller"),
     "a daemon": ([owned(by=("DaemonSet", "d"))], "belongs to its node"),
+    "a template that names the node": (
+        [b.workload("ReplicaSet", "p", nodeName="a0"), owned(by=("ReplicaSet", "p"))],
+        "whose template names its node",
+    ),
+    "an owner that runs once": ([owned(by=("Workflow", "w"))], "would fail without it"),
+    "Ray's head": ([owned(labels={"ray.io/node-type": "head"})], "head of a Ray cluster"),
     "Karpenter's mark": ([owned(annotations={KARPENTER: "true"})], f"is marked {KARPENTER}"),
     "the autoscaler's mark": ([owned(annotations={SAFE: "false"})], f"is marked {SAFE}"),
     "Volcano's label": ([owned(labels={"volcano.sh/preemptable": "false"})], "is marked volcano.sh/preemptable"),

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage.api.ray import NODE_TYPE
 from moorage.state.cluster import Cluster
-from moorage.state.pods import NOWHERE, PodRecord
+from moorage.state.pods import NOWHERE, PodRecord, WorkKey
+
+_RUN_ONCE = frozenset({"SparkApplication", "Workflow", "TaskRun"})
+"""Owners that take the end of their pod for their own failure: Spark's driver, and a step of Argo's or Tekton's."""
 
 
 def why_node_is_kept(cluster: Cluster, node: str) -> str:
@@ -25,6 +29,13 @@ def why_pod_stays(cluster: Cluster, pod: PodRecord) -> str:
         return "has not started"
     if pod.owner is None:
         return "has no controller to make it again"
+    kind, name = pod.owner
+    if kind in _RUN_ONCE:
+        return f"belongs to {kind} {name}, which would fail without it"
+    if pod.label_group.labels.get(NODE_TYPE) == "head":
+        return "is the head of a Ray cluster, whose jobs would end with it"
+    if (owner := cluster.owners.get(WorkKey(kind, pod.namespace, name))) and owner.names_node:
+        return f"belongs to {kind} {name}, whose template names its node"
     if pod.objection:
         return pod.objection
     if pod.row != NOWHERE and (mark := cluster.nodes.records[pod.row].kept_by):

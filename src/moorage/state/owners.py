@@ -1,15 +1,18 @@
-"""What pods' owners say of queues. It is kept also while there are no queues, since those may come last."""
+"""What pods' owners say of queues and of nodes. It is kept also while there are no queues, which may come last."""
 
 from collections.abc import Mapping
 
 import msgspec
 
+from moorage.api.controllers import Job, ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
 from moorage.api.queues.owner_kinds import matters_without_marks, volcano_queue_of
 from moorage.state.pods import WorkKey
 from moorage.state.seats import NEVER
+
+_WithTemplate = ReplicaSet | ReplicationController | StatefulSet | Job
 
 
 class Owner(msgspec.Struct, frozen=True, gc=False):
@@ -19,6 +22,8 @@ class Owner(msgspec.Struct, frozen=True, gc=False):
     created: float = NEVER
     controller: WorkKey | None = None
     starts_several: bool = False
+    names_node: bool = False
+    """Its template does, so no scheduler places its pods."""
 
 
 class Owners(dict[WorkKey, Owner]):
@@ -37,8 +42,9 @@ def _owner(source: Object) -> Owner | None:
     marks = {**marks_in(meta.annotations), **marks_in(meta.labels)}
     if queue := volcano_queue_of(source):
         marks[volcano.QUEUE_NAME] = queue
-    if not marks and not matters_without_marks(source):
+    names_node = isinstance(source, _WithTemplate) and bool(source.spec.template.spec.node_name)
+    if not marks and not names_node and not matters_without_marks(source):
         return None
     created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
     above = WorkKey(controller.kind, meta.namespace, controller.name) if controller else None
-    return Owner(marks, meta.uid, created, above, kueue.starts_several(source))
+    return Owner(marks, meta.uid, created, above, kueue.starts_several(source), names_node)
