@@ -210,6 +210,20 @@ def test_what_a_snapshot_dropped_is_no_change():
     assert course(plan(taken, edited(manifest, image="app:2")))[2] == 2
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize("has_details", [True, False])
+def test_what_bears_only_on_moves_is_no_change_whether_or_not_a_snapshot_has_it(kind, has_details):
+    volumes = [{"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "logs", "hostPath": {"path": "/secret"}}]
+    manifest = web(kind, replicas=2, pod={"volumes": volumes})
+    manifest["spec"]["template"]["metadata"]["annotations"] = {"karpenter.sh/do-not-disrupt": "true"}
+    stored = web(kind, replicas=2, pod={"volumes": [{"name": "shm", "emptyDir": {}}, {"name": "logs"}]})
+    dump = dumped(manifest if has_details else stored, [0, 0])
+    taken = snapshot(moorage.load(objects=[*nodes(1), *dump])._manifests)
+
+    assert "secret" not in json.dumps(taken)
+    assert plan(taken, manifest).rollouts == []
+
+
 def test_a_restart_and_a_later_dump_are_no_change():
     manifest = web("StatefulSet")
     restarted = copy.deepcopy(manifest)

@@ -131,7 +131,9 @@ def _plain(value: Any, name: str, ignored: str, known: dict[str, Body]) -> Any:
     for key, given in value.items():
         item = _plain(given, key, ignored, known)
         is_empty = item in (None, "", []) or (item == {} and key not in _EMPTY_SELECTS_ALL)
-        if key != ignored and not is_empty and item != defaults.get(key):
+        # Something is ignored only where a snapshot is compared, and not every snapshot has an emptyDir's medium.
+        is_ignored = key == ignored or (ignored and (name, key) == ("emptyDir", "medium"))
+        if not is_ignored and not is_empty and item != defaults.get(key):
             kept[key] = item
     return kept
 

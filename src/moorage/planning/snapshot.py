@@ -52,7 +52,6 @@ _ANNOTATIONS = (
     "resource.kubernetes.io/*",
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/group-name",
-    *disruption.ANNOTATIONS,
     *marks.MARKS,
     *NODE_ANNOTATIONS,
     *POD_ANNOTATIONS,
@@ -87,7 +86,7 @@ _STAND_INS: dict[type | str, Body] = {
 
 def snapshot(manifests: Manifests, keep_annotations: Sequence[str] = ()) -> Body:
     """`keep_annotations` are shell patterns for the keys of further annotations to keep."""
-    pruner = _Pruner((*_ANNOTATIONS, *injectors.ANNOTATIONS, *keep_annotations))
+    pruner = _Pruner((*_ANNOTATIONS, *injectors.ANNOTATIONS, *disruption.ANNOTATIONS, *keep_annotations))
     items = []
     for obj in manifests.objects:
         raw = manifests.raw(obj)

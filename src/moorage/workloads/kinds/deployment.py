@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from moorage.api.controllers import TEMPLATE_HASH, Deployment, ReplicaSet, ReplicatedSpec
 from moorage.api.meta import Labels, Object, ObjectMeta
-from moorage.api.pod import Pod, PodTemplate
+from moorage.api.pod import Pod, PodSpec, PodTemplate
 from moorage.api.selectors import LabelSelector, as_integer
+from moorage.api.storage import EmptyDir
 from moorage.workloads.changes import LEFT_MIDWAY, Pace, Pods, Roller, Update, WorkloadEdit, is_edited, is_steered, pace
 from moorage.workloads.inventory import Inventory, controller_reference
 from moorage.workloads.kinds.contract import Release, WorkloadKind
@@ -173,9 +174,15 @@ def _revision(replica_set: ReplicaSet) -> int:
     return as_integer(replica_set.metadata.annotations.get(_REVISION, "")) or 0
 
 
+def _as_any_snapshot_has(spec: PodSpec) -> PodSpec:
+    """Without hostPaths and emptyDirs' media. Where the input has them, the closer look tells."""
+    volumes = (replace(each, host_path=None, empty_dir=each.empty_dir and EmptyDir()) for each in spec.volumes)
+    return replace(spec, volumes=tuple(volumes))
+
+
 def _same_template(hashed: PodTemplate, template: PodTemplate, label: str) -> bool:
     return (
-        hashed.spec == template.spec
+        (hashed.spec == template.spec or _as_any_snapshot_has(hashed.spec) == _as_any_snapshot_has(template.spec))
         and hashed.metadata.annotations == template.metadata.annotations
         and _without(hashed.metadata.labels, label) == _without(template.metadata.labels, label)
     )
