@@ -21,6 +21,7 @@ from moorage.live.queue_metrics import QueueMetrics
 from moorage.live.shadow.findings import Findings
 from moorage.planning.capacity import Headroom
 from moorage.planning.compare import Comparison
+from moorage.planning.moves_results import Moves
 from moorage.planning.playback_results import Playback
 from moorage.planning.results import Explanation, Network, Plan, QueueTree, Recommendation
 from moorage.planning.weak_points import CheckedResilience
@@ -36,6 +37,7 @@ ANSWERS = {
     "recommend": Recommendation,
     "capacity": Headroom,
     "resilience": CheckedResilience,
+    "moves": Moves,
     "compare": Comparison,
     "replay": Playback,
     "fleet plan": FleetPlan,

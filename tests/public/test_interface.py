@@ -83,6 +83,7 @@ QUESTIONS = {
     "recommend": "-f shop -f gangs/training.yaml",
     "capacity": "deploy/web -f capacity/cluster.yaml",
     "resilience": "-f outage",
+    "moves": "--for lws/training -f moves",
     "compare": "-f compare",
     "replay": "-f replay --trace replay/jobs.csv",
     "fleet plan": f"{MEMBER} -f fleet --latency fleet/latency.csv",

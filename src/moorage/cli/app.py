@@ -21,6 +21,7 @@ COMMANDS = (
     "recommend",
     "capacity",
     "resilience",
+    "moves",
     "compare",
     "replay",
     "fleet",

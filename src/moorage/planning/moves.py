@@ -1,0 +1,136 @@
+"""The moves that make room for a workload, and what the other questions about moves share with that one."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from moorage.framework.internal_plugin import PluginError
+from moorage.moves.confirming import play
+from moorage.moves.model import Answer
+from moorage.moves.room import room_for
+from moorage.moves.scene import Scene
+from moorage.moves.search import STEPS
+from moorage.planning.explain_targets import find_subjects, with_next_run
+from moorage.planning.moves_results import Blocker, Landing, Moves, planned_moves
+from moorage.planning.plan import Question
+from moorage.planning.world import InputWorld
+from moorage.simulation.budgets import Budgets
+from moorage.simulation.results import PlannedPod
+from moorage.simulation.world import World
+from moorage.state.pods import Gang, PodRecord
+
+_SEATED = "has just been given its room"
+Onlooker = Callable[[InputWorld], None]
+"""It is shown the world before the moves, which are then made there."""
+
+
+def scene_of(world: World, seed: int) -> Scene:
+    return Scene(world.engine.cluster, world.engine.profile_for, seed)
+
+
+def make(scene: Scene, answer: Answer) -> None:
+    """Play its moves and seat those who waited. Outside a trial, that is for good."""
+    with scene.cluster.trial() as trial:
+        fault = play(scene, answer.moves)
+        assert fault is None, fault
+        for pod, _ in answer.placements:
+            scene.cluster.release(pod)
+        for pod, node in answer.placements:
+            if not scene.land(pod, node):
+                scene.cluster.place(pod, node)
+        trial.commit()
+
+
+def moves_for(question: Question, target: str, onlooker: Onlooker | None = None) -> Moves:
+    """On the cluster as it stands. A workload's gangs and pods are served one after the other. Raises InputError."""
+    source = question.source
+    world = InputWorld(source, question.settings, question.seed, question.warnings, with_next_run(source, target))
+    engine = world.engine
+    engine.restore_holds()
+    Budgets(world).publish()
+    keys, gangs, _ = find_subjects(world, target, source._namespace)
+    if onlooker:
+        onlooker(world)
+    seated = set[PodRecord]()
+    scene = Scene(engine.cluster, engine.profile_for, question.seed, also_stays=lambda pod: _SEATED * (pod in seated))
+    result, waiting = Moves([], [], True, None, True, world.warnings), _waiting(world, keys, gangs)
+    for name, key in waiting.items():
+        pod = engine.pods.get(key)
+        answer = room_for_waiting(world, scene, pod) if pod else _hopeless(world.unmade[key].message)
+        result.optimal &= answer.optimal
+        if not answer.found:
+            result.found, result.message = False, f"{name}: {answer.message}"
+            break
+        result.moves += planned_moves(scene, answer.moves)
+        result.placed += (Landing(each.namespace, each.name, node) for each, node in answer.placements)
+        seated.update(each for each, _ in answer.placements)
+        make(scene, answer)
+    if not waiting:
+        result.message = f"no pod of {target} is waiting"
+    # Each search was best for its own pods, and knew nothing of the others.
+    result.optimal &= len(waiting) < 2 or not result.placed or (result.found and not result.moves)
+    sources = {each.source for each in result.moves}
+    result.emptied = sorted(node for node in sources if seated.issuperset(scene.tenants(node)))
+    return result
+
+
+def _waiting(world: World, keys: Iterable[str], gangs: Iterable[Gang]) -> dict[str, str]:
+    """By what each gang or lone pod is called, the key of one of its pods that has no node."""
+    found: dict[str, str] = {}
+    every = [*(pod.key for gang in gangs for pod in gang.seats), *keys]
+    for key in every:
+        if world.has(key) and not world.node_of(key):
+            pod = world.engine.pods.get(key)
+            found.setdefault(f"gang {pod.gang.key}" if pod and pod.gang else key, key)
+    return found
+
+
+def _hopeless(reason: str) -> Answer:
+    return Answer(optimal=True, found=False, message=reason)
+
+
+def room_for_waiting(world: World, scene: Scene, pod: PodRecord, steps: int = STEPS) -> Answer:
+    """For it, or for its whole gang, unless what it waits for is something other than room."""
+    engine, gang = world.engine, pod.gang
+    try:
+        reason = engine.examine_gang(gang)[0].message if gang else ""
+        unit = engine.units.get(pod.key)
+        if unit is None or unit.gate:
+            return _hopeless(unit.gate if unit and unit.gate else reason or "it is not in the scheduler's queue")
+        if gang and (unit.unmade or gang.spec is None or gang.spec.problem):
+            return _hopeless("it" + (reason or "").removeprefix(f"gang {gang.key}"))
+        if reason := _admit(world, pod):
+            return _hopeless(reason)
+        return room_for(scene, [each for each in unit.pods if not each.node], steps=steps)
+    except PluginError as error:
+        return Answer(found=False, message=str(error))
+
+
+def _admit(world: World, pod: PodRecord) -> str:
+    """Keep its work to the flavors that its queue offers, or say why that offers none."""
+    if not (pod.work and (queues := world.engine.cluster.queues)):
+        return ""
+    from moorage.queues.flavoring import Flavoring
+
+    standing = world.engine.examine_work(pod.work)
+    if standing.reason and not standing.flavors:
+        return standing.reason
+    Flavoring(queues).give([each for each in pod.work.pods if not each.node], standing.flavors)
+    return ""
+
+
+def blockers_of(scene: Scene, node: str) -> Iterator[Blocker]:
+    """What keeps it from being emptied, however much room there is."""
+    if reason := scene.why_kept(node):
+        yield Blocker(node, None, reason)
+    else:
+        yield from (Blocker(node, pod.key, why) for pod in scene.tenants(node) if (why := scene.why_stays(pod)))
+
+
+def note_unplaced(world: InputWorld, planned: Iterable[PlannedPod]) -> None:
+    """Of the pods that needed a node, for which a plan was made before any move."""
+    pods = list(planned)
+    pending = [each for each in pods if not each.node]
+    if placed := len(pods) - len(pending):
+        world.warnings.append(f"{placed:,} pod(s) that need a node are first placed, as `moorage plan` would")
+    if pending:
+        first = f"{pending[0].namespace}/{pending[0].name}"
+        world.warnings.append(f"{len(pending):,} pod(s) fit nowhere, such as {first}; no room is kept for them")
