@@ -88,6 +88,11 @@ def explain_with_world(
             explained.notes.append(note)
     if forecast:
         forecast.add_to(zip(keys, pods, strict=True), verdicts)
+    waiting = {gang: verdict for gang, verdict in verdicts.items() if not verdict.placed and verdict.tiers}
+    if waiting and any(pod.node for pod in world.engine.pods.values()):
+        from moorage.planning.explain_moves import note_moves
+
+        note_moves(world, waiting, seed)
     works = list(queued.works.values()) if queued else []
     return Explanation(pods, world.warnings, list(verdicts.values()), works), world
 

@@ -34,6 +34,7 @@ def make(scene: Scene, answer: Answer) -> None:
         for pod, _ in answer.placements:
             scene.cluster.release(pod)
         for pod, node in answer.placements:
+            # The search proved them together. One that relies on a later one need not pass on its own.
             if not scene.land(pod, node):
                 scene.cluster.place(pod, node)
         trial.commit()
