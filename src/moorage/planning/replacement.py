@@ -41,7 +41,9 @@ def moves_to_replace(
     like = like if like is None else like.removeprefix("node/")
     if like is not None and like not in nodes:
         raise InputError(f"--with {like}: there is no such node in the input{did_you_mean(like, nodes)}")
-    pool = {name: nodes[name] for name in named_nodes("--replace", selector, nodes) if name != like}
+    # A cordoned pattern may well have the pool's labels.
+    pattern = like if like and nodes[like].spec.unschedulable else None
+    pool = {name: nodes[name] for name in named_nodes("--replace", selector, nodes) if name != pattern}
     if not pool:
         raise InputError(f"--replace {selector}: its only node is the one that --with names")
     replaced = {like: list(pool.values())} if like else {name: [node] for name, node in pool.items()}

@@ -84,6 +84,9 @@ function verdictOn(node, pod) {
   return verdict && { total: verdict[0], scores: verdict[1], reasons: verdict[2], plugins: scores.plugins };
 }
 
+// The page of some moves has one cluster twice: before them and after.
+const isBeforeAndAfter = () => picture.command === "moves";
+
 const podKey = (node, [name, kind]) => `${node.cluster.kinds[kind].namespace}/${name}`;
 
 // Also notes on each node what comes and goes.
@@ -119,7 +122,8 @@ function take(next) {
   const all = picture.clusters.flatMap(changesIn);
   for (const change of all) {
     const { cluster, pod, source, target } = change;
-    add(change, `change ${nodeId(cluster, pod)}`, named(cluster, [...new Set([target, source])].filter(Boolean)));
+    const ends = [[cluster, target], [isBeforeAndAfter() ? picture.clusters[0] : cluster, source]].filter(([, name]) => name);
+    add(change, `change ${nodeId(cluster, pod)}`, () => [...new Set(ends.map((end) => nodesById.get(nodeId(...end))))]);
   }
   const listOf = ({ fate }) => ({ new: "created", removed: "removed" })[fate] ?? "moved";
   changes = { moved: [], removed: [], created: [], ...Object.groupBy(all, listOf) };

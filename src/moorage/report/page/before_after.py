@@ -41,6 +41,8 @@ class BeforeAndAfter:
             moves.setdefault(key, Move(key, each.source, None, "placed", "")).target = each.target
         placed = {f"{each.namespace}/{each.name}" for each in result.placed}
         after = drawn(self._world.engine.cluster, placed | moves.keys(), states)
+        for node in after.nodes:
+            node.is_room &= node.state != "drained"
         after.moves = list(moves.values())
         return after
 

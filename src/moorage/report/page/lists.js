@@ -42,7 +42,8 @@ function queueRow(queue) {
 
 function route({ cluster, source, target, fate }) {
   const end = !target ? make("span", fate === "removed" ? "" : "bad", fate) : target === source ? "the same node" : shortened(target);
-  return make("div", "soft route", source && shortened(source), make("span", "", "→", make("span", "", end)), cluster.name && `in ${cluster.name}`);
+  return make("div", "soft route", source && shortened(source), make("span", "", "→", make("span", "", end)),
+    cluster.name && !isBeforeAndAfter() && `in ${cluster.name}`);
 }
 
 const changeRow = (change, place) =>

@@ -87,7 +87,7 @@ function scale() {
       return free > 0 ? [step, `${number(free)} of ${number(allocatable)} free`, free < 100 && free] : [step, "full"];
     };
     const labels = ["0", "≤ 25%", "≤ 50%", "≤ 75%", "nearly full", "full"], { allocatable, free } = roomIn(nodes);
-    const total = isCounted ? `, ${number(free)} of ${number(allocatable)} free` : "";
+    const total = isCounted && !isBeforeAndAfter() ? `, ${number(free)} of ${number(allocatable)} free` : "";
     return { title: `${chosen.colour} requested${total}`, labels, none: "has none", measure };
   }
   const pod = judged.get(chosen.pod);
