@@ -54,12 +54,26 @@ class Attempts:
             nominated = "" if hold.purpose is Purpose.RESERVATION else hold.node
             self._cluster.release(unit.pods[0])
         try:
-            outcome = self._decide(unit, nominated, now)
+            waits = hold and hold.is_for_moves and self._await_moves(unit, hold, now)
+            outcome = waits or self._decide(unit, nominated, now)
         except PluginError as error:
             outcome = self.fail(unit, str(error), now)
         if isinstance(outcome, list):
             return outcome if is_fresh and not nominated else self._conclude(unit, nominated, outcome, now)
         return self._conclude_after(outcome, unit, nominated, now)
+
+    def _await_moves(self, unit: Unit, hold: Hold, now: float) -> list[Action]:
+        """Unless it fits already. Its room is on the way, so it neither preempts nor reserves."""
+        pod = unit.pods[0]
+        judge = unit.profile.judge(pod)
+        if self.pick(judge, pod, hold.node) != NOWHERE:
+            return []
+        diagnosis = judge.diagnose()
+        self._cluster.hold(pod, hold)
+        self._queue.note_failure(unit, now)
+        self._queue.move(unit, Stage.PARKED, now + self.parked_seconds)
+        self._cache.parking.park(unit, judge, diagnosis)
+        return [Reject(pod, f"{diagnosis.message} Room is held for it while pods are moved.", unit.profile)]
 
     def _conclude_after(
         self, search: Paced[list[Action]], unit: Unit, nominated: str, now: float

@@ -20,7 +20,9 @@ from moorage.engine.events import (
     AttemptFailed,
     Deleted,
     Event,
+    EvictionRefused,
     Foreseen,
+    JournalFound,
     PreBound,
     PreemptionFailed,
     Succeeded,
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from moorage.engine.backfill.backfill import Backfill
     from moorage.engine.backfill.outlook import ExpectedStart
     from moorage.engine.gang_attempts import GangAttempts
+    from moorage.engine.moving.mover import Mover
     from moorage.engine.parking.waiting_line import WaitingLine
     from moorage.engine.quota.admission import Admission
     from moorage.engine.quota.answers import QueueReport, WorkStanding
@@ -118,6 +121,9 @@ class Engine:
         self._backfill: Backfill | None = None
         if live or timed or settings.backfill_args != BackfillArgs():
             self._keep_time(settings, seed, passes=live or timed)
+        self._mover: Mover | None = None
+        if self._backfill and settings.move_args.are_allowed:
+            self._allow_moves(settings, self._backfill)
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
@@ -146,6 +152,24 @@ class Engine:
             if not self._live:
                 self._attempts.parked_seconds = inf
 
+    def _allow_moves(self, settings: Settings, backfill: "Backfill") -> None:
+        from moorage.engine.moving.chooser import Chooser
+        from moorage.engine.moving.mover import Mover
+        from moorage.engine.moving.planner import Planner
+
+        assert self._line
+        extenders = settings.configuration.extenders if self._live else ()
+        profile_for = self.profiles.get if self._live else self.profile_for
+        planner = Planner(
+            self.cluster, self._attempts, self._gangs, profile_for, extenders, self._seed, live=self._live
+        )
+        chooser = Chooser(self._cache, settings.move_args, self._line, backfill, planner)
+        self._mover = Mover(self._cache, settings.move_args, chooser, planner, self.profile_for)
+
+    @property
+    def moves_pods(self) -> bool:
+        return self._mover is not None
+
     @cached_property
     def _gangs(self) -> "GangAttempts":
         # Most plans have no gang, and should not pay for loading the search.
@@ -162,6 +186,8 @@ class Engine:
         if isinstance(event, Upserted):
             if isinstance(source := event.source, Pod):
                 self._cache.put(source, now)
+                if self._mover:
+                    self._mover.note_pod(source.key)
             else:
                 self._take_object(source, present=True)
         elif isinstance(event, Deleted):
@@ -173,6 +199,9 @@ class Engine:
             self._cache.foresee(event.key)
         elif isinstance(event, Succeeded):
             self._cache.put_succeeded(event.source, present=event.present)
+        elif isinstance(event, JournalFound | EvictionRefused):
+            if self._mover:
+                self._mover.handle(event, now)
         else:
             self._take_answer(event)
 
@@ -277,6 +306,8 @@ class Engine:
             return actions
 
         # 5. Wake the parked units that a change could help, or that have a reservation to make.
+        if self._mover:
+            self._mover.keep()
         if self._backfill:
             self._backfill.review()
         if cache.parking.has_news:
@@ -284,6 +315,9 @@ class Engine:
 
         # 6. Take the first unit. Try to place it, within its quota if it is in a queue, or else to make room for it.
         if (unit := self._queue.pop()) is None:
+            # 7. With nobody left to try, move pods for one that has waited long.
+            if self._mover and (actions := self._mover.act(now)) is not None:
+                return actions
             if self._live:
                 self.cluster.index_ahead()
             return None
@@ -297,6 +331,11 @@ class Engine:
         return outcome if isinstance(outcome, list) else self._resume(self._contained(outcome, unit, now))
 
     def _run(self, unit: Unit, now: float) -> Outcome:
+        if self._mover and self._mover.held:
+            return self._mover.attempt(unit, lambda: self._run_within_quota(unit, now))
+        return self._run_within_quota(unit, now)
+
+    def _run_within_quota(self, unit: Unit, now: float) -> Outcome:
         if self._admission and (actions := self._admission.run(unit, now)) is not None:
             return actions
         return self._gangs.run(unit, unit.gang, now) if unit.gang else self._attempts.run(unit, now)
@@ -377,7 +416,7 @@ class Engine:
     def next_timer(self) -> float:
         if self._backfill is None:
             return self._queue.next_timer
-        parts = self._queue, self._backfill, self._admission, self._draining
+        parts = self._queue, self._backfill, self._admission, self._draining, self._mover
         return min([each.next_timer for each in parts if each])
 
     @property

@@ -38,7 +38,7 @@ _Holds = dict[PodRecord, Hold]
 
 def _awaits_room(pod: PodRecord) -> bool:
     """Whether its room is as good as certain."""
-    return pod.hold is not None and pod.hold.purpose in (Purpose.NOMINATION, Purpose.FOLLOWER)
+    return pod.hold is not None and pod.hold.purpose in (Purpose.NOMINATION, Purpose.FOLLOWER, Purpose.CLEARING)
 
 
 class GangAttempts:
@@ -167,7 +167,7 @@ class GangAttempts:
             return self._wait(unit, gang, why_waiting(placement) if placement else obstacle, now, placement)
         placement.nominated = held
         with self._cluster.trial() as trial:
-            if bindings := placement.place():
+            if bindings := self._place_as_moved(placement, held) or placement.place():
                 trial.commit()
         self.searches_out_of_budget += placement.ran_out
         if bindings:
@@ -175,6 +175,11 @@ class GangAttempts:
             reason = why_waiting(placement) if is_stalled else ""
             actions = self._accept(unit, gang, bindings, now, sealed=True)
             return self._wait(unit, gang, reason, now, placement) if is_stalled else actions
+        if any(hold.is_for_moves for hold in held.values()):
+            # Its room is on the way, so it neither preempts nor reserves.
+            reason = f"{why_waiting(placement)}; room is held for it while pods are moved"
+            self._keep(held)
+            return self._wait(unit, gang, reason, now, placement)
         if (grant := unit.grant) and grant.fall_back and (taken := grant.fall_back()) is not None:
             return taken
         if bindings := self._leader_alone(unit, gang, now):
@@ -186,6 +191,15 @@ class GangAttempts:
             is_reserving = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
             reason += "; room is held for it " + ("as it frees up" if is_reserving else "while preempted pods leave")
         return [*self._wait(unit, gang, reason, now, placement), *preempting]
+
+    def _place_as_moved(self, placement: GangPlacer, held: _Holds) -> list[Binding] | None:
+        """On the nodes that moves have found for it, if it has any."""
+        if not (nodes := [hold.node for hold in held.values() if hold.is_for_moves]):
+            return None
+        table, demands = self._cluster.nodes, placement.demands
+        within = np.zeros(len(table), bool)
+        within[[table.row_of[node] for node in nodes if node in table.row_of]] = True
+        return placement.search(demands.part(demands.batches), within)
 
     def _accept(self, unit: Unit, gang: Gang, bindings: list[Binding], now: float, *, sealed: bool) -> list[Action]:
         """Pods that exist are bound. For those that are only expected, the nodes are held."""

@@ -37,7 +37,8 @@ def keeps_room(holder: PodRecord, rival_priority: int) -> bool:
 
 
 def is_named(holder: PodRecord) -> bool:
-    return holder.gang is not None or (holder.hold is not None and holder.hold.purpose is Purpose.RESERVATION)
+    hold = holder.hold
+    return holder.gang is not None or (hold is not None and (hold.purpose is Purpose.RESERVATION or hold.is_for_moves))
 
 
 def members_of(holder: Holder) -> Iterable[PodRecord]:

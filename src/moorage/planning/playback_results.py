@@ -63,6 +63,9 @@ class RunSummary(Struct):
     """The part of `gpu_hours` that went on attempts which were evicted."""
     tiers: dict[int, int]
     """How many gangs finished at each tier."""
+    moves: int = 0
+    gpu_hours_lost_to_moves: float = 0
+    """With `moves`, the part of `evictions` and of `gpu_hours_lost` that made room by moving jobs."""
 
 
 class PlayedRun(Struct):
@@ -91,6 +94,7 @@ def summary_of(jobs: Sequence[PlayedJob], capacity: Amounts) -> RunSummary:
     }
     offered = {name: getattr(capacity, name) * (end - start) for name in held}
     lost = [job.gpus * (attempt.end - attempt.start) for job, attempt in attempts if attempt.evicted]
+    moved = [job.gpus * (attempt.end - attempt.start) for job, attempt in attempts if attempt.moved]
     tiers = Counter(tier for job in finished if (tier := job.attempts[-1].tier) is not None)
     unit, size_of = size_measure(jobs)
     return RunSummary(
@@ -107,6 +111,8 @@ def summary_of(jobs: Sequence[PlayedJob], capacity: Amounts) -> RunSummary:
         held["gpus"] / _HOUR,
         sum(lost) / _HOUR,
         dict(sorted(tiers.items())),
+        len(moved),
+        sum(moved) / _HOUR,
     )
 
 

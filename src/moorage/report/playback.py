@@ -47,8 +47,12 @@ def measures(runs: Sequence[PlayedRun]) -> Iterator[Cells]:
     titles = "Mean wait", "Median wait", "95th percentile", "Worst wait"
     yield from map(list, zip(titles, *(_figures(each.waits)[1:] for each in summaries), strict=True))
     yield ["Evictions", *(f"{each.evictions:,}" for each in summaries)]
+    if has_moves := any(each.moves for each in summaries):
+        yield ["Evictions by moves", *(f"{each.moves:,}" for each in summaries)]
     if any(each.gpu_hours for each in summaries):
         yield ["GPU-hours lost", *(f"{each.gpu_hours_lost:,.1f}" for each in summaries)]
+        if has_moves:
+            yield ["GPU-hours lost to moves", *(f"{each.gpu_hours_lost_to_moves:,.1f}" for each in summaries)]
     for tier in sorted({tier for each in summaries for tier in each.tiers}):
         yield [f"Gangs at tier {tier}", *(f"{each.tiers.get(tier, 0):,}" for each in summaries)]
 

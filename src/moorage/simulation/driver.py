@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from moorage.engine.actions import Bind, Preempt, Reject
+from moorage.engine.actions import Bind, Evict, Preempt, Reject
 from moorage.engine.units import Stage
 from moorage.simulation.controllers import Controllers
 from moorage.simulation.store import Store
@@ -107,6 +107,9 @@ class Simulation:
                     store.reject(action.pod, action.message)
                 elif type(action) is Preempt:
                     self._preempt(action)
+                elif type(action) is Evict:
+                    for pod in action.pods:
+                        store.move(pod.key)
             # Only now, since a controller that wakes may take away any of a gang's pods.
             for action in actions if controllers.awaited else ():
                 if type(action) is Bind and action.binding.pod.key in controllers.awaited:

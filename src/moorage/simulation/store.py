@@ -227,6 +227,10 @@ class Store:
         if may_return and not eviction.pod.metadata.deletion_timestamp:
             self.unheard[key] = eviction
 
+    def move(self, key: str) -> None:
+        """An eviction for which the engine holds room elsewhere."""
+        self.evict(key)
+
     def drop(self, key: str) -> None:
         """Without a word to its controller."""
         world = self._world

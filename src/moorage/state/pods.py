@@ -78,12 +78,20 @@ class Purpose(Enum):
     """It or its gang has waited long, and gets the room as it frees up. Meanwhile that room may be lent."""
     BINDING = auto()
     """The rest of its gang is bound, or is about to be. This alone is kept from every priority."""
+    CLEARING = auto()
+    """Other pods are being moved away from there."""
+    REPLACEMENT = auto()
+    """It replaces a pod that is moved, or stands for the one that will."""
 
 
 class Hold(NamedTuple):
     node: str
     purpose: Purpose = Purpose.NOMINATION
     since: float = 0
+
+    @property
+    def is_for_moves(self) -> bool:
+        return self.purpose is Purpose.CLEARING or self.purpose is Purpose.REPLACEMENT
 
 
 Allocation = VolumeChoice | DeviceChoice

@@ -80,7 +80,9 @@ def soonest_room(cluster: Cluster, seeker: Seeker, standing: Standing) -> Future
 
 def reserved_nodes(cluster: Cluster) -> set[str]:
     """Those that no further reservation may use."""
-    return {pod.held_on for pod in cluster.reserved_for if (pod.gang or pod) not in cluster.lent}
+    reserved = {pod.held_on for pod in cluster.reserved_for if (pod.gang or pod) not in cluster.lent}
+    holds = (pod.hold for pods in cluster.holds.values() for pod in pods)
+    return reserved.union(hold.node for hold in holds if hold and hold.is_for_moves)
 
 
 def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:

@@ -18,6 +18,9 @@ class Entry(Struct, frozen=True):
     """What it shares with its replacement: its gang, or else its controller."""
     turn: int
     """The members of a gang have the same, and go together."""
+    priority: int = 0
+    requests: dict[str, int] = {}
+    """With `priority`, enough to hold room for the replacement once the pod itself has gone."""
 
 
 class Clearing(Struct, frozen=True):

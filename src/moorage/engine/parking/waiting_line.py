@@ -27,6 +27,10 @@ class WaitingLine:
         self._slot_of: dict[Unit, int] = {}
         self._table = np.empty((_GROUP + 1, 64))
 
+    @property
+    def units(self) -> Collection[Unit]:
+        return self._units
+
     def place_of(self, unit: Unit) -> tuple[float, ...]:
         """The lowest goes first. Among those that have not waited, as in a plan, the quickest to grow urgent does."""
         if not self.by_urgency:

@@ -28,6 +28,8 @@ class Attempt(Struct, gc=False):
     tier: int | None = None
     """Of the narrowest domain that holds a gang. None for a single pod."""
     evicted: bool = False
+    moved: bool = False
+    """It was evicted by a move."""
 
 
 class Run(Struct, eq=False):
@@ -128,6 +130,11 @@ class JobStore(Store):
                 run.attempts[-1].end, run.attempts[-1].evicted = self._world.now, True
             self.withdraw(run)
             self._on_eviction(run)
+
+    def move(self, key: str) -> None:
+        if (run := self._runs.get(key)) and run.is_running:
+            run.attempts[-1].moved = True
+        self.evict(key)
 
     def _begin(self, run: Run) -> None:
         assert run.submission is not None

@@ -11,7 +11,7 @@ from moorage.api.devices import is_gpu
 from moorage.api.errors import InputError
 from moorage.api.gangs.model import NetworkTopology
 from moorage.api.gangs.volcano import GROUP_NAME, PodGroup, PodGroupSpec
-from moorage.api.meta import Object, ObjectMeta
+from moorage.api.meta import Object, ObjectMeta, OwnerReference
 from moorage.api.node import Toleration
 from moorage.api.pod import Container, Pod, PodSpec, Resources
 from moorage.api.policy import PriorityClass
@@ -26,6 +26,7 @@ from moorage.simulation.world import World
 MOST_PODS = 100_000
 _USUAL_GPU = "nvidia.com/gpu"
 _PREFIX = "replayed"
+_OWNER_KIND = "ReplayedJob"
 
 
 class Form(NamedTuple):
@@ -61,6 +62,7 @@ def _class_for(value: int) -> str:
 class Submitter:
     def __init__(self, world: World, routes: Routes) -> None:
         self._routes, self._forms = routes, dict[Ask, Form]()
+        self._may_move = world.engine.moves_pods
         self._classes = {each.key for each in world.prepared.inventory.all(PriorityClass)}
         cluster, count = world.engine.cluster, len(world.engine.cluster.nodes)
         self._cluster, supplies = cluster, gpu_supplies(cluster)
@@ -91,9 +93,11 @@ class Submitter:
         if form.group:
             annotations[GROUP_NAME] = name
             group = PodGroup(ObjectMeta(name, "", namespace, name, "", labels, creation_timestamp=created), form.group)
+        # Only a pod with a controller is moved, and here the store is that.
+        owners = (OwnerReference(kind=_OWNER_KIND, name=name, uid=name, controller=True),) if self._may_move else ()
         metas = (
             ObjectMeta(
-                f"{name}-{rank}", "", namespace, f"{name}-{rank}-{attempt}", "", labels, annotations, (), created
+                f"{name}-{rank}", "", namespace, f"{name}-{rank}-{attempt}", "", labels, annotations, owners, created
             )
             for rank in range(form.pods)
         )

@@ -1,0 +1,101 @@
+"""Finds the moves for a waiting unit, and checks them again. It changes nothing."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from moorage.api.config.model import ExtenderConfig
+from moorage.engine.attempts import Attempts
+from moorage.engine.gang_attempts import GangAttempts
+from moorage.engine.moving.held import lineage_of, title_of
+from moorage.engine.moving.journal import Clearing, Entry, Journal
+from moorage.engine.units import Unit
+from moorage.framework.profile import Profile
+from moorage.moves.confirming import play
+from moorage.moves.model import Move, turns_of
+from moorage.moves.room import room_for
+from moorage.moves.scene import Scene
+from moorage.state.cluster import Cluster
+from moorage.state.pods import PodRecord
+
+
+class Planner:
+    """Its times are Unix times."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        attempts: Attempts,
+        gangs: GangAttempts,
+        profile_for: Callable[[str], Profile | None],
+        extenders: Sequence[ExtenderConfig],
+        seed: int,
+        *,
+        live: bool,
+    ) -> None:
+        self._cluster, self._attempts, self._gangs, self._profile_for = cluster, attempts, gangs, profile_for
+        self._vetoing = [each for each in extenders if each.filter_verb]
+        self._seed, self._live = seed, live
+
+    def plan(self, unit: Unit, journal: Journal, most: int, unix: float) -> Clearing | None:
+        """Of at most so many moves."""
+        if unit.gang and self._gangs.obstacle(unit, unit.gang):
+            return None
+        with self._cluster.trial():
+            if not self._has_quota(unit, unit.pods) or (not unit.gang and self._vetoer(unit.pods[0])):
+                return None
+            answer = room_for(self._scene(unit, journal, unix), unit.pods)
+        if not (answer.found and 0 < len(answer.moves) <= most):
+            return None
+        entries = tuple(
+            Entry(pod.key, pod.uid, node, to, lineage_of(pod), turn, pod.priority, dict(pod.traits.demand.requests))
+            for turn, moves in enumerate(turns_of(answer.moves))
+            for pod, node, to in moves
+        )
+        return Clearing(title_of(unit), {pod.key: node for pod, node in answer.placements}, entries, since=unix)
+
+    def fault(self, unit: Unit, moves: Sequence[Move], held: Iterable[PodRecord], journal: Journal, unix: float) -> str:
+        """What is wrong with the remaining moves, as the cluster is now. Room is `held` for their sake."""
+        with self._cluster.trial():
+            if not self._has_quota(unit, held):
+                return "its queue would no longer admit it"
+            if self.fits(unit):
+                return "it fits without them"
+            if fault := play(self._scene(unit, journal, unix), moves):
+                return str(fault)
+            return "" if self.fits(unit) else "it would no longer fit after them"
+
+    def fits(self, unit: Unit, node: str = "") -> bool:
+        with self._cluster.trial():
+            for pod in unit.pods:
+                self._cluster.release(pod)
+            return self._gangs.fits(unit, unit.gang) if unit.gang else self._attempts.fits(unit, node)
+
+    def _has_quota(self, unit: Unit, held: Iterable[PodRecord]) -> bool:
+        """Within a trial, for the rest of which these hold no room."""
+        for pod in held:
+            self._cluster.release(pod)
+        assert self._attempts.backfill
+        return self._attempts.backfill.has_quota(unit)
+
+    def _vetoer(self, pod: PodRecord) -> str:
+        """No trial can tell what an extender would say. A running pod has no object, so its requests must do."""
+        requests = pod.traits.demand.requests
+        for each in self._vetoing:
+            if not each.managed_resources or any(resource.name in requests for resource in each.managed_resources):
+                return each.name
+        return ""
+
+    def _scene(self, unit: Unit, journal: Journal, unix: float) -> Scene:
+        priority = min(pod.priority for pod in unit.pods)
+
+        def also_stays(pod: PodRecord) -> str:
+            if pod.priority > priority:
+                return "has a higher priority"
+            if self._live and pod.source is not None:
+                return "is being bound"
+            if unit.gang and pod.gang is unit.gang:
+                return "is of the gang that waits"
+            if self._vetoing and (name := self._vetoer(pod)):
+                return f"could be refused by the extender {name}"
+            return "is left alone after an earlier move" if journal.settled.get(pod.key, 0) > unix else ""
+
+        return Scene(self._cluster, self._profile_for, self._seed, unix, also_stays=also_stays, live=self._live)
