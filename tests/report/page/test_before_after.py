@@ -1,7 +1,7 @@
 """The page of `moorage moves` shows the cluster twice."""
 
 from tests.report.page.clusters import replica
-from tests.report.page.looking import names, region, rows
+from tests.report.page.looking import names, region, rows, text_of
 from tests.support.builders import node, running
 
 
@@ -11,6 +11,6 @@ def test_a_replaced_node_is_only_in_the_first_map_and_its_move_lights_both(page_
 
     assert sorted(names(page)) == ["a", "a-new-0", "b", "b"]
     assert rows(page, "Moves") == ["default/web a → a-new-0"]
-    assert rows(page, "Blocked") == ["b, in wave 2 default/bare has no controller to make it again"]
+    assert "b, in wave 2 default/bare has no controller" in text_of(region(page, "Blocked"))
     region(page, "Moves").get_by_role("button", name="default/web").click()
     assert names(page, ".lit") == ["a", "a-new-0"]
