@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from moorage.state.pods import PodRecord
 
-MOVE = 2.0**36
-"""A cost is this for each move, plus the work that is lost. No loss comes near it, so fewer moves always win."""
 _TRIED_IN_ORDER, _TRIED = 150, 1500
 _Branch = tuple[float, int, int, float, tuple[float, ...], tuple[PodRecord, ...]]
 """Its bound, minus the options decided, a serial number, its cost, what it still lacks, and its pods."""
