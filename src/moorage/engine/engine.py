@@ -74,8 +74,8 @@ class Statistics(NamedTuple):
 class Engine:
     """Decides where pods go. `handle` takes in what happened, `step` says what to do, and the driver gives the time.
 
-    Besides `restore_holds`, nothing else changes it. Its other members are for reading: a caller may place pods in
-    `cluster` only within a trial, unless it will never step the engine again.
+    Besides `restore_holds` and `mend_gangs`, nothing else changes it. Its other members are for reading: a caller may
+    place pods in `cluster` only within a trial, unless it will never step the engine again.
     """
 
     def __init__(
@@ -122,8 +122,9 @@ class Engine:
         if live or timed or settings.backfill_args != BackfillArgs():
             self._keep_time(settings, seed, passes=live or timed)
         self._mover: Mover | None = None
+        self._settings = settings
         if self._backfill and settings.move_args.are_allowed:
-            self._allow_moves(settings, self._backfill)
+            self._allow_moves(settings)
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
@@ -152,19 +153,28 @@ class Engine:
             if not self._live:
                 self._attempts.parked_seconds = inf
 
-    def _allow_moves(self, settings: Settings, backfill: "Backfill") -> None:
+    def _allow_moves(self, settings: Settings) -> None:
         from moorage.engine.moving.chooser import Chooser
         from moorage.engine.moving.mover import Mover
         from moorage.engine.moving.planner import Planner
 
-        assert self._line
         extenders = settings.configuration.extenders if self._live else ()
         profile_for = self.profiles.get if self._live else self.profile_for
         planner = Planner(
             self.cluster, self._attempts, self._gangs, profile_for, extenders, self._seed, live=self._live
         )
-        chooser = Chooser(self._cache, settings.move_args, self._line, backfill, planner)
+        planner.has_quota = lambda unit: self._admission is None or self._admission.has_quota(unit)
+        line, backfill = self._line, self._backfill
+        chooser = Chooser(self._cache, settings.move_args, line, backfill, planner) if line and backfill else None
         self._mover = Mover(self._cache, settings.move_args, chooser, planner, self.profile_for)
+        self._gangs.mend = self._mover.mender.take_up
+
+    def mend_gangs(self) -> None:
+        """In a plan: from now on, as far as the configuration allows moves. Any earlier mending is forgotten."""
+        if self._mover and self._mover.held:
+            self._mover.held.release()
+        if self._settings.move_args.are_allowed:
+            self._allow_moves(self._settings)
 
     @property
     def moves_pods(self) -> bool:
@@ -175,7 +185,10 @@ class Engine:
         # Most plans have no gang, and should not pay for loading the search.
         from moorage.engine.gang_attempts import GangAttempts
 
-        return GangAttempts(self._cache, self._attempts, *self._gang_settings)
+        gangs = GangAttempts(self._cache, self._attempts, *self._gang_settings)
+        if not self._settings.move_args.are_allowed:
+            gangs.mend = lambda *_: "its other pods keep their nodes meanwhile, and the configuration allows no moves"
+        return gangs
 
     # What happened
 

@@ -1,6 +1,6 @@
 """One attempt to schedule a gang, and what follows when it does not fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -55,6 +55,8 @@ class GangAttempts:
         timed: bool,
     ) -> None:
         self.searches_out_of_budget = 0
+        self.mend: Callable[[Unit, Gang, float], str] = lambda *_: ""
+        """Is told of a gang that runs in part and has no room for the rest, and says what becomes of it."""
         self._cache, self._cluster, self._queue, self._attempts = cache, cache.cluster, cache.queue, attempts
         self._seed, self._live = seed, live
         # In a plan no time passes, and nothing may be held or deleted for a gang that waits.
@@ -164,6 +166,8 @@ class GangAttempts:
                 self._keep(held)
                 self._queue.move(unit, Stage.BACKOFF, unit.last_arrival + _GATHERING_SECONDS)
                 return []
+            # A gang that is being moved lacks members until their replacements come.
+            self._keep({pod: hold for pod, hold in held.items() if hold.is_for_moves})
             return self._wait(unit, gang, why_waiting(placement) if placement else obstacle, now, placement)
         placement.nominated = held
         with self._cluster.trial() as trial:
@@ -190,6 +194,11 @@ class GangAttempts:
         if any(pod.held_on for pod in unit.pods):
             is_reserving = not self._cluster.reserved_for.keys().isdisjoint(unit.pods)
             reason += "; room is held for it " + ("as it frees up" if is_reserving else "while preempted pods leave")
+        if gang.is_in_part and not any(map(_awaits_room, unit.pods)):
+            # One that was never whole, or whose leader only awaits its workers, has lost nothing to tell of.
+            has_lost = not gang.was_never_whole() and not any(pod.is_expected for pod in unit.pods)
+            if (remark := self.mend(unit, gang, now)) and has_lost:
+                reason += f"; {remark}"
         return [*self._wait(unit, gang, reason, now, placement), *preempting]
 
     def _place_as_moved(self, placement: GangPlacer, held: _Holds) -> list[Binding] | None:

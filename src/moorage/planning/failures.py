@@ -13,13 +13,13 @@ from moorage.planning.data_loss import scaled_away
 from moorage.planning.immutable import refused_updates
 from moorage.planning.results import Plan, Summary
 from moorage.planning.world import InputWorld, Outcome
-from moorage.simulation.results import Casualty, PlannedPod
+from moorage.simulation.results import MENDING, Casualty, PlannedPod
 from moorage.workloads.inventory import LabelIndex
 from moorage.workloads.kinds import kind_of, kinds_in
 
 _HARMS = {"bare-pod": Code.POD_LOST, "local-volume": Code.DATA_LOST, "toleration": Code.NEVER_REPLACED}
 # A gang is whole again once its replacements run, and those that do not are pending.
-_PASSING_HARMS = ("gang",)
+_PASSING_HARMS = ("gang", MENDING)
 
 
 def failures_of(outcome: Outcome, plan_of_dump: Callable[[], Plan]) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ from moorage.simulation.casualties import Casualties, tolerates_loss
 from moorage.simulation.claims import Claims
 from moorage.simulation.disruption import TAINTS_OF_LOSS, lose, unreachable
 from moorage.simulation.driver import Simulation
-from moorage.simulation.results import Casualty, PlannedPod
+from moorage.simulation.results import MENDING, Casualty, PlannedPod
 from moorage.state.arrays import Mask
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.topology import Level
@@ -131,6 +131,7 @@ class _Outage:
         self._make_real()
         self._simulation = Simulation(self._world)
         self._simulation.store.remember()
+        self._simulation.mend_gangs()
         self._claim_users = Counter(use.key for pod in self._engine.pods.values() for use in pod.volume_claims)
         self._pods = dict(self._world.pods)
         self._order = {key: number for number, key in enumerate(self._pods)}
@@ -194,8 +195,9 @@ class _Outage:
         lose(names, pods, self._world, simulation, casualties)
         simulation.finish()
         stranded = [each for each in store.decisions.values() if each.node is None]
-        preempted = sorted(store.evicted - {pod.key for pod in pods})
         harmed = [*casualties.all(), *simulation.controllers.harmed]
+        moved = {f"{each.namespace}/{each.name}" for each in harmed if each.cause == MENDING}
+        preempted = sorted(store.evicted - {pod.key for pod in pods} - moved)
         return Loss(domain.level, domain.title, len(names), len(pods), stranded, preempted, harmed)
 
     def _struck(self, domain: _Domain) -> tuple[set[str], list[PodRecord]]:

@@ -52,6 +52,7 @@ class Disrupter:
         self.objects = [changed.get(each.key, each) if type(each) is Node else each for each in objects]
 
     def strike(self, world: World, simulation: Simulation) -> None:
+        simulation.mend_gangs()
         self._casualties = Casualties(world, self._lost | self._drained)
         # What the plan itself puts on a drained node tolerates the cordon, and is not evicted again.
         self._to_drain = _pods_on(world, self._drained)

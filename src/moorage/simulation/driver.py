@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from moorage.engine.actions import Bind, Evict, Preempt, Reject
 from moorage.engine.units import Stage
 from moorage.simulation.controllers import Controllers
+from moorage.simulation.results import MENDING, Casualty
 from moorage.simulation.store import Store
 from moorage.simulation.world import World
 from moorage.state.pods import PodRecord, Work
@@ -22,6 +23,7 @@ class Simulation:
         self.store = store or Store(world)
         self.controllers = Controllers(world, self.store)
         self._queues = None
+        self._mends = self._has_moved = False
         self._broken_budgets: dict[str, str] = {}
         if queues := world.engine.cluster.queues:
             from moorage.simulation.queues import QueueController
@@ -51,6 +53,11 @@ class Simulation:
             self.store.retry_refused()
             self.store.budgets.publish()
 
+    def mend_gangs(self) -> None:
+        """Those that lose a member from now on, as far as the configuration allows moves."""
+        self._mends = True
+        self._engine.mend_gangs()
+
     def settle(self) -> None:
         """Until nothing changes."""
         store, controllers = self.store, self.controllers
@@ -58,6 +65,11 @@ class Simulation:
             controllers.answer_evictions()
             self._schedule()
             if store.catch_up() or controllers.wake_ready():
+                continue
+            if self._has_moved:
+                # The next move may be waiting for the budget that the last one spent.
+                self._has_moved = False
+                store.budgets.publish()
                 continue
             if not controllers.roll():
                 return
@@ -90,6 +102,8 @@ class Simulation:
 
     def take_back(self, order: Mapping[str, int]) -> None:
         """All since the store began to remember."""
+        if self._mends:
+            self._engine.mend_gangs()
         if self._queues:
             self._queues.take_back()
         self.store.take_back(order)
@@ -108,8 +122,7 @@ class Simulation:
                 elif type(action) is Preempt:
                     self._preempt(action)
                 elif type(action) is Evict:
-                    for pod in action.pods:
-                        store.move(pod.key)
+                    self._move(action)
             # Only now, since a controller that wakes may take away any of a gang's pods.
             for action in actions if controllers.awaited else ():
                 if type(action) is Bind and action.binding.pod.key in controllers.awaited:
@@ -119,6 +132,14 @@ class Simulation:
             steps += 1
             if progress and steps % _STEPS_BETWEEN_REPORTS == 0:
                 progress(len(store.decisions), max(len(store.decisions), len(engine.units)))
+
+    def _move(self, action: Evict) -> None:
+        for pod in action.pods:
+            if self._mends:
+                harm = Casualty(pod.namespace, pod.name, pod.node, MENDING, f"is moved {action.message}")
+                self.controllers.harmed.append(harm)
+                self._has_moved = True
+            self.store.move(pod.key)
 
     def _note_broken_budgets(self, work: Work, victims: Sequence[PodRecord]) -> None:
         for victim in victims:

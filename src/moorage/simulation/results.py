@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+MENDING = "mending"
+
 
 class PlannedPod(Struct, gc=False):
     """A pod that needed a node: it has either a `node` or a `message` that says why not."""
@@ -30,7 +32,7 @@ class Casualty(Struct):
     name: str
     node: str
     cause: str
-    """One of "budget", "bare-pod", "local-volume", "gang", "toleration", "job" and "node-name"."""
+    """One of "budget", "bare-pod", "local-volume", "gang", "mending", "toleration", "job" and "node-name"."""
     message: str
 
 

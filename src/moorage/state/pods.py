@@ -296,6 +296,12 @@ class Gang:
     def placed(self) -> list[PodRecord]:
         return [pod for pod in self.seats if pod.node and not pod.is_terminating and not pod.being_preempted]
 
+    @property
+    def is_in_part(self) -> bool:
+        """Some members have nodes, and too few to work."""
+        placed = self.placed
+        return bool(placed and self.quorum(placed).lack())
+
     def quorum(self, members: Iterable[PodRecord]) -> Quorum:
         """These members, with those that have succeeded."""
         return Quorum(self.spec or GangSpec(0), [*self.succeeded.values(), *map(self.seats.__getitem__, members)])

@@ -209,10 +209,15 @@ class MoveArgs(PluginArgs, frozen=True):
     pods_per_hour: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 20
     timeout: str = "10m"
     lone_pods: bool = False
+    restart_after: str = "never"
 
     def __post_init__(self) -> None:
         if GangArgs.seconds(self.after) < 0:
             raise ValueError("after cannot be negative")
+        if GangArgs.seconds(self.restart_after) < 0:
+            raise ValueError("restartAfter cannot be negative")
+        if self.restart_after != "never" and not self.are_allowed:
+            raise ValueError("restartAfter needs after, without which nothing is moved")
         if duration_seconds(self.timeout) <= 0:
             raise ValueError("timeout must be positive")
 

@@ -76,6 +76,7 @@ class Chooser:
 
     def _candidates(self) -> list[Unit]:
         units = [unit for unit in self._cache.gangs.by_gang.values() if unit.stage is Stage.PARKED]
+        units = [unit for unit in units if not (unit.gang and unit.gang.is_in_part)]  # Those are the mender's.
         if self._args.lone_pods:
             lone = (unit for unit in self._line.units if not unit.gang)
             units += [unit for unit in lone if accelerators_of(self._cluster, unit.pods[0])]

@@ -106,7 +106,7 @@ class Held:
     def notice(self, pod: PodRecord) -> None:
         """If it is a replacement, it takes over a target."""
         entries = self._entries()
-        if not entries or lineage_of(pod) != entries[0].lineage:
+        if not entries or lineage_of(pod) != entries[0].lineage or pod.key in self.clearing.room:
             return
         # Offline, a pod that is made again keeps its UID.
         is_back = (

@@ -17,6 +17,7 @@ from moorage.engine.events import EvictionRefused, JournalFound
 from moorage.engine.moving.chooser import HOUR, Chooser
 from moorage.engine.moving.held import Held
 from moorage.engine.moving.journal import Clearing, Journal
+from moorage.engine.moving.mender import Mender
 from moorage.engine.moving.planner import Planner
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
@@ -33,9 +34,16 @@ class Mover:
     """`keep` comes before every attempt, and `act` when there is nobody left to try. Its times are Unix times."""
 
     def __init__(
-        self, cache: PodCache, args: MoveArgs, chooser: Chooser, planner: Planner, profile_for: Callable[[str], Profile]
+        self,
+        cache: PodCache,
+        args: MoveArgs,
+        chooser: Chooser | None,
+        planner: Planner,
+        profile_for: Callable[[str], Profile],
     ) -> None:
+        """Without a `chooser`, as in a plan, no time passes and it only mends gangs."""
         self.chooser, self.journal = chooser, Journal()
+        self.mender = Mender(cache, args, planner, timed=chooser is not None)
         self._planner, self._profile_for = planner, profile_for
         self.held: Held | None = None
         """None between clearings."""
@@ -51,7 +59,9 @@ class Mover:
     @property
     def next_timer(self) -> float:
         if self.held is None:
-            return self.chooser.next_timer - self._cache.unix_time(0)
+            return min(
+                self.mender.next_timer, self.chooser.next_timer if self.chooser else inf
+            ) - self._cache.unix_time(0)
         return min(self._ask_again_at, self.held.clearing.since + self._timeout) - self._cache.unix_time(0)
 
     # What happened
@@ -133,8 +143,11 @@ class Mover:
         """None if there is nothing to do."""
         unix = self._cache.unix_time(now)
         if self.held is None:
-            if (clearing := self.chooser.choose(self.journal, now)) is None:
-                return None
+            clearing = self.mender.choose(self.journal, now)
+            if clearing is None and self.chooser:
+                clearing = self.chooser.choose(self.journal, now)
+            if clearing is None:
+                return [] if self.mender.retell() else None
             self.held, self._has_landed, self._was_woken = Held(self._cache, clearing), True, True
             self.held.keep()
             self._wake(self.held.unit)  # So that its pods say what they wait for.
@@ -210,6 +223,10 @@ class Mover:
         self._refusal, self.journal = None, replace(self.journal, clearing=clearing)
         waited = f", which has waited {unix - self._cache.unix_time(unit.waits_since):.0f} s" if unit else ""
         why = f"to make room for {clearing.title}{waited} (move {clearing.turn + 1} of {clearing.moves[-1].turn + 1})"
+        if clearing.moves[0].lineage == clearing.title:
+            why = f"so that {clearing.title} starts again whole, since its domain has no room for all of it"
+        elif unit and unit.gang and unit.gang.is_in_part:
+            why = f"to mend {clearing.title} (move {clearing.turn + 1} of {clearing.moves[-1].turn + 1})"
         profile = self._profile_for(pods[0].scheduler_name)
         return [Evict(pods, [targets[pod.key] for pod in pods], held.waiting, self.journal, why, profile)]
 
@@ -228,7 +245,9 @@ class Mover:
             # Whatever went wrong with these, they are not the ones to try next.
             self._settle([*held.originals(), *(pod for _, pod in held.arrived())], unix)
         held.release()
-        self.chooser.rest(clearing.title, unix, has_evicted=clearing.turn >= 0)
+        self.mender.rest(clearing.title, unix)
+        if self.chooser:
+            self.chooser.rest(clearing.title, unix, has_evicted=clearing.turn >= 0)
         self._wake(unit)
         self.held, self._refusal, self._ask_again_at = None, None, inf
         self.journal = replace(self.journal, clearing=None)

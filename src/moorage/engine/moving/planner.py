@@ -10,7 +10,8 @@ from moorage.engine.moving.journal import Clearing, Entry, Journal
 from moorage.engine.units import Unit
 from moorage.framework.profile import Profile
 from moorage.moves.confirming import play
-from moorage.moves.model import Move, turns_of
+from moorage.moves.model import Answer, Move, turns_of
+from moorage.moves.restarting import start_again
 from moorage.moves.room import room_for
 from moorage.moves.scene import Scene
 from moorage.state.cluster import Cluster
@@ -34,6 +35,7 @@ class Planner:
         self._cluster, self._attempts, self._gangs, self._profile_for = cluster, attempts, gangs, profile_for
         self._vetoing = [each for each in extenders if each.filter_verb]
         self._seed, self._live = seed, live
+        self.has_quota: Callable[[Unit], bool] = lambda _: True
 
     def plan(self, unit: Unit, journal: Journal, most: int, unix: float) -> Clearing | None:
         """Of at most so many moves."""
@@ -43,8 +45,17 @@ class Planner:
             if not self._has_quota(unit, unit.pods) or (not unit.gang and self._vetoer(unit.pods[0])):
                 return None
             answer = room_for(self._scene(unit, journal, unix), unit.pods)
-        if not (answer.found and 0 < len(answer.moves) <= most):
-            return None
+        return self._clearing(unit, answer, unix) if answer.found and 0 < len(answer.moves) <= most else None
+
+    def plan_restart(self, unit: Unit, journal: Journal, unix: float) -> Clearing | str:
+        """Of a gang that runs in part, in another domain. Or else why not."""
+        with self._cluster.trial():
+            if not self._has_quota(unit, unit.pods):
+                return "its queue would not admit it"
+            answer = start_again(self._scene(unit, journal, unix, restarts=True), unit.pods)
+        return self._clearing(unit, answer, unix) if answer.found else answer.message
+
+    def _clearing(self, unit: Unit, answer: Answer, unix: float) -> Clearing:
         entries = tuple(
             Entry(pod.key, pod.uid, node, to, lineage_of(pod), turn, pod.priority, dict(pod.traits.demand.requests))
             for turn, moves in enumerate(turns_of(answer.moves))
@@ -59,7 +70,8 @@ class Planner:
                 return "its queue would no longer admit it"
             if self.fits(unit):
                 return "it fits without them"
-            if fault := play(self._scene(unit, journal, unix), moves):
+            restarts = unit.gang is not None and moves[0].pod.gang is unit.gang
+            if fault := play(self._scene(unit, journal, unix, restarts=restarts), moves):
                 return str(fault)
             return "" if self.fits(unit) else "it would no longer fit after them"
 
@@ -73,8 +85,7 @@ class Planner:
         """Within a trial, for the rest of which these hold no room."""
         for pod in held:
             self._cluster.release(pod)
-        assert self._attempts.backfill
-        return self._attempts.backfill.has_quota(unit)
+        return self.has_quota(unit)
 
     def _vetoer(self, pod: PodRecord) -> str:
         """No trial can tell what an extender would say. A running pod has no object, so its requests must do."""
@@ -84,18 +95,30 @@ class Planner:
                 return each.name
         return ""
 
-    def _scene(self, unit: Unit, journal: Journal, unix: float) -> Scene:
+    def _scene(self, unit: Unit, journal: Journal, unix: float, *, restarts: bool = False) -> Scene:
         priority = min(pod.priority for pod in unit.pods)
+        restarting = unit.gang if restarts else None
 
         def also_stays(pod: PodRecord) -> str:
-            if pod.priority > priority:
+            is_own = restarts and pod.gang is restarting
+            if pod.priority > priority and not is_own:
                 return "has a higher priority"
             if self._live and pod.source is not None:
                 return "is being bound"
-            if unit.gang and pod.gang is unit.gang:
+            if unit.gang and pod.gang is unit.gang and not is_own:
                 return "is of the gang that waits"
             if self._vetoing and (name := self._vetoer(pod)):
                 return f"could be refused by the extender {name}"
-            return "is left alone after an earlier move" if journal.settled.get(pod.key, 0) > unix else ""
+            return (
+                "is left alone after an earlier move" if journal.settled.get(pod.key, 0) > unix and not is_own else ""
+            )
 
-        return Scene(self._cluster, self._profile_for, self._seed, unix, also_stays=also_stays, live=self._live)
+        return Scene(
+            self._cluster,
+            self._profile_for,
+            self._seed,
+            unix,
+            also_stays=also_stays,
+            live=self._live,
+            restarting=restarting,
+        )
