@@ -126,12 +126,12 @@ def blockers_of(scene: Scene, node: str) -> Iterator[Blocker]:
         yield from (Blocker(node, pod.key, why) for pod in scene.tenants(node) if (why := scene.why_stays(pod)))
 
 
-def note_unplaced(world: InputWorld, planned: Iterable[PlannedPod]) -> None:
-    """Of the pods that needed a node, for which a plan was made before any move."""
+def note_unplaced(world: InputWorld, planned: Iterable[PlannedPod], fate: str) -> None:
+    """Of the pods that needed a node, for which a plan was made before any move. `fate` is that of the pending."""
     pods = list(planned)
     pending = [each for each in pods if not each.node]
     if placed := len(pods) - len(pending):
         world.warnings.append(f"{placed:,} pod(s) that need a node are first placed, as `moorage plan` would")
     if pending:
         first = f"{pending[0].namespace}/{pending[0].name}"
-        world.warnings.append(f"{len(pending):,} pod(s) fit nowhere, such as {first}; no room is kept for them")
+        world.warnings.append(f"{len(pending):,} pod(s) fit nowhere, such as {first}, and {fate}")

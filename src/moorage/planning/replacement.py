@@ -61,13 +61,15 @@ class _Upgrade:
         self._world, self._engine, self._seed = world, world.engine, seed
         self._old, self._successors = dict(pool), grown.successors
         self._moves: list[PlannedMove] = []
+        self._surplus = 0
+        """New nodes that are in use although their old ones stay. They use up the surge."""
         for node in self._successors.values():
             self._engine.handle(Deleted(node))
         self._simulation = Simulation(world)
         self._simulation.start(world.prepared.changes)
         self._settle()
         decided = self._simulation.store.decisions
-        note_unplaced(world, [each for key, each in decided.items() if key not in grown.daemons])
+        note_unplaced(world, [each for key, each in decided.items() if key not in grown.daemons], "may take new nodes")
 
     def played(self, pace: Pace) -> Moves:
         order, size = list(self._in_order()), pace.surge + pace.unavailable
@@ -89,16 +91,18 @@ class _Upgrade:
                     yield each
 
     def _wave(self, nodes: list[str], surge: int) -> Wave:
-        wave, earlier = Wave([], 0, [], [], []), len(self._moves)
+        scene, earlier = scene_of(self._world, self._seed), len(self._moves)
+        wave = Wave([], 0, [], [], [each for node in nodes for each in blockers_of(scene, node)])
+        hopeless = {each.node for each in wave.blocked}
+        nodes, surge = [node for node in nodes if node not in hopeless], surge - self._surplus
         for node in nodes:
             self._engine.handle(Upserted(cordoned(self._old[node])))
         self._add(nodes[:surge])
-        if not self._empty(nodes):
+        if nodes and not self._empty(nodes):
             stuck = nodes if len(nodes) == 1 else [node for node in nodes if not self._empty([node])]
-            wave.blocked = [each for node in stuck for each in self._why_not(node)]
+            wave.blocked += (each for node in stuck for each in self._why_not(node))
         blocked = {each.node for each in wave.blocked}
         wave.emptied, wave.moves = [node for node in nodes if node not in blocked], len(self._moves) - earlier
-        scene = scene_of(self._world, self._seed)
         for place, node in enumerate(nodes):
             new = self._successors[node]
             if node in blocked:
@@ -111,13 +115,12 @@ class _Upgrade:
                 self._remove(new)
             else:
                 wave.added.append(new.key)
+                self._surplus += node in blocked
         self._add([node for node in nodes[surge:] if node not in blocked])
         return wave
 
     def _empty(self, nodes: Sequence[str]) -> bool:
         scene = scene_of(self._world, self._seed)
-        if any(scene.why_kept(node) or not all(map(scene.may_move, scene.tenants(node))) for node in nodes):
-            return False
         for closed in (self._old, nodes) if len(self._old) > len(nodes) else (nodes,):
             mask = np.zeros(len(scene.cluster.nodes), bool)
             mask[[scene.cluster.nodes.row_of[node] for node in closed]] = True

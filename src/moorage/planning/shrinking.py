@@ -20,7 +20,7 @@ def moves_to_shrink(
     outcome = answer_on(question, question.source._manifests.objects)
     world, nodes = outcome.world, outcome.world.engine.cluster.nodes
     Budgets(world).publish()
-    note_unplaced(world, outcome.plan.pods)
+    note_unplaced(world, outcome.plan.pods, "get no room")
     levels = levels_to_lose(outcome, survive, "--survive") if survive else []
     described = ((each.name, each.labels, each.allocatable) for each in nodes.records)
     prices = node_prices(given_prices, described) if given_prices else {}
