@@ -83,6 +83,10 @@ STAYS = {
         [b.workload("ReplicaSet", "p", nodeName="a0"), owned(by=("ReplicaSet", "p"))],
         "whose template names its node",
     ),
+    "a Deployment that names the node": (
+        [b.deployment("d", 0, nodeName="a0"), owned(by=("ReplicaSet", "d-x"), labels={"pod-template-hash": "x"})],
+        "Deployment d, whose template names its node",
+    ),
     "an owner that runs once": ([owned(by=("Workflow", "w"))], "would fail without it"),
     "Ray's head": ([owned(labels={"ray.io/node-type": "head"})], "head of a Ray cluster"),
     "Karpenter's mark": ([owned(annotations={KARPENTER: "true"})], f"is marked {KARPENTER}"),

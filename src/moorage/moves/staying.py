@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage.api.queues.owner_kinds import implied_owner
 from moorage.api.ray import NODE_TYPE
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord, WorkKey
@@ -34,8 +35,10 @@ def why_pod_stays(cluster: Cluster, pod: PodRecord) -> str:
         return f"belongs to {kind} {name}, which would fail without it"
     if pod.label_group.labels.get(NODE_TYPE) == "head":
         return "is the head of a Ray cluster, whose jobs would end with it"
-    if (owner := cluster.owners.get(WorkKey(kind, pod.namespace, name))) and owner.names_node:
-        return f"belongs to {kind} {name}, whose template names its node"
+    # A ReplicaSet that only a plan has made is no object, so its Deployment speaks for it.
+    for maker in filter(None, (pod.owner, implied_owner(kind, name, pod.label_group.labels))) if cluster.owners else ():
+        if (owner := cluster.owners.get(WorkKey(maker[0], pod.namespace, maker[1]))) and owner.names_node:
+            return f"belongs to {' '.join(maker)}, whose template names its node"
     if pod.objection:
         return pod.objection
     if pod.row != NOWHERE and (mark := cluster.nodes.records[pod.row].kept_by):

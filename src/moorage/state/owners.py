@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from moorage.api.controllers import Job, ReplicaSet, ReplicationController, StatefulSet
+from moorage.api.controllers import Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
@@ -12,7 +12,7 @@ from moorage.api.queues.owner_kinds import matters_without_marks, volcano_queue_
 from moorage.state.pods import WorkKey
 from moorage.state.seats import NEVER
 
-_WithTemplate = ReplicaSet | ReplicationController | StatefulSet | Job
+_WithTemplate = Deployment | ReplicaSet | ReplicationController | StatefulSet | Job
 
 
 class Owner(msgspec.Struct, frozen=True, gc=False):
