@@ -10,8 +10,12 @@ class StepAllowance:
     """Counted in steps of roughly ten microseconds, not in time, so that a search gives the same answer everywhere."""
 
     def __init__(self, steps: int) -> None:
-        self._left = steps
+        self._given = self._left = steps
         self.ran_out = False
+
+    @property
+    def spent(self) -> int:
+        return self._given - self._left
 
     def spend(self, steps: int) -> bool:
         """Returns False, spending nothing, if there is not that much left."""

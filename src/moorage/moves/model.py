@@ -42,6 +42,8 @@ class Answer:
     """Whether what was asked for holds after the moves. It may hold without any."""
     placements: Sequence[tuple[PodRecord, str]] = ()
     """Where the pods that waited then go."""
+    steps: int = 0
+    """What the search spent, for a caller that shares one budget among several."""
 
 
 def turns_of(moves: Iterable[Move]) -> Iterator[list[Move]]:

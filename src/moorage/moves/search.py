@@ -61,6 +61,7 @@ class Search:
         self._plans: list[list[Move]] = []
         """Each is better than the one before."""
         self._missed: set[frozenset[Move]] = set()
+        self._earlier_steps = 0
 
     @property
     def has_plan(self) -> bool:
@@ -69,6 +70,7 @@ class Search:
     def run(self, ways: Callable[[Manner], Ways], rounds: Iterable[Manner], steps: int) -> None:
         """Weigh each end state that `ways` reaches, round after round, until a proof or the last step."""
         bounds = self.bounds
+        self._earlier_steps += bounds.budget.spent
         bounds.budget = StepAllowance(steps)
         for manner in rounds:
             if bounds.is_proved or bounds.budget.ran_out:
@@ -82,15 +84,15 @@ class Search:
 
     def answer(self, otherwise: str) -> Answer:
         """The best plan, played once more on the cluster as it really is."""
-        is_proved = self.bounds.is_proved
+        is_proved, steps = self.bounds.is_proved, self._earlier_steps + self.bounds.budget.spent
         for moves in reversed(self._plans):
             with self._cluster.trial():
                 if not play(self._scene, moves):
                     emptied = sorted(node for node in {move.source for move in moves} if not self._scene.tenants(node))
                     if (placements := self._goal()) is not None:
-                        return Answer(moves, emptied, is_proved, placements=placements)
+                        return Answer(moves, emptied, is_proved, placements=placements, steps=steps)
             is_proved = False
-        return Answer(optimal=is_proved, message=otherwise, found=False)
+        return Answer(optimal=is_proved, message=otherwise, found=False, steps=steps)
 
     def _consider(self) -> None:
         cluster, bounds, clearing, origins = self._cluster, self.bounds, self.clearing, self.clearing.origins
