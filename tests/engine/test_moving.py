@@ -142,6 +142,16 @@ def test_nothing_is_evicted_if_one_pod_in_the_way_stays(tenant):
     assert not evicted(fragmented(tenants=(tenant, B)).run(300))
 
 
+@pytest.mark.parametrize(
+    ("kind", "args", "moves"), [("Job", {}, 0), ("Job", {"lossRatio": 100}, 1), ("ReplicaSet", {}, 1)]
+)
+def test_a_job_is_moved_only_if_it_loses_less_work_than_the_wait_has_cost(kind, args, moves):
+    owners = [A["metadata"]["ownerReferences"][0] | {"kind": kind}]
+    old = b.with_metadata(A, ownerReferences=owners) | {"status": {"startTime": "1969-12-31T00:00:00Z"}}
+
+    assert len(evicted(fragmented(tenants=(old, B), **args).run(300))) == moves
+
+
 def test_moves_beyond_the_hourly_rate_are_not_begun():
     assert not evicted(fragmented(podsPerHour=1).run(300))
 

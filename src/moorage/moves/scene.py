@@ -112,10 +112,13 @@ class Scene:
             return gpus + _gpus_in(claimed_by(devices, pod))
         return gpus
 
+    def size(self, pod: PodRecord) -> float:
+        """In GPUs, with 32 cores as one."""
+        return max(self.gpus(pod) + pod.traits.demand.requests.get("cpu", 0) * _GPUS_PER_MILLICORE, _LEAST_SIZE)
+
     def loss(self, pod: PodRecord) -> float:
-        """The work that its eviction loses, in GPU-seconds with 32 cores as one GPU. Starting costs too, so never 0."""
-        size = self.gpus(pod) + pod.traits.demand.requests.get("cpu", 0) * _GPUS_PER_MILLICORE
-        return max(size, _LEAST_SIZE) * (self.run_time(pod) + _SECONDS_TO_START)
+        """The work that its eviction loses, in GPU-seconds. Starting costs too, so it is never 0."""
+        return self.size(pod) * (self.run_time(pod) + _SECONDS_TO_START)
 
     # Trying it
 

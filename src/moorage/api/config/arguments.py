@@ -209,6 +209,7 @@ class MoveArgs(PluginArgs, frozen=True):
     pods_per_hour: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 20
     timeout: str = "10m"
     lone_pods: bool = False
+    loss_ratio: Annotated[float, msgspec.Meta(ge=0)] = 1
     restart_after: str = "never"
 
     def __post_init__(self) -> None:

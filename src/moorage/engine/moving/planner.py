@@ -1,8 +1,11 @@
 """Finds the moves for a waiting unit, and checks them again. It changes nothing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import inf
 
 from moorage.api.config.model import ExtenderConfig
+from moorage.api.run_times import OWNERS_OF_SERVICES
 from moorage.engine.attempts import Attempts
 from moorage.engine.gang_attempts import GangAttempts
 from moorage.engine.moving.held import lineage_of, title_of
@@ -16,6 +19,20 @@ from moorage.moves.room import room_for
 from moorage.moves.scene import Scene
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
+
+_STEPS = 1500
+"""Fewer than the command's, since no pod is placed meanwhile."""
+
+
+def _work_lost(scene: Scene, pods: Iterable[PodRecord]) -> float:
+    """A service's pod has nothing to do over again, however long it has run."""
+    batch = (pod for pod in pods if not (pod.owner and pod.owner[0] in OWNERS_OF_SERVICES))
+    return sum(scene.size(pod) * scene.run_time(pod) for pod in batch)
+
+
+def _loses_more(scene: Scene, worth: float, pod: PodRecord) -> bool:
+    """Its gang's other members are taken to be like it."""
+    return _work_lost(scene, [pod]) * (len(pod.gang.seats) if pod.gang else 1) > worth
 
 
 class Planner:
@@ -37,15 +54,22 @@ class Planner:
         self._seed, self._live = seed, live
         self.has_quota: Callable[[Unit], bool] = lambda _: True
 
-    def plan(self, unit: Unit, journal: Journal, most: int, unix: float) -> Clearing | None:
-        """Of at most so many moves."""
+    def plan(self, unit: Unit, journal: Journal, most: int, unix: float, tolerated: float = inf) -> Clearing | None:
+        """Of at `most` so many moves, which lose no more work than the unit would do in `tolerated` seconds."""
         if unit.gang and self._gangs.obstacle(unit, unit.gang):
             return None
         with self._cluster.trial():
             if not self._has_quota(unit, unit.pods) or (not unit.gang and self._vetoer(unit.pods[0])):
                 return None
-            answer = room_for(self._scene(unit, journal, unix), unit.pods)
-        return self._clearing(unit, answer, unix) if answer.found and 0 < len(answer.moves) <= most else None
+            scene, worth = self._scene(unit, journal, unix), inf
+            if tolerated < inf:
+                worth = tolerated * sum(map(scene.size, unit.pods))
+                scene = self._scene(unit, journal, unix, too_dear=partial(_loses_more, scene, worth))
+            answer = room_for(scene, unit.pods, steps=_STEPS)
+        is_cheap = _work_lost(scene, (move.pod for move in answer.moves)) <= worth
+        return (
+            self._clearing(unit, answer, unix) if answer.found and is_cheap and 0 < len(answer.moves) <= most else None
+        )
 
     def plan_restart(self, unit: Unit, journal: Journal, unix: float) -> Clearing | str:
         """Of a gang that runs in part, in another domain. Or else why not."""
@@ -95,7 +119,15 @@ class Planner:
                 return each.name
         return ""
 
-    def _scene(self, unit: Unit, journal: Journal, unix: float, *, restarts: bool = False) -> Scene:
+    def _scene(
+        self,
+        unit: Unit,
+        journal: Journal,
+        unix: float,
+        *,
+        restarts: bool = False,
+        too_dear: Callable[[PodRecord], bool] | None = None,
+    ) -> Scene:
         priority = min(pod.priority for pod in unit.pods)
         restarting = unit.gang if restarts else None
 
@@ -107,6 +139,8 @@ class Planner:
                 return "is being bound"
             if unit.gang and pod.gang is unit.gang and not is_own:
                 return "is of the gang that waits"
+            if too_dear and too_dear(pod):
+                return "has done more work than the wait has cost"
             if self._vetoing and (name := self._vetoer(pod)):
                 return f"could be refused by the extender {name}"
             return (
