@@ -57,11 +57,10 @@ class Chooser:
             return None
         self.next_timer = inf
         if not (units := self._candidates()):
-            self._in_vain.clear()
             return None
         self._looked_at = unix
         self._rests = {title: rest for title, rest in self._rests.items() if unix < rest[0] + HOUR}
-        self._in_vain = {key: each for key, each in self._in_vain.items() if unix < each.until + each.seconds}
+        self._in_vain = {key: each for key, each in self._in_vain.items() if unix < each.until + HOUR}
         recent = [each for each in journal.evictions if each > unix - HOUR]
         due = {unit: self._due_at(unit) for unit in units}
         self.next_timer = min((each for each in due.values() if each > unix), default=inf)
