@@ -56,6 +56,13 @@ def test_where_its_policy_allows_it_starts_again_elsewhere(moving, annotations, 
     assert racks_in(plan) == dict.fromkeys(["g-0", "g-1", "g-2"], "z-r2")
 
 
+def test_others_leave_its_new_domain_first(moving):
+    objects = *racks({"z/r1": 3, "z/r2": 3, "z/r3": 1}), *running(3, AGAIN), owned("web-0", "z-r2-0", 1)
+    plan = plan_of(*objects, lose=[LOST], config=moving())
+    assert racks_in(plan) == dict.fromkeys(["g-0", "g-1", "g-2"], "z-r2") | {"web-0": "z-r3"}
+    assert [each.name for each in plan.disruption.harmed if each.cause == "mending"] == ["web-0", "g-1", "g-2"]
+
+
 def test_one_survivor_does_not_narrow_its_tier(moving):
     objects = *racks({"z/r1": 2, "y/r2": 2}), *running(2, AGAIN, topology={"mode": "hard", "highestTierName": b.ZONE})
     assert set(racks_in(plan_of(*objects, lose=[LOST], config=moving())).values()) == {"y-r2"}

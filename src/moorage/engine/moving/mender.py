@@ -4,6 +4,7 @@ The ordinary attempt has found no spare node in the gang's domain. So neighbours
 where its policy allows, the gang starts again elsewhere after its deadline.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 
@@ -15,18 +16,20 @@ from moorage.engine.moving.journal import Clearing, Journal
 from moorage.engine.moving.planner import Planner
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
+from moorage.framework.internal_plugin import PluginError
 from moorage.state.pods import Gang, Purpose
 
 _GATHERING_SECONDS = 1
 """The replacements for one lost node come one by one."""
-_REST_SECONDS = 30
-_SEARCHES_IN_A_LOOK = 3
+_REST_SECONDS = 15, 300
+"""The least and the most between two searches for one gang. No pod is placed during one, so they grow rarer."""
 
 
 @dataclass
 class _Case:
     title: str
     due_at: float
+    rest: float = 0
     finding: str = ""
     """What the last search came to."""
 
@@ -56,17 +59,20 @@ class Mender:
         parked = [gang for gang in self._cases if units[gang].stage is Stage.PARKED]
         due = [gang for gang in parked if self._cases[gang].due_at <= unix]
         due.sort(key=lambda gang: (self._cases[gang].due_at, units[gang].order))
-        for gang in due[:_SEARCHES_IN_A_LOOK] if self._timed else due:
-            if clearing := self._search(units[gang], self._cases[gang], journal, unix):
-                return clearing
+        for gang in due[:1] if self._timed else due:
+            # A running scheduler reports a plugin's fault at the gang's next attempt, and goes on.
+            with suppress(*[PluginError] if self._timed else ()):
+                if clearing := self._search(units[gang], self._cases[gang], journal, unix):
+                    return clearing
         self.next_timer = max(min((self._cases[gang].due_at for gang in parked), default=inf), unix)
         return None
 
     def rest(self, title: str, unix: float) -> None:
-        """Its moves have ended, well or badly."""
+        """After a search, and after moves have ended."""
         for case in self._cases.values():
             if case.title == title:
-                case.due_at = unix + _REST_SECONDS if self._timed else inf
+                case.rest = min(max(2 * case.rest, _REST_SECONDS[0]), _REST_SECONDS[1])
+                case.due_at = unix + case.rest if self._timed else inf
 
     def retell(self) -> bool:
         """Wake the gangs whose reason has changed, so that their pods are told. Returns whether there were any."""
@@ -84,7 +90,7 @@ class Mender:
             finding = f"it waits for moves, whose {self._args.pods_per_hour} pods an hour are used up"
         elif clearing := self._planner.plan(unit, journal, allowance, unix):
             return clearing
-        elif isinstance(outcome := self._start_again(unit, case, journal, unix), Clearing):
+        elif isinstance(outcome := self._start_again(unit, case, journal, allowance, unix), Clearing):
             return outcome
         else:
             finding = f"no moves that are allowed make room there, and {outcome}"
@@ -93,7 +99,7 @@ class Mender:
             self._untold.append(unit)
         return None
 
-    def _start_again(self, unit: Unit, case: _Case, journal: Journal, unix: float) -> Clearing | str:
+    def _start_again(self, unit: Unit, case: _Case, journal: Journal, allowance: int, unix: float) -> Clearing | str:
         """Or else why not."""
         sources = [pod.source for pod in unit.pods if pod.source]
         try:
@@ -106,5 +112,5 @@ class Mender:
         if self._timed and unix < deadline:
             case.due_at = min(case.due_at, deadline)
             return f"it may start again elsewhere after {seconds:g} s of this"
-        outcome = self._planner.plan_restart(unit, journal, unix)
+        outcome = self._planner.plan_restart(unit, journal, allowance, unix)
         return outcome if isinstance(outcome, Clearing) else f"it cannot start again elsewhere: {outcome}"

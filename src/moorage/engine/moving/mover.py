@@ -15,7 +15,7 @@ from moorage.api.config.arguments import GangArgs, MoveArgs
 from moorage.engine.actions import Action, Evict, MovesEnded
 from moorage.engine.events import EvictionRefused, JournalFound
 from moorage.engine.moving.chooser import HOUR, Chooser
-from moorage.engine.moving.held import Held
+from moorage.engine.moving.held import Held, lineage_of, title_of
 from moorage.engine.moving.journal import Clearing, Journal
 from moorage.engine.moving.mender import Mender
 from moorage.engine.moving.planner import Planner
@@ -112,11 +112,16 @@ class Mover:
     def attempt(self, unit: Unit, run: Callable[[], _Outcome]) -> _Outcome:
         """In a chain, a target may also be held for a later turn, whose pods must not count against a replacement."""
         held = self.held
+        turn = held.turn(held.clearing.turn) if held and unit.gang else []
+        # A leader that comes before its workers is placed only if they will fit, on the room that is held for them.
+        is_moving = bool(turn) and turn[0].lineage == title_of(unit)
         targets = {entry.to for entry, pod in held.arrived() if pod in unit.pods} if held else None
+        if is_moving:
+            targets = {entry.to for entry in turn}
         if not (held and targets):
             return run()
         later = {pod: pod.hold for pod in held.holders if pod.hold and pod.held_on in targets and pod not in unit.pods}
-        if not later or self._planner.fits(unit, "" if unit.gang else min(targets)):
+        if not later or (not is_moving and self._planner.fits(unit, "" if unit.gang else min(targets))):
             return run()
         for pod in later:
             self._cluster.release(pod)
@@ -223,7 +228,7 @@ class Mover:
         self._refusal, self.journal = None, replace(self.journal, clearing=clearing)
         waited = f", which has waited {unix - self._cache.unix_time(unit.waits_since):.0f} s" if unit else ""
         why = f"to make room for {clearing.title}{waited} (move {clearing.turn + 1} of {clearing.moves[-1].turn + 1})"
-        if clearing.moves[0].lineage == clearing.title:
+        if lineage_of(pods[0]) == clearing.title:
             why = f"so that {clearing.title} starts again whole, since its domain has no room for all of it"
         elif unit and unit.gang and unit.gang.is_in_part:
             why = f"to mend {clearing.title} (move {clearing.turn + 1} of {clearing.moves[-1].turn + 1})"

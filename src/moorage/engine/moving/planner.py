@@ -71,12 +71,12 @@ class Planner:
             self._clearing(unit, answer, unix) if answer.found and is_cheap and 0 < len(answer.moves) <= most else None
         )
 
-    def plan_restart(self, unit: Unit, journal: Journal, unix: float) -> Clearing | str:
-        """Of a gang that runs in part, in another domain. Or else why not."""
+    def plan_restart(self, unit: Unit, journal: Journal, most: int, unix: float) -> Clearing | str:
+        """Of a gang that runs in part, in another domain, from which at most so many others move. Or else why not."""
         with self._cluster.trial():
             if not self._has_quota(unit, unit.pods):
                 return "its queue would not admit it"
-            answer = start_again(self._scene(unit, journal, unix, restarts=True), unit.pods)
+            answer = start_again(self._scene(unit, journal, unix, restarts=True), unit.pods, most)
         return self._clearing(unit, answer, unix) if answer.found else answer.message
 
     def _clearing(self, unit: Unit, answer: Answer, unix: float) -> Clearing:
@@ -94,7 +94,7 @@ class Planner:
                 return "its queue would no longer admit it"
             if self.fits(unit):
                 return "it fits without them"
-            restarts = unit.gang is not None and moves[0].pod.gang is unit.gang
+            restarts = unit.gang is not None and moves[-1].pod.gang is unit.gang
             if fault := play(self._scene(unit, journal, unix, restarts=restarts), moves):
                 return str(fault)
             return "" if self.fits(unit) else "it would no longer fit after them"
