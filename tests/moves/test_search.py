@@ -190,6 +190,21 @@ def test_a_full_cluster_frees_a_rack_through_many_chains():
     assert (answer.emptied, len(answer.moves)) == ([f"a-r1-{n}" for n in range(4)], 8 + 8 * 3)
 
 
+def test_a_crowded_node_gives_up_its_largest_pods():
+    running = [*nodes(a=64, b=63), *(owned(f"p{n}", "a", f"{500 + 3 * n}m") for n in range(90))]
+    answer = ask(running, b.pod("w", "14", **ON_A))
+    assert len(answer.moves) == 10
+
+
+def test_a_gang_of_too_many_roles_for_the_table_still_gets_room():
+    running = g.racks({"a/r1": 9, "a/r2": 1})
+    running += [on_gpus(f"p{n}", f"a-r1-{n}", 4) for n in range(2)]
+    member = {"scheduling.k8s.io/group-name": "g"}
+    pods = [g.marked_pod(f"g-{n}", 2 + n % 5, member) for n in range(18)]
+    answer = ask(running, g.pod_group(18, networkTopology=g.hard(1)), *pods)
+    assert (sorted(listed(answer)), len(answer.placements)) == (["p0>a-r2-0", "p1>a-r2-0"], 18)
+
+
 def test_relocating_packs_exactly_and_spares_closed_nodes():
     sizes = {"p": 4, "q": 3, "r": 3, "s": 2, "t": 2}
     stage = Stage([*nodes(a=14, b=6, c=8, d=20), *(owned(name, "a", str(cpu)) for name, cpu in sizes.items())])

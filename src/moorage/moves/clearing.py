@@ -18,7 +18,7 @@ from moorage.state.resources import request_of
 
 Party = list[PodRecord]
 Lands = Callable[[PodRecord, int], bool]
-_MOST_SUSPECTS = 256
+_MOST_SUSPECTS, _OPTIONS_IN_A_STEP = 256, 4
 
 
 class Clearing:
@@ -83,6 +83,7 @@ class Clearing:
             needs.update(self.scene.judge(pod).needs)
         shortage = [need and need - self._cluster.resources.of(name).free[row] for name, need in needs.items()]
         options = self.options_on(row, list(needs), wary=wary) if max(shortage, default=0) > 0 else ()
+        bounds.budget.spend(len(options) // _OPTIONS_IN_A_STEP)
         for cover in covers(options, shortage):
             is_allowed = cover.cost < (most + 1) * MOVE and bounds.could_win(cover.floor + later)
             if not is_allowed or not bounds.budget.spend(len(pods) + len(cover.pods)):

@@ -7,6 +7,9 @@ from math import ceil, inf
 from operator import add, gt, sub
 from typing import NamedTuple
 
+import numpy as np
+
+from moorage.state.arrays import Numbers
 from moorage.state.pods import PodRecord
 
 _TRIED_IN_ORDER, _TRIED = 150, 1500
@@ -27,6 +30,15 @@ class Cover(NamedTuple):
     pods: tuple[PodRecord, ...]
     floor: float
     """No set that is still to come, or that will never be tried, costs less."""
+
+
+def rough_floors(options: Sequence[Option], shortages: Numbers) -> Numbers:
+    """For each row of [shortage, resource], a quick bound: the fewest options that could do, at the lowest costs."""
+    frees = np.array([each.frees for each in options], float).reshape(len(options), shortages.shape[1])
+    totals = np.vstack([np.zeros(shortages.shape[1]), np.sort(frees, 0)[::-1].cumsum(0)])
+    fewest = (totals < shortages[:, None]).sum(1).max(1, initial=0)
+    floors: Numbers = np.array([0, *accumulate(sorted(each.cost for each in options)), inf])[fewest]
+    return floors
 
 
 def covers(options: Sequence[Option], shortage: Sequence[float]) -> Iterator[Cover]:

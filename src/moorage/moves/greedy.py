@@ -17,7 +17,7 @@ from moorage.moves.bounds import Bounds
 from moorage.moves.clearing import Clearing
 from moorage.moves.pricing import Pricing
 from moorage.moves.settling import Manner, Settling
-from moorage.state.arrays import Indexes
+from moorage.state.arrays import Indexes, Numbers
 from moorage.state.pods import PodRecord
 
 _DOMAINS_SEATED, _COVERS_TRIED, _PATIENCE = 4, 4, 20
@@ -32,12 +32,12 @@ class Greedy:
     def ways(self, part: Part, rows: Indexes) -> Ways:
         """One in each of the cheapest few domains that have any."""
         seated = 0
-        for domain, seating in self._pricing.domains(part, rows, wary=self._is_wary):
-            is_dear = seating and not self._bounds.could_win(seating.floor)
+        for domain in self._pricing.domains(part, rows, wary=self._is_wary):
+            is_dear = not self._bounds.could_win(domain.floor)
             if is_dear or seated == _DOMAINS_SEATED or not self._bounds.budget.spend(1):
                 return
             with self._cluster.trial():
-                if self._seat(part, domain):
+                if self._seat(part, domain.rows):
                     seated += 1
                     yield
 
@@ -45,14 +45,20 @@ class Greedy:
         clearing, roles = self._clearing, self._pricing.roles
         for child in () if part.may_dissolve else part.children:
             domains = self._pricing.domains(child, rows, wary=self._is_wary)
-            if not any(self._keeps(partial(self._seat, child, domain)) for domain, _ in domains):
+            if not any(self._keeps(partial(self._seat, child, domain.rows)) for domain in domains):
                 return False
         self._cluster.on_rollback(partial(setattr, clearing, "shunned", clearing.shunned))
         clearing.shunned = clearing.shunned.copy()
         clearing.shunned[rows] = True
         by_role = roles.split(pod for pod in part.pods if not pod.node)
-        order = roles.in_placing_order(by_role, self._pricing.suits[list(by_role)].astype(float))
+        order = roles.in_placing_order(by_role, np.array([self._room_if_empty(role, rows) for role in by_role]))
         return all(self._seat_role(role, by_role[role], rows) for role in order)
+
+    def _room_if_empty(self, role: int, rows: Indexes) -> Numbers:
+        needs = self._pricing.roles.judges[role].needs
+        copies = [self._cluster.resources.of(name).allocatable[rows] / need for name, need in needs.items() if need]
+        room: Numbers = np.min(copies or [np.ones(len(rows))], 0) * self._pricing.suits[role, rows]
+        return room
 
     def _seat_role(self, role: int, pods: list[PodRecord], rows: Indexes) -> bool:
         price = partial(self._pricing.of_one, role, wary=self._is_wary)
@@ -62,7 +68,8 @@ class Greedy:
             for each in judge.wide_filters:
                 for rejection in each.reject(judge.everywhere):
                     is_barred |= rejection.nodes
-            for row in sorted(costs, key=lambda row: (is_barred[row], costs[row])):
+            room = np.asarray(judge.room(judge.everywhere).copies)
+            for row in sorted(costs, key=lambda row: (is_barred[row], costs[row], room[row])):
                 if self._keeps(partial(self._seat_and_settle, pod, row)):
                     costs[row] = price(row)
                     break

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator
 from functools import partial
-from itertools import islice, product
 from math import inf, prod
-from operator import mul
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,21 @@ from moorage.api.node import HOSTNAME
 from moorage.gangs.roles import Roles
 from moorage.gangs.search import Part
 from moorage.moves.clearing import Clearing, Party
-from moorage.moves.covers import Option, covers
+from moorage.moves.covers import Option, covers, rough_floors
 from moorage.moves.seating import Load, Seating
 from moorage.state.arrays import Indexes, Mask
+from moorage.state.pods import PodRecord
 
-_MOST_CELLS, _MOST_LOADS = 20_000_000, 256
+_MOST_CELLS, _MOST_MIXTURES, _MOST_LOADS = 20_000_000, 1024, 256
+_EFFORT, _LEAST_EFFORT = 250_000, 64
+"""In pods times loads, for all nodes together and for each. A node that would take more is priced roughly."""
+
+
+class Domain(NamedTuple):
+    rows: Indexes
+    floor: float
+    seating: Seating | None
+    """None if the table would be too large."""
 
 
 class Pricing:
@@ -29,14 +39,15 @@ class Pricing:
         self.is_cut_short = False
         """Some node could take more loads than were priced."""
         self._clearing, self._cluster, self._conflicts = clearing, clearing.scene.cluster, roles.conflicts
+        self._is_solitary = list(map(_repels_itself, roles.samples))
+        self._effort = max(_LEAST_EFFORT, _EFFORT // (1 + int(self.suits.any(0).sum())))
         self._costs: dict[Hashable, dict[Load, float]] = {}
 
-    def domains(self, part: Part, rows: Indexes, *, wary: bool = False) -> list[tuple[Indexes, Seating | None]]:
+    def domains(self, part: Part, rows: Indexes, *, wary: bool = False) -> list[Domain]:
         """Those among these nodes that might hold it, the cheapest first."""
         by_role = self.roles.split(part.pods)
-        priced = [(each, self._seating(by_role, each, wary)) for each in self._widest_domains(part, rows)]
-        possible = [(each, seating) for each, seating in priced if not seating or seating.floor < inf]
-        return sorted(possible, key=lambda pair: pair[1].floor if pair[1] else 0)
+        priced = [self._priced(by_role, each, wary) for each in self._widest_domains(part, rows)]
+        return sorted((each for each in priced if each.floor < inf), key=lambda each: each.floor)
 
     def of_one(self, role: int, row: int, *, wary: bool) -> float:
         return self._costs_on((role,), (1,), wary, row).get((1,), inf)
@@ -51,13 +62,15 @@ class Pricing:
                     yield rows[ids == domain]
             covered |= ~level.domains.missing
 
-    def _seating(self, by_role: dict[int, Party], rows: Indexes, wary: bool) -> Seating | None:
-        """None if the table would be too large."""
+    def _priced(self, by_role: dict[int, Party], rows: Indexes, wary: bool) -> Domain:
         roles, counts = tuple(by_role), tuple(map(len, by_role.values()))
         states = prod(count + 1 for count in counts)
-        if states * (len(rows) + 1) > _MOST_CELLS or (len(roles) > 1 and states > _MOST_LOADS**2):
-            return None
-        return Seating(rows, counts, partial(self._costs_on, roles, counts, wary))
+        if len(roles) > 1 and ((states > _MOST_MIXTURES and len(roles) > 2) or states * len(rows) > _MOST_CELLS):
+            return Domain(rows, max(self._priced({role: by_role[role]}, rows, wary).floor for role in roles), None)
+        if states * len(rows) > _MOST_CELLS:
+            return Domain(rows, 0, None)
+        seating = Seating(rows, counts, partial(self._costs_on, roles, counts, wary))
+        return Domain(rows, seating.floor, seating)
 
     def _costs_on(self, roles: tuple[int, ...], counts: Load, wary: bool, row: int) -> dict[Load, float]:
         cluster = self._cluster
@@ -71,38 +84,24 @@ class Pricing:
         options = list(map(self._shared, self._clearing.options_on(row, names, wary=wary)))
         free = [self._cluster.resources.of(name).free.item(row) for name in names]
         freed = [sum(amounts) for amounts in zip(free, *(each.frees for each in options), strict=True)]
-        most = [
-            int(min([count, *(room // need for room, need in zip(freed, own, strict=True) if need)]))
-            if self.suits[role, row]
-            else 0
-            for role, count, own in zip(roles, counts, needs, strict=True)
-        ]
-        loads = list(islice(product(*(range(max(each, 0) + 1) for each in most)), 1, _MOST_LOADS + 1))
-        if len(loads) == _MOST_LOADS:
-            self.is_cut_short = True
-        for load in loads:
-            wanted = [sum(map(mul, column, load)) for column in zip(*needs, strict=True)]
-            shortage = [amount and amount - room for amount, room in zip(wanted, free, strict=True)]
-            cost = next(covers(options, shortage)).floor
-            if cost < inf and self._may_share(roles, load):
-                yield load, cost
+        loads: list[tuple[Load, list[float]]] = [((), [0.0] * len(names))]
+        for role, count, own in zip(roles, counts, needs, strict=True):
+            most = (1 if self._is_solitary[role] else count) if self.suits[role, row] else 0
+            loads = [each for load, wanted in loads for each in _with_more(load, wanted, own, most, freed)]
+            if len(loads) > _MOST_LOADS:
+                self.is_cut_short, loads = True, loads[:_MOST_LOADS]
+        loads = [(load, wanted) for load, wanted in loads[1:] if self._may_share(roles, load)]
+        shortages = [[a and a - b for a, b in zip(wanted, free, strict=True)] for _, wanted in loads]
+        if len(options) * len(loads) <= self._effort:
+            costs = [next(covers(options, shortage)).floor for shortage in shortages]
+        else:
+            costs = rough_floors(options, np.array(shortages).reshape(len(loads), len(names))).tolist()
+        return zip((load for load, _ in loads), costs, strict=True)
 
     def _may_share(self, roles: tuple[int, ...], load: Load) -> bool:
         """Whether their own ports and anti-affinity let these pods be on one node."""
-        present = {role: count for role, count in zip(roles, load, strict=True) if count}
-        if any(count > 1 and self._repels_itself(role) for role, count in present.items()):
-            return False
-        return not any(self._conflicts[role] & present.keys() for role in present)
-
-    def _repels_itself(self, role: int) -> bool:
-        pod = self.roles.samples[role]
-        return bool(pod.traits.ports) or any(
-            term.repels
-            and not term.weight
-            and term.topology_key == HOSTNAME
-            and term.matcher.matches(pod.namespace, {}, pod.label_group.labels)
-            for term in pod.traits.terms
-        )
+        present = {role for role, count in zip(roles, load, strict=True) if count}
+        return not any(self._conflicts[role] & present for role in present)
 
     def _shared(self, option: Option) -> Option:
         """A gang that leaves frees several nodes at once, so each is priced at no more than its part."""
@@ -110,3 +109,20 @@ class Pricing:
             return option
         nodes = len({pod.node for pod in self._clearing.scene.party(option.pod)})
         return option._replace(cost=option.cost / min(nodes, len(self._clearing.guests)))
+
+
+def _with_more(
+    load: Load, wanted: list[float], needs: list[float], most: int, room: list[float]
+) -> Iterator[tuple[Load, list[float]]]:
+    """The load with each number of one more role's pods that the room allows, and what it then wants."""
+    for count in range(most + 1):
+        if count and not all(a <= b for a, b, need in zip(wanted, room, needs, strict=True) if need):
+            return
+        yield (*load, count), wanted
+        wanted = list(map(add, wanted, needs))
+
+
+def _repels_itself(pod: PodRecord) -> bool:
+    required = [term for term in pod.traits.terms if term.repels and not term.weight and term.topology_key == HOSTNAME]
+    is_own = (term.matcher.matches(pod.namespace, {}, pod.label_group.labels) for term in required)
+    return bool(pod.traits.ports) or any(is_own)

@@ -126,8 +126,8 @@ class _Room:
         self._has_prospects |= bool(domains)
         if self._pricing.is_cut_short:
             bounds.doubt()
-        for domain, seating in domains:
-            if (seating and not self._could_win(bounds.cost, seating.floor)) or not bounds.budget.spend(1):
+        for domain, floor, seating in domains:
+            if not self._could_win(bounds.cost, floor) or not bounds.budget.spend(1):
                 return
             if part.children and not part.may_dissolve:
                 rest = [Part(part.loose, self._cluster.topology.levels[-1:])] if part.loose else []
@@ -138,7 +138,7 @@ class _Room:
                 agenda.append(partial(self._ways_to_load, seating, pods, 0, bounds.cost, agenda))
                 yield from self._all_of(agenda)
             else:
-                bounds.doubt()
+                bounds.doubt(0 if self._clearing.has_evicted_a_gang else floor)
 
     def _ways_to_load(self, seating: Seating, left: list[Party], first: int, priced: float, agenda: _Agenda) -> Ways:
         """Each way to fill one more node. It puts the next on the `agenda`, as a gang may be too large to recurse."""

@@ -36,7 +36,7 @@ class Seating:
         loads = [at for at, load in enumerate(self._loads) if all(a <= b for a, b in zip(load, left, strict=True))]
         if not loads:
             return
-        later = np.array([self._least[(slice(first + 1, None), *less(left, self._loads[at]))] for at in loads])
+        later = np.array([self._least[first + 1 :].T[_less(left, self._loads[at])[::-1]] for at in loads])
         totals = later + self._costs[loads, first:]
         for cell in totals.argsort(None, kind="stable"):
             at, offset = divmod(int(cell), totals.shape[1])
@@ -45,9 +45,9 @@ class Seating:
             yield float(totals[at, offset]), first + offset, self._loads[loads[at]], float(later[at, offset])
 
 
-def less(counts: Load, load: Load) -> Load:
+def _less(counts: Load, load: Load) -> Load:
     return tuple([a - b for a, b in zip(counts, load, strict=True)])
 
 
 def _shift(load: Load, counts: Load) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-    return tuple(slice(each, None) for each in load), tuple(slice(0, each + 1) for each in less(counts, load))
+    return tuple(slice(each, None) for each in load), tuple(slice(0, each + 1) for each in _less(counts, load))
