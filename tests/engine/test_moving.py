@@ -10,13 +10,33 @@ from moorage.engine.actions import Evict, MovesEnded, Reject
 from moorage.engine.events import EvictionRefused, JournalFound
 from moorage.engine.moving.journal import Journal
 from moorage.plugins.registry import Settings
+from tests.engine import driver as by_hand
 from tests.engine import gangs as g
 from tests.engine import test_quota as q
-from tests.engine.driver import Driver, configured
+from tests.engine.driver import configured
 from tests.engine.gangs import bindings, held_nodes
 from tests.support import builders as b
 
 GPU = "nvidia.com/gpu"
+
+
+class Driver(by_hand.Driver):
+    """Its binds succeed, and it sees them at once."""
+
+    def __init__(self, *documents, **options):
+        self._pods, self.confirms = {}, True
+        super().__init__(*documents, **options)
+
+    def put(self, *documents):
+        self._pods |= {each["metadata"]["name"]: each for each in documents if each["kind"] == "Pod"}
+        super().put(*documents)
+
+    def run(self, at=None):
+        actions = super().run(at)
+        if self.confirms and (nodes := nodes_in(actions)):
+            self.put(*(b.with_spec(self._pods[name], nodeName=node) for name, node in nodes.items()))
+            actions += self.run()
+        return actions
 
 
 def allowing(**args):
@@ -109,6 +129,17 @@ def test_a_gang_that_has_waited_gets_its_rack_one_move_at_a_time():
     assert sorted(nodes_in(actions).values()) == ["r1-n0", "r1-n1", "r2-n0"]
     assert endings(actions) == ["gang default/g has its room, after 2 pods were moved"]
     assert not held_nodes(driver)
+
+
+def test_the_next_move_waits_until_the_replacement_is_seen_bound():
+    driver, _, first, _ = begun()
+    driver.confirms = False
+
+    actions = replace(driver, first, 301)
+    assert (list(nodes_in(actions).values()), evicted(actions)) == (["r2-n0"], [])
+
+    driver.put(b.with_spec(successor(first), nodeName="r2-n0"))
+    assert evicted(driver.run(302))
 
 
 def test_no_newcomer_takes_a_target_or_the_freed_room():

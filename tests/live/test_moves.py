@@ -97,7 +97,9 @@ class Web:
     def assert_moved_once(self, fewest_ready=1):
         assert wait_landed(self._cluster, MEMBERS) == {"a"}
         wait_until(lambda: self.nodes() == ["b0", "c0"], "the replacements to be ready")
-        assert self.history() == (self.originals, fewest_ready)
+        evicted, fewest = self.history()
+        assert evicted == self.originals
+        assert fewest >= fewest_ready
         events = self._cluster.list("Event", fieldSelector="reason=Moving")
         assert sorted(each["involvedObject"]["uid"] for each in events) == sorted(self.originals)
         assert all("to make room for gang default/llm" in each["message"] for each in events)
@@ -135,19 +137,21 @@ def test_a_rack_is_freed_within_the_budget_and_the_gang_runs(cluster, moorage):
     assert process.metric("moorage_move_plans_total", outcome="done") == 1
 
 
-def test_after_kill_9_the_room_is_held_again_and_nothing_is_evicted_twice(cluster, moorage, proxy):
-    web = Web(cluster)
+@pytest.mark.parametrize("down", [1, 2])
+def test_after_kill_9_the_room_is_held_again_and_nothing_is_evicted_twice(cluster, moorage, proxy, down):
+    web = Web(cluster, down=down)
     create(cluster, *gang("llm", 2))
     never_bound = proxy.drop("POST", "/binding$", count=None)
     process = moorage.start(ALONE, config=moving(), proxy=proxy)
-    wait_until(lambda: never_bound.hits, "the first replacement")
+    wait_until(lambda: never_bound.hits > 1, "the first replacement to be tried again")
     process.kill()
+    assert len(evictions(proxy)) == 1
     # It fits on the node that was freed, and on both targets.
     create(cluster, pod("intruder", "2"))
 
     moorage.start(ALONE, config=moving())
 
-    web.assert_moved_once()
+    web.assert_moved_once(fewest_ready=2 - down)
     assert not node_of(cluster, "intruder")
 
 

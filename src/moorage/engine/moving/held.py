@@ -75,9 +75,13 @@ class Held:
 
     @property
     def has_landed(self) -> bool:
-        """Whether this turn's pods have gone, and each has a replacement with a node."""
-        placed = sum(bool(pod.node) for _, pod in self.arrived())
-        return placed == len(self.turn(self.clearing.turn)) and not self.originals()
+        """Whether this turn's pods have gone, and each has a replacement that is bound."""
+        bound = sum(self.is_bound(pod) for _, pod in self.arrived())
+        return bound == len(self.turn(self.clearing.turn)) and not self.originals()
+
+    def is_bound(self, pod: PodRecord) -> bool:
+        """A node alone is not enough: the bind may fail, or die with the process, and the room must then be held."""
+        return bool(pod.node) and pod.key not in self._cache.units
 
     @property
     def holders(self) -> list[PodRecord]:
