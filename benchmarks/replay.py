@@ -38,7 +38,7 @@ def _write(path: Path, objects: list[Object]) -> None:
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
 
 
-def _write_inputs(trace: Path, racks: int, folder: Path) -> None:
+def write_inputs(trace: Path, racks: int, folder: Path) -> None:
     rng, rows, sizes = Random(0), [], []
     for job in read_trace(str(trace)).jobs:
         pods, duration = max(1, job.ask.gpus // _GPUS_IN_NODE), max(1, int(job.duration))
@@ -58,7 +58,7 @@ def measure(trace: Path, racks: int, presets: list[str], runs: int) -> None:
     """Print the median CPU seconds of each command. They run in turns."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _write_inputs(trace, racks, folder)
+        write_inputs(trace, racks, folder)
         for preset in presets:
             plans, replays = [], []
             for _ in range(runs):
