@@ -7,7 +7,17 @@ from collections.abc import Callable
 from tests.support.proxy import LIST, WATCH, FaultProxy, Rule
 
 _WRITE, _BIND = "POST|PATCH|PUT|DELETE", "/binding"
-_WATCHED = ("/pods", "/nodes", "/podgroups", "/namespaces", "")
+_CLAIMS = "/resourceclaims|/persistentvolume"
+_WATCHED = (
+    "/pods",
+    "/nodes",
+    "/podgroups",
+    "/namespaces",
+    "/resource(claims|slices)",
+    "/persistentvolume",
+    "queues",
+    "",
+)
 
 
 class Faults:
@@ -27,6 +37,9 @@ class Faults:
             "504 to a bind": lambda: proxy.answer("POST", _BIND, 504, count=3),
             "lost reply to a bind": lambda: proxy.lose_reply("POST", _BIND, count=3),
             "lost reply to a write": lambda: proxy.lose_reply(_WRITE, "/pods/|/podgroups/|/leases/", count=8),
+            "lost reply about a claim": lambda: proxy.lose_reply(_WRITE, _CLAIMS, count=4),
+            "late write of a claim": lambda: proxy.hold(_WRITE, _CLAIMS, seconds=3, count=4),
+            "lost reply about a move": lambda: proxy.lose_reply(_WRITE, "/eviction|/configmaps/", count=3),
             "late bind": lambda: proxy.hold("POST", _BIND, seconds=3, count=3),
         }
 

@@ -18,16 +18,18 @@ from prometheus_client.values import MutexValue
 
 from benchmarks.workloads import Object
 from moorage import cli
+from moorage.engine import scheduling_queue
 from moorage.engine.engine import Engine
+from moorage.engine.moving import chooser, mover
 from moorage.kube import events
 from moorage.live import scheduler as run
 from moorage.live.scheduler import Scheduler
-from moorage.state import rowlog
-from moorage.state.cache import BoundedCache
+from moorage.state import rowlog, traits
+from moorage.state.cache import BoundedCache, Sightings
 
 REPORT = "soak-report.json"
 RESIDENT, BLOCKS = "resident KiB", "allocated blocks"
-_CACHE_LIMIT = 32
+_CACHE_LIMIT, _HOUR_SECONDS = 32, 30
 _CONTAINERS = (dict, list, set, deque)
 _CODE = (type, ModuleType, FunctionType, CodeType)
 """The census stops at these. What they keep is in dicts and cells, which the collector lists."""
@@ -129,6 +131,12 @@ def _shrink_caches() -> None:
     BoundedCache.__init__ = lambda self, limit: construct(self, min(limit, _CACHE_LIMIT))  # type: ignore[method-assign]
     events._MOST_REMEMBERED = min(events._MOST_REMEMBERED, _CACHE_LIMIT)
     rowlog._KEPT = min(rowlog._KEPT, _CACHE_LIMIT // 2)
+    traits._MOST_SPECS = min(traits._MOST_SPECS, _CACHE_LIMIT)
+    scheduling_queue._PUSHES_BETWEEN_SWEEPS = min(scheduling_queue._PUSHES_BETWEEN_SWEEPS, _CACHE_LIMIT // 2)
+    is_first = Sightings.is_first
+    Sightings.is_first = lambda self, mark, remembered: is_first(self, mark, min(remembered, _CACHE_LIMIT // 2))  # type: ignore[method-assign]
+    # Moves remember their last hour.
+    chooser.HOUR = mover.HOUR = min(chooser.HOUR, _HOUR_SECONDS)  # type: ignore[attr-defined]
 
 
 if __name__ == "__main__":

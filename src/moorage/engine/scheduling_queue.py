@@ -12,6 +12,7 @@ from moorage.engine.units import Stage, Unit
 
 _PATIENCE_SECONDS = 1.0
 _FAVOURED_UNITS = 256
+_PUSHES_BETWEEN_SWEEPS = 1024
 _ACTIVE, _BUSY = Stage.ACTIVE, Stage.BUSY  # Python 3.11 is slow to look up an enum's members.
 _Entry = tuple[Any, ...]
 """The key's numbers, then the ticket and the unit. Flat tuples compare in half the time of nested ones."""
@@ -30,7 +31,7 @@ class _Line:
     def __init__(self) -> None:
         self._in_order: deque[_Entry] = deque()
         self._heap: list[_Entry] = []
-        self._pushes_until_sweep = 1024
+        self._pushes_until_sweep = _PUSHES_BETWEEN_SWEEPS
 
     def __iter__(self) -> Iterator[_Entry]:
         """The current entries, in no order."""
@@ -45,7 +46,7 @@ class _Line:
         self._pushes_until_sweep -= 1
         if not self._pushes_until_sweep:
             self._in_order, self._heap = deque(sorted(self)), []
-            self._pushes_until_sweep = len(self._in_order) + 1024
+            self._pushes_until_sweep = len(self._in_order) + _PUSHES_BETWEEN_SWEEPS
 
     def first(self) -> _Entry | None:
         in_order, heap = self._in_order, self._heap
