@@ -101,7 +101,7 @@ class _Shrinker:
         self._pour_in_rounds(relaxed.keeps, bound)
         if self._best.cost > bound + _TIE:
             self._guess_one_more()
-        is_proved = self._search() or self._best.cost <= bound + _TIE
+        is_proved = self._search() or bool(self._best.cost <= bound + _TIE)
         gone = self._best.gone
         if is_proved:
             bound = int((~gone).sum()) if self._prices is None else float(self._prices[~gone].sum())
