@@ -12,6 +12,7 @@ from moorage.config.settings import load_settings
 from moorage.planning.moves import moves_for
 from moorage.planning.plan import Question
 from moorage.planning.replacement import Pace, moves_to_replace
+from moorage.planning.shrinking import moves_to_shrink
 from moorage.report.moves import moves_report
 from tests.cli import command
 from tests.properties import queue_objects as q
@@ -103,6 +104,20 @@ def test_explain_names_the_moves_for_a_waiting_gang_and_a_command_that_works():
 
     assert len(answer["moves"]) == 2
     assert all(f"default/{each['name']} to {each['to']}" in note for each in answer["moves"])
+
+
+def test_a_shrink_keeps_the_room_that_a_pending_pod_would_get():
+    nodes = [b.node(name) for name in "abc"]
+
+    assert len(moves_to_shrink(question(*nodes, owned("p", "a")), {}, []).emptied) == 2
+    assert len(moves_to_shrink(question(*nodes, owned("p", "a"), b.pod("big", "4")), {}, []).emptied) == 1
+
+
+def test_a_shrink_saves_the_price_of_the_dearest_node():
+    result = moves_to_shrink(question(*SCATTERED), {"a": 1, "b": 2.5}, [])
+
+    assert (result.emptied, result.saving.hourly_saving, result.saving.hourly_cost) == (["b"], 2.5, 3.5)
+    assert "saves 2.50 of 3.50 an hour" in text(result)
 
 
 def pool(*sizes):
@@ -221,6 +236,7 @@ BAD_USAGE = {
     "--for lws/training --surge 2": "--surge goes with --replace",
     "--for lws/trainig": "there is no lws/trainig in the input",
     "--shrink --price h100=nan": "expected WHAT=PRICE",
+    "--shrink --survive rakc": "--survive rakc: no node has the label",
     "--replace pool=none": "--replace pool=none: no node has such labels",
     "--replace node-1 --surge 0 --unavailable 0": "both 0",
     "--replace node-1 --with node-9": "--with node-9: there is no such node",

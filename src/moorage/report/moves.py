@@ -37,7 +37,8 @@ def headline(result: Moves) -> str:
             if saving.hourly_cost
             else ""
         )
-        return f"{len(result.emptied):,} of {counted(saving.nodes, 'node')} can go after {moves}{saved}."
+        when = f"after {moves}" if result.moves else "without any move"
+        return f"{len(result.emptied):,} of {counted(saving.nodes, 'node')} can go {when}{saved}."
     if not result.found:
         if result.placed:
             return f"There is room for only a part of it{f', after {moves}' if result.moves else ''}."
