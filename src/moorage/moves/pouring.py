@@ -31,7 +31,7 @@ class Pouring:
         """Where a pod finds no room, the closed node of most merit that has some is opened: `closed` is changed."""
         self._scene, self._pods, self._closed, self._merit = scene, pods, closed, merit
         self._names, resources = scene.cluster.nodes.names, scene.cluster.resources
-        self._everywhere = np.arange(len(closed))
+        self._everywhere, self._positions = np.arange(len(closed)), scene.cluster.topology.positions
         self._free = np.array([resources.of(name).free[: len(closed)] for name in stock.resources]).clip(0)
         self._sizes = np.array([stock.size_of(pod) for pod in pods], float)
         self._groups = np.array([stock.group_of[pod] for pod in pods])
@@ -64,10 +64,10 @@ class Pouring:
             scene.lift([pod])
             feasible = self._everywhere[scene.judge(pod).feasible()]
             if len(rows := feasible[~self._closed[feasible]]):
-                row = int(rows[self._harm(place, self._free[:, rows], rows).argmin()])
+                row = self._best_of(rows, -self._harm(place, rows))
             else:
-                choices = np.append(source, feasible)
-                row = int(choices[self._merit[choices].argmax()])
+                better = feasible[self._merit[feasible] > self._merit[source]]
+                row = self._best_of(better, self._merit[better]) if len(better) else source
             if row != source and scene.land(pod, self._names[row]):
                 trial.commit()
         if trial.is_committed:
@@ -92,7 +92,7 @@ class Pouring:
                 feasible = self._everywhere[scene.judge(pod).feasible()]
                 if not len(others := feasible[~self._closed[feasible] & (feasible != source)]):
                     continue
-                row = int(others[self._harm(place, self._free[:, others], others).argmin()])
+                row = self._best_of(others, -self._harm(place, others))
                 pair = np.array([source, row])
                 after = self._free[:, pair] + self._sizes[place, :, None] * (1, -1)
                 change = (self._blended(after) * self._regions[:, pair] - self._offers[:, pair]).sum(1)
@@ -101,7 +101,12 @@ class Pouring:
                     trial.commit()
                     self._note(place, row)
 
-    def _harm(self, place: int, free: Numbers, rows: Indexes) -> Numbers:
+    def _best_of(self, rows: Indexes, scores: Numbers) -> int:
+        tied = rows[scores == scores.max()]
+        return int(tied[self._positions[tied].argmin()])
+
+    def _harm(self, place: int, rows: Indexes) -> Numbers:
+        free = self._free[:, rows]
         size, near = self._sizes[place], self._touches[self._groups[place]].nonzero()[0]
         used = near[np.argsort((self._slack / self._supply)[near], kind="stable")[:_YARDSTICKS_USED]]
         first, second, rate = self._first[used], self._second[used], self._rate[used]

@@ -122,6 +122,9 @@ class Scene:
 
     # Trying it
 
+    def schedules(self, pod: PodRecord) -> bool:
+        return self._profile_for(pod.scheduler_name) is not None
+
     def profile_of(self, pod: PodRecord) -> Profile:
         """Of a pod that may move, or one that waits for this scheduler."""
         profile = self._profile_for(pod.scheduler_name)

@@ -28,7 +28,7 @@ _ROUNDS, _PODS_IN_ROUNDS, _PODS_IN_GUESSES = 6, 60_000, 8_000
 _MOST_NODES_SEARCHED, _SETS_WEIGHED = 40, 60_000
 _SEARCHES = ((0, 12_000, 1_500), (2, 3_000, 1_000))
 """How many pods may step aside, the steps for all sets of nodes, and those for one."""
-_MOST_DOMAINS_COUNTED = 16
+_MOST_DOMAINS_COUNTED, _MOST_REVISIONS = 16, 3
 _TIE = 1e-9
 
 
@@ -82,15 +82,16 @@ class _Shrinker:
         self._stock = Stock(scene, movers)
         self._prices = np.array([prices.get(name, 0.0) for name in names]) if prices else None
         # Among equal savings, more nodes go.
-        is_priced = self._prices is not None and self._prices.any()
-        self._costs = self._prices / self._prices.max() + 1e-7 if is_priced else np.ones(len(names))
+        self._costs = np.ones(len(names)) if self._prices is None else self._prices / (self._prices.max() or 1) + 1e-7
         self._counts = np.array([len(pods) for pods in self._tenants])
         self._losses = np.array([sum(map(scene.loss, pods)) for pods in self._tenants], float)
         self._order = np.lexsort([scene.cluster.topology.positions, self._losses, self._counts]).argsort()
         """The nodes that are cheapest to empty come first."""
         self._survival = Survival(scene, survive) if survive else None
-        self._needs = [*self._stock.needs, *self._needs_to_survive()]
-        self._offers = np.array([need.offers / need.amount for need in self._needs]).reshape(-1, len(names) or 1)
+        self._needs = [*self._stock.needs, *self._needs_to_survive(movers)]
+        self._offers = np.array([need.offers / need.amount for need in self._needs]).reshape(
+            len(self._needs), len(names)
+        )
         self._best = _Plan(self._costs.sum(), 0, (), np.zeros(len(names), bool))
         self._pods_poured = 0
 
@@ -123,15 +124,15 @@ class _Shrinker:
             )
         return "; ".join(notes)
 
-    def _needs_to_survive(self) -> Iterator[Need]:
-        """These count every pod, so they hold only if no loss strands any today."""
-        if self._survival is None or self._survival.exposed:
+    def _needs_to_survive(self, movers: Sequence[PodRecord]) -> Iterator[Need]:
+        if self._survival is None:
             return
+        stock = Stock(self._scene, movers, exposed) if (exposed := self._survival.exposed) else self._stock
         for level in self._survival.levels:
             if level.domains.size <= _MOST_DOMAINS_COUNTED:
-                yield from self._stock.needs_after(level.domains.ids == each for each in range(level.domains.size))
+                yield from stock.needs_after(level.domains.ids == each for each in range(level.domains.size))
             elif level.domains.is_complete:
-                yield from self._stock.needs_after_any_node()
+                yield from stock.needs_after_any_node()
 
     # Guessing
 
@@ -255,24 +256,27 @@ class _Shrinker:
     def _consider(self, moves: Sequence[Move], gone: Mask) -> Mask:
         """Keeps it if it is the best so far. Returns the nodes that it lets go."""
         scene, nothing = self._scene, np.zeros_like(gone)
-        while self._costs[~gone].sum() <= self._best.cost + _TIE:
-            if (confirmed := _needed(scene, moves, gone)) is None:
+        for _ in range(_MOST_REVISIONS):
+            if self._costs[~gone].sum() > self._best.cost + _TIE:
+                return gone
+            if (confirmed := _needed(scene, moves, gone)) is None or (spares := self._spares(confirmed, gone)) is None:
                 return nothing
-            moves, spares = confirmed, nothing
-            if self._survival:
-                with scene.cluster.trial():
-                    play(scene, moves)
-                    found = self._survival.spares(gone, self._costs - _TIE * self._merit)
-                self._pods_poured += self._steps_to_survive
-                if found is None:
-                    return nothing
-                spares = found
+            moves, gone = confirmed, gone & ~spares
+            # A spare node's pods need not leave it. But if they stay, every loss must be tried again.
             if not spares.any():
-                plan = _Plan(self._costs[~gone].sum(), sum(scene.loss(move.pod) for move in moves), moves, gone)
-                self._best = plan if plan.beats(self._best) else self._best
                 break
-            gone = gone & ~spares
+        plan = _Plan(self._costs[~gone].sum(), sum(scene.loss(move.pod) for move in moves), moves, gone)
+        if plan.beats(self._best):
+            self._best = plan
         return gone
+
+    def _spares(self, moves: Sequence[Move], gone: Mask) -> Mask | None:
+        if self._survival is None:
+            return np.zeros_like(gone)
+        self._pods_poured += self._steps_to_survive
+        with self._scene.cluster.trial():
+            play(self._scene, moves)
+            return self._survival.spares(gone, self._costs - _TIE * self._merit)
 
 
 def _needed(scene: Scene, moves: Sequence[Move], gone: Mask) -> Sequence[Move] | None:

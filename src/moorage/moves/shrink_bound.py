@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -62,7 +62,8 @@ class Stock:
     blend of resources as those pods request, and for each of the largest sizes a place for every pod so large.
     """
 
-    def __init__(self, scene: Scene, movers: Sequence[PodRecord]) -> None:
+    def __init__(self, scene: Scene, movers: Sequence[PodRecord], left_out: Container[PodRecord] = ()) -> None:
+        """The movers that are `left_out` give up their room, and need none."""
         cluster, nodes = scene.cluster, slice(0, len(scene.cluster.nodes))
         self.resources = sorted({name for demand in {pod.traits for pod in movers} for name in demand.demand.requests})
         self._sizes: dict[Hashable, tuple[int, ...]] = {}
@@ -71,7 +72,7 @@ class Stock:
             self.room[:, column] = np.maximum(cluster.resources.of(name).free[nodes], 0)
         if movers:
             np.add.at(self.room, [pod.row for pod in movers], [self.size_of(pod) for pod in movers])
-        groups = _by_region(scene, movers)
+        groups = _by_region(scene, (pod for pod in movers if pod not in left_out))
         self.group_of = {pod: number for number, (_, pods) in enumerate(groups) for pod in pods}
         self.nodes_of_groups = masks = np.array([nodes for nodes, _ in groups], bool).reshape(len(groups), nodes.stop)
         self.needs, self.yardsticks = list[Need](), list[Yardstick]()
@@ -140,7 +141,10 @@ def relax(needs: Sequence[Need], costs: Numbers, may_go: Mask, order: Numbers) -
     model, scale = IntegerModel(), float(len(costs))
     variables = [model.variable(0, count) for count in counts.tolist()]
     for offers, amount in zip(kinds.T[:-1] * scale, lacking * scale, strict=True):
-        model.require(dict(zip(variables, offers.tolist(), strict=True)), least=amount * (1 - _ROUNDING))
+        offering = offers.nonzero()[0]
+        model.require(
+            dict(zip(offering.tolist(), offers[offering].tolist(), strict=True)), least=amount * (1 - _ROUNDING)
+        )
     unit = kinds[:, -1].max() or 1.0
     solution = model.minimize(dict(zip(variables, (kinds[:, -1] / unit).tolist(), strict=True)))
     assert solution, "every need is met where all the nodes stay"

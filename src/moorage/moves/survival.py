@@ -32,9 +32,7 @@ class Survival:
         """The scheduler's own choices are played. Given costs, a closed node is opened for a pod that needs it."""
         scene, cluster = self._scene, self._scene.cluster
         there = (pod for row in lost.tolist() for pod in scene.tenants(cluster.nodes.names[row]))
-        pods = [
-            pod for pod in there if pod.owner and pod not in self.exposed and scene._profile_for(pod.scheduler_name)
-        ]
+        pods = [pod for pod in there if pod.owner and pod not in self.exposed and scene.schedules(pod)]
         if not pods:
             return []
         left, stranded = np.ones(len(closed), bool), []
