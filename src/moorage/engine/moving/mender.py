@@ -87,7 +87,7 @@ class Mender:
             return None  # Its room is on the way.
         allowance = self._args.pods_per_hour - sum(self._timed and each > unix - HOUR for each in journal.evictions)
         if allowance <= 0:
-            finding = f"it waits for moves, whose {self._args.pods_per_hour} pods an hour are used up"
+            finding = f"it waits for moves, and podsPerHour ({self._args.pods_per_hour}) is used up"
         elif clearing := self._planner.plan(unit, journal, allowance, unix):
             return clearing
         elif isinstance(outcome := self._start_again(unit, case, journal, allowance, unix), Clearing):
