@@ -7,7 +7,8 @@ import pytest
 
 from moorage.report.playback import playback_report
 from tests.engine import test_quota as q
-from tests.support.gang_builders import racks
+from tests.support import builders as b
+from tests.support.gang_builders import GPU, racks
 from tests.support.seeds import seeds
 
 # Each of the first two jobs is left alone on its node, and the gang needs two of the three.
@@ -67,3 +68,13 @@ def test_moves_keep_to_their_rate_lose_no_job_and_overfill_no_node(play, allowin
     stays = [(node, job.gpus / job.pods, each) for job in run.jobs for each in job.attempts for node in each.nodes]
     for node, _, at in stays:
         assert sum(gpus for on, gpus, each in stays if on == node and each.start <= at.start < each.end) <= 8
+
+
+def test_the_inputs_own_replicas_are_moved_too(play, allowing):
+    service = b.deployment("web", 2, resources={GPU: "4"})
+
+    (run,) = play(
+        "name,submit,duration,gpus,pods\ngang,0,100,16,2", *racks({"a/r": 3}), service, config=allowing()
+    ).runs
+
+    assert run.jobs[0].wait == pytest.approx(600, abs=1)

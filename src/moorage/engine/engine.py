@@ -160,7 +160,7 @@ class Engine:
 
         extenders = settings.configuration.extenders if self._live else ()
         profile_for = self.profiles.get if self._live else self.profile_for
-        planner = Planner(
+        planner = self._planner = Planner(
             self.cluster, self._attempts, self._gangs, profile_for, extenders, self._seed, live=self._live
         )
         planner.has_quota = lambda unit: self._admission is None or self._admission.has_quota(unit)
@@ -329,7 +329,7 @@ class Engine:
         # 6. Take the first unit. Try to place it, within its quota if it is in a queue, or else to make room for it.
         if (unit := self._queue.pop()) is None:
             # 7. With nobody left to try, move pods for one that has waited long.
-            if self._mover and (actions := self._mover.act(now)) is not None:
+            if self._mover and (actions := self._move(self._mover, now)) is not None:
                 return actions
             if self._live:
                 self.cluster.index_ahead()
@@ -342,6 +342,10 @@ class Engine:
         except Exception as fault:
             return self._contain(unit, fault, now, pods)
         return outcome if isinstance(outcome, list) else self._resume(self._contained(outcome, unit, now))
+
+    def _move(self, mover: "Mover", now: float) -> list[Action] | None:
+        actions = mover.act(now)
+        return [*reports, *(actions or ())] if (reports := self._planner.take_reports()) else actions
 
     def _run(self, unit: Unit, now: float) -> Outcome:
         if self._mover and self._mover.held:

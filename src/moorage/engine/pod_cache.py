@@ -47,7 +47,7 @@ class PodCache:
         """The pods that are `being_preempted`."""
         self.lingering: dict[PodRecord, None] = {}
         """Those of them that have ended, and count as leaving until a controller has deallocated their claims."""
-        self._live = live
+        self.is_live = live
         self.gangs = GangUnits(cluster, profile_for)
         self.on_requeue: Callable[[Gang], None] | None = None
         self._profile_for = profile_for
@@ -129,7 +129,7 @@ class PodCache:
             self.cluster.forget(pod)
 
     def _awaits_release(self, pod: PodRecord) -> bool:
-        if not self._live or (devices := self.cluster.devices) is None or pod.source is not None:
+        if not self.is_live or (devices := self.cluster.devices) is None or pod.source is not None:
             return False
         return any(each.is_kept_only_for(pod) for each in devices.claims.of_pod.get(pod, {}).values())
 

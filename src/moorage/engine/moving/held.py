@@ -81,7 +81,7 @@ class Held:
 
     def is_bound(self, pod: PodRecord) -> bool:
         """A node alone is not enough: the bind may fail, or die with the process, and the room must then be held."""
-        return bool(pod.node) and pod.key not in self._cache.units
+        return bool(pod.node) and not (self._cache.is_live and pod.key in self._cache.units)
 
     @property
     def holders(self) -> list[PodRecord]:

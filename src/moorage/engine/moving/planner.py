@@ -1,16 +1,19 @@
 """Finds the moves for a waiting unit, and checks them again. It changes nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import inf
 
 from moorage.api.config.model import ExtenderConfig
 from moorage.api.run_times import OWNERS_OF_SERVICES
+from moorage.engine.actions import Action, Reject
 from moorage.engine.attempts import Attempts
 from moorage.engine.gang_attempts import GangAttempts
 from moorage.engine.moving.held import lineage_of, title_of
 from moorage.engine.moving.journal import Clearing, Entry, Journal
 from moorage.engine.units import Unit
+from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.moves.confirming import play
 from moorage.moves.model import Answer, Move, turns_of
@@ -20,6 +23,7 @@ from moorage.moves.scene import Scene
 from moorage.state.cluster import Cluster
 from moorage.state.pods import PodRecord
 
+_FAILED = "the search for moves failed"
 _STEPS = 1500
 """Fewer than the command's, since no pod is placed meanwhile."""
 
@@ -52,13 +56,14 @@ class Planner:
         self._cluster, self._attempts, self._gangs, self._profile_for = cluster, attempts, gangs, profile_for
         self._vetoing = [each for each in extenders if each.filter_verb]
         self._seed, self._live = seed, live
+        self._reports: list[Action] = []
         self.has_quota: Callable[[Unit], bool] = lambda _: True
 
     def plan(self, unit: Unit, journal: Journal, most: int, unix: float, tolerated: float = inf) -> Clearing | None:
         """Of at `most` so many moves, which lose no more work than the unit would do in `tolerated` seconds."""
         if unit.gang and self._gangs.obstacle(unit, unit.gang):
             return None
-        with self._cluster.trial():
+        with self._contained(unit), self._cluster.trial():
             if not self._has_quota(unit, unit.pods) or (not unit.gang and self._vetoer(unit.pods[0])):
                 return None
             scene, worth = self._scene(unit, journal, unix), inf
@@ -66,18 +71,19 @@ class Planner:
                 worth = tolerated * sum(map(scene.size, unit.pods))
                 scene = self._scene(unit, journal, unix, too_dear=partial(_loses_more, scene, worth))
             answer = room_for(scene, unit.pods, steps=_STEPS)
-        is_cheap = _work_lost(scene, (move.pod for move in answer.moves)) <= worth
-        return (
-            self._clearing(unit, answer, unix) if answer.found and is_cheap and 0 < len(answer.moves) <= most else None
-        )
+            is_cheap = _work_lost(scene, (move.pod for move in answer.moves)) <= worth
+            if answer.found and is_cheap and 0 < len(answer.moves) <= most:
+                return self._clearing(unit, answer, unix)
+        return None
 
     def plan_restart(self, unit: Unit, journal: Journal, most: int, unix: float) -> Clearing | str:
         """Of a gang that runs in part, in another domain, from which at most so many others move. Or else why not."""
-        with self._cluster.trial():
+        with self._contained(unit), self._cluster.trial():
             if not self._has_quota(unit, unit.pods):
                 return "its queue would not admit it"
             answer = start_again(self._scene(unit, journal, unix, restarts=True), unit.pods, most)
-        return self._clearing(unit, answer, unix) if answer.found else answer.message
+            return self._clearing(unit, answer, unix) if answer.found else answer.message
+        return _FAILED
 
     def _clearing(self, unit: Unit, answer: Answer, unix: float) -> Clearing:
         entries = tuple(
@@ -89,7 +95,7 @@ class Planner:
 
     def fault(self, unit: Unit, moves: Sequence[Move], held: Iterable[PodRecord], journal: Journal, unix: float) -> str:
         """What is wrong with the remaining moves, as the cluster is now. Room is `held` for their sake."""
-        with self._cluster.trial():
+        with self._contained(unit), self._cluster.trial():
             if not self._has_quota(unit, held):
                 return "its queue would no longer admit it"
             if self.fits(unit):
@@ -98,6 +104,25 @@ class Planner:
             if fault := play(self._scene(unit, journal, unix, restarts=restarts), moves):
                 return str(fault)
             return "" if self.fits(unit) else "it would no longer fit after them"
+        return _FAILED
+
+    def take_reports(self) -> list[Action]:
+        reports, self._reports = self._reports, []
+        return reports
+
+    @contextmanager
+    def _contained(self, unit: Unit) -> Iterator[None]:
+        """If a plugin or Moorage itself raises, that is said on the unit. No pod is moved, and the rest go on."""
+        try:
+            yield
+        except Exception as fault:
+            is_ours = not isinstance(fault, PluginError)
+            if is_ours and not self._live:
+                raise
+            message = f"{_FAILED}: {type(fault).__name__}: {str(fault)[:200]}"
+            unit.reported = None
+            for pod in [pod for pod in unit.pods if not pod.is_expected][:1]:
+                self._reports.append(Reject(pod, message, unit.profile, True, fault if is_ours else None))
 
     def fits(self, unit: Unit, node: str = "") -> bool:
         with self._cluster.trial():
