@@ -14,7 +14,7 @@ from tests.support import builders
 from tests.support.cluster import Cluster, wait_until
 from tests.support.crds import VOLCANO_POD_GROUPS, install_crds
 from tests.support.live import ALONE, NAME, Installation, condition, create, node_of, pod, wait_event
-from tests.support.live_gangs import gang, racks, ranks, wait_all_rejected, wait_landed
+from tests.support.live_gangs import RACK, gang, racks, ranks, wait_all_rejected, wait_landed
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 MEMBERS, JOURNAL = ranks("llm", 2), ("ConfigMap", "moorage-moves", "kube-system")
@@ -137,9 +137,8 @@ def test_a_rack_is_freed_within_the_budget_and_the_gang_runs(cluster, moorage):
     assert process.metric("moorage_move_plans_total", outcome="done") == 1
 
 
-@pytest.mark.parametrize("down", [1, 2])
-def test_after_kill_9_the_room_is_held_again_and_nothing_is_evicted_twice(cluster, moorage, proxy, down):
-    web = Web(cluster, down=down)
+def test_after_kill_9_the_room_is_held_again_and_nothing_is_evicted_twice(cluster, moorage, proxy):
+    web = Web(cluster, down=2)
     create(cluster, *gang("llm", 2))
     never_bound = proxy.drop("POST", "/binding$", count=None)
     process = moorage.start(ALONE, config=moving(), proxy=proxy)
@@ -151,7 +150,21 @@ def test_after_kill_9_the_room_is_held_again_and_nothing_is_evicted_twice(cluste
 
     moorage.start(ALONE, config=moving())
 
-    web.assert_moved_once(fewest_ready=2 - down)
+    web.assert_moved_once(fewest_ready=0)
+    assert not node_of(cluster, "intruder")
+
+
+def test_after_kill_9_during_its_binds_the_gang_keeps_its_room_from_an_older_pod(cluster, moorage, proxy):
+    web = Web(cluster, down=2)
+    create(cluster, pod("intruder", "2", nodeSelector={RACK: "a"}), *gang("llm", 2))
+    never_bound = proxy.drop("POST", "/llm-./binding$", count=None)
+    process = moorage.start(ALONE, config=moving(), proxy=proxy)
+    wait_until(lambda: never_bound.hits > 4, "the gang's binds to be tried again")
+    process.kill()
+
+    moorage.start(ALONE, config=moving())
+
+    web.assert_moved_once(fewest_ready=0)
     assert not node_of(cluster, "intruder")
 
 

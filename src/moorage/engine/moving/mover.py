@@ -166,7 +166,9 @@ class Mover:
             if self._wake(held.unit):
                 return []
         if (unit := held.unit) is None:
-            return self._conclude(held, unix)
+            # Until they are bound, only the journal keeps their room across a crash.
+            is_binding = any(pod.node and not held.is_bound(pod) for pod in held.waiting)
+            return None if is_binding and not is_late else self._conclude(held, unix)
         if not held.turn(held.clearing.turn + 1):
             is_trying = unit.stage is not Stage.PARKED and not is_late
             return None if is_trying else self._end(held, "stopped", "it still does not fit", unix)
