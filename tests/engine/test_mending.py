@@ -1,7 +1,7 @@
 """When a gang that has lost a node is mended, on a clock that the test moves."""
 
-from moorage.api.gangs.restarts import RESTART_AFTER
 from moorage.api.gangs.volcano import GROUP_NAME
+from moorage.api.restarts import RESTART_AFTER
 from moorage.engine.actions import Evict, Reject
 from moorage.engine.events import EvictionRefused, JournalFound
 from moorage.engine.moving.journal import Journal

@@ -5,9 +5,10 @@ import random
 import pytest
 
 import moorage
-from moorage.api.gangs.restarts import RESTART_AFTER
 from moorage.api.gangs.volcano import GROUP_NAME
+from moorage.api.restarts import RESTART_AFTER
 from moorage.config.settings import load_settings
+from moorage.planning.moves import moves_for
 from moorage.planning.plan import Question, answer
 from moorage.planning.resilience import resilience
 from tests.support import builders as b
@@ -90,6 +91,20 @@ def test_otherwise_nothing_is_evicted_and_it_says_why(moving, annotations, other
 def test_by_default_nothing_is_moved_and_it_says_so():
     (pod,) = plan_of(*racks({"z/r1": 3, "z/r2": 3}), *running(3, AGAIN), lose=[LOST]).pods
     assert pod.message.endswith("its other pods keep their nodes meanwhile, and the configuration allows no moves.")
+
+
+@pytest.mark.parametrize(("annotations", "moved"), [(AGAIN, ["g-1", "g-2"]), ({}, [])])
+def test_the_moves_for_it_start_it_again_only_where_it_has_a_deadline(annotations, moved):
+    group, lost, *others = running(3, annotations)
+    objects = *racks({"z/r1": 3, "z/r2": 3})[1:], group, b.with_spec(lost, nodeName="") | {"status": {}}, *others
+    answer = moves_for(Question(moorage.load(objects=objects), *load_settings(None, None, ())), "gang/g")
+    assert ([each.name for each in answer.moves], answer.found) == (moved, bool(moved))
+    assert {each.node for each in answer.placed} <= {"z-r2-0", "z-r2-1", "z-r2-2"}
+
+
+def test_a_deadline_that_cannot_be_read_is_refused_in_a_manifest():
+    with pytest.raises(moorage.InputError, match=r"Pod.*p.*restart-after\]: '15' is neither never nor a duration"):
+        plan_of(*racks({"z/r1": 1}), marked_pod("p", 8, {RESTART_AFTER: "15"}))
 
 
 def test_a_deadline_for_all_needs_moves(tmp_path):

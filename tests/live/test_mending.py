@@ -1,9 +1,9 @@
-"""A gang that loses a node runs again, under the real controller of StatefulSets and the sandbox's of LeaderWorkerSets."""
+"""A gang that loses a node runs again, by each of the three ways. StatefulSets have their real controller."""
 
 import pytest
 
 from moorage.api.gangs import volcano
-from moorage.api.gangs.restarts import RESTART_AFTER
+from moorage.api.restarts import RESTART_AFTER
 from moorage.sandbox.controlplane import ControlPlane
 from moorage.sandbox.kubelet import STOP_DELAY
 from moorage.sandbox.lws_crd import add_network_topology

@@ -10,6 +10,7 @@ from moorage.api.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from moorage.api.durations import duration_seconds
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.restarts import RESTART_AFTER, restart_after
 
 ESTIMATE = "moorage.dev/estimated-run-time"
 """An annotation: seconds, or a duration such as 1h30m."""
@@ -70,6 +71,11 @@ def run_terms_of(pod: Pod) -> RunTerms:
 
 
 def unreadable_run_time(pod: Pod) -> str | None:
+    if RESTART_AFTER in pod.metadata.annotations:
+        try:
+            restart_after([pod], inf)
+        except ValueError as error:
+            return str(error)
     if ESTIMATE not in pod.metadata.annotations and _MARKS.isdisjoint(pod.metadata.labels):
         return None
     for field, marks in (("annotations", pod.metadata.annotations), ("labels", pod.metadata.labels)):

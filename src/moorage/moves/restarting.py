@@ -1,6 +1,7 @@
 """A gang that runs in part gives up its domain, and starts again whole in another."""
 
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from moorage.moves.scene import Scene
 from moorage.state.pods import NOWHERE, PodRecord
 
 
-def start_again(scene: Scene, waiting: Sequence[PodRecord], most_others: int) -> Answer:
-    """`waiting` are the pending members of the scene's `restarting` gang. Release their holds first."""
+def start_again(scene: Scene, waiting: Sequence[PodRecord], most_others: float = inf) -> Answer:
+    """`waiting` are the pending members of the scene's `restarting` gang. Changes nothing."""
     gang, cluster = scene.restarting, scene.cluster
     assert gang and gang.spec
     running = gang.placed

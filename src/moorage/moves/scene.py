@@ -71,6 +71,13 @@ class Scene:
             reason = self._reasons[pod]
         return reason
 
+    def let_restart(self, gang: Gang | None) -> None:
+        """In place of the one that was `restarting`."""
+        for each in filter(None, (self.restarting, gang)):
+            for pod in each.seats:
+                self._reasons.pop(pod, None)
+        self.restarting = gang
+
     def may_move(self, pod: PodRecord) -> bool:
         return not self.why_stays(pod)
 

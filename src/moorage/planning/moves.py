@@ -1,10 +1,15 @@
 """The moves that make room for a workload, and what the other questions about moves share with that one."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from math import inf
 
+from moorage.api.config.arguments import GangArgs
+from moorage.api.restarts import restart_after
 from moorage.framework.internal_plugin import PluginError
 from moorage.moves.confirming import play
 from moorage.moves.model import Answer
+from moorage.moves.restarting import start_again
 from moorage.moves.room import room_for
 from moorage.moves.scene import Scene
 from moorage.moves.search import STEPS
@@ -56,6 +61,8 @@ def moves_for(question: Question, target: str, onlooker: Onlooker | None = None)
     for name, key in waiting.items():
         pod = engine.pods.get(key)
         answer = room_for_waiting(world, scene, pod) if pod else _hopeless(world.unmade[key].message)
+        if not answer.found and pod and pod.gang and pod.gang.is_in_part:
+            answer = _or_elsewhere(question, world, scene, pod, answer)
         result.optimal &= answer.optimal
         if not answer.found:
             result.found, result.message = False, f"{name}: {answer.message}"
@@ -103,6 +110,24 @@ def room_for_waiting(world: World, scene: Scene, pod: PodRecord, steps: int = ST
         return room_for(scene, [each for each in unit.pods if not each.node], steps=steps)
     except PluginError as error:
         return Answer(found=False, message=str(error))
+
+
+def _or_elsewhere(question: Question, world: World, scene: Scene, pod: PodRecord, failure: Answer) -> Answer:
+    """Its gang runs in part, and has no room in its domain. If it has a deadline, that counts as past."""
+    gang, unit = pod.gang, world.engine.units.get(pod.key)
+    if not (gang and gang.spec and unit and unit.gang) or gang.quorum([*gang.placed, *unit.pods]).lack():
+        return failure
+    default = GangArgs.seconds(question.settings.move_args.restart_after)
+    try:
+        if restart_after([each.source for each in unit.pods if each.source], default) == inf or _admit(world, pod):
+            return failure
+        scene.let_restart(gang)
+        answer = start_again(scene, unit.pods)
+    except (ValueError, PluginError) as error:
+        answer = Answer(found=False, message=str(error))
+    if answer.found:
+        return answer
+    return replace(failure, message=f"{failure.message}, and it cannot start again elsewhere: {answer.message}")
 
 
 def _admit(world: World, pod: PodRecord) -> str:

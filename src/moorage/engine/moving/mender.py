@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import inf
 
 from moorage.api.config.arguments import GangArgs, MoveArgs
-from moorage.api.gangs.restarts import RESTART_AFTER, restart_after
+from moorage.api.restarts import RESTART_AFTER, restart_after
 from moorage.engine.moving.chooser import HOUR
 from moorage.engine.moving.held import title_of
 from moorage.engine.moving.journal import Clearing, Journal
