@@ -78,7 +78,7 @@ class Stock:
         self.needs, self.yardsticks = list[Need](), list[Yardstick]()
         counted = [Counter(map(self.size_of, pods)) for _, pods in groups]
         for region in _regions(masks):
-            confined, sizes = ~masks[:, ~region].any(1), Counter[tuple[int, ...]]()
+            confined, sizes = ~np.asarray(masks[:, ~region].any(1)), Counter[tuple[int, ...]]()
             for group in confined.nonzero()[0]:
                 sizes.update(counted[group])
             for need, blend in self._count(region, np.array(list(sizes), float), np.array(list(sizes.values()), float)):
@@ -107,7 +107,7 @@ class Stock:
         """Of the pods that are confined to the region: so many of each size."""
         room = self.room * region[:, None]
         for blend in _blends(sizes, counts, room):
-            yield Need(blend.of(room.T), counts @ blend.of(sizes.T)), blend
+            yield Need(blend.of(room.T), float(counts @ blend.of(sizes.T))), blend
         shares = (sizes / np.maximum(room.max(0), 1)).max(1)
         for size in sizes[np.argsort(-shares, kind="stable")[:_MOST_SIZES]]:
             places = np.floor(room[:, size > 0] / size[size > 0]).min(1)
@@ -188,4 +188,4 @@ def _regions(masks: Mask) -> list[Mask]:
         return []
     largest = masks[:_MOST_REGIONS]
     unions = [largest[largest[:, nodes].any(1)].any(0) for nodes in largest]
-    return list({each.tobytes(): each for each in (*largest, *unions, masks.any(0))}.values())
+    return list({each.tobytes(): np.asarray(each) for each in (*largest, *unions, masks.any(0))}.values())

@@ -1,6 +1,7 @@
 """Keeps enough nodes for the pods of any one node, rack or zone to find room if that is lost."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -24,12 +25,17 @@ class Survival:
         """Those of the emptied nodes that must stay after all, chosen by their costs. None if no choice would do."""
         closed = gone.copy()
         for rows in self.domains:
-            if self._stranded(rows, closed, costs):
-                return None
+            # The scheduler chooses otherwise with a spare that is there from the start, so the loss is played again.
+            for attempt in count():
+                before = np.count_nonzero(closed)
+                if self._stranded(rows, closed, costs, 2 ** (attempt // 2)):
+                    return None
+                if np.count_nonzero(closed) == before:
+                    break
         return gone & ~closed
 
-    def _stranded(self, lost: Indexes, closed: Mask, costs: Numbers | None) -> list[PodRecord]:
-        """The scheduler's own choices are played. Given costs, a closed node is opened for a pod that needs it."""
+    def _stranded(self, lost: Indexes, closed: Mask, costs: Numbers | None, at_once: int = 1) -> list[PodRecord]:
+        """The scheduler's own choices are played. Given costs, so many closed nodes are opened for a pod in need."""
         scene, cluster = self._scene, self._scene.cluster
         there = (pod for row in lost.tolist() for pod in scene.tenants(cluster.nodes.names[row]))
         pods = [pod for pod in there if pod.owner and pod not in self.exposed and scene.schedules(pod)]
@@ -46,8 +52,8 @@ class Survival:
                 if row == NOWHERE and costs is not None:
                     spare = np.arange(len(closed))[judge.feasible()]
                     if len(spare := spare[left[spare]]):
-                        row = int(spare[costs[spare].argmin()])
-                        closed[row], within[row] = False, True
+                        spare = spare[np.lexsort([cluster.topology.positions[spare], costs[spare]])[:at_once]]
+                        row, closed[spare], within[spare] = int(spare[0]), False, True
                 if row == NOWHERE:
                     stranded.append(pod)
                 else:
