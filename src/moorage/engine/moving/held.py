@@ -77,7 +77,13 @@ class Held:
     def has_landed(self) -> bool:
         """Whether this turn's pods have gone, and each has a replacement that is bound."""
         bound = sum(self.is_bound(pod) for _, pod in self.arrived())
-        return bound == len(self.turn(self.clearing.turn)) and not self.originals()
+        return bound == len(self.turn(self.clearing.turn)) and not self.is_vacating
+
+    @property
+    def is_vacating(self) -> bool:
+        """Whether a pod of this turn is still there, or has gone and its devices have yet to be released."""
+        uids = {entry.uid for entry in self._entries()}
+        return bool(self.originals()) or any(pod.uid in uids for pod in self._cache.lingering)
 
     def is_bound(self, pod: PodRecord) -> bool:
         """A node alone is not enough: the bind may fail, or die with the process, and the room must then be held."""

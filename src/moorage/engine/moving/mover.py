@@ -104,7 +104,7 @@ class Mover:
     def keep(self) -> None:
         if held := self.held:
             held.keep()
-            if not self._was_woken and not held.originals():
+            if not self._was_woken and not held.is_vacating:
                 self._was_woken = True
                 for unit in (held.unit, *(self._cache.unit_of(pod) for _, pod in held.arrived())):
                     self._wake(unit)
@@ -183,7 +183,7 @@ class Mover:
         if is_untouched and held.unit is None:
             return self._conclude(held, unix)
         if is_late:
-            what = "has not gone" if held.originals() else "has no replacement with a node"
+            what = "has not gone" if held.is_vacating else "has no replacement with a node"
             return self._end(held, "stopped", f"{entries[0].pod} {what} after {self._timeout:g} s", unix)
         if unix < self._ask_again_at:
             return None
