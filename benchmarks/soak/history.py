@@ -1,7 +1,7 @@
 """Audits every bind and every move against the cluster as it was at that moment, with no code of Moorage's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from benchmarks.soak import marks
@@ -9,8 +9,8 @@ from benchmarks.soak.checks import overfilled
 from benchmarks.soak.marks import key_of, mark_of, node_of
 from benchmarks.workloads import Object
 
-KAI_QUEUE = "scheduling.run.ai/v2/Queue"
-KINDS = ("Pod", "Node", "ResourceClaim", "PersistentVolumeClaim", "PersistentVolume", KAI_QUEUE)
+_QUEUES = ("scheduling.run.ai/v2/Queue", "kueue.x-k8s.io/v1beta2/ClusterQueue", "kueue.x-k8s.io/v1beta2/LocalQueue")
+KINDS = ("Pod", "Node", "ResourceClaim", "PersistentVolumeClaim", "PersistentVolume", *_QUEUES)
 _MUST_HAPPEN = (
     *("pods bound", "pods bound with a device", "pods bound with a volume", "pods bound up to a ceiling"),
     *("pods preempted", "pods evicted for quota", "pods moved", "pods deleted while unschedulable"),
@@ -36,7 +36,7 @@ class History:
         self._in_doubt: set[str] = set()
         """The claims and volumes whose present state was missed."""
         self._gone: set[str] = set()
-        """The names of the nodes and queues that were deleted."""
+        """The nodes that were deleted, and the tenants that have lost a queue, whose pods may now be in none."""
         self._bound: set[str] = set()
         self._moved: dict[str, str] = {}
         """The pods' keys by their uids."""
@@ -51,8 +51,13 @@ class History:
             if change.kind == "Pod":
                 self.complaints.update(self._pod_changed(change))
                 continue
-            if change.kind in ("Node", KAI_QUEUE):
-                (self._gone.add if change.is_gone else self._gone.discard)(marks.name_of(change.obj))
+            if change.kind in ("Node", *_QUEUES):
+                name = marks.name_of(change.obj)
+                name = name if change.kind == "Node" else name.partition("-")[0]
+                if change.is_gone:
+                    self._gone.add(name)
+                elif change.is_guessed:  # It had only changed during the break.
+                    self._gone.discard(name)
                 continue
             (self._in_doubt.add if change.is_gone and change.is_guessed else self._in_doubt.discard)(key)
             if change.kind == "PersistentVolume" and before:
@@ -93,10 +98,14 @@ class History:
         for claim in marks.volume_claims_of(pod):
             self.seen["pods bound with a volume"] += 1
             yield from self._volume(pod, claim, node, others)
+        if pod["metadata"]["namespace"] not in self._gone:
+            yield from self._quota(pod, others)
+
+    def _quota(self, pod: Object, others: Sequence[Object]) -> Iterator[str]:
         for queue, ceiling in marks.ceilings_of(pod).items():
             running = 1 + sum(queue in marks.ceilings_of(each) for each in others)
             self.seen["pods bound up to a ceiling"] += running == ceiling
-            if running > ceiling and queue not in self._gone:
+            if running > ceiling:
                 yield f"pod {key_of(pod)} took {queue} over its ceiling of {ceiling} pods"
 
     def _devices(self, pod: Object, others: Iterable[Object]) -> Iterator[str]:

@@ -18,12 +18,14 @@ from prometheus_client.values import MutexValue
 
 from benchmarks.workloads import Object
 from moorage import cli
+from moorage.api import decoding
 from moorage.engine import scheduling_queue
 from moorage.engine.engine import Engine
 from moorage.engine.moving import chooser, mover
 from moorage.kube import events
 from moorage.live import scheduler as run
 from moorage.live.scheduler import Scheduler
+from moorage.state import cluster as cluster_state
 from moorage.state import rowlog, traits
 from moorage.state.cache import BoundedCache, Sightings
 
@@ -131,6 +133,8 @@ def _shrink_caches() -> None:
     BoundedCache.__init__ = lambda self, limit: construct(self, min(limit, _CACHE_LIMIT))  # type: ignore[method-assign]
     events._MOST_REMEMBERED = min(events._MOST_REMEMBERED, _CACHE_LIMIT)
     rowlog._KEPT = min(rowlog._KEPT, _CACHE_LIMIT // 2)
+    decoding._MOST_SHARED_LISTS = min(decoding._MOST_SHARED_LISTS, _CACHE_LIMIT)
+    cluster_state._FEW_TALLIES, cluster_state._TALLY_CELLS = _CACHE_LIMIT // 2, 0
     traits._MOST_SPECS = min(traits._MOST_SPECS, _CACHE_LIMIT)
     scheduling_queue._PUSHES_BETWEEN_SWEEPS = min(scheduling_queue._PUSHES_BETWEEN_SWEEPS, _CACHE_LIMIT // 2)
     is_first = Sightings.is_first

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.soak import checks, marks
 from benchmarks.soak.history import Change, History
-from tests.support import builders
+from tests.support import builders, live_queues
 from tests.support.builders import with_metadata, with_spec
 
 ZONES = {"east": "east", "annex": "east", "west": "west"}
@@ -18,7 +18,8 @@ def pod(name, node="east", annotations=None, **spec):
 
 
 def gone(obj):
-    return Change(0, obj["kind"], obj, is_gone=True)
+    kind = f"{obj['apiVersion']}/Queue" if obj["kind"] == "Queue" else obj["kind"]
+    return Change(0, kind, obj, is_gone=True)
 
 
 def claimant(name):
@@ -79,6 +80,7 @@ HISTORIES = {
     "a volume in another zone": ([DISK, CLAIM, user("a", "west")], "out of its volume's reach"),
     "queues at their ceilings": ([queued("a", "x"), queued("b", "y")], None),
     "a queue over its ceiling": ([queued("a", "x"), queued("b", "x")], "took x over its ceiling"),
+    "a queue that was deleted": ([queued("a", "x"), gone(live_queues.kai_queue("default", 1)), queued("b", "x")], None),
     "a cohort over its ceiling": ([queued(name, name) for name in "abc"], "took cohort over its ceiling"),
     "one move after another": ([A, B, evicted(A), evicted(A), C, evicted(B), D], None),
     "a move before the replacement is ready": ([A, B, evicted(A), evicted(B), C], "default/b broke its budget"),

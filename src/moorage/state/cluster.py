@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _OF_DEVICES = frozenset({*DEVICE_KINDS, ResourceClaimTemplate})
 _OF_QUEUES = frozenset({*QUEUE_KINDS, *CONFIGURATIONS})
+_FEW_TALLIES = 64
 _TALLY_CELLS = 4_000_000
 Undo = Callable[[], object]
 Spots = dict[PodRecord, tuple[str, Sequence[Allocation]]]
@@ -175,7 +176,7 @@ class Cluster:
     def tidy(self) -> None:
         """Free the tallies or columns if there are too many; those in use are soon rebuilt. Not within a cycle."""
         tallies = self.census.tally_count
-        if tallies > 64 and tallies * (len(self.nodes) + 500) > _TALLY_CELLS:
+        if tallies > _FEW_TALLIES and tallies * (len(self.nodes) + 500) > _TALLY_CELLS:
             self.census.forget_selections()
             self._begin_epoch(of_loads=True)
         if self.nodes.is_cluttered:
