@@ -4,7 +4,7 @@ from moorage.api.gangs.volcano import GROUP_NAME
 from moorage.api.restarts import RESTART_AFTER
 from moorage.engine.actions import Evict, Reject
 from moorage.engine.events import EvictionRefused, JournalFound
-from moorage.engine.moving.journal import Journal
+from moorage.engine.journal import Journal
 from tests.engine import gangs as g
 from tests.engine.driver import Driver
 from tests.engine.gangs import held_nodes

@@ -8,7 +8,7 @@ import pytest
 from moorage.api.errors import InputError
 from moorage.engine.actions import Evict, MovesEnded, Reject
 from moorage.engine.events import EvictionRefused, JournalFound
-from moorage.engine.moving.journal import Journal
+from moorage.engine.journal import Journal
 from moorage.plugins.registry import Settings
 from tests.engine import driver as by_hand
 from tests.engine import gangs as g

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from moorage.engine.moving.journal import Journal
+from moorage.engine.journal import Journal
 from moorage.framework.internal_plugin import Binding
 from moorage.framework.preemption.victims import Candidate
 from moorage.framework.profile import Profile

@@ -5,7 +5,7 @@ import msgspec
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.engine.extenders import Advice
-from moorage.engine.moving.journal import Journal
+from moorage.engine.journal import Journal
 from moorage.framework.preemption.victims import Candidate
 from moorage.state.pods import PodRecord
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.engine.moving.journal import Journal
+from moorage.engine.journal import Journal
 from moorage.kube.client import APPLY_PATCH, ApiError, Client
 
 _KEY = "journal.json"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from moorage.api.config.arguments import GangArgs, MoveArgs
 from moorage.engine.backfill.backfill import Backfill
+from moorage.engine.journal import Clearing, Journal
 from moorage.engine.moving.held import title_of
-from moorage.engine.moving.journal import Clearing, Journal
 from moorage.engine.moving.planner import Planner
 from moorage.engine.parking.waiting_line import WaitingLine
 from moorage.engine.pod_cache import PodCache

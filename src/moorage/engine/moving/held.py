@@ -5,7 +5,7 @@ Records are replaced as their pods change, so all is found again by key.
 
 from collections.abc import Iterator, Sequence
 
-from moorage.engine.moving.journal import Clearing, Entry
+from moorage.engine.journal import Clearing, Entry
 from moorage.engine.moving.placeholders import placeholder_for
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Unit

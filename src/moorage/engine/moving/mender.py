@@ -10,9 +10,9 @@ from math import inf
 
 from moorage.api.config.arguments import GangArgs, MoveArgs
 from moorage.api.restarts import RESTART_AFTER, restart_after
+from moorage.engine.journal import Clearing, Journal
 from moorage.engine.moving.chooser import HOUR
 from moorage.engine.moving.held import title_of
-from moorage.engine.moving.journal import Clearing, Journal
 from moorage.engine.moving.planner import Planner
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from moorage.api.config.arguments import GangArgs, MoveArgs
 from moorage.engine.actions import Action, Evict, MovesEnded
 from moorage.engine.events import EvictionRefused, JournalFound
+from moorage.engine.journal import Clearing, Journal
 from moorage.engine.moving.chooser import HOUR, Chooser
 from moorage.engine.moving.held import Held, lineage_of, title_of
-from moorage.engine.moving.journal import Clearing, Journal
 from moorage.engine.moving.mender import Mender
 from moorage.engine.moving.planner import Planner
 from moorage.engine.pod_cache import PodCache

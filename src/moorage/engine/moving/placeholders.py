@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from moorage.api.meta import ObjectMeta
 from moorage.api.pod import Container, Pod, PodSpec, Resources
 from moorage.api.quantity import ResourceList
-from moorage.engine.moving.journal import Entry
+from moorage.engine.journal import Entry
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord
 

@@ -10,8 +10,8 @@ from moorage.api.run_times import OWNERS_OF_SERVICES
 from moorage.engine.actions import Action, Reject
 from moorage.engine.attempts import Attempts
 from moorage.engine.gang_attempts import GangAttempts
+from moorage.engine.journal import Clearing, Entry, Journal
 from moorage.engine.moving.held import lineage_of, title_of
-from moorage.engine.moving.journal import Clearing, Entry, Journal
 from moorage.engine.units import Unit
 from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
