@@ -12,7 +12,15 @@ from tests.support import builders
 from tests.support.cluster import Cluster, wait_until
 from tests.support.crds import install_crds
 from tests.support.live import ALONE, NAME, create, wait_rejected
-from tests.support.live_gangs import IN_A_RACK, WHOLE_NODE, as_administrator, gang, leader_worker_set, racks
+from tests.support.live_gangs import (
+    IN_A_RACK,
+    WHOLE_NODE,
+    as_administrator,
+    gang,
+    leader_worker_set,
+    racks,
+    wait_landed,
+)
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 MOVING = {"profiles": [{"schedulerName": NAME, "pluginConfig": [{"name": "Moves", "args": {"after": "1h"}}]}]}
@@ -111,8 +119,8 @@ def test_a_spare_node_in_its_rack_mends_it_and_then_a_neighbour_moves(cluster, m
     del mended[lose_a_worker(cluster)]
 
     assert before.items() < wait_running(cluster, "train", [*sorted(before), "a4"]).items()
-    assert living(cluster, "web")[0]["spec"]["nodeName"].startswith("b")
-    assert list(moved(cluster)) == [neighbour]
+    assert wait_landed(cluster, ["web-0"]) == {"b"}
+    assert list(wait_until(lambda: moved(cluster), "the event")) == [neighbour]
     assert "to mend gang default/train" in moved(cluster)[neighbour]
 
 
