@@ -9,7 +9,7 @@ from moorage.sandbox.kubelet import STOP_DELAY
 from moorage.sandbox.lws_crd import add_network_topology
 from moorage.sandbox.simulation import simulate
 from tests.support import builders
-from tests.support.cluster import Cluster, wait_until
+from tests.support.cluster import ApiError, Cluster, wait_until
 from tests.support.crds import install_crds
 from tests.support.live import ALONE, NAME, create, wait_rejected
 from tests.support.live_gangs import (
@@ -81,7 +81,12 @@ def lose_a_worker(cluster):
     pod = max(living(cluster, "train"), key=lambda each: each["metadata"]["name"])
     cluster.delete("Node", pod["spec"]["nodeName"])
     cluster.patch("Pod", pod["metadata"]["name"], {"status": {"phase": "Failed"}}, subresource="status")
-    cluster.delete("Pod", pod["metadata"]["name"])
+    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+    try:
+        cluster.call("DELETE", cluster.path("Pod", pod["metadata"]["name"]), options)
+    except ApiError as error:
+        if error.status not in (404, 409):  # Its controller was quicker, and may have replaced it.
+            raise
     return pod["spec"]["nodeName"]
 
 
