@@ -10,7 +10,9 @@ import pytest
 import moorage
 from moorage.config.settings import load_settings
 from moorage.engine.engine import Engine
+from moorage.planning.network import network_of
 from moorage.planning.snapshot import snapshot
+from moorage.planning.world import configured_world
 from tests.support.builders import deployment, document, node, pod, running, typed, with_metadata, with_spec
 from tests.support.gpu_shares import (
     GPU,
@@ -349,3 +351,38 @@ def test_a_waiting_gang_names_its_shares():
     group = document("scheduling.volcano.sh/v1beta1", "PodGroup", "g", "default", spec={"minMember": 3})
     pods = [annotated(fraction(0.6, name), {"scheduling.k8s.io/group-name": "g"}) for name in "pqr"]
     assert "3 pods of a GPU share; the cluster has room for 2" in planned([gpu_node(2), group, *pods])["p"].message
+
+
+@pytest.mark.parametrize(
+    ("member", "needs"),
+    [
+        (fraction(0.5), {"gpu-fraction": "0.5"}),
+        (kai(memory="2000", fraction_num_devices="2"), {"gpu-memory": "2000", "gpu-fraction-num-devices": "2"}),
+        (pod("p", resources=hami(memory=3000, cores=20)), hami(n="1", memory="3000", cores="20")),
+        (pod("p", resources=volcano(percent=30)), volcano(n="1", percent="30")),
+        (pod("p", resources=volcano(memory=3000)), volcano(n="1", memory="3000")),
+    ],
+)
+def test_an_explained_gang_has_its_shares_as_they_are_written(member, needs):
+    nodes = [gpu_node(2), hami_node(16000, name="h"), volcano_node(16000, name="v")]
+    group = document("scheduling.volcano.sh/v1beta1", "PodGroup", "g", "default", spec={"minMember": 2})
+    pods = [annotated(with_metadata(member, name=name), {"scheduling.k8s.io/group-name": "g"}) for name in "pq"]
+
+    [gang] = moorage.explain(moorage.load(objects=[*nodes, group, *pods]), "p").gangs
+
+    assert [(shape.pods, shape.needs) for shape in gang.shapes] == [(2, needs)]
+
+
+@pytest.mark.parametrize(
+    ("others", "free", "total"),
+    [
+        pytest.param([], 2, 2, id="idle"),
+        pytest.param([running(name, "n", resources=hami(memory=100)) for name in "abc"], 1, 2, id="one card is shared"),
+        pytest.param([running("a", "n", resources={GPU: 2})], 0, 2, id="both are taken whole"),
+        pytest.param([gpu_node(8, "plain")], 10, 10, id="beside a plain node"),
+    ],
+)
+def test_the_topology_counts_hamis_cards_and_not_their_slots(others, free, total):
+    root = network_of(configured_world(moorage.load(objects=[hami_node(16000, 16000), *others]))).cluster
+
+    assert (root.free[GPU], root.allocatable[GPU]) == (free, total)

@@ -17,8 +17,8 @@ from moorage.api.pod import Pod, PodStatus
 from moorage.api.selectors import Requirement
 from moorage.gangs.status import status_of
 from moorage.planning.doubts import doubts_of
-from moorage.planning.free_devices import advertising, counts_by_driver
-from moorage.planning.network import free_by_node, open_nodes
+from moorage.planning.free_devices import counts_by_driver
+from moorage.planning.network import Supply, open_nodes, supply_of
 from moorage.planning.plan import Question, answer_on, planned_gang, setbacks
 from moorage.planning.results import PlannedGang
 from moorage.planning.world import InputWorld
@@ -58,14 +58,6 @@ def nodes_in_use(world: World) -> Mask:
     return in_use
 
 
-class _Supply(NamedTuple):
-    """Of one kind of GPU, by row."""
-
-    allocatable: Numbers
-    requested: Numbers
-    free: Numbers
-
-
 def gpus_of(world: World, in_use: Mask) -> Gpus | None:
     cluster, count = world.engine.cluster, len(in_use)
     if not (kinds := _supplies(cluster)):
@@ -82,20 +74,17 @@ def gpus_of(world: World, in_use: Mask) -> Gpus | None:
     return Gpus(total, stranded, int((has_gpus & is_open & ~is_taken).sum()))
 
 
-def _supplies(cluster: Cluster) -> dict[str, _Supply]:
+def _supplies(cluster: Cluster) -> dict[str, Supply]:
     """By resource or driver. A node that advertises GPUs and also publishes them as devices has them once."""
     count, found = len(cluster.nodes), {}
     lacks = np.ones(count, bool)
-    for name, columns in cluster.resources.columns.items():
+    for name in cluster.resources.columns:
         if name.endswith("/gpu") or name in _INTEL_GPUS:
-            own = advertising(cluster, name)
-            found[name] = _Supply(
-                columns.allocatable[:count] * own, columns.requested[:count] * own, free_by_node(cluster, name)
-            )
+            found[name] = supply_of(cluster, name)
             lacks &= found[name].allocatable == 0
     for driver, (listed, held, free) in counts_by_driver(cluster).items():
         if driver.startswith("gpu."):
-            found[driver] = _Supply(listed * lacks, held * lacks, free * lacks * open_nodes(cluster))
+            found[driver] = Supply(listed * lacks, held * lacks, free * lacks * open_nodes(cluster))
     return {name: each for name, each in found.items() if each.allocatable.any()}
 
 
@@ -121,7 +110,7 @@ def _needs(world: World) -> list[Needs]:
     return [{"pods": 1} | {name: amount for name, amount in each if amount} for each in needs]
 
 
-def _usable(world: World, gpu: str, supply: _Supply, needs: list[Needs]) -> Numbers:
+def _usable(world: World, gpu: str, supply: Supply, needs: list[Needs]) -> Numbers:
     """On each node, the free GPUs that copies of the largest pod could take, of those that the node is big enough for.
 
     This is a measure of resources, not a placement: a pod's selectors and a node's taints play no part.

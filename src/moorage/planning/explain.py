@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from moorage.api.errors import InputError
+from moorage.api.gpu_shares.names import COUNT, FRACTION, MEMORY
 from moorage.api.held_room import split_held_room
 from moorage.api.meta import find_condition
 from moorage.api.pod import Pod
@@ -35,7 +36,7 @@ from moorage.planning.results import (
 from moorage.planning.world import InputWorld
 from moorage.simulation.world import World
 from moorage.state.arrays import Numbers
-from moorage.state.pods import NOWHERE, Gang
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 from moorage.state.topology import Level
 
 _BEST_DOMAINS = 3
@@ -181,7 +182,7 @@ def room_by_tier(world: World, gang: Gang) -> tuple[list[PodShape], list[TierRoo
         roles = Roles(world.context_for(gang.scheduler_name), pending)
         by_role = roles.split(pending)
         rooms = roles.rooms(by_role, roles.judges[0].everywhere)
-    shapes = [PodShape(len(pods), _readable(roles.judges[role].needs)) for role, pods in by_role.items()]
+    shapes = [PodShape(len(pods), _readable_needs(pods[0], roles.judges[role].needs)) for role, pods in by_role.items()]
     anchors, allowed = _anchors(gang), allowed_levels(world, gang)
     wider = cluster.topology.wider_than(allowed[-1])
     counts = np.array([shape.pods for shape in shapes], float)
@@ -206,6 +207,22 @@ def _anchors(gang: Gang) -> list[int]:
 
 def _readable(needs: dict[str, int]) -> dict[str, str]:
     return {str(name): format_amount(name, amount) for name, amount in needs.items() if name != "pods"}
+
+
+def _readable_needs(pod: PodRecord, needs: dict[str, int]) -> dict[str, str]:
+    """A share of a GPU is given as the pod asks for it, in place of the gauges of cards that stand for it."""
+    if (sharing := pod.traits.sharing) is None:
+        return _readable(needs)
+    from moorage.api.gpu_shares.model import KAI
+    from moorage.state.devices.cards import CLASSES
+
+    others = {name: amount for name, amount in needs.items() if CLASSES[sharing.project] not in name}
+    described = _readable({**others, **pod.traits.demand.unadvertised})
+    for share in sharing.shares if sharing.project == KAI else ():
+        described |= {FRACTION: str(float(share.portion))} if share.portion else {MEMORY: str(share.memory)}
+        if share.cards > 1:
+            described[COUNT] = str(share.cards)
+    return described
 
 
 def _best_domains(level: Level, rooms: Numbers, counts: Numbers, anchors: list[int]) -> list[DomainRoom]:

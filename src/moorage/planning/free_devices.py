@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from moorage.api.node import GPU
 from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
 
 if TYPE_CHECKING:
     from moorage.state.devices.banks import Bank
-
-_GPU = "nvidia.com/gpu"
 
 
 class DeviceCounts(NamedTuple):
@@ -96,12 +95,26 @@ def advertising(cluster: Cluster, resource: str) -> Mask | bool:
     return np.array([resource in each.allocatable for each in cluster.nodes.records], bool)
 
 
+def hamis_cards(cluster: Cluster, resource: str) -> DeviceCounts | None:
+    """HAMi's nodes advertise a GPU for each slot of a card, so their cards say how many they really have."""
+    if resource != GPU or cluster.devices is None:
+        return None
+    from moorage.api.gpu_shares.model import HAMI
+    from moorage.state.devices.cards import DRIVERS
+
+    cluster.devices.refresh()
+    driver = DRIVERS[HAMI]
+    if not any(each.id.driver == driver for bank in cluster.devices.banks.local for each in bank.listed):
+        return None
+    return counts_by_driver(cluster)[driver]
+
+
 def most_free(cluster: Cluster, resource: str) -> Numbers | float:
     """By row, what devices allow of a resource. A card of which a share is taken is no free GPU."""
     if (devices := cluster.devices) is None:
         return np.inf
     most: Numbers = np.where(advertising(cluster, resource), np.inf, np.zeros(len(cluster.nodes)))
-    if resource == _GPU:
+    if resource == GPU:
         from moorage.state.devices.cards import is_card
 
         devices.refresh()

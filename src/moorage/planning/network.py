@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from moorage.api.node import CORDON
-from moorage.planning.free_devices import advertising, counts_by_driver, most_free
+from moorage.planning.free_devices import advertising, counts_by_driver, hamis_cards, most_free
 from moorage.planning.results import Domain, Network, Tier
 from moorage.simulation.world import World
 from moorage.state.arrays import Mask, Numbers
@@ -48,10 +48,23 @@ def open_nodes(cluster: Cluster) -> Mask:
     return closed_as(cluster, "")
 
 
-def free_by_node(cluster: Cluster, resource: str) -> Numbers:
-    """Nothing is free on a node that is closed or overfilled."""
-    free: Numbers = cluster.resources.of(resource).free[: len(cluster.nodes)].clip(0) * open_nodes(cluster)
-    return np.minimum(free, most_free(cluster, resource), out=free)
+class Supply(NamedTuple):
+    """Of one resource, or of one driver's devices, by row."""
+
+    allocatable: Numbers
+    requested: Numbers
+    free: Numbers
+
+
+def supply_of(cluster: Cluster, resource: str) -> Supply:
+    """What the nodes have of their own. Nothing is free on a node that is closed or overfilled."""
+    count, columns, is_own = len(cluster.nodes), cluster.resources.of(resource), advertising(cluster, resource)
+    free = np.minimum(columns.free[:count].clip(0) * open_nodes(cluster), most_free(cluster, resource))
+    supply = Supply(columns.allocatable[:count] * is_own, columns.requested[:count] * is_own, free)
+    if (cards := hamis_cards(cluster, resource)) is None:
+        return supply
+    pairs = zip(supply, cards, strict=True)
+    return Supply(*(np.where(cards.listed > 0, np.minimum(slots, whole), slots) for slots, whole in pairs))
 
 
 def network_of(world: World) -> Network:
@@ -86,13 +99,10 @@ def _in_natural_order(name: str) -> str:
 
 class _Tree:
     def __init__(self, cluster: Cluster) -> None:
-        count = len(cluster.nodes)
         self._resources = ["cpu", "memory", *accelerators(cluster)]
         self._cordoned, self._unready = closed_as(cluster, "cordoned"), closed_as(cluster, "unready")
-        free = [free_by_node(cluster, name) for name in self._resources]
-        allocatable = [
-            cluster.resources.of(name).allocatable[:count] * advertising(cluster, name) for name in self._resources
-        ]
+        supplies = [supply_of(cluster, name) for name in self._resources]
+        free, allocatable = [each.free for each in supplies], [each.allocatable for each in supplies]
         for driver, counts in counts_by_driver(cluster).items():
             if _ACCELERATOR.search(driver):
                 self._resources.append(driver)

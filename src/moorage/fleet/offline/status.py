@@ -13,8 +13,9 @@ from moorage.fleet.formats.model import Site
 from moorage.fleet.offline.members import Members, MemberSource
 from moorage.fleet.offline.plan import read_hub
 from moorage.fleet.offline.results import FleetStatus, MemberStatus, StorageUsage, Usage
+from moorage.planning.free_devices import advertising
 from moorage.planning.inputs import Input
-from moorage.planning.network import accelerators, free_by_node, in_display_units, open_nodes
+from moorage.planning.network import accelerators, in_display_units, open_nodes, supply_of
 from moorage.planning.world import InputWorld
 from moorage.state.arrays import Mask
 from moorage.state.cluster import Cluster
@@ -53,9 +54,11 @@ def member_status(site: Site, cluster: Cluster) -> MemberStatus:
     count, devices, is_open = len(cluster.nodes), list(accelerators(cluster)), open_nodes(cluster)
     resources, allocatable = {}, {}
     for name in ("cpu", "memory", "ephemeral-storage", *devices):
-        columns = cluster.resources.of(name)
-        allocatable[name] = int(columns.allocatable[:count].sum(dtype=float))
-        used, free = columns.requested[:count].sum(dtype=float), free_by_node(cluster, name).sum(dtype=float)
+        columns, supply, is_own = cluster.resources.of(name), supply_of(cluster, name), advertising(cluster, name)
+        # Devices that stand in for a resource are paid for too.
+        allocatable[name] = int(np.where(is_own, supply.allocatable, columns.allocatable[:count]).sum(dtype=float))
+        used = np.where(is_own, supply.requested, columns.requested[:count]).sum(dtype=float)
+        free = supply.free.sum(dtype=float)
         resources[name] = _usage(*(in_display_units(name, amount) for amount in (allocatable[name], used, free)))
     if "ephemeral-storage" not in site.prices:
         del allocatable["ephemeral-storage"]  # A node's disk comes with it.

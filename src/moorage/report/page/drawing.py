@@ -9,8 +9,8 @@ from moorage.api.pod import Pod
 from moorage.engine.engine import Engine
 from moorage.engine.units import Stage
 from moorage.gangs.status import status_of
-from moorage.planning.free_devices import advertising, counts_by_driver
-from moorage.planning.network import accelerators, closure_of, free_by_node, in_display_units, open_nodes
+from moorage.planning.free_devices import counts_by_driver
+from moorage.planning.network import accelerators, closure_of, in_display_units, open_nodes, supply_of
 from moorage.report.findings import verdict
 from moorage.report.page.model import (
     Check,
@@ -84,11 +84,10 @@ class Drawing:
                 result.levels.append(DrawnLevel(level.noun, titles, level.domains.ids.tolist()))
         result.devices = accelerators(cluster)
         for name in dict.fromkeys(["cpu", "memory", *result.devices, *sorted(cluster.resources.columns)]):
-            columns, is_own = cluster.resources.of(name), advertising(cluster, name)
-            if (allocatable := columns.allocatable[:count] * is_own).any():
-                result.requested[name] = _amounts(name, columns.requested[:count] * is_own)
-                result.allocatable[name] = _amounts(name, allocatable)
-                result.free[name] = _amounts(name, free_by_node(cluster, name))
+            if (supply := supply_of(cluster, name)).allocatable.any():
+                result.requested[name] = _amounts(name, supply.requested)
+                result.allocatable[name] = _amounts(name, supply.allocatable)
+                result.free[name] = _amounts(name, supply.free)
         for driver, counts in counts_by_driver(cluster).items():
             result.devices.append(driver)
             result.requested[driver] = _amounts(driver, counts.held)
