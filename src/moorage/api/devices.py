@@ -18,8 +18,6 @@ _BETA = (f"{GROUP}/v1beta2",)
 FINALIZER = "resource.kubernetes.io/delete-protection"
 ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
 """The label that lets a namespace's claims ask for admin access."""
-POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
-"""On a claim made from a template, the entry of the pod's `resourceClaims` that it was made for."""
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 """Marks a claim that a scheduler made for a pod's extended resources."""
 CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from moorage.api.policy import BudgetStatus, PodDisruptionBudget
+from moorage.api.policy import PodDisruptionBudget
 from moorage.api.selectors import Selector, compile_selector
 from moorage.state.pods import PodRecord
 from moorage.state.selector_index import SelectorIndex
@@ -46,7 +46,6 @@ class Budget:
         self.selector: Selector = compile_selector(budget.spec.selector)
         self.disrupted = frozenset(budget.status.disrupted_pods) if budget.status else frozenset()
         self.spent_on = Spending(on_change)
-        self._source = budget
         self._allowed = budget.status.disruptions_allowed if budget.status else 0
 
     @property
@@ -56,13 +55,6 @@ class Budget:
     @property
     def is_overspent(self) -> bool:
         return len(self.spent_on) > self._allowed
-
-    @property
-    def lets_unhealthy_pods_go(self) -> bool:
-        """Without spending anything, as the eviction API does."""
-        status = self._source.status or BudgetStatus()
-        is_met = status.current_healthy - len(self.spent_on) >= status.desired_healthy > 0
-        return is_met or self._source.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
 
 
 class Budgets:

@@ -79,7 +79,7 @@ class Directory:
             return found
         return self._in_volcano(pod, gang, lineage) if self.has_volcano else None
 
-    def priority_class(self, lineage: Lineage) -> int | None:
+    def _priority_class(self, lineage: Lineage) -> int | None:
         return self.priorities.get(_outermost(lineage, marks.KUEUE_PRIORITY)) if self.priorities else None
 
     def _in_kueue(self, pod: PodRecord, gang: Gang | None, lineage: Lineage) -> Belonging | None:
@@ -98,7 +98,7 @@ class Directory:
         # Kueue's webhook fills in the default as an object is made, so it leaves older ones alone.
         if not marked and not workload and (created < since < NEVER or pod.namespace in _NEVER_DEFAULTED):
             return None
-        priority = None if admission else self.priority_class(lineage)
+        priority = None if admission else self._priority_class(lineage)
         if priority is None and workload:
             priority = workload.priority
         if priority is None:

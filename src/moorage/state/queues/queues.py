@@ -296,12 +296,6 @@ class Queues:
             self._card_sizes = card_sizes(self.nodes.records)
         return self._card_sizes
 
-    def priority_of(self, pod: PodRecord) -> int | None:
-        """Its work's, or that of a WorkloadPriorityClass that it names although its queue is not known."""
-        if pod.work:
-            return pod.work.priority
-        return self.directory.priority_class(known[0]) if (known := self._known.get(pod)) else None
-
     # Charges
 
     def admit(self, work: Work, flavors: Assignment, now: float) -> None:
