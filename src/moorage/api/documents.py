@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from moorage.api.decoding import convert_naming_fields, convert_strictly, unknown_fields
 from moorage.api.errors import InputError
 from moorage.api.kinds import group_of
-from moorage.api.meta import Labels, Model
+from moorage.api.meta import Labels, Model, Object
 
 T = TypeVar("T")
 Body = dict[str, Any]
@@ -52,6 +52,10 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+def ref_of(source: Object) -> Ref:
+    return Ref(group_of(source.api_version), source.kind, source.metadata.namespace, source.metadata.name)
 
 
 class _Marks(Model, frozen=True):
@@ -129,6 +133,15 @@ def map_at(value: Any, *path: str) -> Body:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def annotation(body: Body, key: str) -> str:
+    return str((body["metadata"].get("annotations") or {}).get(key, ""))
+
+
+def maps_among(items: object) -> list[Body]:
+    """The maps in a list, or none if it is anything else."""
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
 
 
 def maps_in(value: Any) -> Iterator[Body]:

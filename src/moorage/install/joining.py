@@ -9,9 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 from moorage.api.bundle import API_VERSION
-from moorage.api.documents import RBAC, Body, Document, Ref
+from moorage.api.documents import RBAC, Body, Document, Ref, annotation
 from moorage.api.errors import InputError
-from moorage.fleet.formats.membership import CLUSTER_ID, LEFT, MEMBER_LABEL, TOKEN_SECONDS, note
+from moorage.fleet.formats.membership import CLUSTER_ID, LEFT, MEMBER_LABEL, TOKEN_SECONDS
 from moorage.fleet.live.tokens import claims_of, kubeconfig_with, request_token
 from moorage.install.fleet import HUB_ROLE, member_objects, token_objects
 from moorage.install.membership import HUB_ID, IN_MEMBER, Procedure, Side, Step, clusters_on, id_of, member_of
@@ -63,7 +63,7 @@ class Joining:
 
     def _require_one_name(self, on_hub: Sequence[Body], made: Sequence[Body]) -> None:
         name, context = self._name, self._context.context
-        if any(note(each, HUB_ID) != self._hub.id for each in made):
+        if any(annotation(each, HUB_ID) != self._hub.id for each in made):
             raise InputError(
                 f"{context} has joined another hub: run `moorage fleet leave` with that one. If that hub is gone, "
                 f"delete in {context} the account, roles and bindings with the label {MEMBER_LABEL}"
@@ -113,7 +113,9 @@ class Joining:
 
     async def _plan_account(self, namespace: str, made: Sequence[Body]) -> bool:
         """Returns whether the ServiceAccount is new."""
-        resources = sorted({*self._wishes.resources, *(one for each in made for one in note(each, _RESOURCES).split())})
+        resources = sorted(
+            {*self._wishes.resources, *(one for each in made for one in annotation(each, _RESOURCES).split())}
+        )
         notes = {HUB_ID: self._hub.id} | ({_RESOURCES: " ".join(resources)} if resources else {})
         objects = member_objects(namespace=namespace, resources=resources)
         are_new = [await self._plan_object(self._member, self._marked(each, notes)) for each in objects]
@@ -142,9 +144,9 @@ class Joining:
         hub, member, ref, procedure = self._hub, self._member, Document(wanted).ref, self._procedure
         if stored is None and await hub.find(ref):
             raise InputError(f"the hub has a {ref} that join did not make: delete it, or choose another --name")
-        earlier = note(stored, TOKEN_SECONDS) if stored else ""
+        earlier = annotation(stored, TOKEN_SECONDS) if stored else ""
         seconds = self._wishes.lifetime or (int(earlier) if earlier.isdecimal() else USUAL_LIFETIME_SECONDS)
-        server = self._wishes.server or (note(stored, _SERVER) if stored else "")
+        server = self._wishes.server or (annotation(stored, _SERVER) if stored else "")
         settings = self._settings(server)
         notes = {CLUSTER_ID: member.id, TOKEN_SECONDS: str(seconds)} | ({_SERVER: server} if server else {})
         wanted = self._marked(wanted, notes)
@@ -199,7 +201,11 @@ class Joining:
         if stored is None:
             body = {"apiVersion": API_VERSION, "kind": "Cluster", "metadata": {"name": self._name}}
             step = self._hub.creating(self._marked(body, notes) | {"spec": {"kubeconfigSecret": pointer}})
-        elif (stored.get("spec") or {}).get("kubeconfigSecret") != pointer or note(stored, LEFT) or not id_of(stored):
+        elif (
+            (stored.get("spec") or {}).get("kubeconfigSecret") != pointer
+            or annotation(stored, LEFT)
+            or not id_of(stored)
+        ):
             change = {
                 "metadata": {"annotations": notes | {LEFT: None}},
                 "spec": {"kubeconfigSecret": pointer | {"key": None}},
@@ -213,7 +219,7 @@ class Joining:
 
 
 def _has_notes(stored: Body, wanted: Body) -> bool:
-    return all(note(stored, key) == value for key, value in wanted["metadata"]["annotations"].items())
+    return all(annotation(stored, key) == value for key, value in wanted["metadata"]["annotations"].items())
 
 
 def _grants(body: Body) -> set[tuple[str, ...]]:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from moorage.api.documents import Body, Document, Ref
+from moorage.api.documents import Body, Document, Ref, annotation
 from moorage.api.errors import InputError
-from moorage.fleet.formats.membership import LEFT, note
+from moorage.fleet.formats.membership import LEFT
 from moorage.fleet.live.tokens import claims_in
 from moorage.install.membership import (
     HUB_ID,
@@ -31,14 +31,14 @@ async def plan_leaving(hub: Side, member: Side | None, context: str, name: str |
     """It only reads. The mark comes first, or the controller would take the loss of its token for an outage."""
     clusters, on_hub = await clusters_on(hub), await hub.made_by_join(ON_HUB, as_member=False)
     in_member = await member.made_by_join(IN_MEMBER, as_member=True) if member else []
-    if any(note(each, HUB_ID) != hub.id for each in in_member):
+    if any(annotation(each, HUB_ID) != hub.id for each in in_member):
         raise InputError(f"{context} has joined another hub: name that with --context")
     name = _name_of(member, context, name, clusters, on_hub, in_member) if member else name or context
     procedure, cluster = Procedure(name), clusters.get(name)
     on_hub = [each for each in on_hub if member_of(each) == name]
     if not (member or cluster or on_hub):
         procedure.warnings.append(f"the hub has no member {name} (it has: {', '.join(clusters) or 'none'})")
-    if cluster and not note(cluster, LEFT):
+    if cluster and not annotation(cluster, LEFT):
         await _require_current_crd(hub, cluster)
         procedure.steps.append(_marking(hub, cluster, procedure))
     if member:

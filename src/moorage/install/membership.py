@@ -8,9 +8,9 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from moorage.api.bundle import API_VERSION
-from moorage.api.documents import RBAC, Body, Document, Ref
+from moorage.api.documents import RBAC, Body, Document, Ref, annotation
 from moorage.api.errors import InputError
-from moorage.fleet.formats.membership import CLUSTER_ID, ID_NAMESPACE, MEMBER_LABEL, note, seen_id
+from moorage.fleet.formats.membership import CLUSTER_ID, ID_NAMESPACE, MEMBER_LABEL, seen_id
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 
@@ -65,7 +65,7 @@ class Side(NamedTuple):
     async def made_by_join(self, kinds: Iterable[str], *, as_member: bool) -> list[Body]:
         """One cluster may be both the hub and a member."""
         found = [each for kind in kinds for each in await self.all(kind, f"?labelSelector={MEMBER_LABEL}")]
-        return [each for each in found if bool(note(each, HUB_ID)) == as_member]
+        return [each for each in found if bool(annotation(each, HUB_ID)) == as_member]
 
     def creating(self, body: Body) -> Step:
         ref = Document(body).ref
@@ -120,7 +120,7 @@ async def clusters_on(hub: Side) -> dict[str, Body]:
 def id_of(stored: Body) -> str:
     """Of the cluster that a Cluster or its Secret stands for, if anyone has found out."""
     is_joined = stored["kind"] == "Secret" or (stored.get("spec") or {}).get("kubeconfigSecret")
-    return (is_joined and note(stored, CLUSTER_ID)) or seen_id(stored) or note(stored, CLUSTER_ID)
+    return (is_joined and annotation(stored, CLUSTER_ID)) or seen_id(stored) or annotation(stored, CLUSTER_ID)
 
 
 def member_of(stored: Body) -> str:

@@ -1,5 +1,6 @@
 """Times as the API server wants them."""
 
+import time
 from datetime import UTC, datetime
 
 
@@ -8,6 +9,10 @@ def micro_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-def time_now() -> str:
+def whole_time(seconds: float) -> str:
     """A Time, which has whole seconds."""
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def time_now() -> str:
+    return whole_time(time.time())

@@ -15,7 +15,7 @@ from moorage.api.compute_domains import ComputeDomain
 from moorage.api.controllers import implied_owner
 from moorage.api.decoding import decode
 from moorage.api.devices import ResourceClaim, ResourceClaimTemplate
-from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped
+from moorage.api.documents import DEFINITION, NAMESPACE, Ref, is_cluster_scoped, ref_of
 from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path, path_of
 from moorage.api.kinds import group_of, is_built_in
@@ -66,10 +66,10 @@ def after_deleting(
 class _Collector:
     def __init__(self, manifests: Manifests, named: Manifests, insisted: Manifests, namespace: str) -> None:
         self._manifests, self._named, self._namespace = manifests, named, namespace
-        self._objects = {_ref(each): each for each in manifests.objects}
+        self._objects = {ref_of(each): each for each in manifests.objects}
         self._others = {self._ref_of_other(each): each for each in manifests.others}
         for each in insisted.objects:
-            if (obj := self._objects.get(_ref(each))) and manifests.is_applied(obj) and not obj.is_new:
+            if (obj := self._objects.get(ref_of(each))) and manifests.is_applied(obj) and not obj.is_new:
                 raise InputError(f"{manifests.origin(obj)}: it is both applied with -f and deleted with --delete")
         self._inventory = Inventory(manifests.objects)
         self._is_handmade = manifests.is_handmade
@@ -99,9 +99,9 @@ class _Collector:
         freed = [each for each in objects if instead[id(each)] is None or isinstance(each, Pod)]
         others = [each for ref, each in self._others.items() if ref in self._gone]
         left = self._manifests.changed({**credited_quotas(self._manifests, freed, others), **instead}, others)
-        left.deleted |= {(type(each), each.key) for each in self._named.objects if _ref(each) in self._gone}
+        left.deleted |= {(type(each), each.key) for each in self._named.objects if ref_of(each) in self._gone}
         causes = {cause for ref, cause in self._gone.items() if ref in self._objects}
-        absent = (ref for ref in map(_ref, self._named.objects) if ref not in causes and ref not in self._objects)
+        absent = (ref for ref in map(ref_of, self._named.objects) if ref not in causes and ref not in self._objects)
         left.warnings += (f"{each} is to be deleted, and is not in the input" for each in absent)
         return left
 
@@ -135,7 +135,7 @@ class _Collector:
                 yield Finding(Code.POD_LOST, path_of(obj), f"{how} and has no controller, so nothing makes it again")
 
     def _refs_in(self, manifests: Manifests) -> list[Ref]:
-        return [*map(_ref, manifests.objects), *map(self._ref_of_other, manifests.others)]
+        return [*map(ref_of, manifests.objects), *map(self._ref_of_other, manifests.others)]
 
     def _is_applied(self, ref: Ref) -> bool:
         if obj := self._objects.get(ref):
@@ -167,7 +167,7 @@ class _Collector:
             yield from (each for each in self._owners if each.namespace == ref.name)
             yield from (each for each in self._users if each.namespace == ref.name)
         elif ref[:2] == ("", Node.kind):
-            yield from (_ref(pod) for pod in self._pods if pod.spec.node_name == ref.name)
+            yield from (ref_of(pod) for pod in self._pods if pod.spec.node_name == ref.name)
         elif ref[:2] == (group_of(ComputeDomain.api_version), ComputeDomain.kind):
             yield from self._channel_template(ref)
         elif ref[:2] == DEFINITION:
@@ -184,7 +184,7 @@ class _Collector:
             if isinstance(domain := manifests.find(ComputeDomain, f"{ref.namespace}/{ref.name}"), ComputeDomain):
                 name = domain.spec.channel.resource_claim_template.name
                 if template := self._inventory.find(ResourceClaimTemplate, ref.namespace, name):
-                    yield _ref(template)
+                    yield ref_of(template)
 
     def _pods_behind_a_gap(self, ref: Ref) -> Iterator[Ref]:
         """Its labels tell whose a pod is where the input lacks what is between them, such as a JobSet's Job."""
@@ -192,7 +192,7 @@ class _Collector:
         for pod in self._inventory.labelled(ref.namespace, label, ref.name) if label else ():
             owner = pod.metadata.controller
             if owner and is_built_in(group_of(owner.api_version)) and self._inventory.owner_of(pod) is None:
-                yield _ref(pod)
+                yield ref_of(pod)
 
     def _claims_not_retained(self, ref: Ref) -> Iterator[Ref]:
         """A snapshot does not keep the policy, and a fragment does not give it, so both are asked."""
@@ -208,11 +208,11 @@ class _Collector:
             return True
         is_ephemeral = (owner := obj.metadata.controller) is not None and owner.kind == Pod.kind
         return not is_ephemeral and bool(
-            obj.spec.volume_name or obj.status.phase == "Bound" or _ref(obj) in self._users
+            obj.spec.volume_name or obj.status.phase == "Bound" or ref_of(obj) in self._users
         )
 
     def _is_replaced(self, pod: Pod) -> bool:
-        ref = _ref(pod)
+        ref = ref_of(pod)
         if self._gone[ref][:2] in KINDS and self._gone[ref].kind != Pod.kind:
             return False  # It goes with its workload.
         with_its_node = pod.stays_with_its_node and self._gone[ref].kind == Node.kind
@@ -223,7 +223,7 @@ class _Collector:
         if isinstance(obj, PersistentVolume) and (claim := obj.spec.claim_ref):
             ref = Ref(*_CLAIM, claim.namespace, claim.name)
             return ref in self._objects and (ref not in self._gone or self._is_in_use(self._objects[ref]))
-        return any(pod not in self._gone for pod in self._users.get(_ref(obj), ()))
+        return any(pod not in self._gone for pod in self._users.get(ref_of(obj), ()))
 
     def _ref_of_other(self, other: Other) -> Ref:
         is_global = is_cluster_scoped(other.api_version, other.kind, other.namespace)
@@ -236,7 +236,7 @@ class _Collector:
 
     @cached_property
     def _pods_gone(self) -> list[Pod]:
-        return [pod for pod in self._pods if _ref(pod) in self._gone]
+        return [pod for pod in self._pods if ref_of(pod) in self._gone]
 
     @cached_property
     def _users(self) -> dict[Ref, list[Ref]]:
@@ -245,7 +245,7 @@ class _Collector:
         for pod in self._pods:
             for volume in pod.spec.volumes if pod.spec.node_name and not pod.is_finished else ():
                 if use := volume.persistent_volume_claim:
-                    users.setdefault(Ref(*_CLAIM, pod.metadata.namespace, use.claim_name), []).append(_ref(pod))
+                    users.setdefault(Ref(*_CLAIM, pod.metadata.namespace, use.claim_name), []).append(ref_of(pod))
         return users
 
     @cached_property
@@ -264,10 +264,6 @@ def _is_final(pod: Pod) -> bool:
     """No controller makes another for it. One that is terminating has been replaced before."""
     owner = pod.metadata.controller
     return owner is None or owner.kind == Node.kind or pod.metadata.deletion_timestamp is not None
-
-
-def _ref(obj: Object) -> Ref:
-    return Ref(group_of(obj.api_version), obj.kind, obj.metadata.namespace, obj.metadata.name)
 
 
 def _may_be(owner: OwnerReference, namespace: str) -> tuple[Ref, Ref]:

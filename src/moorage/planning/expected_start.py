@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from math import inf
 
 from moorage.engine.backfill.forecast import Standing
+from moorage.kube.timestamps import whole_time
 from moorage.planning.results import ExplainedGang, ExplainedPod
 from moorage.planning.world import InputWorld
 from moorage.state.pods import Gang, PodRecord, Work
@@ -57,4 +58,4 @@ class Forecast:
 
 
 def _written(moment: float) -> str | None:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if 0 <= moment < _LAST_MOMENT else None
+    return whole_time(moment) if 0 <= moment < _LAST_MOMENT else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from moorage.api.documents import Body
 from moorage.api.meta import Object
 
+ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _AGE = ("Age", "date", ".metadata.creationTimestamp")
 
 

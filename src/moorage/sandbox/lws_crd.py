@@ -12,11 +12,10 @@ from moorage.install.lws_field import LWS_CRD, lws_patch
 from moorage.install.scheduler import admission_policies
 from moorage.kube.client import ApiError, Client
 from moorage.kube.discovery import collection_path
-from moorage.sandbox.crds import crd_of
+from moorage.sandbox.crds import ANYTHING, crd_of
 from moorage.sandbox.errors import SandboxError
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _START_SECONDS = 60
 
 
@@ -35,23 +34,23 @@ def _number(minimum: int, **more: int) -> Body:
 def _definition() -> Body:
     templates = _fields(
         "workerTemplate",
-        workerTemplate=_ANYTHING,
-        leaderTemplate=_ANYTHING,
+        workerTemplate=ANYTHING,
+        leaderTemplate=ANYTHING,
         size=_number(1, default=1),
         restartPolicy=_choice("RecreateGroupOnPodRestart", "RecreateGroupAfterStart", "None", "Default"),
         subGroupPolicy=_fields(
             "subGroupSize", subGroupSize=_number(1), subGroupPolicyType=_choice("LeaderWorker", "LeaderExcluded")
         ),
-        volumeClaimTemplates={"type": "array", "items": _ANYTHING},
-        persistentVolumeClaimRetentionPolicy=_ANYTHING,
+        volumeClaimTemplates={"type": "array", "items": ANYTHING},
+        persistentVolumeClaimRetentionPolicy=ANYTHING,
     )
     spec = _fields(
         "leaderWorkerTemplate",
         leaderWorkerTemplate=templates,
         replicas=_number(0, default=1),
         startupPolicy=_choice("LeaderCreated", "LeaderReady"),
-        rolloutStrategy=_ANYTHING,
-        networkConfig=_ANYTHING,
+        rolloutStrategy=ANYTHING,
+        networkConfig=ANYTHING,
     )
     scale = {
         "specReplicasPath": ".spec.replicas",
@@ -63,7 +62,7 @@ def _definition() -> Body:
         ("Desired", "integer", ".spec.replicas"),
         ("Up-to-date", "integer", ".status.updatedReplicas"),
     )
-    schema = _fields("spec", spec=spec, status=_ANYTHING)
+    schema = _fields("spec", spec=spec, status=ANYTHING)
     return crd_of(LeaderWorkerSet, "lws", schema, columns, subresources={"status": {}, "scale": scale})
 
 

@@ -6,10 +6,9 @@ from moorage.api.documents import Body
 from moorage.api.meta import Object
 from moorage.api.queues import QUEUE_KINDS, kueue
 from moorage.kube.client import Client
-from moorage.sandbox.crds import crd_of
+from moorage.sandbox.crds import ANYTHING, crd_of
 from moorage.sandbox.lws_crd import CRDS, wait_until_accepted
 
-_ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _COUNTS = ("Pending", "integer", ".status.pendingWorkloads"), ("Admitted", "integer", ".status.admittedWorkloads")
 _SHOWN: dict[type[Object], tuple[str, tuple[tuple[str, str, str], ...]]] = {
     kueue.ClusterQueue: ("cq", (("Cohort", "string", ".spec.cohortName"), *_COUNTS)),
@@ -22,7 +21,7 @@ _KINDS = [kind for kind in QUEUE_KINDS if kind is not kueue.Workload]
 
 def _definition(kind: type[Object]) -> Body:
     short_name, columns = _SHOWN.get(kind, ("", ()))
-    crd = crd_of(kind, short_name, _ANYTHING, columns, subresources={"status": {}})
+    crd = crd_of(kind, short_name, ANYTHING, columns, subresources={"status": {}})
     [newest] = versions = crd["spec"]["versions"]
     versions += [newest | {"name": each.partition("/")[2], "storage": False} for each in kind.also_served]
     return crd

@@ -7,6 +7,7 @@ import numpy as np
 
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.budgets import Budgets
+from moorage.state.cache import BoundedCache
 from moorage.state.lineups import Lineups
 from moorage.state.pods import NOWHERE, PodRecord
 from moorage.state.resources import Gauge, request_of
@@ -72,7 +73,7 @@ class PlacedPods:
         self.has_run_times = False
         self._retimed: set[PodRecord] = set()
         self._requests: dict[str, Numbers] = {}
-        self._bands: dict[Hashable, Bands] = {}
+        self._bands: BoundedCache[Hashable, Bands] = BoundedCache(_SUMMARIES)
         self._lineups: Lineups | None = None
 
     def note(self, pod: PodRecord, pods: int) -> None:
@@ -142,9 +143,7 @@ class PlacedPods:
         levels = sorted(level for level in self.count_by_priority if level < priority)
         key = (tuple(levels), nodes, frozenset(resources))
         if key not in self._bands:
-            if len(self._bands) >= _SUMMARIES:
-                del self._bands[next(iter(self._bands))]
-            self._bands[key] = Bands(np.array(levels[:: -(-len(levels) // _PRIORITY_BANDS)]), nodes, resources)
+            self._bands.keep(key, Bands(np.array(levels[:: -(-len(levels) // _PRIORITY_BANDS)]), nodes, resources))
         bands = self._bands[key]
         self._catch_up()
         if bands.stale.any():

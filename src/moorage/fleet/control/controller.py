@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from moorage.api.documents import Document, Ref
+from moorage.api.documents import Document, Ref, ref_of
 from moorage.api.errors import InputError
 from moorage.api.taught import TaughtKinds
 from moorage.fleet.control import failing, moves, placements, rollouts, standing
@@ -21,7 +21,6 @@ from moorage.fleet.control.events import (
     Seen,
     Silent,
     Written,
-    ref_of,
 )
 from moorage.fleet.control.hub_view import PLACEMENT, HubView, LooseEnds, Remark, StoredPlacement
 from moorage.fleet.control.member_view import AUTOSCALER, MemberView, NewEngine

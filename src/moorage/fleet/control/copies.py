@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.documents import SECRET, Body, Document
+from moorage.api.documents import SECRET, Body, Document, annotation
 from moorage.api.kinds import group_of
 from moorage.fleet.decide.handover import ASKED
 from moorage.fleet.decide.optional_kinds import is_optional
@@ -71,10 +71,6 @@ def marked(body: Body, fleet: str) -> Body:
         notes[SUSPEND] = str(bool(body["spec"].get(field))).lower()
     labels, annotations = (meta.get("labels") or {}) | {FLEET_LABEL: fleet}, (meta.get("annotations") or {}) | notes
     return body | {"metadata": meta | {"labels": labels, "annotations": annotations}}
-
-
-def annotation(body: Body, key: str) -> str:
-    return str((body["metadata"].get("annotations") or {}).get(key, ""))
 
 
 class Copy:

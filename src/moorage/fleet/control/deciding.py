@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Ref
+from moorage.api.documents import Ref, ref_of
 from moorage.api.errors import InputError
 from moorage.api.meta import Object
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.control import failing, following, measurements, moves
-from moorage.fleet.control.events import ref_of
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import RETRY_SECONDS, Subject, spelled

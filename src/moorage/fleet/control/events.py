@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from moorage.api.documents import Body, Ref
+from moorage.api.documents import Body
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.fleet.control.writes import Write
@@ -73,7 +73,3 @@ class Failed(NamedTuple):
 
 
 Event = Connected | Seen | Gone | Listed | Heard | Silent | Written | Failed | Answer
-
-
-def ref_of(source: Object) -> Ref:
-    return Ref(group_of(source.api_version), source.kind, source.metadata.namespace, source.metadata.name)

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from moorage.fleet.control.copies import REVISION, Copy, annotation
+from moorage.api.documents import annotation
+from moorage.fleet.control.copies import REVISION, Copy
 from moorage.fleet.control.judging import PROGRESS_DEADLINE_SECONDS, History, Verdict
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject

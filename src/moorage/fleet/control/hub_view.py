@@ -9,7 +9,7 @@ from moorage.api import devices
 from moorage.api.autoscalers import AutoscalerSpec
 from moorage.api.bundle import API_VERSION, unwrap
 from moorage.api.decoding import convert_naming_fields
-from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref
+from moorage.api.documents import NAMESPACE, RBAC, SECRET, Document, Ref, annotation
 from moorage.api.errors import InputError
 from moorage.api.gangs import coscheduling, volcano
 from moorage.api.taught import TaughtKinds
@@ -26,7 +26,7 @@ from moorage.fleet.decide.meshes import is_rendered, kinds_read
 from moorage.fleet.decide.workloads import makes_pods, typed
 from moorage.fleet.formats import native
 from moorage.fleet.formats.hub import SITES, Hub, filled_in
-from moorage.fleet.formats.membership import MEMBER_LABEL, TOKEN_SECONDS, note
+from moorage.fleet.formats.membership import MEMBER_LABEL, TOKEN_SECONDS
 from moorage.fleet.formats.model import Policy, Site
 from moorage.fleet.formats.status import Placement, PlacementSpec
 
@@ -129,7 +129,7 @@ class HubView:
             self.forget(ref)
         elif FLEET_LABEL in document.labels and is_rendered(document):
             self.forget(ref)  # The hub is a member too, and this is not the user's.
-        elif ref[:2] == SECRET and MEMBER_LABEL in document.labels and note(document.body, TOKEN_SECONDS):
+        elif ref[:2] == SECRET and MEMBER_LABEL in document.labels and annotation(document.body, TOKEN_SECONDS):
             self.forget(ref)
             self._tokens[ref] = document
         else:

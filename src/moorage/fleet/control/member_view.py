@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from moorage.api.autoscalers import AutoscalerSpec
-from moorage.api.documents import Body, Document, Ref
+from moorage.api.documents import Body, Document, Ref, ref_of
 from moorage.api.kinds import group_of
 from moorage.api.meta import Object
 from moorage.api.node import Node
@@ -12,7 +12,7 @@ from moorage.api.pod import Pod
 from moorage.api.selectors import Selector
 from moorage.api.taught import Taught
 from moorage.fleet.control.copies import Copy
-from moorage.fleet.control.events import Kind, ref_of
+from moorage.fleet.control.events import Kind
 from moorage.fleet.control.taught import TaughtCopy
 from moorage.fleet.decide.engine import MemberEngine
 from moorage.fleet.decide.nodes import NodeTally

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from moorage.api.documents import NAMESPACE, Ref
+from moorage.api.documents import NAMESPACE, Ref, annotation
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control.copies import REVISION, Copy, annotation
+from moorage.fleet.control.copies import REVISION, Copy
 from moorage.fleet.control.failing import exceeding, is_never_purged
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.subject import Subject

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Body, Ref, maps_in
+from moorage.api.documents import Body, Ref, annotation, maps_in
 from moorage.api.errors import InputError
 from moorage.fleet.control.conditions import breach, query_for
-from moorage.fleet.control.copies import REVISION, Copy, annotation, digest
+from moorage.fleet.control.copies import REVISION, Copy, digest
 from moorage.fleet.control.judging import History, progress_deadline
 from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import placement_ref

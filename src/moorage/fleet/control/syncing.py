@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref
+from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref, annotation
 from moorage.api.errors import InputError
-from moorage.fleet.control.copies import REVISION, Copy, annotation, counted, marked
+from moorage.fleet.control.copies import REVISION, Copy, counted, marked
 from moorage.fleet.control.failing import must_purge_first, refusals
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from moorage.api.documents import DEFINITION, NAMESPACE, Body, Document, Ref
+from moorage.api.documents import DEFINITION, NAMESPACE, Body, Document, Ref, annotation
 from moorage.api.storage import PersistentVolumeClaim
-from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, annotation, kind_of, takes_edits
+from moorage.fleet.control.copies import REVISION, SUSPEND, Copy, kind_of, takes_edits
 from moorage.fleet.decide.handover import ASKED
 
 HUB = ""

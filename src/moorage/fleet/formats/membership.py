@@ -1,6 +1,6 @@
 """The marks by which `fleet join`, `fleet leave` and the controller understand each other."""
 
-from moorage.api.documents import Body, Document
+from moorage.api.documents import Body, Document, annotation
 
 MEMBER_LABEL = "moorage.dev/member"
 """On all that `fleet join` has made, in the member and on the hub. Its value is the member's name."""
@@ -15,12 +15,8 @@ DISTINCT = "Distinct"
 """The condition of a Cluster whose message ends in the id that the controller last saw there."""
 
 
-def note(body: Body, key: str) -> str:
-    return str((body["metadata"].get("annotations") or {}).get(key, ""))
-
-
 def has_left(cluster: Document) -> bool:
-    return bool(note(cluster.body, LEFT))
+    return bool(annotation(cluster.body, LEFT))
 
 
 def distinctness(cluster: Body) -> Body:

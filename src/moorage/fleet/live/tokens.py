@@ -7,23 +7,23 @@ import time
 from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
-from moorage.api.documents import Document
+from moorage.api.documents import Document, annotation
 from moorage.api.errors import InputError
 from moorage.fleet.control.hub_view import HubView
 from moorage.fleet.control.writes import Note
-from moorage.fleet.formats.membership import TOKEN_SECONDS, note
+from moorage.fleet.formats.membership import TOKEN_SECONDS
 from moorage.fleet.formats.native import ClusterSpec
 from moorage.kube.client import ApiError, Client, Unreachable
 from moorage.kube.connection import Connection
 from moorage.kube.kubeconfig import ClusterSettings, select_from_secret
 from moorage.kube.lease import LeadershipLost
+from moorage.kube.timestamps import whole_time
 
 log = logging.getLogger(__name__)
 _SPENT_AT_RENEWAL = 0.1
@@ -52,7 +52,7 @@ class Claims(msgspec.Struct, frozen=True):
 
     @property
     def expiry(self) -> str:
-        return f"{datetime.fromtimestamp(self.exp, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return whole_time(self.exp)
 
 
 def claims_of(token: str) -> Claims | None:
@@ -156,7 +156,7 @@ class TokenKeeper:
     async def _renew(self, held: _Held, claims: Claims) -> str:
         """Returns the new expiry. It has sockets of its own, so the member's watches never notice."""
         assert held.secret is not None
-        ref, seconds = held.secret.ref, note(held.secret.body, TOKEN_SECONDS)
+        ref, seconds = held.secret.ref, annotation(held.secret.body, TOKEN_SECONDS)
         if not (seconds.isascii() and seconds.isdigit() and len(seconds) < 10):
             raise InputError(f"{ref}: the annotation {TOKEN_SECONDS} is not a number of seconds")
         async with Client(await asyncio.to_thread(Connection.from_secret, held.kubeconfig, str(ref))) as member:

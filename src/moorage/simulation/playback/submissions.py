@@ -12,7 +12,7 @@ from moorage.api.errors import InputError
 from moorage.api.gangs.model import NetworkTopology
 from moorage.api.gangs.volcano import GROUP_NAME, PodGroup, PodGroupSpec
 from moorage.api.meta import Object, ObjectMeta, OwnerReference
-from moorage.api.node import Toleration
+from moorage.api.node import GPU, Toleration
 from moorage.api.pod import Container, Pod, PodSpec, Resources
 from moorage.api.policy import PriorityClass
 from moorage.api.quantity import ResourceList, scheduling_units
@@ -24,7 +24,6 @@ from moorage.simulation.playback.trace import Ask
 from moorage.simulation.world import World
 
 MOST_PODS = 100_000
-_USUAL_GPU = "nvidia.com/gpu"
 _PREFIX = "replayed"
 _OWNER_KIND = "ReplayedJob"
 
@@ -67,8 +66,8 @@ class Submitter:
         cluster, count = world.engine.cluster, len(world.engine.cluster.nodes)
         self._cluster, supplies = cluster, gpu_supplies(cluster)
         self.gpu_kinds = [each.resource for each in supplies]
-        self._taint = supplies[0].taint if supplies else _USUAL_GPU
-        self._names = (self.gpu_kinds[0] if self.gpu_kinds else _USUAL_GPU, "cpu", "memory")
+        self._taint = supplies[0].taint if supplies else GPU
+        self._names = (self.gpu_kinds[0] if self.gpu_kinds else GPU, "cpu", "memory")
         room = {name: cluster.resources.of(name).allocatable[:count].tolist() for name in self._names}
         if supplies:
             room[self._names[0]] = supplies[0].allocatable.tolist()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage.api.controllers import Job, JobStatus
 from moorage.api.documents import map_at
+from moorage.api.gangs.model import COMPLETION_INDEX
 from moorage.api.job_failures import action_on_disruption, backoff_limit
 from moorage.api.meta import Labels, is_true
 from moorage.api.pod import Pod, PodTemplate
@@ -22,7 +23,6 @@ from moorage.workloads.kinds.making import PodMaker, Shortfall, checked_selector
 from moorage.workloads.kinds.reconciler import Reconciler
 from moorage.workloads.kinds.replica_set import first_to_go
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 _UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
@@ -85,7 +85,7 @@ class JobReconciler(Reconciler[Job]):
         if _has_stopped(job) or (job.spec.completions is None and job.status.succeeded):
             return None
         index = _index_of(pod)
-        labels = None if index is None else {_INDEX: str(index)}
+        labels = None if index is None else {COMPLETION_INDEX: str(index)}
         fresh = self.as_made(PodMaker(job, _template(job)).make("", own_labels=labels))
         if job.spec.backoff_limit_per_index is not None and action_on_disruption(job) != "Ignore":
             annotations = fresh.metadata.annotations | {_INDEX_FAILURES: str(_failures_of_index(pod) + 1)}
@@ -232,7 +232,7 @@ def _has_stopped(job: Job) -> bool:
 
 
 def _index_of(pod: Pod) -> int | None:
-    return as_integer(pod.metadata.annotations.get(_INDEX) or pod.metadata.labels.get(_INDEX, ""))
+    return as_integer(pod.metadata.annotations.get(COMPLETION_INDEX) or pod.metadata.labels.get(COMPLETION_INDEX, ""))
 
 
 def _failures_of_index(pod: Pod) -> int:
@@ -269,4 +269,4 @@ def _intervals(text: str, field: str) -> Iterator[tuple[int, int]]:
 def _indexed_pods(job: Job, indexes: Iterator[int], maker: PodMaker, inventory: Inventory) -> Iterator[Pod]:
     for index in indexes:
         name = next(inventory.pod_names(job.metadata.namespace, f"{job.metadata.name}-{index}"))
-        yield maker.make(name, own_labels={_INDEX: str(index)})
+        yield maker.make(name, own_labels={COMPLETION_INDEX: str(index)})

@@ -114,10 +114,6 @@ def label_of(*words: str) -> str:
     return f"{plain[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def maps_among(items: object) -> list[Body]:
-    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
-
-
 def inside(fields: Body, key: str) -> Body:
     """The map under this key, which is made if there is none."""
     if not isinstance(fields.get(key), dict):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from moorage.api.documents import SERVICE, Body, Document, Ref, map_at
+from moorage.api.documents import SERVICE, Body, Document, Ref, map_at, maps_among
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Model
 from moorage.fleet.decide.meshes import exports
-from moorage.fleet.decide.meshes.exposure import Exposure, maps_among
+from moorage.fleet.decide.meshes.exposure import Exposure
 from moorage.fleet.decide.meshes.steering import mirrors, require_placed, reweighed, weights
 
 _GROUP = "gateway.networking.k8s.io"

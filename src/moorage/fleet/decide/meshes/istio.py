@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from copy import deepcopy
 
-from moorage.api.documents import Body, Document, Ref, map_at, maps_in
+from moorage.api.documents import Body, Document, Ref, map_at, maps_among, maps_in
 from moorage.api.errors import InputError
 from moorage.api.meta import Count, Labels, Model
 from moorage.api.selectors import LabelSelector
-from moorage.fleet.decide.meshes.exposure import Exposure, inside, label_of, maps_among
+from moorage.fleet.decide.meshes.exposure import Exposure, inside, label_of
 from moorage.fleet.decide.meshes.localities import locality_setting
 from moorage.fleet.decide.meshes.steering import mirrors, require_placed, reweighed, weights
 
