@@ -1,6 +1,5 @@
 """Device objects of `v1beta1`, which nests a device's fields and does not nest a request's, in today's shape."""
 
-
 import msgspec
 
 from moorage.api import devices

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from math import inf
 
-from moorage.engine.backfill.forecast import Standing
+from moorage.engine.backfill.forecast import Viewpoint
 from moorage.kube.timestamps import whole_time
 from moorage.planning.results import ExplainedGang, ExplainedPod
 from moorage.planning.world import InputWorld
@@ -43,9 +43,9 @@ class Forecast:
     def of_work(self, work: Work) -> str | None:
         """The first end after which its turn would bring both quota and nodes, if nothing else started meanwhile."""
         engine, cluster = self._engine, self._engine.cluster
-        standing = Standing(self._now, -(2**31), -inf)
+        viewpoint = Viewpoint(self._now, -(2**31), -inf)
         timed = (pod for pod in engine.pods.values() if pod.node and pod.ends_at < inf and pod.work is not work)
-        ends = {pod: standing.expects_end(pod) for pod in timed}
+        ends = {pod: viewpoint.expects_end(pod) for pod in timed}
 
         def starts_after(moment: float) -> bool:
             with cluster.trial():

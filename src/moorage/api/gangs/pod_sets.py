@@ -42,7 +42,7 @@ class Request(NamedTuple):
     problem: str = ""
 
 
-class Standing(Enum):
+class Presence(Enum):
     PRESENT = auto()
     RELEASED = auto()
     """Kueue has admitted it and lifted its gates."""
@@ -57,7 +57,7 @@ class Role(NamedTuple):
     request: Request = Request()
     is_pinned: bool = False
     """Its node selector has settled all that its set asks for."""
-    standing: Standing = Standing.ABSENT
+    presence: Presence = Presence.ABSENT
     task: str = ""
 
     def set_in(self, spec: GangSpec) -> tuple[str, Request]:
@@ -85,10 +85,10 @@ def role_of(pod: Pod, member: Membership) -> Role:
     levels = [layer.topology for layer in request.layers] + ([request.confinement.level] if request.confinement else [])
     has_domain = bool(levels) and all(each in selector for each in levels) and (is_admitted or bool(request.layers))
     if meta.deletion_timestamp or kueue.is_gated(pod):
-        standing = Standing.ABSENT
+        presence = Presence.ABSENT
     else:
-        standing = Standing.RELEASED if is_admitted else Standing.PRESENT
-    return Role(_set_name(pod, member, levels), request, HOSTNAME in selector or has_domain, standing, member.role)
+        presence = Presence.RELEASED if is_admitted else Presence.PRESENT
+    return Role(_set_name(pod, member, levels), request, HOSTNAME in selector or has_domain, presence, member.role)
 
 
 def _set_name(pod: Pod, member: Membership, levels: list[str]) -> str:
@@ -153,7 +153,7 @@ def overlay(spec: GangSpec | None, roles: Mapping[Role, int], succeeded: int = 0
     if all(role is UNMARKED for role in roles):
         # Without a topology, the first pods decide nothing for those that follow.
         return replace(spec, eventual=0) if spec and spec.eventual else spec
-    if is_admitted := any(role.standing is Standing.RELEASED for role in roles):
+    if is_admitted := any(role.presence is Presence.RELEASED for role in roles):
         # Kueue has found room for the whole workload, and releases each pod when it sees fit.
         spec = spec or GangSpec(1)
         spec = replace(spec, eventual=max(spec.eventual, spec.minimum), followers=None)
@@ -169,7 +169,7 @@ def overlay(spec: GangSpec | None, roles: Mapping[Role, int], succeeded: int = 0
 def _of_those_present(spec: GangSpec, roles: Mapping[Role, int], succeeded: int) -> GangSpec:
     tasks: Counter[str] = Counter()
     for role, count in roles.items():
-        tasks[role.task] += count if role.standing is not Standing.ABSENT else 0
+        tasks[role.task] += count if role.presence is not Presence.ABSENT else 0
     role_minimums = {task: min(minimum, tasks[task]) for task, minimum in spec.role_minimums.items()}
     if (present := tasks.total() + succeeded) >= spec.eventual:
         return replace(spec, role_minimums=role_minimums, eventual=0)
@@ -177,7 +177,7 @@ def _of_those_present(spec: GangSpec, roles: Mapping[Role, int], succeeded: int)
 
 
 def _with_topology(spec: GangSpec, roles: Mapping[Role, int]) -> GangSpec:
-    unjudged = [role.request for role in roles if role.standing is not Standing.RELEASED or not role.is_pinned]
+    unjudged = [role.request for role in roles if role.presence is not Presence.RELEASED or not role.is_pinned]
     joint = {(each.joint_name, each.confinement) for each in unjudged if each.joint_name}
     problems = [spec.problem, *(each.problem for each in unjudged)]
     if len(joint) > len(dict(joint)):

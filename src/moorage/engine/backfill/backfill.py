@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage.api.run_times import BORROWED, OWNERS_OF_BATCH_WORK, UNSTATED
 from moorage.engine.actions import Action, Consult, ReviewVictims
 from moorage.engine.backfill.forecast import Nodes, Seeker, reserved_nodes, soonest_room
-from moorage.engine.backfill.reservations import Reservation, Reservations, standing_of
+from moorage.engine.backfill.reservations import Reservation, Reservations, viewpoint_of
 from moorage.engine.backfill.seekers import Outlasted, Recalled, lone_seeker
 from moorage.engine.gang_units import FIRST_OF_ALL
 from moorage.engine.parking.waiting_line import WaitingLine
@@ -97,12 +97,12 @@ class Backfill:
     def _has_borrowers_to_recall(self, reservation: Reservation) -> bool:
         if reservation.starts_at > self._unix_now:
             return False
-        standing, pods = (
-            standing_of(reservation.unit, self._unix_now),
+        viewpoint, pods = (
+            viewpoint_of(reservation.unit, self._unix_now),
             frozenset(self.reservations.pods_on(reservation)),
         )
         is_news, reservation.recalled_among = pods != reservation.recalled_among, pods
-        return is_news and any(standing.may_recall(pod) and not pod.being_preempted for pod in pods)
+        return is_news and any(viewpoint.may_recall(pod) and not pod.being_preempted for pod in pods)
 
     def _offer(self, reservation: Reservation) -> None:
         """Its start has become unknown, so its room can be lent again."""
@@ -245,25 +245,25 @@ class Backfill:
         return (yield from self._recall(unit, seeker))
 
     def _find_room(self, unit: Unit, seeker: Seeker) -> Paced[Nodes | None]:
-        standing = standing_of(unit, self._unix_now)
-        if room := soonest_room(self._cluster, seeker, standing):
+        viewpoint = viewpoint_of(unit, self._unix_now)
+        if room := soonest_room(self._cluster, seeker, viewpoint):
             return room.nodes
-        clearance = yield from seeker.clear(Outlasted(standing.priority + 1, unit.gang))
+        clearance = yield from seeker.clear(Outlasted(viewpoint.priority + 1, unit.gang))
         is_apart = clearance and reserved_nodes(self._cluster).isdisjoint(clearance.nodes.values())
         return clearance.nodes if clearance and is_apart else None
 
     def _recall(self, unit: Unit, seeker: Seeker) -> Paced[Clearance | None]:
         """Borrowers go only when nothing else is in the way."""
-        cluster, standing = self._cluster, standing_of(unit, self._unix_now)
+        cluster, viewpoint = self._cluster, viewpoint_of(unit, self._unix_now)
         held = {pod: pod.hold for pod in unit.pods if pod.hold}
         pods = [pod for node in {hold.node for hold in held.values()} for pod in cluster.pods_on(node)]
-        if not any(standing.may_recall(pod) and not pod.being_preempted for pod in pods):
+        if not any(viewpoint.may_recall(pod) and not pod.being_preempted for pod in pods):
             return None
         if unit.gang is None and any(pod.being_preempted for pod in pods):
             return None
         for pod in held:
             cluster.release(pod)
-        clearance = yield from seeker.clear(Recalled(standing.priority + 1, standing, unit.gang))
+        clearance = yield from seeker.clear(Recalled(viewpoint.priority + 1, viewpoint, unit.gang))
         if clearance and clearance.victims:
             return clearance
         self._keep(held)

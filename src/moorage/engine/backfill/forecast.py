@@ -25,7 +25,7 @@ _EVERY_PRIORITY = 2**31
 Nodes = dict[PodRecord, str]
 
 
-class Standing(NamedTuple):
+class Viewpoint(NamedTuple):
     """How some waiting work sees the pods in its way. Times are Unix times."""
 
     now: float
@@ -61,13 +61,13 @@ class FutureRoom(NamedTuple):
     nodes: Nodes
 
 
-def soonest_room(cluster: Cluster, seeker: Seeker, standing: Standing) -> FutureRoom | None:
+def soonest_room(cluster: Cluster, seeker: Seeker, viewpoint: Viewpoint) -> FutureRoom | None:
     """None if the pods whose ends are known would not leave enough. Changes nothing."""
     if not cluster.placed.has_run_times or any(judge.refusal for judge, _ in seeker.roles):
         return None
-    for moment, nodes in islice(_prospects(cluster, seeker, standing), _DOMAINS_TRIED):
+    for moment, nodes in islice(_prospects(cluster, seeker, viewpoint), _DOMAINS_TRIED):
         pods = [pod for row in nodes.nonzero()[0].tolist() for pod in cluster.pods_on(cluster.nodes.names[row])]
-        ends = [(standing.expects_end(pod), pod) for pod in pods]
+        ends = [(viewpoint.expects_end(pod), pod) for pod in pods]
         # Counts know nothing of ports, of rules between pods, or of roles that want the same room.
         last = max([end for end, _ in ends if end < inf], default=moment)
         for until in (moment, last) if last > moment else (moment,):
@@ -85,16 +85,16 @@ def reserved_nodes(cluster: Cluster) -> set[str]:
     return reserved.union(hold.node for hold in holds if hold and hold.is_for_moves)
 
 
-def ready_at(cluster: Cluster, node: str, standing: Standing) -> float:
+def ready_at(cluster: Cluster, node: str, viewpoint: Viewpoint) -> float:
     """When the node has the resources for all that it holds room for. Infinite if that depends on an unknown end."""
     row = cluster.nodes.row_of.get(node)
     if row is None:
         return inf
-    wanted = _wanted(cluster, [pod for pod in cluster.holds.get(node, ()) if pod.priority >= standing.priority])
+    wanted = _wanted(cluster, [pod for pod in cluster.holds.get(node, ()) if pod.priority >= viewpoint.priority])
     short = {name: amount - cluster.resources.of(name).free.item(row) for name, amount in wanted.items() if amount}
-    moment = now = standing.now
+    moment = now = viewpoint.now
     ends = [
-        (now if standing.is_as_good_as_gone(pod) else end if (end := pod.ends_at) > now else inf, place, pod)
+        (now if viewpoint.is_as_good_as_gone(pod) else end if (end := pod.ends_at) > now else inf, place, pod)
         for place, pod in enumerate(cluster.pods_on(node))
     ]
     for end, _, pod in sorted(ends):
@@ -115,9 +115,9 @@ def _wanted(cluster: Cluster, holders: Sequence[PodRecord]) -> dict[str, int]:
     return total
 
 
-def _prospects(cluster: Cluster, seeker: Seeker, standing: Standing) -> Iterator[tuple[float, Mask]]:
+def _prospects(cluster: Cluster, seeker: Seeker, viewpoint: Viewpoint) -> Iterator[tuple[float, Mask]]:
     """When each domain has room by counts, the soonest first, and those of its nodes that will have some."""
-    gains = [_gains(cluster, judge, count, standing) for judge, count in seeker.roles]
+    gains = [_gains(cluster, judge, count, viewpoint) for judge, count in seeker.roles]
     found = []
     for level, ids in enumerate(seeker.partitions):
         each_role = (_times(ids, *gain, count) for gain, (_, count) in zip(gains, seeker.roles, strict=True))
@@ -131,15 +131,15 @@ def _prospects(cluster: Cluster, seeker: Seeker, standing: Standing) -> Iterator
         yield moment, useful & (seeker.partitions[level] == domain)
 
 
-def _gains(cluster: Cluster, judge: Judge, count: int, standing: Standing) -> tuple[Indexes, Numbers, Numbers]:
+def _gains(cluster: Cluster, judge: Judge, count: int, viewpoint: Viewpoint) -> tuple[Indexes, Numbers, Numbers]:
     """Each occasion on which a node comes to hold more such pods: its row, when, and how many more."""
-    suitable, needs, now = judge.could_ever_pass(), judge.needs, standing.now
+    suitable, needs, now = judge.could_ever_pass(), judge.needs, viewpoint.now
     row_of = cluster.nodes.row_of
     suitable[[row_of[node] for node in reserved_nodes(cluster) if node in row_of]] = False
     pods = cluster.placed.below(_EVERY_PRIORITY, suitable, needs)
     ends, recallable_at = cluster.placed.times(pods.slots)
-    is_gone = (pods.priorities < standing.evicts_below) | (
-        (recallable_at <= now) & (pods.priorities <= standing.priority)
+    is_gone = (pods.priorities < viewpoint.evicts_below) | (
+        (recallable_at <= now) & (pods.priorities <= viewpoint.priority)
     )
     # What is free already is an entry like any other, and the first of its node.
     nodes = suitable.nonzero()[0]

@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from moorage.engine.backfill.forecast import Seeker, ready_at, soonest_room
-from moorage.engine.backfill.reservations import standing_of
+from moorage.engine.backfill.reservations import viewpoint_of
 from moorage.engine.units import Unit
 from moorage.state.cluster import Cluster
 
@@ -18,11 +18,11 @@ class ExpectedStart(NamedTuple):
 
 
 def reserved_start(cluster: Cluster, unit: Unit, now: float) -> ExpectedStart | None:
-    standing, nodes = standing_of(unit, now), sorted({pod.held_on for pod in unit.pods if pod.held_on})
-    moment = max(ready_at(cluster, node, standing) for node in nodes)
+    viewpoint, nodes = viewpoint_of(unit, now), sorted({pod.held_on for pod in unit.pods if pod.held_on})
+    moment = max(ready_at(cluster, node, viewpoint) for node in nodes)
     return ExpectedStart(moment, nodes, True) if moment < inf else None
 
 
 def earliest_start(cluster: Cluster, unit: Unit, seeker: Seeker, now: float) -> ExpectedStart | None:
-    room = soonest_room(cluster, seeker, standing_of(unit, now))
+    room = soonest_room(cluster, seeker, viewpoint_of(unit, now))
     return room and ExpectedStart(room.at, sorted(set(room.nodes.values())), False)

@@ -6,7 +6,7 @@ The cluster's table of holds is the only record of them. This follows it, so a h
 from collections.abc import Iterator
 from math import inf
 
-from moorage.engine.backfill.forecast import Standing, ready_at
+from moorage.engine.backfill.forecast import Viewpoint, ready_at
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.unit_terms import AT_ONCE, Loan
 from moorage.engine.units import Unit
@@ -16,11 +16,11 @@ BLIND_LOAN_SECONDS = 60.0
 """For how long room is lent while the start is unknown. That is the most by which a borrower can delay it."""
 
 
-def standing_of(unit: Unit, now: float) -> Standing:
+def viewpoint_of(unit: Unit, now: float) -> Viewpoint:
     priority = min([pod.priority for pod in unit.pods])
     # In a queue, priority alone does not say whom it may evict.
     preempts = unit.profile.preempts and all(pod.may_preempt and not pod.work for pod in unit.pods)
-    return Standing(now, priority, priority if preempts else -inf)
+    return Viewpoint(now, priority, priority if preempts else -inf)
 
 
 class Reservation:
@@ -106,10 +106,10 @@ class Reservations:
 
     def _reckon(self, reservation: Reservation, nodes: set[str]) -> None:
         cluster, now = self._cluster, self._now
-        standing = standing_of(reservation.unit, now)
+        viewpoint = viewpoint_of(reservation.unit, now)
         for node in nodes:
             ends = [end for pod in cluster.pods_on(node) if (end := pod.ends_at) > now]
-            reservation.ready[node] = ready_at(cluster, node, standing), min(ends, default=inf)
+            reservation.ready[node] = ready_at(cluster, node, viewpoint), min(ends, default=inf)
         reservation.starts_at = max(reservation.ready.values())[0]
         if reservation.promised is None:
             reservation.promised = reservation.starts_at

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moorage.api.run_times import OWNERS_OF_SERVICES
-from moorage.engine.backfill.forecast import Nodes, Seeker, Standing
+from moorage.engine.backfill.forecast import Nodes, Seeker, Viewpoint
 from moorage.framework.judge import Judge
 from moorage.framework.pacing import Paced
 from moorage.framework.preemption.policy import VictimPolicy, is_protected
@@ -39,13 +39,13 @@ class Outlasted(VictimPolicy):
 class Recalled(VictimPolicy):
     """Borrowers whose time is up, besides the pods that may be preempted anyway."""
 
-    standing: Standing
+    viewpoint: Viewpoint
     own_gang: Gang | None
 
     def allows(self, pod: PodRecord) -> bool:
         is_own = pod.gang is not None and pod.gang is self.own_gang
-        is_lesser = pod.priority < self.standing.evicts_below and not is_protected(pod)
-        return not is_own and (is_lesser or self.standing.may_recall(pod))
+        is_lesser = pod.priority < self.viewpoint.evicts_below and not is_protected(pod)
+        return not is_own and (is_lesser or self.viewpoint.may_recall(pod))
 
 
 def lone_seeker(cluster: Cluster, pod: PodRecord, judge: Judge, seed: int) -> Seeker:

@@ -37,7 +37,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
-def counted(body: Body, share: int, completions: int | None = None) -> Body:
+def with_share(body: Body, share: int, completions: int | None = None) -> Body:
     """An autoscaled workload is rendered without a count, but a new copy starts with its share."""
     kind = workload_kind(body)
     given = (kind.count_field, share), (kind.completions_field, completions)

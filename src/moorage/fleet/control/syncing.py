@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.api.documents import NAMESPACE, ROLE_BINDING, Body, Document, Ref, annotation
 from moorage.api.errors import InputError
-from moorage.fleet.control.copies import REVISION, Copy, counted, marked
+from moorage.fleet.control.copies import REVISION, Copy, marked, with_share
 from moorage.fleet.control.failing import must_purge_first, refusals
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.moves import can_spare_ready_replicas, unkept
@@ -258,7 +258,9 @@ def render(subject: Subject, scope: NamespaceScope, sites: Sites, fleet: str) ->
         contents = renderer.route(copied, behind) if behind else renderer.everything((), [copied])
     for name, share in subject.serving.items():
         if subject.workload and name in contents:
-            contents[name][subject.ref] = counted(contents[name][subject.ref], share, subject.entries[name].completions)
+            contents[name][subject.ref] = with_share(
+                contents[name][subject.ref], share, subject.entries[name].completions
+            )
     subject.rendered_from = inputs
     return {name: {ref: marked(body, fleet) for ref, body in each.items()} for name, each in contents.items() if each}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.api.documents import DEFINITION, NAMESPACE, ROLE_BINDING, Body, Document, Ref
 from moorage.api.taught import Taught
-from moorage.fleet.control.copies import Copy, counted, marked, takes_edits, workload_kind
+from moorage.fleet.control.copies import Copy, marked, takes_edits, with_share, workload_kind
 from moorage.fleet.control.member_view import AUTOSCALER
 from moorage.fleet.control.versions import versioned
 from moorage.fleet.control.writes import Write, bring_in_step, may_write, remove
@@ -121,7 +121,7 @@ class Changes:
         workload, ref = decision.workload, decision.workload.ref
         copies = {name: each[ref] for name, each in self._copies.items() if ref in each}
         wanted = {
-            name: marked(counted(contents[name][ref], share), self._fleet) for name, share in decision.shares.items()
+            name: marked(with_share(contents[name][ref], share), self._fleet) for name, share in decision.shares.items()
         }
         refusals = [*self._objections(decision, copies, wanted), *self._skipped_steps(decision, wanted, contents)]
         if refusals:

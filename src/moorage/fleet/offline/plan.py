@@ -10,7 +10,7 @@ from moorage.api.errors import InputError
 from moorage.api.findings import Code, Finding, object_path
 from moorage.api.gangs import member_of
 from moorage.config.settings import ConfigPath, PluginSources, load_settings
-from moorage.fleet.control.copies import Copy, counted
+from moorage.fleet.control.copies import Copy, with_share
 from moorage.fleet.decide.claims import deletes_claims, retain_claims
 from moorage.fleet.decide.cleaning import cleaned
 from moorage.fleet.decide.decision import Decision, Situation
@@ -173,11 +173,11 @@ class FleetPlanning:
                 continue
             share, body = decision.shares.get(name, 0), contents[name].get(ref)
             if body and situation.has_started and "completions" in holding.copy["spec"]:
-                contents[name][ref] = counted(body, share, holding.copy["spec"]["completions"])
+                contents[name][ref] = with_share(body, share, holding.copy["spec"]["completions"])
             replicas = share if share and holding.is_autoscaled else Copy(holding.copy).replicas
             is_due = must_keep_claims(holding.copy, replicas, share, decision.workload.replicas, is_moving=is_moving)
             if is_due and deletes_claims(body or holding.copy):
-                contents[name][ref] = kept = deepcopy(body) if body else counted(cleaned(holding.copy), 0)
+                contents[name][ref] = kept = deepcopy(body) if body else with_share(cleaned(holding.copy), 0)
                 retain_claims(kept)
 
     def _is_planned(self, other: Other) -> bool:
