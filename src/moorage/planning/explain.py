@@ -217,7 +217,7 @@ def _readable_needs(pod: PodRecord, needs: dict[str, int]) -> dict[str, str]:
     from moorage.state.devices.cards import CLASSES
 
     others = {name: amount for name, amount in needs.items() if CLASSES[sharing.project] not in name}
-    described = _readable({**others, **pod.traits.demand.unadvertised})
+    described = _readable({**others, **(pod.traits.demand.unadvertised or {})})
     for share in sharing.shares if sharing.project == KAI else ():
         described |= {FRACTION: str(float(share.portion))} if share.portion else {MEMORY: str(share.memory)}
         if share.cards > 1:
