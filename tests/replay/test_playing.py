@@ -59,8 +59,9 @@ def test_a_job_has_as_few_equal_pods_as_the_largest_node_allows(play, columns, c
     assert len(job.attempts[0].nodes) == pods
 
 
-def test_gpu_jobs_tolerate_the_taint_of_gpu_nodes(play):
-    tainted = node("n", resources={"amd.com/gpu": "8"}, taints=[taint("amd.com/gpu")])
+@pytest.mark.parametrize("gpu", ["amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe"])
+def test_gpu_jobs_tolerate_the_taint_of_gpu_nodes(play, gpu):
+    tainted = node("n", resources={gpu: "8"}, taints=[taint(gpu)])
 
     assert spans(play(f"{HEAD}gpu,0,1,8\nplain,0,1,0", tainted)) == {"gpu": [(0, 1)], "plain": []}
 

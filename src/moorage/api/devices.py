@@ -3,6 +3,7 @@
 A name of an attribute or a capacity may lack its domain, which is then the driver's: see `qualified`.
 """
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -22,6 +23,7 @@ EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 """Marks a claim that a scheduler made for a pod's extended resources."""
 CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 """With a class's name, the extended resource by which any class can be asked for."""
+_INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
 
 MOST_DEVICES = 32
 """In one claim."""
@@ -377,5 +379,12 @@ DEVICE_KINDS: tuple[type[Object], ...] = (DeviceClass, ResourceSlice, DeviceTain
 """Those that the engine reads. Claims are made from templates by a controller."""
 
 
+@lru_cache(maxsize=256)
 def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu") or resource.startswith(f"{CLASS_RESOURCE_PREFIX}gpu.")
+    """A MIG slice under a name of its own is none."""
+    return resource.endswith("/gpu") or resource in _INTEL_GPUS or resource.startswith(f"{CLASS_RESOURCE_PREFIX}gpu.")
+
+
+@lru_cache(maxsize=256)
+def is_accelerator(resource: str) -> bool:
+    return is_gpu(resource) or resource.endswith(("/tpu", "/neuron", "/gaudi"))

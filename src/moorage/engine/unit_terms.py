@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import inf, sqrt
 from typing import NamedTuple, TypeVar
 
-from moorage.api.devices import CLASS_RESOURCE_PREFIX
+from moorage.api.devices import is_accelerator
 from moorage.api.run_times import UNSTATED
 from moorage.engine.units import Unit
 from moorage.framework.preemption.policy import is_protected
@@ -18,8 +18,6 @@ ASSUMED_SECONDS, _LEAST_SECONDS = 86_400, 10
 """Work that states no run time counts as long, so stating one pays. Stating an absurdly short one does not."""
 _PATIENCE_SECONDS = 4 * 86_400.0
 _Amount = TypeVar("_Amount", float, Numbers)
-_ACCELERATORS = ("/gpu", "/tpu", "/i915", "/neuron", "/gaudi")
-_GPU_CLASSES = f"{CLASS_RESOURCE_PREFIX}gpu."
 _MILLICORES_PER_GPU, _LEAST_SIZE = 16_000, 0.01
 
 
@@ -36,7 +34,7 @@ def accelerators_of(cluster: Cluster, pod: PodRecord) -> int:
         from moorage.state.queues.device_quota import claimed_by
 
         amounts = *amounts, *claimed_by(cluster.devices, pod)
-    return sum([amount for name, amount in amounts if name.endswith(_ACCELERATORS) or name.startswith(_GPU_CLASSES)])
+    return sum([amount for name, amount in amounts if is_accelerator(name)])
 
 
 def weight_and_run_time(cluster: Cluster, pods: Sequence[PodRecord]) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.devices import ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from moorage.api.devices import ResourceClaim, ResourceClaimTemplate, ResourceSlice, is_gpu
 from moorage.api.findings import Code, Finding
 from moorage.api.gangs.jobset import exclusive_label_of
 from moorage.api.meta import LAST_APPLIED, Object
@@ -32,7 +32,6 @@ from moorage.workloads.device_claims import with_claims_released
 from moorage.workloads.inventory import Inventory
 from moorage.workloads.kinds import kind_of
 
-_INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
 _LEAST_POD = {"cpu": 1, "memory": 1, "pods": 1}
 Needs = dict[str, int]
 AS_IS = "as-is"
@@ -79,7 +78,7 @@ def _supplies(cluster: Cluster) -> dict[str, Supply]:
     count, found = len(cluster.nodes), {}
     lacks = np.ones(count, bool)
     for name in cluster.resources.columns:
-        if name.endswith("/gpu") or name in _INTEL_GPUS:
+        if is_gpu(name):
             found[name] = supply_of(cluster, name)
             lacks &= found[name].allocatable == 0
     for driver, (listed, held, free) in counts_by_driver(cluster).items():
