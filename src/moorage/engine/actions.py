@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.engine.journal import Journal
 from moorage.framework.internal_plugin import Binding
+from moorage.framework.pacing import Paced
 from moorage.framework.preemption.victims import Candidate
 from moorage.framework.profile import Profile
 from moorage.gangs.status import GangStatus
@@ -142,3 +143,5 @@ Action = (
     | Consult
     | ReviewVictims
 )
+Outcome = list[Action] | Paced[list[Action]]
+"""Most attempts end at once, and should not pay for being able to pause."""

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from moorage.api.config.model import ExtenderConfig
 from moorage.engine import gang_binds
-from moorage.engine.actions import Action, Bind, ClearNomination, Consult, GangPlaced, Preempt, Reject, ReviewVictims
+from moorage.engine.actions import (
+    Action,
+    Bind,
+    ClearNomination,
+    Consult,
+    GangPlaced,
+    Outcome,
+    Preempt,
+    Reject,
+    ReviewVictims,
+)
 from moorage.engine.extenders import interested
 from moorage.engine.pod_cache import PodCache
 from moorage.engine.units import Stage, Unit
@@ -28,8 +38,6 @@ if TYPE_CHECKING:
 
 PARKED_SECONDS = 300
 _PERMIT_SECONDS = 900
-Outcome = list[Action] | Paced[list[Action]]
-"""Most attempts end at once, and should not pay for being able to pause."""
 
 
 class Attempts:

@@ -12,8 +12,8 @@ from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
 from moorage.engine import gang_binds
-from moorage.engine.actions import Action, Preempt
-from moorage.engine.attempts import Attempts, Outcome
+from moorage.engine.actions import Action, Outcome, Preempt
+from moorage.engine.attempts import Attempts
 from moorage.engine.events import (
     Advised,
     Answer,

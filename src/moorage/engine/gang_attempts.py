@@ -152,7 +152,7 @@ class GangAttempts:
     def _decide(self, unit: Unit, gang: Gang, held: _Holds, now: float) -> Paced[list[Action]]:
         may_grow = self._live and gang.spec and gang.spec.eventual and not gang.placed
         if may_grow and now < (gathered_at := unit.last_arrival + _UNTOLD_GATHERING_SECONDS):
-            self._keep(held)
+            self._cluster.hold_all(held)
             self._queue.move(unit, Stage.BACKOFF, gathered_at)
             return []
         obstacle = self.obstacle(unit, gang)
@@ -163,11 +163,11 @@ class GangAttempts:
         placement = None if obstacle else self.placement(unit, gang, unit.grant.pods if unit.grant else None)
         if placement is None or placement.demands.lack() or not placement.demands.pods:
             if self._live and now < unit.last_arrival + _GATHERING_SECONDS:
-                self._keep(held)
+                self._cluster.hold_all(held)
                 self._queue.move(unit, Stage.BACKOFF, unit.last_arrival + _GATHERING_SECONDS)
                 return []
             # A gang that is being moved lacks members until their replacements come.
-            self._keep({pod: hold for pod, hold in held.items() if hold.is_for_moves})
+            self._cluster.hold_all({pod: hold for pod, hold in held.items() if hold.is_for_moves})
             return self._wait(unit, gang, why_waiting(placement) if placement else obstacle, now, placement)
         placement.nominated = held
         with self._cluster.trial() as trial:
@@ -182,7 +182,7 @@ class GangAttempts:
         if any(hold.is_for_moves for hold in held.values()):
             # Its room is on the way, so it neither preempts nor reserves.
             reason = f"{why_waiting(placement)}; room is held for it while pods are moved"
-            self._keep(held)
+            self._cluster.hold_all(held)
             return self._wait(unit, gang, reason, now, placement)
         if (grant := unit.grant) and grant.fall_back and (taken := grant.fall_back()) is not None:
             return taken
@@ -244,7 +244,7 @@ class GangAttempts:
         reservation = next((hold for hold in held.values() if hold.purpose is Purpose.RESERVATION), None)
         if held and not reservation:
             if is_intact and any(pod.node in nodes for pod in preempted):
-                self._keep(held)
+                self._cluster.hold_all(held)
                 return []
             unit.reported = None  # While the search is paused, its pods' statuses may lose their nominations.
         if unit.profile.preempts and not unit.grant and all(pod.may_preempt for pod in pods):
@@ -261,7 +261,7 @@ class GangAttempts:
         if clearance.victims or clearance.nodes != nominated:
             return self._attempts.preempt(unit, clearance.nodes, clearance.victims, now)
         # Nominating afresh would displace the lesser holds that were made beside these, and the two would take turns.
-        self._keep(held)
+        self._cluster.hold_all(held)
         return []
 
     def _make_room_for_spares(
@@ -272,7 +272,7 @@ class GangAttempts:
             return []
         preempted, nodes = self._cache.preempted, {hold.node for hold in held.values()}
         if nodes <= self._cluster.nodes.row_of.keys() and any(pod.node in nodes for pod in preempted):
-            self._keep(held)
+            self._cluster.hold_all(held)
             return []
         if held:
             unit.reported = None
@@ -297,10 +297,6 @@ class GangAttempts:
         for pod in held:
             self._cluster.release(pod)
         return held
-
-    def _keep(self, held: _Holds) -> None:
-        for pod, hold in held.items():
-            self._cluster.hold(pod, hold)
 
     def _is_doomed(self, gang: Gang, now: float) -> bool:
         """Whether it is in part and was never whole. If so, its time-out runs from the first time that this is seen."""

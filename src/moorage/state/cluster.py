@@ -1,6 +1,6 @@
 """The whole state, and the only ways to change it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -302,6 +302,10 @@ class Cluster:
         self._log_node(hold.node)
         self._recharge(pod)
         self.on_rollback(partial(self.release, pod))
+
+    def hold_all(self, holds: Mapping[PodRecord, Hold]) -> None:
+        for pod, hold in holds.items():
+            self.hold(pod, hold)
 
     def release(self, pod: PodRecord) -> None:
         if hold := pod.hold:

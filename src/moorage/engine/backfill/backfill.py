@@ -11,7 +11,7 @@ from math import inf
 from msgspec.structs import replace
 
 from moorage.api.run_times import BORROWED, OWNERS_OF_BATCH_WORK, UNSTATED
-from moorage.engine.actions import Action, Consult, ReviewVictims
+from moorage.engine.actions import Action, Consult, Outcome, ReviewVictims
 from moorage.engine.backfill.forecast import Nodes, Seeker, reserved_nodes, soonest_room
 from moorage.engine.backfill.reservations import Reservation, Reservations, viewpoint_of
 from moorage.engine.backfill.seekers import Outlasted, Recalled, lone_seeker
@@ -26,7 +26,6 @@ from moorage.gangs.eviction import Clearance
 from moorage.state.changes import Cause, Change
 from moorage.state.pods import Hold, Holder, PodRecord, Purpose
 
-_Outcome = list[Action] | Paced[list[Action]]
 _NOBODY = frozenset[Holder]()
 _PLAN_SECONDS = 300
 """An attempt keeps a reservation that is younger than this without looking for a better one."""
@@ -131,7 +130,7 @@ class Backfill:
 
     # An attempt
 
-    def attempt(self, unit: Unit, run: Callable[[Unit, float], _Outcome], fits: Callable[[Unit], bool]) -> _Outcome:
+    def attempt(self, unit: Unit, run: Callable[[Unit, float], Outcome], fits: Callable[[Unit], bool]) -> Outcome:
         """Run it without the reservations that it outranks or may borrow from."""
         unit.claims_at = inf
         if not self._cluster.reserved_for:
@@ -184,7 +183,7 @@ class Backfill:
     def _conclude(self, unit: Unit, pods: Sequence[PodRecord], actions: list[Action]) -> list[Action]:
         cluster = self._cluster
         if actions and isinstance(actions[0], (Consult, ReviewVictims)) and not pods[0].hold:
-            self._keep(self._own)
+            self._cluster.hold_all(self._own)
         for pod, hold in self._own.items():
             if pod.hold is hold and unit.stage is Stage.PARKED and not self._has_claimed:
                 cluster.release(pod)  # It no longer waits for room, but for its queue, say.
@@ -228,12 +227,12 @@ class Backfill:
         if is_intact and now < min(hold.since for hold in self._own.values()) + _PLAN_SECONDS:
             seeker = seek()
         if seeker and len(self._own) == sum(count for _, count in seeker.roles):
-            self._keep(self._own)
+            self._cluster.hold_all(self._own)
         elif not known and not self._has_slot(unit, ahead):
             unit.claims_at = claims_at
             return None
         elif found := (yield from self._find_room(unit, seeker := seeker or seek())):
-            self._keep({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in found.items()})
+            self._cluster.hold_all({pod: Hold(node, Purpose.RESERVATION, now) for pod, node in found.items()})
             if known:
                 known.promised = None
         else:
@@ -266,7 +265,7 @@ class Backfill:
         clearance = yield from seeker.clear(Recalled(viewpoint.priority + 1, viewpoint, unit.gang))
         if clearance and clearance.victims:
             return clearance
-        self._keep(held)
+        self._cluster.hold_all(held)
         return None
 
     def _displace(self, pods: Sequence[PodRecord]) -> None:
@@ -289,7 +288,3 @@ class Backfill:
                 self._cache.release(pod)
             if reservation.unit.stage is Stage.PARKED:
                 self._cache.activate(reservation.unit)
-
-    def _keep(self, held: dict[PodRecord, Hold]) -> None:
-        for pod, hold in held.items():
-            self._cluster.hold(pod, hold)

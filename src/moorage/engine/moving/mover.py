@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from moorage.api.config.arguments import GangArgs, MoveArgs
-from moorage.engine.actions import Action, Evict, MovesEnded
+from moorage.engine.actions import Action, Evict, MovesEnded, Outcome
 from moorage.engine.events import EvictionRefused, JournalFound
 from moorage.engine.journal import Clearing, Journal
 from moorage.engine.moving.chooser import HOUR, Chooser
@@ -27,7 +27,6 @@ from moorage.moves.model import Move
 from moorage.state.pods import Hold, PodRecord
 
 _RETRY_SECONDS = 5
-_Outcome = list[Action] | Paced[list[Action]]
 
 
 class Mover:
@@ -109,7 +108,7 @@ class Mover:
                 for unit in (held.unit, *(self._cache.unit_of(pod) for _, pod in held.arrived())):
                     self._wake(unit)
 
-    def attempt(self, unit: Unit, run: Callable[[], _Outcome]) -> _Outcome:
+    def attempt(self, unit: Unit, run: Callable[[], Outcome]) -> Outcome:
         """In a chain, a target may also be held for a later turn, whose pods must not count against a replacement."""
         held = self.held
         turn = held.turn(held.clearing.turn) if held and unit.gang else []
@@ -129,18 +128,14 @@ class Mover:
             outcome = run()
         finally:
             if not unit.gang:
-                self._hold_again(later)
+                self._cluster.hold_all(later)
         return outcome if not unit.gang else self._paced(outcome, later)
 
-    def _paced(self, outcome: _Outcome, later: dict[PodRecord, Hold]) -> Paced[list[Action]]:
+    def _paced(self, outcome: Outcome, later: dict[PodRecord, Hold]) -> Paced[list[Action]]:
         try:
             return outcome if isinstance(outcome, list) else (yield from outcome)
         finally:
-            self._hold_again(later)
-
-    def _hold_again(self, holds: dict[PodRecord, Hold]) -> None:
-        for pod, hold in holds.items():
-            self._cluster.hold(pod, hold)
+            self._cluster.hold_all(later)
 
     # Acting
 
