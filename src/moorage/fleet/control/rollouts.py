@@ -18,7 +18,7 @@ from moorage.fleet.control.placements import placement_ref
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
 from moorage.fleet.control.syncing import Users, agreed
-from moorage.fleet.control.trial import RETRY, Edition, Progress, Trial
+from moorage.fleet.control.trial import RETRY, Edition, Progress, RolloutTrial
 from moorage.fleet.control.versions import AS_WRITTEN, CONFIG_MAP, EarlierHub, Version
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.meshes import is_route, services_reached
@@ -35,7 +35,7 @@ _LONGEST_FAILURE = 1024
 def choose_edition(subject: Subject, scope: NamespaceScope, observed: Observed, sites: Sites) -> None:
     """Before shares are decided: they are for the good version once the new one has failed."""
     if subject.is_deleting:
-        subject.trial = Trial()
+        subject.trial = RolloutTrial()
     elif subject.is_active:
         try:
             _choose_edition(subject, scope, observed, sites)
@@ -48,7 +48,7 @@ def _choose_edition(subject: Subject, scope: NamespaceScope, observed: Observed,
     if trial.today and trial.earlier and workload is trial.earlier.workload:
         workload = trial.today.workload
     if workload is None or subject.runs_once or not subject.conduct.goes_in_steps:
-        trial = subject.trial = Trial() if trial.newest or trial.good or trial.progress else trial
+        trial = subject.trial = RolloutTrial() if trial.newest or trial.good or trial.progress else trial
     else:
         seen = tuple(filter(observed.healths.is_reachable, observed.members))
         if trial.today is None or trial.today.workload is not workload or trial.seen != seen:
@@ -110,7 +110,7 @@ def _beginning(subject: Subject, before: Progress | None) -> Progress:
     return Progress(_digests(subject.trial.newest), 0 if subject.conduct.canary else None, overtaken=overtaken)
 
 
-def _keep(trial: Trial, version: Version) -> None:
+def _keep(trial: RolloutTrial, version: Version) -> None:
     trial.is_kept = True
     if version != trial.good:
         for each in (version, version.without_config_maps(), None):

@@ -12,7 +12,7 @@ from moorage.fleet.control.observed import Observed
 from moorage.fleet.control.placements import placement_ref
 from moorage.fleet.control.scope import NamespaceScope
 from moorage.fleet.control.subject import Subject
-from moorage.fleet.control.trial import Trial
+from moorage.fleet.control.trial import RolloutTrial
 from moorage.fleet.control.writes import HUB, Write
 
 
@@ -83,7 +83,7 @@ class Roster:
             subject = Subject.recorded_in(recorded.placement)
             # A Placement that someone else wrote could name any object. Under our name it can name only its own.
             if hub.recorded.get(placement_ref(subject.ref)) is recorded and subject.is_within_its_namespace:
-                subject.trial = Trial.recorded_in(recorded.marks, subject.ref)
+                subject.trial = RolloutTrial.recorded_in(recorded.marks, subject.ref)
                 self._scope(subject.ref.namespace).subjects.setdefault(subject.ref, subject)
                 changed[subject.ref.namespace] = None
         self._touched_placements.clear()

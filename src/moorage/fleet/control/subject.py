@@ -10,7 +10,7 @@ from moorage.api.documents import Document, Ref
 from moorage.fleet.control.damping import Gauge
 from moorage.fleet.control.health import Healths
 from moorage.fleet.control.judging import History, Verdict
-from moorage.fleet.control.trial import Trial
+from moorage.fleet.control.trial import RolloutTrial
 from moorage.fleet.control.writes import Note
 from moorage.fleet.decide.decision import Situation
 from moorage.fleet.decide.once import has_one_home
@@ -33,7 +33,7 @@ class Subject:
     entries: dict[str, MemberShare] = field(default_factory=dict)
     objects: dict[Ref, ObjectName] = field(default_factory=dict)
     basis: Basis = field(default_factory=Basis)
-    trial: Trial = field(default_factory=Trial)
+    trial: RolloutTrial = field(default_factory=RolloutTrial)
 
     document: Document | None = None
     policy: Policy | None = None

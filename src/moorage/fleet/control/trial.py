@@ -47,7 +47,7 @@ class Edition(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Trial:
+class RolloutTrial:
     """`good` and `progress` are recorded. The rest can be worked out again."""
 
     good: Version | None = None
@@ -70,7 +70,7 @@ class Trial:
     refused_since: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def recorded_in(cls, marks: Mapping[str, str], workload: Ref) -> "Trial":
+    def recorded_in(cls, marks: Mapping[str, str], workload: Ref) -> "RolloutTrial":
         trial = cls()
         if good := Version.unpacked(marks.get(LAST_GOOD, ""), workload):
             trial.good, trial.packed_good = good, marks[LAST_GOOD]
