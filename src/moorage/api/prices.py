@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterable, Mapping
 
 from moorage.api.errors import InputError
+from moorage.api.quantity import GIBIBYTE
 from moorage.api.suggestions import did_you_mean
 
 _INSTANCE_TYPES = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
-_GIBIBYTE = 2**30
 
 
 def priced_unit(resource: str) -> int:
     """The scheduling units in a core, a GiB or a device."""
     if resource == "cpu":
         return 1000
-    return _GIBIBYTE if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-") else 1
+    return GIBIBYTE if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-") else 1
 
 
 def node_prices(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+GIBIBYTE = 2**30
 _SPACE = "[ \x85\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]*+"  # The server trims only what JSON does not escape.
 _SYNTAX = re.compile(
     rf"{_SPACE}(?=\S)([+-]?)([0-9]*+)(?:\.([0-9]*+))?(?:[eE]([+-]?)0*([0-9]{{1,19}})|([KMGTPE]i|[numkMGTPE]))?{_SPACE}"

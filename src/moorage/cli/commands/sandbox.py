@@ -15,7 +15,7 @@ from moorage.api.errors import InputError
 from moorage.cli import flags, output
 from moorage.cli.output import ExitStatus
 from moorage.cli.progress import progress
-from moorage.report.text import Line, visible
+from moorage.report.text import Line, counted, visible
 
 if TYPE_CHECKING:
     from moorage.sandbox.cluster import SchedulerProcess
@@ -242,7 +242,7 @@ def _welcome(plane: ControlPlane, contents: Contents, scheduler: SchedulerProces
     if scheduler and scheduler.replaces_volcano:
         texts.insert(-1, "LeaderWorkerSets work here, and Moorage also takes the pods that ask for volcano.")
     count = len(contents.of(Node))
-    return [Line(f"The sandbox is ready, with {count:,} node{'s' * (count != 1)}.", "bold"), *map(Line, texts)]
+    return [Line(f"The sandbox is ready, with {counted(count, 'node')}.", "bold"), *map(Line, texts)]
 
 
 def _fleet_welcome(fleet: Fleet, failover_seconds: float | None) -> list[Line]:

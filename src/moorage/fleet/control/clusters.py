@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.api.documents import Document
-from moorage.api.quantity import NO_RESOURCES
+from moorage.api.quantity import GIBIBYTE, NO_RESOURCES
 from moorage.fleet.control.health import BLACKOUT
 from moorage.fleet.control.hub_view import CLUSTER
 from moorage.fleet.control.observed import Observed
@@ -100,5 +100,5 @@ def _quantities(used: int, free: int | None) -> Quantities:
     """Rounded, because a driver's report changes with every file that is written."""
     amounts = None if free is None else used + free, used, free
     return Quantities(
-        *("unknown" if each is None else f"{each / 2**30:.1f}".removesuffix(".0") + "Gi" for each in amounts)
+        *("unknown" if each is None else f"{each / GIBIBYTE:.1f}".removesuffix(".0") + "Gi" for each in amounts)
     )

@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from moorage.api.quantity import format_amount
+from moorage.api.quantity import GIBIBYTE, format_amount
 from moorage.api.storage import PersistentVolumeClaim
 from moorage.fleet.decide.stock import MILLI, STORAGE, Stock, resource_of
 from moorage.fleet.formats.model import Site
 from moorage.state.cluster import Cluster
 from moorage.workloads.replicas import Replicas
 from moorage.workloads.volumes import default_class, with_class
-
-_GIBIBYTE = 2**30
 
 
 class StorageOffer(NamedTuple):
@@ -60,7 +58,7 @@ def storage_offer(
 def hourly_storage_cost(site: Site, sizes: Mapping[str, int]) -> tuple[float, list[str]]:
     """Of so many bytes of each resource, and those among them that have no price. `storage` prices any class."""
     prices = {name: site.prices.get(name, site.prices.get(STORAGE)) for name, size in sizes.items() if size}
-    cost = sum(price * sizes[name] / _GIBIBYTE for name, price in prices.items() if price)
+    cost = sum(price * sizes[name] / GIBIBYTE for name, price in prices.items() if price)
     return cost, [name for name, price in prices.items() if price is None]
 
 

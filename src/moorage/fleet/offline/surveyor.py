@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.api.meta import Object
+from moorage.api.quantity import GIBIBYTE
 from moorage.fleet.control.clusters import Measured
 from moorage.fleet.decide.engine import MemberEngine
 from moorage.fleet.decide.member import Member
@@ -16,8 +17,6 @@ from moorage.planning.inputs import Input
 from moorage.planning.world import InputWorld
 from moorage.plugins.registry import Settings
 from moorage.state.cluster import Cluster
-
-_GIBIBYTE = 2**30
 
 
 class Surveyor:
@@ -42,5 +41,5 @@ class Surveyor:
 
 def _quantity(resource: str, amount: float) -> str:
     """Rounded, for people, and so that the status does not change with every small pod."""
-    unit, suffix = (_GIBIBYTE, "Gi") if resource in ("memory", "ephemeral-storage") else (1, "")
+    unit, suffix = (GIBIBYTE, "Gi") if resource in ("memory", "ephemeral-storage") else (1, "")
     return f"{amount / unit:.1f}".removesuffix(".0") + suffix

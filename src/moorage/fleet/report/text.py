@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.api.findings import Code, Finding, object_path
-from moorage.api.quantity import format_amount
+from moorage.api.quantity import GIBIBYTE, format_amount
 from moorage.fleet.decide.stock import STORAGE
 from moorage.fleet.offline.results import (
     FleetPlan,
@@ -17,7 +17,6 @@ from moorage.fleet.offline.results import (
 from moorage.report.text import Line, counted, grouped, left_out, paragraphs, some, table
 
 _MAX_WORKLOADS, _MAX_NAMES, _MAX_REASONS, _MAX_TITLES = 40, 6, 4, 3
-_GIBIBYTE = 2**30
 _STYLES = {"refuse": "red", "delete": "yellow"}
 
 
@@ -155,9 +154,9 @@ def _amount(resource: str, amount: float) -> str:
     if resource == "cpu":
         return f"{amount:,.3f}".rstrip("0").rstrip(".")
     resource = STORAGE if resource.partition("/")[0] == STORAGE else resource
-    if resource in ("memory", "ephemeral-storage", STORAGE) and amount >= _GIBIBYTE:
+    if resource in ("memory", "ephemeral-storage", STORAGE) and amount >= GIBIBYTE:
         # One unit down a column, whatever the exact amounts would be written in.
-        return f"{amount / _GIBIBYTE:,.1f}".removesuffix(".0") + "Gi"
+        return f"{amount / GIBIBYTE:,.1f}".removesuffix(".0") + "Gi"
     return format_amount(resource, int(amount))
 
 

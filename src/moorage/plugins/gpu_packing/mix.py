@@ -22,7 +22,7 @@ _PART_OF_OTHERS = 0.5
 """How much the CPU and memory of pods without GPUs count. They also make do with what no GPU needs."""
 
 
-class Member(NamedTuple):
+class MixMember(NamedTuple):
     """One pod, as the mix counts it."""
 
     shape: int
@@ -47,7 +47,7 @@ class Mix:
     def __len__(self) -> int:
         return len(self._traits)
 
-    def member(self, traits: Traits, want: int) -> Member:
+    def member(self, traits: Traits, want: int) -> MixMember:
         requests = traits.demand.requests
         cpu, memory = min(requests.get("cpu", 0), _MOST), min(requests.get("memory", 0) >> 20, _MOST)
         rounded = leading_bits(cpu, _BITS_TOLD_APART), leading_bits(memory, _BITS_TOLD_APART)
@@ -58,9 +58,9 @@ class Mix:
             if number == self._table.shape[1]:
                 self._table = np.pad(self._table, [(0, 0), (0, number)])
             self._table[0, number] = want
-        return Member(number, cpu, memory)
+        return MixMember(number, cpu, memory)
 
-    def count(self, members: Iterable[Member], pods: int) -> None:
+    def count(self, members: Iterable[MixMember], pods: int) -> None:
         for shape, cpu, memory in members:
             self._table[1:, shape] += (pods, pods * cpu, pods * memory)
 

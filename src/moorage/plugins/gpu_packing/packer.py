@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.plugins.gpu_packing.cards import Cards
 from moorage.plugins.gpu_packing.measure import UNUSABLE, WHOLE, Hosts, digests, losses, ways_to_take
-from moorage.plugins.gpu_packing.mix import Expected, Member, Mix
+from moorage.plugins.gpu_packing.mix import Expected, Mix, MixMember
 from moorage.plugins.gpu_packing.wants import Sizes, Want
 from moorage.plugins.node_affinity import chosen_nodes
 from moorage.plugins.taint_toleration import repelling_nodes
@@ -104,10 +104,10 @@ class Packer:
     def _forget(self) -> None:
         self._sizes = Sizes(self._cluster)
         self._cards, self._mix = Cards(self._cluster, self._resources, self._sizes), Mix(self._sizes)
-        self._members: BoundedCache[Hashable, Member] = BoundedCache(4096)
+        self._members: BoundedCache[Hashable, MixMember] = BoundedCache(4096)
         self._masks: BoundedCache[Traits, Mask] = BoundedCache(256)
         self._records: list[NodeRecord] = []
-        self._counted: dict[int, list[Member]] = {}
+        self._counted: dict[int, list[MixMember]] = {}
         self._expected: Expected | None = None
         self._cursor = self._epoch = -1
         self._size_when_fresh = 0
@@ -164,7 +164,7 @@ class Packer:
             self._mix.count(members, 1)
         return members != before
 
-    def _member(self, pod: PodRecord) -> Member:
+    def _member(self, pod: PodRecord) -> MixMember:
         devices = self._cluster.devices
         claims = devices.claims_of(pod).values() if devices else ()
         key = pod.traits, tuple([each.spec for each in claims if each.spec])
