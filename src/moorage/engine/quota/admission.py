@@ -90,6 +90,13 @@ class Admission:
     def turn(self, unit: Unit, work: Work) -> Turn:
         return Turn(self.means, self.dialects[work.queue.project], unit, work)
 
+    def _count(self, counts: Counter[Queue], queue: Queue) -> None:
+        """A count would keep its queue alive for ever, so those of deleted ones are dropped as others come."""
+        if queue not in counts and len(counts) >= len(members := self._queues.members):
+            for gone in [each for each in counts if members.get(each.key) is not each]:
+                del counts[gone]
+        counts[queue] += 1
+
     # The line
 
     def place_of(self, unit: Unit, work: Work) -> Place:
@@ -295,7 +302,7 @@ class Admission:
         if unit.stage in _PLACING:
             self._line.leave(unit)
             if not was_running and (unit.bindings or _runs(work)):
-                self.admitted[work.queue] += 1
+                self._count(self.admitted, work.queue)
         return actions
 
     def _attempt(self, turn: Turn, now: float) -> list[Action]:
@@ -388,7 +395,8 @@ class Admission:
         self.means.flavoring.give(unit.pods, found.offer.way.flavors)
         self._admit(work, found.offer)
         self.means.grudges.note(work, found.nodes, found.works)
-        self.evicted.update(each.queue for each in found.works)
+        for each in found.works:
+            self._count(self.evicted, each.queue)
         actions += self.means.attempts.preempt(unit, found.nodes, found.victims, now)
         nodes, root = set(found.nodes.values()), work.queue.root
         near = [pod for pod in leaving if pod.node in nodes or (pod.work and pod.work.queue.root is root)]

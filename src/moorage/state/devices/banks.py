@@ -176,6 +176,9 @@ class Banks:
             self.local[row] = self._by_node[name] = bank
             self._watch(bank, supply(row, bank, self.wide[self.wide_of.item(row)]))
 
+    def knows(self, node: str) -> bool:
+        return node in self._by_node
+
     def note_unseen_change(self) -> None:
         """No cached vector reads it, but whoever finds the log unchanged takes nothing to have moved."""
         if len(self._nodes):

@@ -114,7 +114,11 @@ class Devices:
 
     def note_nodes(self, *names: str) -> None:
         """They came, went, changed or moved to another row."""
-        self._stale_nodes.update(dict.fromkeys(names))
+        for name in names:
+            if name in self._nodes.row_of or self.banks.knows(name):
+                self._stale_nodes[name] = None
+            else:  # It came and went between two questions, and a standby asks none.
+                self._stale_nodes.pop(name, None)
         self._is_stale = True
 
     def refresh(self) -> None:

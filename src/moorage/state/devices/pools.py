@@ -100,6 +100,9 @@ class Pools:
         if present and not cards.is_card(source.spec.driver):  # Those are read by name, and not by selectors.
             self.sorts.note(source.spec.driver, source.spec.devices)
         self._changed.update({_pool_id(each): None for each in (before, source if present else None) if each})
+        # A standby asks no questions, so a pool that came and went between two must not wait for the next.
+        if before and not (pool := self._pools[key := _pool_id(before)]).slices and not pool.by_generation:
+            del self._pools[key], self._changed[key]
         return True
 
     def put_rule(self, source: api.DeviceTaintRule, *, present: bool) -> bool:

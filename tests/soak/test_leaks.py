@@ -1,0 +1,29 @@
+"""What has come and gone leaves nothing behind in an engine."""
+
+import pytest
+
+from benchmarks.soak import probe
+from benchmarks.soak.tenants import slice_of
+from tests.engine.driver import Driver
+from tests.support import builders, live_queues
+
+
+def test_queues_that_admitted_work_are_forgotten_once_deleted():
+    driver = Driver(builders.node("n"), live_queues.FLAVOR)
+    for number in range(30):
+        name = f"q{number}"
+        objects = [builders.pod(name, "1", labels={live_queues.QUEUE_NAME: name}), *live_queues.team(name, 1)]
+        driver.put(*objects)
+        assert driver.run()
+        driver.delete(*objects)
+        driver.run()
+    assert probe.census(driver.engine)["TreeMember"] < 10
+
+
+@pytest.mark.parametrize("kept", ["entries of Pools._pools", "entries of Devices._stale_nodes"])
+def test_a_standby_which_never_steps_forgets_the_devices_of_nodes_that_have_gone(kept):
+    driver = Driver(builders.node("n"), slice_of("n"))
+    for number in range(30):
+        driver.put(*(objects := (builders.node(f"n{number}"), slice_of(f"n{number}"))))
+        driver.delete(*objects)
+    assert probe.census(driver.engine)[kept] <= 1
