@@ -8,6 +8,7 @@ from moorage.fleet.offline.results import Usage
 from moorage.fleet.offline.status import fleet_status
 from moorage.fleet.report.text import fleet_status_report
 from tests.support.builders import document, node, pod, running, taint
+from tests.support.gpu_shares import hami, hami_node
 
 GPU, GIB = "nvidia.com/gpu", 2**30
 
@@ -62,6 +63,12 @@ def test_gpus_make_the_largest_pod():
 
     assert result.members[0].largest_pod == {"cpu": 8, "memory": 16 * GIB, GPU: 2}
     assert result.resources[GPU] == Usage(2, 0, 2, 1)
+
+
+def test_shared_gpus_count_by_the_card():
+    result = status(eu=[hami_node(16000, 16000), running("p", "n", resources=hami(memory=100))])
+
+    assert (result.resources[GPU], result.members[0].largest_pod[GPU]) == (Usage(2, 1, 1, 0.5), 1)
 
 
 def test_a_member_without_nodes_fits_no_pod():

@@ -17,7 +17,7 @@ from moorage.planning.free_devices import advertising
 from moorage.planning.inputs import Input
 from moorage.planning.network import accelerators, in_display_units, open_nodes, supply_of
 from moorage.planning.world import InputWorld
-from moorage.state.arrays import Mask
+from moorage.state.arrays import Mask, Numbers
 from moorage.state.cluster import Cluster
 
 
@@ -90,9 +90,15 @@ def _largest_pod(cluster: Cluster, is_open: Mask, devices: Sequence[str]) -> dic
     rows = np.flatnonzero(is_open & (cluster.resources.of("pods").free[: len(is_open)] >= 1))
     if not len(rows):
         return None
-    free = {name: cluster.resources.of(name).free[rows].clip(0) for name in ("cpu", "memory", *devices)}
+    free = {name: _room(cluster, name)[rows] for name in ("cpu", "memory", *devices)}
     best = np.lexsort([free[name] for name in ("memory", "cpu", *devices)])[-1]  # The last key counts most.
     return {name: in_display_units(name, amounts[best]) for name, amounts in free.items()}
+
+
+def _room(cluster: Cluster, resource: str) -> Numbers:
+    """Where devices stand in for the resource, its bound on them."""
+    bound = cluster.resources.of(resource).free[: len(cluster.nodes)].clip(0)
+    return np.where(advertising(cluster, resource), supply_of(cluster, resource).free, bound)
 
 
 def _usage(total: float, used: float, free: float) -> Usage:
