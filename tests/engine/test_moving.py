@@ -102,6 +102,15 @@ def replace(driver, pod, at):
     return driver.run(at)
 
 
+def test_nothing_moves_for_room_that_a_terminating_pod_is_about_to_leave_unless_that_is_stuck():
+    going = b.running("going", "r3-n1", "4")
+    driver = fragmented(*g.nodes(2, "r3"), b.running("bare-too", "r3-n0", "4"), going)
+    driver.put(leaving(going), leaving(b.running("bare-too", "r3-n0", "4")))
+
+    assert not evicted([*driver.run(300), *driver.run(1100)])
+    assert evicted(driver.run(1500))
+
+
 def test_nothing_moves_unless_the_configuration_allows_it():
     driver = Driver(*g.nodes(2), *ELSEWHERE, A, B, *GANG)
 

@@ -226,6 +226,81 @@ def test_in_every_wave_each_move_has_room_and_no_more_nodes_exist_than_the_surge
     assert result.found or not surge or unavailable
 
 
+def test_a_pod_follows_its_zonal_volume_to_the_new_node_if_that_comes_first():
+    objects = [b.node("n0", zone="a", labels=OLD), b.node("far", zone="b"), *stored(b.ZONE, "a")]
+    objects.append(owned("db", "n0", claims=["c"]))
+
+    assert routes(replaced(*objects)) == [("db", "n0", "n0-new-0")]
+    assert "no other node can reach" in causes(replaced(*objects, pace=(0, 1)))[0][2]
+
+
+def test_a_node_is_not_replaced_while_it_alone_has_data_that_no_pod_uses_now():
+    node = b.node("n0", zone="a", labels=OLD)
+
+    assert causes(replaced(node, *stored(b.HOSTNAME, "n0"))) == [("n0", None, "alone reaches the data in the volume v")]
+    assert replaced(node, *stored(b.ZONE, "a")).emptied == ["n0"]
+
+
+def stored(label, value):
+    where = {"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]}
+    reach = {"required": {"nodeSelectorTerms": [where]}}
+    volume = b.with_spec(b.volume("v"), nodeAffinity=reach, claimRef={"namespace": "default", "name": "c"})
+    return [volume, b.claim("c", volume="v")]
+
+
+def policy(kind, **spec):
+    return b.document("v1", kind, "rules", "default", spec=spec)
+
+
+REFUSALS = {
+    "a quota that is just full": (policy("ResourceQuota", hard={"pods": "2"}), ""),
+    "a quota that was cut": (policy("ResourceQuota", hard={"pods": "1"}), "exceeded quota: rules"),
+    "a quota that wants a limit": (policy("ResourceQuota", hard={"limits.memory": "9Gi"}), "must specify"),
+    "a later limit range": (policy("LimitRange", limits=[{"type": "Container", "min": {"cpu": "2"}}]), "minimum cpu"),
+}
+
+
+@pytest.mark.parametrize(("rules", "words"), REFUSALS.values(), ids=list(REFUSALS))
+def test_a_pod_stays_if_its_replacement_would_be_refused(rules, words):
+    objects = [*pool("1", "1"), rules]
+    elsewhere = b.with_metadata(b.pod("big", "4"), namespace="other")
+    shrunk, room = moves_to_shrink(question(*objects), {}, []), moves_for(question(*objects, elsewhere), "big")
+
+    for result in (shrunk, room, replaced(*objects)):
+        assert bool(result.moves) != bool(words)
+        assert words in text(result) or result is room
+
+
+def test_no_pod_is_evicted_for_room_that_a_terminating_one_will_leave():
+    going = b.with_metadata(owned("going", "a"), deletionTimestamp="2026-01-01T00:00:00Z")
+    objects = [b.node("a"), b.node("b"), going, owned("p", "b"), b.pod("big", "4")]
+    result = moves_for(question(*objects), "big")
+
+    assert (result.moves, result.found, [each.node for each in result.placed]) == ([], True, ["a"])
+    assert result.warnings == ["first wait for 1 terminating pod(s) to go, such as default/going"]
+
+
+def test_moves_come_with_a_warning_if_others_wait_for_the_same_room():
+    assert not moves_for(question(*SCATTERED, b.pod("big", "4")), "big").warnings
+    (warning,) = moves_for(question(*SCATTERED, b.pod("big", "4"), b.pod("rival", "4")), "big").warnings
+    assert "default/rival" in warning
+
+
+def test_a_shrink_that_frees_nothing_gives_an_example():
+    result = moves_to_shrink(question(*pool("3", "3")), {}, [])
+
+    assert "on n0, default/p0 finds no node" in result.message
+    assert "Insufficient cpu" in result.message
+
+
+def test_a_shrink_names_the_nodes_that_stay_for_one_cause_and_those_that_are_cordoned():
+    objects = [b.node("a"), b.node("b", unschedulable=True), b.node("c"), b.running("p", "a"), b.running("q", "b")]
+    result = moves_to_shrink(question(*objects), {}, [])
+
+    assert "(and 1 more likewise, on b)" in text(result)
+    assert result.warnings == ["1 cordoned node(s) are among those that stay, such as b"]
+
+
 def run(*words):
     arguments = make_parser("moorage", ["moves"]).parse_args(words)
     return arguments.run(arguments)

@@ -42,6 +42,10 @@ class Answer:
     """Whether what was asked for holds after the moves. It may hold without any."""
     placements: Sequence[tuple[PodRecord, str]] = ()
     """Where the pods that waited then go."""
+    awaited: Sequence[PodRecord] = ()
+    """Pods that are terminating, and must have gone before the first move."""
+    in_the_way: Sequence[PodRecord] = ()
+    """If none was found: pods that may not move, on nodes that would otherwise do."""
     steps: int = 0
     """What the search spent, for a caller that shares one budget among several."""
 

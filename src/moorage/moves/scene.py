@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from moorage.api.devices import is_gpu
+from moorage.api.node import Node
 from moorage.framework.judge import Judge
 from moorage.framework.profile import Profile
 from moorage.gangs.placement import GangPlacer
@@ -43,11 +44,14 @@ class Scene:
         also_stays: Callable[[PodRecord], str] | None = None,
         live: bool = False,
         restarting: Gang | None = None,
+        coming: Sequence[Node] = (),
     ) -> None:
         """`now` is a Unix time; without one, it is when the last pod started. `also_stays` adds a caller's reasons."""
         self.cluster, self.seed, self.live = cluster, seed, live
         self.restarting = restarting
         """A gang that may move although it runs only in part."""
+        self.coming = coming
+        """Nodes that will be there before any move, and may reach a volume that no other does yet."""
         self._profile_for, self._also_stays, self._now = profile_for, also_stays, now
         self._reasons: dict[PodRecord, str] = {}
         self._tiers: dict[Gang, float] = {}
@@ -89,6 +93,10 @@ class Scene:
         """The pods that must move for it to be empty: not its own daemons, nor those that are leaving anyway."""
         pods = self.cluster.pods_on(node)
         return [pod for pod in pods if not (pod.stays_with_its_node or pod.is_terminating or pod.being_preempted)]
+
+    def leaving(self) -> list[PodRecord]:
+        """The pods whose room will be free without any move."""
+        return [pod for node in self.cluster.nodes.names for pod in self.cluster.pods_on(node) if pod.is_terminating]
 
     def party(self, pod: PodRecord) -> list[PodRecord]:
         """Those that move at once if it does, itself among them: the placed members of its gang."""
@@ -183,7 +191,7 @@ class Scene:
         return Readmission(self.cluster, self.cluster.queues, live=self.live)
 
     def _own_reason(self, pod: PodRecord) -> str:
-        if reason := why_pod_stays(self.cluster, pod):
+        if reason := why_pod_stays(self.cluster, pod, self.coming):
             return reason
         if self._profile_for(pod.scheduler_name) is None:
             return f"is scheduled by {pod.scheduler_name}"

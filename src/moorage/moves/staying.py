@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage.api.node import Node
 from moorage.api.queues.owner_kinds import implied_owner
 from moorage.api.ray import NODE_TYPE
+from moorage.api.selectors import NodeSelector
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord, WorkKey
 
@@ -20,8 +22,19 @@ def why_node_is_kept(cluster: Cluster, node: str) -> str:
     return mark and f"is marked {mark}"
 
 
-def why_pod_stays(cluster: Cluster, pod: PodRecord) -> str:
-    """Empty if nothing of its own keeps it."""
+def nodes_with_data(cluster: Cluster, coming: Sequence[Node] = ()) -> dict[str, str]:
+    """Why each node stays that is the only way to a claimed volume, whether or not a pod uses that now."""
+    found: dict[str, str] = {}
+    for volume in sorted(cluster.storage.volumes.values(), key=lambda each: each.key):
+        if volume.spec.claim_ref and (reach := volume.spec.node_affinity.required):
+            rows = cluster.nodes.matching(reach, by_name=False).nonzero()[0]
+            if len(rows) == 1 and not _reaches(coming, reach):
+                found.setdefault(cluster.nodes.names[rows[0]], f"alone reaches the data in the volume {volume.key}")
+    return found
+
+
+def why_pod_stays(cluster: Cluster, pod: PodRecord, coming: Sequence[Node] = ()) -> str:
+    """Empty if nothing of its own keeps it, once the `coming` nodes are there."""
     if pod.stays_with_its_node:
         return "belongs to its node"
     if pod.is_terminating or pod.being_preempted:
@@ -47,7 +60,7 @@ def why_pod_stays(cluster: Cluster, pod: PodRecord) -> str:
         return f"is protected from eviction in {pod.work.queue.key}"
     if pod.traits.unsupported:
         return f"could not be placed again: {pod.traits.unsupported}"
-    return _tie_to_volumes(cluster, pod) if pod.volume_claims else ""
+    return _tie_to_volumes(cluster, pod, coming) if pod.volume_claims else ""
 
 
 def why_gang_stays(party: Sequence[PodRecord]) -> str:
@@ -77,14 +90,19 @@ def why_budgets_refuse(cluster: Cluster, party: Sequence[PodRecord]) -> str:
     return ""
 
 
-def _tie_to_volumes(cluster: Cluster, pod: PodRecord) -> str:
+def _reaches(nodes: Sequence[Node], reach: NodeSelector) -> bool:
+    return any(reach.matches(each.key, each.metadata.labels) for each in nodes)
+
+
+def _tie_to_volumes(cluster: Cluster, pod: PodRecord, coming: Sequence[Node]) -> str:
     storage, nodes = cluster.storage, cluster.nodes
     for use in pod.volume_claims:
         if (claim := storage.claims.get(use.key)) is None:
             return f"has the claim {use.key}, which is not known"
         volume = storage.volumes.get(claim.spec.volume_name)
         reach = volume.spec.node_affinity.required if volume else None
-        if volume and reach and np.count_nonzero(nodes.matching(reach, by_name=False)) < 2:
+        is_sole = reach and np.count_nonzero(nodes.matching(reach, by_name=False)) < 2 and not _reaches(coming, reach)
+        if volume and is_sole:
             return f"has local data in the volume {volume.key}, which no other node can reach"
         # No filter says so, but such a volume is not attached to a second node while it is in use on the first.
         if not {"ReadWriteMany", "ReadOnlyMany"}.intersection((volume or claim).spec.access_modes):

@@ -20,9 +20,15 @@ def note_moves(world: World, waiting: Mapping[Gang, ExplainedGang], seed: int) -
     for gang, explained in chosen:
         if (pod := next((each for each in gang.seats if not each.node), None)) is None:
             continue
-        if moves := room_for_waiting(world, scene, pod, STEPS // len(chosen)).moves:
+        answer = room_for_waiting(world, scene, pod, STEPS // len(chosen))
+        wait = "once the terminating pods have gone" if answer.awaited else ""
+        command = f"See `moorage moves --for gang/{gang.key}`."
+        if moves := answer.moves:
             named = ", ".join(f"{each.pod.key} to {each.target}" for each in moves[:_MOVES_NAMED])
             others = f" and {len(moves) - _MOVES_NAMED:,} more" if len(moves) > _MOVES_NAMED else ""
-            explained.notes.append(
-                f"It would fit after moving {named}{others}. See `moorage moves --for gang/{gang.key}`."
-            )
+            explained.notes.append(f"It would fit after moving {named}{others}{wait and f', {wait}'}. {command}")
+        elif answer.found and wait:
+            explained.notes.append(f"It will fit {wait}.")
+        elif answer.in_the_way:
+            first = answer.in_the_way[0]
+            explained.notes.append(f"{first.key} is in its way, and {scene.why_stays(first)}. {command}")

@@ -1,10 +1,11 @@
 """The moves that make room for a workload, and what the other questions about moves share with that one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 
 from moorage.api.config.arguments import GangArgs
+from moorage.api.node import Node
 from moorage.api.restarts import restart_after
 from moorage.framework.internal_plugin import PluginError
 from moorage.moves.confirming import play
@@ -20,20 +21,32 @@ from moorage.planning.world import InputWorld
 from moorage.simulation.budgets import Budgets
 from moorage.simulation.results import PlannedPod
 from moorage.simulation.world import World
-from moorage.state.pods import Gang, PodRecord
+from moorage.state.pods import NOWHERE, Gang, PodRecord
 
-_SEATED = "has just been given its room"
 Onlooker = Callable[[InputWorld], None]
 """It is shown the world before the moves, which are then made there."""
 
 
-def scene_of(world: World, seed: int) -> Scene:
-    return Scene(world.engine.cluster, world.engine.profile_for, seed)
+def scene_of(world: World, seed: int, *, seated: Container[PodRecord] = (), coming: Sequence[Node] = ()) -> Scene:
+    """Here a pod also stays if the API server would refuse its replacement, or if it has just been `seated`."""
+    refusals: dict[tuple[str, int], str] = {}
+
+    def why_stays(record: PodRecord) -> str:
+        if record in seated:
+            return "has just been given its room"
+        pod = world.pod(record.key)
+        if (key := (record.namespace, id(pod.spec))) not in refusals:
+            refusal = world.prepared.admission.refusal_to_replace(pod)
+            refusals[key] = f"would not be made again: {refusal}" if refusal else ""
+        return refusals[key]
+
+    return Scene(world.engine.cluster, world.engine.profile_for, seed, also_stays=why_stays, coming=coming)
 
 
 def make(scene: Scene, answer: Answer) -> None:
     """Play its moves and seat those who waited. Outside a trial, that is for good."""
     with scene.cluster.trial() as trial:
+        scene.cluster.lift(answer.awaited)
         fault = play(scene, answer.moves)
         assert fault is None, fault
         for pod, _ in answer.placements:
@@ -56,7 +69,7 @@ def moves_for(question: Question, target: str, onlooker: Onlooker | None = None)
     if onlooker:
         onlooker(world)
     seated = set[PodRecord]()
-    scene = Scene(engine.cluster, engine.profile_for, question.seed, also_stays=lambda pod: _SEATED * (pod in seated))
+    scene = scene_of(world, question.seed, seated=seated)
     result, waiting = Moves([], [], True, None, True, world.warnings), _waiting(world, keys, gangs)
     for name, key in waiting.items():
         pod = engine.pods.get(key)
@@ -66,11 +79,16 @@ def moves_for(question: Question, target: str, onlooker: Onlooker | None = None)
         result.optimal &= answer.optimal
         if not answer.found:
             result.found, result.message = False, f"{name}: {answer.message}"
+            result.blocked = [Blocker(each.node, each.key, scene.why_stays(each)) for each in answer.in_the_way]
             break
+        _note_awaited(world, answer)
         result.moves += planned_moves(scene, answer.moves)
         result.placed += (Landing(each.namespace, each.name, node) for each, node in answer.placements)
         seated.update(each for each, _ in answer.placements)
         make(scene, answer)
+    if result.moves:
+        own = [*filter(None, map(engine.pods.get, keys)), *(pod for gang in gangs for pod in gang.seats)]
+        _note_rivals(world, {*own, *(each for pod in own if pod.gang for each in pod.gang.seats)})
     if not waiting:
         result.message = f"no pod of {target} is waiting"
     # Each search was best for its own pods, and knew nothing of the others.
@@ -107,9 +125,38 @@ def room_for_waiting(world: World, scene: Scene, pod: PodRecord, steps: int = ST
             return _hopeless("it" + (reason or "").removeprefix(f"gang {gang.key}"))
         if reason := _admit(world, pod):
             return _hopeless(reason)
-        return room_for(scene, [each for each in unit.pods if not each.node], steps=steps)
+        return _with_patience(scene, [each for each in unit.pods if not each.node], steps)
     except PluginError as error:
         return Answer(found=False, message=str(error))
+
+
+def _with_patience(scene: Scene, pods: Sequence[PodRecord], steps: int) -> Answer:
+    """No pod is evicted where waiting for those that are terminating would do."""
+    now = room_for(scene, pods, steps=steps)
+    if (now.found and not now.moves) or not (leaving := scene.leaving()):
+        return now
+    with scene.cluster.trial():
+        scene.cluster.lift(leaving)
+        later = room_for(scene, pods, steps=steps)
+    if now.found and not (later.found and len(later.moves) < len(now.moves)):
+        return replace(now, optimal=now.optimal and later.optimal)
+    return replace(later, awaited=leaving)
+
+
+def _note_awaited(world: World, answer: Answer) -> None:
+    if answer.awaited:
+        used = {node for _, node in answer.placements} | {each.target for each in answer.moves}
+        pods = [each for each in answer.awaited if each.node in used] or answer.awaited
+        world.warnings.append(f"first wait for {len(pods):,} terminating pod(s) to go, such as {pods[0].key}")
+
+
+def _note_rivals(world: World, served: Container[PodRecord]) -> None:
+    units = world.engine.units
+    others = (pod for pod in world.engine.pods.values() if not (pod.node or pod.is_expected or pod in served))
+    if rivals := sorted(pod.key for pod in others if (unit := units.get(pod.key)) and not unit.gate):
+        world.warnings.append(
+            f"{len(rivals):,} other pod(s) wait too, such as {rivals[0]}, and may take the room first"
+        )
 
 
 def _or_elsewhere(question: Question, world: World, scene: Scene, pod: PodRecord, failure: Answer) -> Answer:
@@ -149,6 +196,27 @@ def blockers_of(scene: Scene, node: str) -> Iterator[Blocker]:
         yield Blocker(node, None, reason)
     else:
         yield from (Blocker(node, pod.key, why) for pod in scene.tenants(node) if (why := scene.why_stays(pod)))
+
+
+def why_not_emptied(scene: Scene, node: str) -> list[Blocker]:
+    """Of a cordoned node: the pods that may not move, or else those that the scheduler would find no node for."""
+    if blockers := list(blockers_of(scene, node)):
+        return blockers
+    with scene.cluster.trial():
+        for pod in scene.tenants(node):
+            if pod.node != node:
+                continue
+            party, why = scene.party(pod), ""
+            scene.lift(party)
+            if pod.gang:
+                why = "" if scene.land_gang(party) else f"is in gang {pod.gang.key}, which finds no room as a whole"
+            elif (row := scene.judge(pod).choose(pod, scene.seed)) == NOWHERE:
+                why = f"finds no node: {scene.judge(pod).diagnose().message}"
+            else:
+                scene.profile_of(pod).assume(pod, row)
+            if why:
+                blockers.append(Blocker(node, pod.key, why))
+    return blockers
 
 
 def note_unplaced(world: InputWorld, planned: Iterable[PlannedPod], fate: str) -> None:

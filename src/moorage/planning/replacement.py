@@ -13,8 +13,10 @@ from moorage.api.errors import InputError
 from moorage.api.node import Node
 from moorage.api.suggestions import did_you_mean
 from moorage.engine.events import Deleted, Upserted
+from moorage.moves.scene import Scene
 from moorage.moves.search import relocate
-from moorage.planning.moves import Onlooker, blockers_of, make, note_unplaced, scene_of
+from moorage.moves.staying import nodes_with_data
+from moorage.planning.moves import Onlooker, blockers_of, make, note_unplaced, scene_of, why_not_emptied
 from moorage.planning.moves_results import Blocker, Moves, PlannedMove, Wave, planned_moves
 from moorage.planning.plan import Question
 from moorage.planning.world import InputWorld
@@ -22,7 +24,6 @@ from moorage.simulation.added_nodes import Grown
 from moorage.simulation.disruption import cordoned, named_nodes
 from moorage.simulation.driver import Simulation
 from moorage.simulation.racks import Network
-from moorage.state.pods import NOWHERE
 
 
 class Pace(NamedTuple):
@@ -65,6 +66,7 @@ class _Upgrade:
         """New nodes that are in use although their old ones stay. They use up the surge."""
         for node in self._successors.values():
             self._engine.handle(Deleted(node))
+        self._with_data = nodes_with_data(self._engine.cluster, list(self._successors.values()))
         self._simulation = Simulation(world)
         self._simulation.start(world.prepared.changes)
         self._settle()
@@ -91,10 +93,12 @@ class _Upgrade:
                     yield each
 
     def _wave(self, nodes: list[str], surge: int) -> Wave:
-        scene, earlier = scene_of(self._world, self._seed), len(self._moves)
-        wave = Wave([], 0, [], [], [each for node in nodes for each in blockers_of(scene, node)])
+        earlier, surge = len(self._moves), surge - self._surplus
+        coming = [self._successors[node] for node in nodes] if surge > 0 else []
+        scene = scene_of(self._world, self._seed, coming=coming)
+        wave = Wave([], 0, [], [], [each for node in nodes for each in self._blockers(scene, node)])
         hopeless = {each.node for each in wave.blocked}
-        nodes, surge = [node for node in nodes if node not in hopeless], surge - self._surplus
+        nodes = [node for node in nodes if node not in hopeless]
         for node in nodes:
             self._engine.handle(Upserted(cordoned(self._old[node])))
         self._add(nodes[:surge])
@@ -119,6 +123,11 @@ class _Upgrade:
         self._add([node for node in nodes[surge:] if node not in blocked])
         return wave
 
+    def _blockers(self, scene: Scene, node: str) -> list[Blocker]:
+        if (blockers := list(blockers_of(scene, node))) or node not in self._with_data:
+            return blockers
+        return [Blocker(node, None, self._with_data[node])]
+
     def _empty(self, nodes: Sequence[str]) -> bool:
         scene = scene_of(self._world, self._seed)
         for closed in (self._old, nodes) if len(self._old) > len(nodes) else (nodes,):
@@ -131,24 +140,7 @@ class _Upgrade:
         return False
 
     def _why_not(self, node: str) -> list[Blocker]:
-        """The pods that may not move, or else those that the scheduler would find no node for."""
-        scene = scene_of(self._world, self._seed)
-        if blockers := list(blockers_of(scene, node)):
-            return blockers
-        with scene.cluster.trial():
-            for pod in scene.tenants(node):
-                if pod.node != node:
-                    continue
-                party, why = scene.party(pod), ""
-                scene.lift(party)
-                if pod.gang:
-                    why = "" if scene.land_gang(party) else f"is in gang {pod.gang.key}, which finds no room as a whole"
-                elif (row := scene.judge(pod).choose(pod, scene.seed)) == NOWHERE:
-                    why = f"finds no node: {scene.judge(pod).diagnose().message}"
-                else:
-                    scene.profile_of(pod).assume(pod, row)
-                if why:
-                    blockers.append(Blocker(node, pod.key, why))
+        blockers = why_not_emptied(scene_of(self._world, self._seed), node)
         return blockers or [Blocker(node, None, "has pods for which no order of moves was found")]
 
     def _add(self, replaced: Sequence[str]) -> None:

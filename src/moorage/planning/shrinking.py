@@ -1,14 +1,19 @@
 """Which nodes can go, and what that saves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
+from moorage.api.node import Node
 from moorage.api.prices import node_prices
+from moorage.engine.events import Upserted
+from moorage.moves.scene import Scene
 from moorage.moves.shrink import shrink
-from moorage.planning.moves import Onlooker, make, note_unplaced, scene_of
+from moorage.planning.moves import Onlooker, make, note_unplaced, scene_of, why_not_emptied
 from moorage.planning.moves_results import Blocker, Moves, Saving, planned_moves
 from moorage.planning.plan import Question, answer_on
 from moorage.planning.resilience import levels_to_lose
+from moorage.planning.world import InputWorld
 from moorage.simulation.budgets import Budgets
+from moorage.simulation.disruption import cordoned
 
 _DIGITS = 6
 
@@ -35,7 +40,24 @@ def moves_to_shrink(
     moves, message = planned_moves(scene, answer.moves), answer.message or None
     result = Moves(moves, list(answer.emptied), answer.optimal, message, answer.found, world.warnings, saving=saving)
     result.blocked = [Blocker(node, pod.key if pod else None, reason) for node, pod, reason in kept]
+    if not answer.found and (example := _example(world, scene, {each.node for each in kept})):
+        result.message = f"{message}. For example, on {example.node}, {example.pod} {example.message}"
+    shut = sorted({each.name for each in nodes.records if each.unschedulable}.difference(answer.emptied))
+    if shut and answer.found:
+        world.warnings.append(f"{len(shut):,} cordoned node(s) are among those that stay, such as {shut[0]}")
     if onlooker:
         onlooker(world)
         make(scene, answer)
     return result
+
+
+def _example(world: InputWorld, scene: Scene, kept: Container[str]) -> Blocker | None:
+    """What a drain would meet on the node that has the fewest pods, of those that may go."""
+    names = (name for name in scene.cluster.nodes.names if name not in kept)
+    name = min(names, key=lambda name: (len(scene.tenants(name)), name), default="")
+    if (node := world.prepared.inventory.find(Node, "", name)) is None:
+        return None
+    world.engine.handle(Upserted(cordoned(node)))
+    blockers = why_not_emptied(scene_of(world, scene.seed), name)
+    world.engine.handle(Upserted(node))
+    return blockers[0] if blockers else None

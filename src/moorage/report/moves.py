@@ -10,6 +10,7 @@ MAX_MOVES = 30
 MAX_WAVES = 10
 MAX_CAUSES = 8
 MAX_NODES = 8
+MAX_ALIKE = 3
 
 
 def moves_report(result: Moves, *, wide: bool = False) -> Iterator[Line]:
@@ -19,8 +20,12 @@ def moves_report(result: Moves, *, wide: bool = False) -> Iterator[Line]:
     outcome = [Line(f"Emptied: {some(result.emptied, limit)}")] if result.emptied else []
     if nodes := sorted({each.node for each in result.placed}):
         outcome.append(Line(f"{counted(len(result.placed), 'pod')} can then go to {some(nodes, limit)}"))
-    kept = [Line("Must stay", "bold"), *indented(_blockers(result.blocked, wide))] if result.blocked else []
+    kept = [Line(blocked_title(result), "bold"), *indented(_blockers(result.blocked, wide))] if result.blocked else []
     return paragraphs([_table(result.moves, wide), outcome, kept, _conclusion(result)])
+
+
+def blocked_title(result: Moves) -> str:
+    return "Must stay" if result.saving else "In the way"
 
 
 def headline(result: Moves) -> str:
@@ -105,6 +110,11 @@ def _blockers(blocked: Sequence[Blocker], wide: bool) -> Iterator[Line]:
     groups, limit = grouped(blocked, lambda each: each.message), None if wide else MAX_CAUSES
     for message, alike in list(groups.items())[:limit]:
         for each in alike if wide else alike[:1]:
-            others = "" if wide or len(alike) == 1 else f" (and {len(alike) - 1:,} more likewise)"
+            others = "" if wide or len(alike) == 1 else f" (and {_the_rest(alike)})"
             yield Line(f"{each.node}: {each.pod or 'it'} {message}{others}", "yellow")
     yield from left_out(groups, limit, "cause")
+
+
+def _the_rest(alike: Sequence[Blocker]) -> str:
+    nodes = list(dict.fromkeys(each.node for each in alike[1:]))
+    return f"{len(alike) - 1:,} more likewise{'' if nodes == [alike[0].node] else f', on {some(nodes, MAX_ALIKE)}'}"

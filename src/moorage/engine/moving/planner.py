@@ -26,6 +26,8 @@ from moorage.state.pods import PodRecord
 _FAILED = "the search for moves failed"
 _STEPS = 1500
 """Fewer than the command's, since no pod is placed meanwhile."""
+_PATIENCE_SECONDS = 900
+"""A pod that has been terminating for longer is taken to be stuck."""
 
 
 def _work_lost(scene: Scene, pods: Iterable[PodRecord]) -> float:
@@ -57,6 +59,7 @@ class Planner:
         self._vetoing = [each for each in extenders if each.filter_verb]
         self._seed, self._live = seed, live
         self._reports: list[Action] = []
+        self._leaving_since: dict[str, float] = {}
         self.has_quota: Callable[[Unit], bool] = lambda _: True
 
     def plan(self, unit: Unit, journal: Journal, most: int, unix: float, tolerated: float = inf) -> Clearing | None:
@@ -72,7 +75,7 @@ class Planner:
                 scene = self._scene(unit, journal, unix, too_dear=partial(_loses_more, scene, worth))
             answer = room_for(scene, unit.pods, steps=_STEPS)
             is_cheap = _work_lost(scene, (move.pod for move in answer.moves)) <= worth
-            if answer.found and is_cheap and 0 < len(answer.moves) <= most:
+            if answer.found and is_cheap and 0 < len(answer.moves) <= most and not self._fits_soon(scene, unit, unix):
                 return self._clearing(unit, answer, unix)
         return None
 
@@ -129,6 +132,16 @@ class Planner:
             for pod in unit.pods:
                 self._cluster.release(pod)
             return self._gangs.fits(unit, unit.gang) if unit.gang else self._attempts.fits(unit, node)
+
+    def _fits_soon(self, scene: Scene, unit: Unit, unix: float) -> bool:
+        """Without any move, once the pods that are terminating have gone."""
+        leaving = scene.leaving()
+        since = self._leaving_since = {pod.key: self._leaving_since.get(pod.key, unix) for pod in leaving}
+        if not (leaving := [pod for pod in leaving if unix < since[pod.key] + _PATIENCE_SECONDS]):
+            return False
+        with self._cluster.trial():
+            self._cluster.lift(leaving)
+            return self.fits(unit)
 
     def _has_quota(self, unit: Unit, held: Iterable[PodRecord]) -> bool:
         """Within a trial, for the rest of which these hold no room."""

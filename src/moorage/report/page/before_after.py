@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.planning.moves_results import Blocker, Moves
 from moorage.planning.world import InputWorld
-from moorage.report.moves import by_wave, details, headline, steps_of
+from moorage.report.moves import blocked_title, by_wave, details, headline, steps_of
 from moorage.report.page.drawing import counted, drawn, unless_zero
 from moorage.report.page.model import DrawnCluster, Move, NodeState, Picture, Remark
 from moorage.report.text import MAX_NAMES
@@ -53,7 +53,7 @@ def _remarks(result: Moves) -> Iterator[Remark]:
         text = f"{steps_of(wave, MAX_NAMES)}; moves: {len(moves):,}"
         yield Remark("Waves", f"Wave {number:,}", text, bool(wave.blocked), wave.emptied)
         yield from (_blocker(f"{each.node}, in wave {number:,}", each, "Blocked") for each in wave.blocked)
-    yield from (_blocker(each.node, each, "Must stay") for each in result.blocked)
+    yield from (_blocker(each.node, each, blocked_title(result)) for each in result.blocked)
 
 
 def _blocker(title: str, blocker: Blocker, section: str) -> Remark:

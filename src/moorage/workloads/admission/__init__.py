@@ -80,6 +80,15 @@ class Admission:
             return refusal.with_traceback(None)
         return copy if spec is copy.spec else Pod(copy.metadata, spec)
 
+    def refusal_to_replace(self, stored: Pod) -> NotAdmitted | None:
+        """What a copy would meet once this pod was deleted. No quota is left changed."""
+        self.release(stored)
+        copy = self.readmit(stored)
+        if not isinstance(copy, NotAdmitted):
+            self.release(copy)
+        self.restore(stored)
+        return copy if isinstance(copy, NotAdmitted) else None
+
     def refund(self, pod: Pod) -> None:
         """Take a pod that `admit` was given, and accepted, off its quotas again."""
         for charge in self._verdicts[self._key(pod)].charges:
