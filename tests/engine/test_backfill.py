@@ -85,6 +85,9 @@ def test_short_jobs_use_the_127_gpus_that_wait_for_one_and_the_gang_starts_on_ti
         pytest.param(job("p", labels={"kueue.x-k8s.io/max-exec-time-seconds": "60"}), True, id="Kueue's label"),
         pytest.param(job("p", marks=EVICTABLE), True, id="consent to eviction"),
         pytest.param(job("p", marks=EVICTABLE | GUARDED), False, id="consent and refusal"),
+        pytest.param(
+            job("p", marks=EVICTABLE | {"karpenter.sh/do-not-disrupt": "30m"}), False, id="a refusal for a time"
+        ),
         pytest.param(job("p", 60, marks=GUARDED), False, id="an estimate that nobody may enforce"),
         pytest.param(job("p", marks=GUARDED, activeDeadlineSeconds=60), True, id="a limit that the kubelet enforces"),
         pytest.param(job("p", 60, labels={"app": "guarded"}), False, id="an estimate under a disruption budget"),

@@ -17,16 +17,21 @@ def mark_that_keeps_node(annotations: Mapping[str, str]) -> str:
     return next((key for key in (DO_NOT_DISRUPT, _NO_SCALE_DOWN) if annotations.get(key, "").lower() == "true"), "")
 
 
-def objection_to_moving(pod: Pod) -> str:
-    """As the end of a sentence that begins with its name. Empty if it has none."""
-    marks = {**pod.metadata.labels, **pod.metadata.annotations}
+def mark_against_eviction(marks: Mapping[str, str]) -> str:
+    """Among a pod's labels and annotations. Karpenter's may hold a duration, which is taken never to end."""
     refusals = {
         DO_NOT_DISRUPT: marks.get(DO_NOT_DISRUPT, "").lower() not in ("", "false"),
         SAFE_TO_EVICT: marks.get(SAFE_TO_EVICT, "").lower() == "false",
         VOLCANO_PREEMPTABLE: is_refusal(marks.get(VOLCANO_PREEMPTABLE, "")),
         KAI_PREEMPTIBILITY: marks.get(KAI_PREEMPTIBILITY, "").lower() == "non-preemptible",
     }
-    if mark := next((key for key, refuses in refusals.items() if refuses), ""):
+    return next((key for key, refuses in refusals.items() if refuses), "")
+
+
+def objection_to_moving(pod: Pod) -> str:
+    """As the end of a sentence that begins with its name. Empty if it has none."""
+    marks = {**pod.metadata.labels, **pod.metadata.annotations}
+    if mark := mark_against_eviction(marks):
         return f"is marked {mark}"
     if marks.get(SAFE_TO_EVICT, "").lower() == "true":
         return ""

@@ -6,10 +6,11 @@ from math import inf
 from typing import NamedTuple
 
 from moorage.api.controllers import Job
-from moorage.api.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from moorage.api.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT, mark_against_eviction
 from moorage.api.durations import duration_seconds
 from moorage.api.meta import Object
 from moorage.api.pod import Pod
+from moorage.api.queues.marks import KAI_PREEMPTIBILITY, VOLCANO_PREEMPTABLE
 from moorage.api.restarts import RESTART_AFTER, restart_after
 
 ESTIMATE = "moorage.dev/estimated-run-time"
@@ -21,13 +22,8 @@ OWNERS_OF_SERVICES = frozenset({"ReplicaSet", "StatefulSet", "ReplicationControl
 """Their pods never finish. Only the kind is known of a pod's owner, which live may be out of reach."""
 _KUEUE_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
 """Only a running Kueue enforces it, so it counts as an estimate."""
-_CONSENT = {
-    "volcano.sh/preemptable": {"true": True, "false": False},
-    "kai.scheduler/preemptibility": {"preemptible": True, "non-preemptible": False},
-    SAFE_TO_EVICT: {"false": False},
-    DO_NOT_DISRUPT: {"true": False},
-}
-_MARKS = frozenset([ESTIMATE, BORROWED, _KUEUE_LIMIT, *_CONSENT])
+_CONSENT = {VOLCANO_PREEMPTABLE: "true", KAI_PREEMPTIBILITY: "preemptible"}
+_MARKS = frozenset([ESTIMATE, BORROWED, _KUEUE_LIMIT, SAFE_TO_EVICT, DO_NOT_DISRUPT, *_CONSENT])
 
 
 class RunTerms(NamedTuple):
@@ -66,8 +62,9 @@ def run_terms_of(pod: Pod) -> RunTerms:
     marks = {**meta.labels, **meta.annotations}
     enforced = limit if limit and limit > 0 else inf
     seconds = min(enforced, _seconds(marks.get(ESTIMATE, "")), _seconds(marks.get(_KUEUE_LIMIT, "")))
-    said = [values[text] for key, values in _CONSENT.items() if (text := marks.get(key, "").lower()) in values]
-    return RunTerms(seconds, enforced, all(said) if said else None, BORROWED in meta.annotations)
+    consents = any(marks.get(key, "").lower() == value for key, value in _CONSENT.items())
+    is_evictable = False if mark_against_eviction(marks) else consents or None
+    return RunTerms(seconds, enforced, is_evictable, BORROWED in meta.annotations)
 
 
 def unreadable_run_time(pod: Pod) -> str | None:
