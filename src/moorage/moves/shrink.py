@@ -6,17 +6,18 @@ In a small cluster, every set of nodes that would be better and that counting al
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.moves.confirming import confirm, play
-from moorage.moves.model import Answer, Move
+from moorage.moves.model import Answer, Move, turns_of
 from moorage.moves.pouring import Pouring
 from moorage.moves.scene import Scene
 from moorage.moves.search import relocate
 from moorage.moves.shrink_bound import Need, Stock, relax
-from moorage.moves.survival import Survival
+from moorage.moves.survival import Critic, Survival
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.pods import PodRecord
 from moorage.state.topology import Level
@@ -60,12 +61,15 @@ class _Plan(NamedTuple):
         return (len(self.moves), self.loss) < (len(other.moves), other.loss)
 
 
-def shrink(scene: Scene, prices: Mapping[str, float] | None = None, survive: Sequence[Level] = ()) -> Shrunk:
+def shrink(
+    scene: Scene, prices: Mapping[str, float] | None = None, survive: Sequence[Level] = (), critic: Critic | None = None
+) -> Shrunk:
     """`prices` are by node, and one without any counts as free. Changes nothing.
 
     After the loss of any one domain of a level in `survive`, each pod that would find a node today still finds one.
+    Nodes are given back until the `critic` agrees with that.
     """
-    return _Shrinker(scene, prices, survive).run()
+    return _Shrinker(scene, prices, survive).run(critic)
 
 
 class _Shrinker:
@@ -95,7 +99,7 @@ class _Shrinker:
         self._best = _Plan(self._costs.sum(), 0, (), np.zeros(len(names), bool))
         self._pods_poured = 0
 
-    def run(self) -> Shrunk:
+    def run(self, critic: Critic | None) -> Shrunk:
         relaxed = relax(self._needs, self._costs, self._may_go, self._order)
         bound = math.ceil(relaxed.cost - 1e-4) if self._prices is None else relaxed.cost
         self._merit = relaxed.use / (relaxed.use.max(initial=0) or 1)
@@ -103,26 +107,27 @@ class _Shrinker:
         if self._best.cost > bound + _TIE:
             self._guess_one_more()
         is_proved = self._search() or bool(self._best.cost <= bound + _TIE)
+        if critic and self._survival:
+            cost = self._best.cost
+            self._satisfy(critic, self._survival)
+            is_proved &= bool(self._best.cost <= cost + _TIE)
         gone = self._best.gone
         if is_proved:
             bound = int((~gone).sum()) if self._prices is None else float(self._prices[~gone].sum())
         elif self._prices is not None:
             bound = relax(self._needs, self._prices, self._may_go, self._order).cost
-        emptied = sorted(self._names[row] for row in gone.nonzero()[0])
+        emptied = self._names_of(gone)
         answer = Answer(self._best.moves, emptied, is_proved, self._message(is_proved), found=bool(emptied))
         return Shrunk(answer, bound, [self._kept[name] for name in sorted(self._kept)])
 
     def _message(self, is_proved: bool) -> str:
-        notes = []
-        if not self._best.gone.any():
-            needed = "the other nodes lack the room" if is_proved else "no way was found to empty one"
-            notes.append(needed if self._may_go.any() else "every node must stay")
-        if self._survival and (exposed := self._survival.exposed):
-            first = min(pod.key for pod in exposed)
-            notes.append(
-                f"even now a loss strands {len(exposed):,} pod(s), such as {first}, and no room is kept for those"
-            )
-        return "; ".join(notes)
+        if self._best.gone.any():
+            return ""
+        needed = "the other nodes lack the room" if is_proved else "no way was found to empty one"
+        return needed if self._may_go.any() else "every node must stay"
+
+    def _names_of(self, nodes: Mask) -> list[str]:
+        return sorted(self._names[row] for row in nodes.nonzero()[0])
 
     def _needs_to_survive(self, movers: Sequence[PodRecord]) -> Iterator[Need]:
         if self._survival is None:
@@ -265,10 +270,28 @@ class _Shrinker:
             # A spare node's pods need not leave it. But if they stay, every loss must be tried again.
             if not spares.any():
                 break
-        plan = _Plan(self._costs[~gone].sum(), sum(scene.loss(move.pod) for move in moves), moves, gone)
-        if plan.beats(self._best):
+        if (plan := self._plan(moves, gone)).beats(self._best):
             self._best = plan
         return gone
+
+    def _plan(self, moves: Sequence[Move], gone: Mask) -> _Plan:
+        return _Plan(self._costs[~gone].sum(), sum(self._scene.loss(move.pod) for move in moves), moves, gone)
+
+    def _satisfy(self, critic: Critic, survival: Survival) -> None:
+        """The best plan's spares keep their pods, and more nodes stay while the critic objects."""
+        scene, moves, gone = self._scene, self._best.moves, self._best.gone
+        for attempt in count():
+            if not gone.any():
+                moves = ()
+                break
+            if (fewer := _needed(scene, moves, gone)) is not None:
+                moves = fewer
+            if not (objections := critic(moves, self._names_of(gone))):
+                break
+            with scene.cluster.trial():
+                play(scene, moves)
+                gone = gone & ~survival.spares_against(objections, gone, self._costs, 2 ** (attempt // 2))
+        self._best = self._plan(moves, gone)
 
     def _spares(self, moves: Sequence[Move], gone: Mask) -> Mask | None:
         if self._survival is None:
@@ -285,9 +308,11 @@ def _needed(scene: Scene, moves: Sequence[Move], gone: Mask) -> Sequence[Move] |
     with scene.cluster.trial():
         if play(scene, moves):
             return None
-        for pod, source, target in reversed(moves):
-            if not (gone[row_of[source]] or pod.gang or play(scene, [Move(pod, target, source)])):
-                needless[pod] = bool(scene.judge(pod).wide_filters)
+        for turn in reversed(list(turns_of(moves))):
+            back = [Move(pod, target, source) for pod, source, target in turn]
+            if not (any(gone[row_of[move.source]] for move in turn) or play(scene, back)):
+                pods = [move.pod for move in turn]
+                needless |= dict.fromkeys(pods, any(scene.judge(pod).wide_filters for pod in pods))
     # A pod that stays changes what the later ones meet, above all where rules reach beyond a node.
     for staying in (set(needless), {pod for pod, is_wide in needless.items() if not is_wide}):
         if staying and not confirm(scene, fewer := [move for move in moves if move.pod not in staying]):
