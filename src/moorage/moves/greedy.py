@@ -62,6 +62,7 @@ class Greedy:
 
     def _seat_role(self, role: int, pods: list[PodRecord], rows: Indexes) -> bool:
         price = partial(self._pricing.of_one, role, wary=self._is_wary)
+        rows = self._pricing.shortlist({role: pods}, rows, wary=self._is_wary)
         costs = {row: cost for row in rows.tolist() if (cost := price(row)) < inf}
         for pod in pods:
             judge, is_barred = self._scene.judge(pod), np.zeros(len(self._cluster.nodes), bool)

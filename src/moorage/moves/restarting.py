@@ -8,6 +8,7 @@ import numpy as np
 from moorage.gangs.placement import GangPlacer
 from moorage.moves.confirming import confirm
 from moorage.moves.model import Answer, Move
+from moorage.moves.pricing import Haste
 from moorage.moves.room import room_for
 from moorage.moves.scene import Scene
 from moorage.state.pods import NOWHERE, PodRecord
@@ -32,7 +33,7 @@ def start_again(scene: Scene, waiting: Sequence[PodRecord], most_others: float =
     closed[[pod.row for pod in running if pod.row != NOWHERE]] = True
     with cluster.trial():
         scene.lift(running)
-        room = room_for(scene, [*running, *needed], closed=closed)
+        room = room_for(scene, [*running, *needed], closed=closed, haste=Haste() if most_others < inf else None)
     targets = dict(room.placements)
     if not room.found or not targets.keys() >= {*running, *needed}:
         return Answer(found=False, message="no other domain has room for it")

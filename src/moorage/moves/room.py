@@ -14,10 +14,11 @@ from moorage.gangs.backtracking import Ways, all_of
 from moorage.gangs.placement import GangPlacer
 from moorage.gangs.roles import Roles
 from moorage.gangs.search import Part
+from moorage.moves.bounds import MOVE
 from moorage.moves.clearing import Party
 from moorage.moves.greedy import Greedy
 from moorage.moves.model import Answer
-from moorage.moves.pricing import Pricing
+from moorage.moves.pricing import Haste, Pricing
 from moorage.moves.scene import Scene
 from moorage.moves.search import STEPS, Placements, Search
 from moorage.moves.seating import Seating
@@ -39,6 +40,7 @@ def room_for(
     within: Mask | None = None,
     closed: Mask | None = None,
     steps: int = STEPS,
+    haste: Haste | None = None,
 ) -> Answer:
     """For one waiting pod, or for the waiting members of one gang, whose placed members stay. Changes nothing.
 
@@ -60,16 +62,20 @@ def room_for(
             # Once its minimum runs, it is the others that wait.
             part = placer.demands.part(placer.needed or placer.demands.batches)
         allowed = everywhere if within is None else within
-        return _Room(scene, part, placer, allowed, ~everywhere if closed is None else closed).find(steps)
+        return _Room(scene, part, placer, allowed, ~everywhere if closed is None else closed, haste).find(steps)
 
 
 class _Room:
-    def __init__(self, scene: Scene, part: Part, placer: GangPlacer | None, within: Mask, closed: Mask) -> None:
+    def __init__(
+        self, scene: Scene, part: Part, placer: GangPlacer | None, within: Mask, closed: Mask, haste: Haste | None
+    ) -> None:
         self._scene, self._cluster = scene, scene.cluster
         self._part, self._placer, self._within, self._pods = part, placer, within, part.pods
         self._search = Search(scene, closed, self._pods, self._placements)
         self._clearing, self._bounds = self._search.clearing, self._search.bounds
-        self._has_prospects = False
+        self._has_prospects, self._haste = False, haste
+        if haste:
+            self._bounds.best = (haste.moves + 1) * MOVE
 
     def find(self, steps: int) -> Answer:
         search, pods = self._search, self._pods
@@ -89,7 +95,7 @@ class _Room:
     @cached_property
     def _pricing(self) -> Pricing:
         roles = self._placer.roles if self._placer else Roles(self._scene.context_of(self._pods[0]), self._pods)
-        return Pricing(self._clearing, roles, self._within)
+        return Pricing(self._clearing, roles, self._within, self._haste)
 
     def _why_not(self) -> str:
         if not self._has_prospects:

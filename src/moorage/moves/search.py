@@ -80,6 +80,9 @@ class Search:
             with closing(ways(manner)) as found:
                 while advance(found):
                     self._consider()
+                    # A way's last step is cheap, so many more would follow, and each would be played for nothing.
+                    if bounds.budget.ran_out:
+                        break
             bounds.end_round()
 
     def answer(self, otherwise: str) -> Answer:

@@ -17,6 +17,7 @@ from moorage.framework.internal_plugin import PluginError
 from moorage.framework.profile import Profile
 from moorage.moves.confirming import play
 from moorage.moves.model import Answer, Move, turns_of
+from moorage.moves.pricing import Haste
 from moorage.moves.restarting import start_again
 from moorage.moves.room import room_for
 from moorage.moves.scene import Scene
@@ -73,7 +74,7 @@ class Planner:
             if tolerated < inf:
                 worth = tolerated * sum(map(scene.size, unit.pods))
                 scene = self._scene(unit, journal, unix, too_dear=partial(_loses_more, scene, worth))
-            answer = room_for(scene, unit.pods, steps=_STEPS)
+            answer = room_for(scene, unit.pods, steps=_STEPS, haste=Haste(most))
             is_cheap = _work_lost(scene, (move.pod for move in answer.moves)) <= worth
             if answer.found and is_cheap and 0 < len(answer.moves) <= most and not self._fits_soon(scene, unit, unix):
                 return self._clearing(unit, answer, unix)
