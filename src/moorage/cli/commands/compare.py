@@ -1,4 +1,7 @@
-"""Plan the same input under several configurations. One is compared with the default; with none, the presets are."""
+"""Plan the same input under several configurations.
+
+One is compared with the default. With none, the presets other than batch are compared.
+"""
 
 from argparse import ArgumentParser, Namespace
 
