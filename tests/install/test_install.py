@@ -199,7 +199,7 @@ def test_the_account_may_schedule_and_nothing_else(cluster, installed):
         *[("create", "events", "events.k8s.io"), ("patch", "events", "events.k8s.io")],
         *[("create", *leases, "locked"), ("get", *leases, "locked", "gpu"), ("update", *leases, "locked", "gpu")],
         ("get", "configmaps", "", "default", "policy"),
-        ("create", "pods/eviction"),
+        *[("create", "pods/eviction"), ("list", "limitranges"), ("list", "resourcequotas")],
         *((verb, "configmaps", "", "locked", "gpu-moves") for verb in ("get", "create", "patch")),
         *((verb, "podgroups", "scheduling.volcano.sh") for verb in ("create", "patch", "delete")),
         *[("patch", "podgroups/status", "scheduling.x-k8s.io"), ("get", "jobs", "batch.volcano.sh")],

@@ -28,7 +28,7 @@ def moving(scheduler=NAME):
 @pytest.fixture(scope="module")
 def plane():
     with ControlPlane() as plane, simulate(plane):
-        plane.start_controller_manager(["replicaset", "statefulset", "disruption"])
+        plane.start_controller_manager(["replicaset", "statefulset", "disruption", "resourcequota"])
         yield plane
 
 
@@ -214,6 +214,42 @@ def test_no_member_of_a_gang_goes_while_one_is_refused(cluster, moorage, proxy):
 
     assert not evictions(proxy)
     refusal.release()
+    web.assert_moved_once(fewest_ready=0)
+
+
+def restrict(cluster, kind, **spec):
+    cluster.create(builders.document("v1", kind, "rules", "default", spec=spec))
+    if kind == "ResourceQuota":
+        wait_until(lambda: cluster.get(kind, "rules")["status"].get("used"), "the quota to be counted")
+
+
+@pytest.mark.parametrize("words", ["exceeded quota: rules", "minimum cpu usage", "cannot tell whether"])
+def test_a_pod_whose_replacement_may_be_refused_is_left_alone(cluster, moorage, proxy, words):
+    web = Web(cluster)
+    create(cluster, *gang("llm", 2))
+    if "quota" in words:
+        restrict(cluster, "ResourceQuota", hard={"pods": "3"})
+    elif "minimum" in words:
+        restrict(cluster, "LimitRange", limits=[{"type": "Container", "min": {"cpu": "3500m"}}])
+    else:
+        proxy.answer("GET", "/resourcequotas", 403, count=None)
+
+    moorage.start(ALONE, config=moving(), proxy=proxy)
+
+    assert words in wait_event(cluster, "llm-0", "MovesStopped")["message"]
+    refusal = wait_event(cluster, "llm-0", "MoveRefused")["message"]
+    wait_until(lambda: any(key in refusal for key in journal(cluster)["settled"]), "the pod to be left alone")
+    web.assert_untouched()
+
+
+def test_a_quota_that_is_just_full_lets_a_gang_move(cluster, moorage):
+    group = builders.document(volcano.PodGroup.api_version, "PodGroup", "web", "default", spec={"minMember": 2})
+    web = Web(cluster, "StatefulSet", down=2, annotations={volcano.GROUP_NAME: "web"})
+    create(cluster, group, *gang("llm", 2))
+    restrict(cluster, "ResourceQuota", hard={"pods": "4"})
+
+    moorage.start(ALONE, config=moving())
+
     web.assert_moved_once(fewest_ready=0)
 
 

@@ -102,6 +102,7 @@ def _scheduling_rules() -> list[Body]:
         rule("", ["pods/binding"], ["create"]),
         # Used only where the configuration allows moves.
         rule("", ["pods/eviction"], ["create"]),
+        rule("", ["limitranges", "resourcequotas"], ["list"]),
         rule("", ["pods/status"], ["patch"]),
         rule("", ["persistentvolumeclaims", "persistentvolumes"], ["patch"]),
         # Only markers and those for extended resources are created and deleted. From 1.36 the server also asks for

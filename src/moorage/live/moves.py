@@ -1,8 +1,9 @@
 """Carries out the engine's moves through the Eviction API.
 
 A turn goes in rounds, and each ends before the next begins: the journal is stored, every eviction is tried as a dry
-run, the events are written, and the pods are evicted. So whenever the process dies, each pod that has gone is in the
-journal and has its event. An eviction names its pod's uid, so asking again never reaches the replacement.
+run, the replacements are judged, the events are written, and the pods are evicted. So whenever the process dies, each
+pod that has gone is in the journal and has its event. An eviction names its pod's uid, so asking again never reaches
+the replacement.
 """
 
 import asyncio
@@ -67,6 +68,8 @@ class Moves:
         if refusals := await self._ask(action, dry_run=True):
             self._report(action, action.pods, refusals)
             return
+        if self._latest is not action or not await self._would_be_replaced(action):
+            return
         if self._latest is action:
             await asyncio.gather(
                 *(self._announce(action, *each) for each in zip(action.pods, action.targets, strict=True))
@@ -108,6 +111,22 @@ class Moves:
                 await self._read()
             if self._latest is action:
                 await self._journal.write(action.journal)
+
+    async def _would_be_replaced(self, action: Evict) -> bool:
+        """If not, or if that cannot be told, the turn is refused."""
+        # Only a scheduler that moves pods needs the API server's admission.
+        from moorage.live.replacements import refusal_to_replace
+
+        who = action.pods[0].key + (" or another of its gang" if len(action.pods) > 1 else "")
+        try:
+            refusal = await refusal_to_replace(self._client, action.pods)
+        except (ApiError, Unreachable, ValueError) as error:
+            message = f"cannot tell whether {who} would be made again: {error}"
+            self._refuse(action, action.pods, message, may_pass=_may_pass(error))
+            return False
+        if refusal:
+            self._refuse(action, action.pods, f"{who} would not be made again: {refusal}", may_pass=False)
+        return not refusal
 
     async def _ask(self, action: Evict, *, dry_run: bool) -> dict[PodRecord, _Failure]:
         """Returns why those that stay do."""
@@ -168,7 +187,7 @@ class Moves:
             self._events.record(about, type_, reason, "Evicting", note, controller=action.profile.name)
 
 
-def _may_pass(failure: _Failure) -> bool:
+def _may_pass(failure: Exception) -> bool:
     if isinstance(failure, ApiError):
         return failure.is_transient or failure.status == HTTPStatus.CONFLICT
     return isinstance(failure, Unreachable)

@@ -80,14 +80,17 @@ class Admission:
             return refusal.with_traceback(None)
         return copy if spec is copy.spec else Pod(copy.metadata, spec)
 
-    def refusal_to_replace(self, stored: Pod) -> NotAdmitted | None:
-        """What a copy would meet once this pod was deleted. No quota is left changed."""
-        self.release(stored)
-        copy = self.readmit(stored)
-        if not isinstance(copy, NotAdmitted):
-            self.release(copy)
-        self.restore(stored)
-        return copy if isinstance(copy, NotAdmitted) else None
+    def refusal_to_replace(self, *stored: Pod) -> NotAdmitted | None:
+        """The first that their copies would meet once all these pods were deleted. No quota is left changed."""
+        for pod in stored:
+            self.release(pod)
+        copies = [self.readmit(pod) for pod in stored]
+        for copy in copies:
+            if not isinstance(copy, NotAdmitted):
+                self.release(copy)
+        for pod in stored:
+            self.restore(pod)
+        return next((copy for copy in copies if isinstance(copy, NotAdmitted)), None)
 
     def refund(self, pod: Pod) -> None:
         """Take a pod that `admit` was given, and accepted, off its quotas again."""
