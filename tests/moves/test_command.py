@@ -268,7 +268,7 @@ def test_a_pod_stays_if_its_replacement_would_be_refused(rules, words):
 
     for result in (shrunk, room, replaced(*objects)):
         assert bool(result.moves) != bool(words)
-        assert words in text(result) or result is room
+        assert words in text(result)
 
 
 def test_no_pod_is_evicted_for_room_that_a_terminating_one_will_leave():
@@ -284,6 +284,29 @@ def test_moves_come_with_a_warning_if_others_wait_for_the_same_room():
     assert not moves_for(question(*SCATTERED, b.pod("big", "4")), "big").warnings
     (warning,) = moves_for(question(*SCATTERED, b.pod("big", "4"), b.pod("rival", "4")), "big").warnings
     assert "default/rival" in warning
+
+
+def test_where_no_moves_help_the_pods_in_the_way_are_named_and_no_others():
+    crowd = [b.running(f"bare-{number}", "b", "1") for number in range(4)]
+    objects = [b.node("a"), b.node("b"), b.running("tiny", "a", "100m"), b.running("wide", "a", "2"), *crowd]
+    result = moves_for(question(*objects, b.pod("big", "3")), "big")
+
+    assert [(each.node, each.pod) for each in result.blocked] == [("a", "default/wide")]
+    assert "In the way\n  a: default/wide has no controller" in text(result)
+
+
+def test_explain_names_a_pod_in_a_gangs_way():
+    objects = [b.node("a", resources={b.GPU: 8}), b.running("bare", "a", "4"), g.pod_group(1)]
+    objects += [b.with_spec(each, containers=b.pod("p", "1")["spec"]["containers"]) for each in g.members(1)]
+    (gang,) = moorage.explain(moorage.load(objects=objects), "gang/g").gangs
+
+    assert "default/bare is in its way, and has no controller" in gang.notes[0]
+
+
+def test_a_pod_that_no_empty_node_would_take_is_told_why():
+    result = moves_for(question(*SCATTERED, b.pod("big", nodeSelector={"no": "such"})), "big")
+
+    assert "didn't match Pod's node affinity/selector" in result.message
 
 
 def test_a_shrink_that_frees_nothing_gives_an_example():

@@ -6,6 +6,7 @@ more pods stepping aside. Greedy rounds between the two make sure of a fair answ
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from moorage.moves.bounds import MOVE
 from moorage.moves.clearing import Party
 from moorage.moves.greedy import Greedy
 from moorage.moves.model import Answer
+from moorage.moves.obstacles import in_the_way
 from moorage.moves.pricing import Haste, Pricing
 from moorage.moves.scene import Scene
 from moorage.moves.search import STEPS, Placements, Search
@@ -41,10 +43,12 @@ def room_for(
     closed: Mask | None = None,
     steps: int = STEPS,
     haste: Haste | None = None,
+    explains: bool = False,
 ) -> Answer:
     """For one waiting pod, or for the waiting members of one gang, whose placed members stay. Changes nothing.
 
     They go only `within` those nodes, and nobody moves to a `closed` one. Their own quota is the caller's to check.
+    If it `explains`, a failure says what is in the way, which takes a pass over the pods of every suitable node.
     """
     cluster, gang = scene.cluster, pods[0].gang
     everywhere = np.ones(len(cluster.nodes), bool)
@@ -62,7 +66,8 @@ def room_for(
             # Once its minimum runs, it is the others that wait.
             part = placer.demands.part(placer.needed or placer.demands.batches)
         allowed = everywhere if within is None else within
-        return _Room(scene, part, placer, allowed, ~everywhere if closed is None else closed, haste).find(steps)
+        room = _Room(scene, part, placer, allowed, ~everywhere if closed is None else closed, haste)
+        return room.find(steps, explains)
 
 
 class _Room:
@@ -77,7 +82,7 @@ class _Room:
         if haste:
             self._bounds.best = (haste.moves + 1) * MOVE
 
-    def find(self, steps: int) -> Answer:
+    def find(self, steps: int, explains: bool) -> Answer:
         search, pods = self._search, self._pods
         with self._cluster.trial():
             if (placements := self._placements() if pods else ()) is not None:
@@ -90,27 +95,43 @@ class _Room:
         if not search.has_plan:
             search.run(self._ways, [Manner(_MOST_ASIDE, is_hasty=True)], steps)
         search.run(self._ways, map(Manner, range(1, _MOST_ASIDE + 1)), steps)
-        return search.answer(self._why_not())
+        answer = search.answer(self._why_not())
+        return self._explained(answer) if explains and not answer.found else answer
+
+    def _explained(self, failure: Answer) -> Answer:
+        suitable = np.asarray(self._pricing.suits.any(0))
+        if (pods := in_the_way(self._scene, self._pods, suitable, self._placements)) is not None:
+            return replace(failure, in_the_way=pods)
+        if self._has_prospects:
+            return failure
+        judge = next((judge for judge in self._pricing.roles.judges if not judge.could_ever_pass().any()), None)
+        cause = f": {judge.diagnose().message}" if judge else ""
+        return replace(failure, message=f"{self._nowhere} would hold it, even without any other work{cause}")
 
     @cached_property
     def _pricing(self) -> Pricing:
         roles = self._placer.roles if self._placer else Roles(self._scene.context_of(self._pods[0]), self._pods)
         return Pricing(self._clearing, roles, self._within, self._haste)
 
+    @property
+    def _nowhere(self) -> str:
+        widest = self._part.levels[-1]
+        return "no node" if not self._placer else "no choice of nodes" if widest.is_cluster else f"no {widest.noun}"
+
     def _why_not(self) -> str:
         if not self._has_prospects:
-            where = f"no {self._part.levels[-1].noun}" if not self._part.levels[-1].is_cluster else "no choice of nodes"
-            return f"{where if self._placer else 'no node'} would hold it, even if every pod that may move were gone"
+            return f"{self._nowhere} would hold it, even if every pod that may move were gone"
         if homeless := self._clearing.homeless:
             return f"the pods that would have to leave find no room elsewhere, such as {homeless.key}"
         return "no moves were found after which it passes every filter"
 
-    def _placements(self) -> Placements | None:
+    def _placements(self, within: Mask | None = None) -> Placements | None:
+        within = self._within if within is None else within
         if self._placer:
-            bindings = self._placer.search(self._part, self._within)
+            bindings = self._placer.search(self._part, within)
             return [(each.pod, each.node) for each in bindings] if bindings else None
         pod = self._pods[0]
-        row = self._scene.judge(pod).choose(pod, self._scene.seed, self._within)
+        row = self._scene.judge(pod).choose(pod, self._scene.seed, within)
         return None if row == NOWHERE else [(pod, self._cluster.nodes.names[row])]
 
     def _ways(self, manner: Manner) -> Ways:

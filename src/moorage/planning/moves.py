@@ -132,12 +132,12 @@ def room_for_waiting(world: World, scene: Scene, pod: PodRecord, steps: int = ST
 
 def _with_patience(scene: Scene, pods: Sequence[PodRecord], steps: int) -> Answer:
     """No pod is evicted where waiting for those that are terminating would do."""
-    now = room_for(scene, pods, steps=steps)
+    now = room_for(scene, pods, steps=steps, explains=True)
     if (now.found and not now.moves) or not (leaving := scene.leaving()):
         return now
     with scene.cluster.trial():
         scene.cluster.lift(leaving)
-        later = room_for(scene, pods, steps=steps)
+        later = room_for(scene, pods, steps=steps, explains=not now.found)
     if now.found and not (later.found and len(later.moves) < len(now.moves)):
         return replace(now, optimal=now.optimal and later.optimal)
     return replace(later, awaited=leaving)
