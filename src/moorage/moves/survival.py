@@ -77,8 +77,8 @@ class Survival:
         """The scheduler's own choices are played. Given costs, closed nodes are opened for those in need."""
         scene, cluster = self._scene, self._scene.cluster
         there = (pod for row in lost.tolist() for pod in scene.tenants(cluster.nodes.names[row]))
-        pods = [pod for pod in there if pod.owner and scene.schedules(pod)]
-        if all(pod in exposed for pod in pods):
+        pods = [pod for pod in there if pod.owner and pod not in exposed and scene.schedules(pod)]
+        if not pods:
             return []
         parties: dict[Gang | PodRecord, list[PodRecord]] = {}
         for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.key)):
@@ -89,13 +89,12 @@ class Survival:
         with cluster.trial():
             scene.lift(pods)
             for party in parties.values():
-                # The exposed take room too, if they find any.
-                if self._land(party, within) or not (owed := [pod for pod in party if pod not in exposed]):
+                if self._land(party, within):
                     continue
                 if costs is not None and len(spares := self._land_on_spares(party, within, left, costs, at_once)):
                     closed[spares], within[spares] = False, True
                 else:
-                    stranded += owed
+                    stranded += party
         return stranded
 
     def _land(self, party: Sequence[PodRecord], within: Mask) -> bool:
