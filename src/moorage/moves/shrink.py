@@ -17,6 +17,7 @@ from moorage.moves.pouring import Pouring
 from moorage.moves.scene import Scene
 from moorage.moves.search import relocate
 from moorage.moves.shrink_bound import Need, Stock, relax
+from moorage.moves.staying import nodes_with_data
 from moorage.moves.survival import Critic, Survival
 from moorage.state.arrays import Indexes, Mask, Numbers
 from moorage.state.pods import PodRecord
@@ -321,12 +322,8 @@ def _needed(scene: Scene, moves: Sequence[Move], gone: Mask) -> Sequence[Move] |
 
 
 def _kept_nodes(scene: Scene, tenants: Sequence[Sequence[PodRecord]]) -> dict[str, Kept]:
-    cluster, kept = scene.cluster, dict[str, Kept]()
-    for volume in sorted(cluster.storage.volumes.values(), key=lambda each: each.key):
-        if volume.spec.claim_ref and (reach := volume.spec.node_affinity.required):
-            rows = cluster.nodes.matching(reach, by_name=False).nonzero()[0]
-            if len(rows) == 1 and (name := cluster.nodes.names[rows[0]]) not in kept:
-                kept[name] = Kept(name, None, f"alone reaches the data in the volume {volume.key}")
+    cluster = scene.cluster
+    kept = {name: Kept(name, None, reason) for name, reason in nodes_with_data(cluster).items()}
     for node, pods in zip(cluster.nodes.records, tenants, strict=True):
         name = node.name
         if reason := scene.why_kept(name):
