@@ -5,6 +5,7 @@ import pytest
 from benchmarks.soak import probe
 from benchmarks.soak.tenants import slice_of
 from tests.engine.driver import Driver
+from tests.engine.gangs import bindings
 from tests.support import builders, live_queues
 
 
@@ -27,3 +28,15 @@ def test_a_standby_which_never_steps_forgets_the_devices_of_nodes_that_have_gone
         driver.put(*(objects := (builders.node(f"n{number}"), slice_of(f"n{number}"))))
         driver.delete(*objects)
     assert probe.census(driver.engine)[kept] <= 1
+
+
+def test_a_resource_is_forgotten_with_the_last_pod_that_waited_for_it_though_others_still_wait():
+    driver = Driver(builders.node("n", "1"), builders.pod("large", "2"))
+    for number in range(30):
+        driver.put(pod := builders.pod(f"p{number}", "1", resources={f"example.com/r{number}": "1"}))
+        driver.run()
+        driver.delete(pod)
+    assert probe.census(driver.engine)["entries of Wants._needs"] <= 3
+
+    driver.put(builders.node("n", "2"))
+    assert list(bindings(driver.run(20))) == ["large"]

@@ -1,5 +1,6 @@
 """The room that is waited for, as columns, so that a node is weighed against all of it at once."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -47,6 +48,8 @@ class Wants(Generic[Owner]):
         self._spare: list[int] = []
         self._needs: dict[str, Numbers] = {}
         """By resource. Where none of it is asked for, minus infinity, which even an overcommitted node has."""
+        self._askers = Counter[str]()
+        """By resource. A column goes with the last want that asks for it."""
         self._below, self._priorities = np.empty(0), np.empty(0)
         self._highest_below: int | None = None
         self.since = np.empty(0)
@@ -77,6 +80,7 @@ class Wants(Generic[Owner]):
             if name not in self._needs:
                 self._needs[name] = np.full(len(self.since), -np.inf)
             self._needs[name][slot] = amount * _ROUNDING
+            self._askers[name] += 1
         self.owners[slot], self.since[slot], self.missing[slot] = owner, since, want.missing
         self._below[slot], self._priorities[slot] = want.below, want.priority
         self._highest_below = None
@@ -89,10 +93,11 @@ class Wants(Generic[Owner]):
         self._spare.append(slot)
         self.since[slot], self._below[slot] = np.inf, EVICTS_NOBODY
         self._highest_below = None
-        for column in self._needs.values():
-            column[slot] = -np.inf
-        if not self.owners:
-            self._needs.clear()
+        for name in [name for name, column in self._needs.items() if column.item(slot) != -np.inf]:
+            self._needs[name][slot] = -np.inf
+            self._askers[name] -= 1
+            if not self._askers[name]:
+                del self._needs[name], self._askers[name]
 
     def follow_nodes(self) -> None:
         """Nodes have come or gone, so some rows stand for other nodes now."""
