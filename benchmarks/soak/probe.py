@@ -22,11 +22,12 @@ from moorage.api import decoding
 from moorage.engine import scheduling_queue
 from moorage.engine.engine import Engine
 from moorage.engine.moving import chooser, mover
+from moorage.engine.quota import line
 from moorage.kube import events
 from moorage.live import scheduler as run
 from moorage.live.scheduler import Scheduler
 from moorage.state import cluster as cluster_state
-from moorage.state import rowlog, traits
+from moorage.state import nodes, placed, rowlog, traits
 from moorage.state.cache import BoundedCache, Sightings
 
 REPORT = "soak-report.json"
@@ -130,11 +131,15 @@ def _publish(report: Object) -> None:
 def _shrink_caches() -> None:
     """At their real sizes they would take hours to fill, and until then could not be told from leaks."""
     construct = BoundedCache.__init__
-    BoundedCache.__init__ = lambda self, limit: construct(self, min(limit, _CACHE_LIMIT))  # type: ignore[method-assign]
+    BoundedCache.__init__ = lambda self, limit: construct(self, min(limit, _CACHE_LIMIT // 2))  # type: ignore[method-assign]
     events._MOST_REMEMBERED = min(events._MOST_REMEMBERED, _CACHE_LIMIT)
     rowlog._KEPT = min(rowlog._KEPT, _CACHE_LIMIT // 2)
     decoding._MOST_SHARED_LISTS = min(decoding._MOST_SHARED_LISTS, _CACHE_LIMIT)
     cluster_state._FEW_TALLIES, cluster_state._TALLY_CELLS = _CACHE_LIMIT // 2, 0
+    nodes._MOST_COLUMNS = min(nodes._MOST_COLUMNS, _CACHE_LIMIT)
+    # Each has a dozen arrays, and a new one is seldom needed.
+    placed._SUMMARIES = min(placed._SUMMARIES, 2)
+    line._FEW_LAPSED = min(line._FEW_LAPSED, _CACHE_LIMIT // 2)
     traits._MOST_SPECS = min(traits._MOST_SPECS, _CACHE_LIMIT)
     scheduling_queue._PUSHES_BETWEEN_SWEEPS = min(scheduling_queue._PUSHES_BETWEEN_SWEEPS, _CACHE_LIMIT // 2)
     is_first = Sightings.is_first

@@ -31,6 +31,9 @@ def place_of(unit: Unit, work: Work) -> Place:
     return not (unit.gang and is_resumed(unit, work)), -terms.priority, terms.created, *unit.order
 
 
+_FEW_LAPSED = 64
+
+
 class InOrder:
     """Units by their places. They are sorted only once the first is asked for."""
 
@@ -47,7 +50,7 @@ class InOrder:
         self.places[unit] = place
         if self._sorted is not None:
             heappush(self._latecomers, (place, id(unit), unit))
-            if len(self._sorted) + len(self._latecomers) > 2 * len(self.places) + 64:
+            if len(self._sorted) + len(self._latecomers) > 2 * len(self.places) + _FEW_LAPSED:
                 self._sorted, self._latecomers = None, []
 
     def remove(self, unit: Unit) -> None:
