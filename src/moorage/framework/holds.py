@@ -102,13 +102,17 @@ def rows_by_gang(holders: Mapping[int, Sequence[PodRecord]]) -> dict[str, tuple[
         for gang in {pod.gang or pod for pod in pods if is_named(pod)}:
             rows.setdefault(gang, []).append(row)
     gangs = sorted(rows, key=lambda gang: (-len(rows[gang]), str(gang.key)))
-    titled = {
-        f"{'gang' if isinstance(gang, Gang) else 'pod'} {gang.key}": ([gang], rows[gang])
-        for gang in gangs[:_GANGS_NAMED]
-    }
+    titled = {_title_of(gang): ([gang], rows[gang]) for gang in gangs[:_GANGS_NAMED]}
     if others := gangs[_GANGS_NAMED:]:
         titled["other gangs"] = others, list({row for gang in others for row in rows[gang]})
     return titled
+
+
+def _title_of(holder: Holder) -> str:
+    if isinstance(holder, Gang):
+        return f"gang {holder.key}"
+    # Outside a gang, only a placeholder stands for a pod that does not exist yet, and its name says so.
+    return holder.name if holder.is_expected else f"pod {holder.key}"
 
 
 def with_holds(

@@ -42,9 +42,9 @@ def placeholder_for(cluster: Cluster, entry: Entry, pod: PodRecord | None) -> Po
 
 
 def _outline(entry: Entry) -> Pod:
-    namespace, _, name = entry.pod.partition("/")
+    namespace = entry.pod.partition("/")[0]
     milli = ResourceList(
         {each: amount if each == "cpu" else amount * 1000 for each, amount in entry.requests.items() if each != "pods"}
     )
     spec = PodSpec((Container("room", "room", Resources(milli, milli)),), priority=entry.priority)
-    return Pod(ObjectMeta(f"the replacement of {name}", namespace=namespace), spec)
+    return Pod(ObjectMeta(f"the replacement of pod {entry.pod}", namespace=namespace), spec)
