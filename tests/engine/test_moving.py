@@ -156,7 +156,10 @@ def test_no_newcomer_takes_a_target_or_the_freed_room():
     driver.delete(first)
     driver.put(b.pod("newcomer", "1"))
 
-    assert not bindings(driver.run(301))
+    actions = driver.run(301)
+    assert not bindings(actions)
+    (message,) = (each.message for each in actions if type(each) is Reject and each.pod.name == "newcomer")
+    assert "had room held for the replacement of pod default/" in message
 
     driver.put(successor(first))
     assert list(nodes_in(driver.run(302)).values()) == ["r2-n0"]
@@ -258,6 +261,23 @@ def test_a_replacement_that_never_comes_frees_the_room_after_the_timeout():
     assert "has no replacement with a node after 600 s" in endings(driver.run(900))[0]
     assert "r2-n0" not in held_nodes(driver)
     assert not evicted(driver.run(1000))
+
+
+def test_moves_stop_at_once_if_the_workload_of_the_moved_pod_is_deleted():
+    driver, _, first, _ = begun()
+    own = first["metadata"]["name"][0]
+    sets = [
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": name, "namespace": namespace}}
+        for name, namespace in (("unrelated", "default"), (own, "elsewhere"), (own, "default"))
+    ]
+    driver.put(*sets)
+    driver.delete(first, *sets[:2])
+    assert not endings(driver.run(301))
+
+    driver.delete(sets[2])
+
+    assert endings(driver.run(302)) == [f"stopped moving pods for gang default/g: ReplicaSet default/{own} was deleted"]
+    assert "r2-n0" not in held_nodes(driver)
 
 
 def test_the_next_move_waits_for_its_budget():

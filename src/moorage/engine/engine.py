@@ -206,6 +206,8 @@ class Engine:
         elif isinstance(event, Deleted):
             if not isinstance(source := event.source, Pod):
                 self._take_object(source, present=False)
+                if self._mover and self._mover.held:
+                    self._mover.held.note_deleted(source)
             elif (pod := self.pods.get(source.key)) and pod.uid == source.metadata.uid:
                 self._cache.end(pod)
         elif isinstance(event, Foreseen):

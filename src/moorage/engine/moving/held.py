@@ -5,6 +5,7 @@ Records are replaced as their pods change, so all is found again by key.
 
 from collections.abc import Iterator, Sequence
 
+from moorage.api.meta import Object
 from moorage.engine.journal import Clearing, Entry
 from moorage.engine.moving.placeholders import placeholder_for
 from moorage.engine.pod_cache import PodCache
@@ -29,6 +30,8 @@ class Held:
         self.clearing = clearing
         self.has_lost_room = False
         """Something else, such as a preemptor, has ended one of the holds."""
+        self.has_lost_controller = False
+        """That of this turn's pod has been deleted, so that no replacement will come."""
         self.replacements: dict[int, str] = {}
         """By the number of each move of this turn, the key of the pod that has come for it."""
         self._cache, self._cluster = cache, cache.cluster
@@ -97,7 +100,7 @@ class Held:
     # Keeping up
 
     def begin_turn(self, clearing: Clearing) -> None:
-        self.clearing, self.replacements = clearing, {}
+        self.clearing, self.replacements, self.has_lost_controller = clearing, {}, False
         self._siblings = {(pod.key, pod.uid) for pod in self._lineage()}
 
     def resume_turn(self) -> None:
@@ -134,6 +137,9 @@ class Held:
             self._siblings.add((pod.key, pod.uid))
             if placeholder := self._placeholders.pop(number, None):
                 self._drop(placeholder)
+
+    def note_deleted(self, source: Object) -> None:
+        self.has_lost_controller |= any(each.lineage == f"{source.kind} {source.key}" for each in self._entries())
 
     def keep(self) -> None:
         """Hold the room again for records that are new, and notice what was taken away."""

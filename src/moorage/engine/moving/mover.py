@@ -177,6 +177,8 @@ class Mover:
             return self._end(held, "stopped", f"{staying[0].key} could not be evicted: {refusal.message}", unix)
         if is_untouched and held.unit is None:
             return self._conclude(held, unix)
+        if held.has_lost_controller:
+            return self._end(held, "stopped", f"{entries[0].lineage} was deleted", unix)
         if is_late:
             what = "has not gone" if held.is_vacating else "has no replacement with a node"
             return self._end(held, "stopped", f"{entries[0].pod} {what} after {self._timeout:g} s", unix)
