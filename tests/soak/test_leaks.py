@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.soak import probe
 from benchmarks.soak.tenants import slice_of
+from tests.engine import test_devices_everywhere as devices
 from tests.engine.driver import Driver
 from tests.engine.gangs import bindings
 from tests.support import builders, live_queues
@@ -40,3 +41,17 @@ def test_a_resource_is_forgotten_with_the_last_pod_that_waited_for_it_though_oth
 
     driver.put(builders.node("n", "2"))
     assert list(bindings(driver.run(20))) == ["large"]
+
+
+def test_a_standby_forgets_a_victim_once_its_claim_is_released():
+    pod, claim = devices.holder("victim", "n", 0)
+    preempted = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    pod = builders.with_metadata(pod, deletionTimestamp="1970-01-01T00:05:00Z")
+    pod["status"]["conditions"] = [preempted]
+    driver = Driver(*devices.COMMON, *devices.host("n", 2), claim, pod)
+    driver.delete(pod)
+    assert len(driver.engine.preempted) == 1
+
+    driver.delete(claim)
+
+    assert probe.census(driver.engine)["PodRecord"] == 0

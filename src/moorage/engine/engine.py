@@ -8,6 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from moorage.api.config.arguments import BackfillArgs
+from moorage.api.devices import ResourceClaim
 from moorage.api.meta import Object
 from moorage.api.node import Node
 from moorage.api.pod import Pod
@@ -240,6 +241,9 @@ class Engine:
             # A gang that only awaits its workers is in no queue, and the room held for them may be gone.
             for held in self.cluster.holds.get(change.node, ()):
                 gangs.touch(held.gang if held.is_expected else None)
+        if self._cache.lingering and isinstance(source, ResourceClaim) and (devices := self.cluster.devices):
+            # A standby takes no steps, and would keep every such victim.
+            self._cache.forget_released(devices.claims.pods_that_read(source))
         if self.cluster.queues and not self._admission:
             from moorage.engine.quota.admission import Admission
             from moorage.engine.quota.draining import Draining
@@ -304,7 +308,7 @@ class Engine:
 
         # 3. Requeue the gangs whose members or description changed, and release the binds that were waiting.
         if cache.lingering:
-            cache.forget_released()
+            cache.forget_released(cache.lingering)
         if (devices := self.cluster.devices) and devices.has_news:
             cache.follow_devices(devices, now)
         if self._admission:

@@ -1,6 +1,6 @@
 """Every pod that the engine knows, and the stage of each one that it must schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -121,8 +121,8 @@ class PodCache:
         if cluster.queues:
             cluster.queues.leave(pod)
 
-    def forget_released(self) -> None:
-        for pod in [pod for pod in self.lingering if not self._awaits_release(pod)]:
+    def forget_released(self, among: Iterable[PodRecord]) -> None:
+        for pod in [pod for pod in among if pod in self.lingering and not self._awaits_release(pod)]:
             self.parking.note(Change(Cause.POD_LEFT, pod.node, pod))
             del self.lingering[pod]
             self.preempted.pop(pod, None)
