@@ -24,6 +24,7 @@ from moorage.engine.engine import Engine
 from moorage.engine.moving import chooser, mover
 from moorage.engine.quota import line
 from moorage.kube import events
+from moorage.live import queue_metrics
 from moorage.live import scheduler as run
 from moorage.live.scheduler import Scheduler
 from moorage.state import cluster as cluster_state
@@ -140,6 +141,8 @@ def _shrink_caches() -> None:
     # Each has a dozen arrays, and a new one is seldom needed.
     placed._SUMMARIES = min(placed._SUMMARIES, 2)
     line._FEW_LAPSED = min(line._FEW_LAPSED, _CACHE_LIMIT // 2)
+    # A scrape drops the series of queues that have gone, and the soak makes none.
+    queue_metrics.MOST_QUEUES = min(queue_metrics.MOST_QUEUES, _CACHE_LIMIT // 2)
     traits._MOST_SPECS = min(traits._MOST_SPECS, _CACHE_LIMIT)
     scheduling_queue._PUSHES_BETWEEN_SWEEPS = min(scheduling_queue._PUSHES_BETWEEN_SWEEPS, _CACHE_LIMIT // 2)
     is_first = Sightings.is_first
