@@ -62,7 +62,9 @@ def test_room_that_is_held_as_it_frees_up(cluster, moorage):
     assert_all_say(cluster, "small", held("g", 1, 1))
     wait_until(lambda: condition(cluster.get("Pod", "g-0"))["message"] != before, "the gang's new message", timeout=15)
     of_member = answer("explain", "g-0", "--kubeconfig", str(cluster.plane.kubeconfig))
-    assert of_member["gangs"][0]["notes"] == ["Room is held for it on a0, a1."]
+    held_room, in_the_way = of_member["gangs"][0]["notes"]
+    assert held_room == "Room is held for it on a0, a1."
+    assert in_the_way.startswith("default/on-a1 is in its way")
     assert of_member["pods"][0]["recorded"]["disagreement"] is None
 
     cluster.delete("Pod", "on-a1")

@@ -13,7 +13,7 @@ from moorage.api import devices
 from moorage.api.kinds import ADMISSION_KINDS, SCHEDULING_KINDS
 from moorage.engine.actions import Bind, Preempt, Prepare, Withhold
 from moorage.engine.engine import Engine
-from moorage.engine.events import Deleted, Event, Foreseen, Succeeded, Upserted
+from moorage.engine.events import Deleted, Event, EvictionRefused, Foreseen, JournalFound, Succeeded, Upserted
 from moorage.engine.units import Stage
 from tests.engine import gangs as g
 from tests.properties import operators
@@ -226,12 +226,13 @@ def test_it_decides_as_a_fresh_engine_and_leaves_nothing_waiting_that_could_run(
 
 
 def test_every_kind_of_event_is_drawn():
-    """`test_fed_devices` draws those of devices."""
+    """`test_fed_devices` draws those of devices. These engines make no moves: `test_moving` has the events of those."""
     kinds = [
         (verb, kind) for verb in (Upserted, Deleted) for kind in SCHEDULING_KINDS if kind.api_version != devices.VERSION
     ]
     kinds += [(Upserted, kind) for kind in ADMISSION_KINDS]
     missing = {*get_args(Event), *kinds, "relabelled", "tainted", "cordoned", "resized", "pulled", "reported"}
+    missing -= {EvictionRefused, JournalFound}
     for seed in range(USUAL_SEEDS):
         story = Story(seed)
         for newcomers in story.moments():

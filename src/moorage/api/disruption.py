@@ -1,7 +1,9 @@
-"""What a pod or a node says against being moved or emptied, in other projects' marks and in its volumes."""
+"""What a pod, its owner or a node says against being moved or emptied, in other projects' marks and in its volumes."""
 
 from collections.abc import Mapping
 
+from moorage.api.controllers import Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
+from moorage.api.meta import Object
 from moorage.api.pod import Pod
 from moorage.api.queues.marks import KAI_PREEMPTIBILITY, VOLCANO_PREEMPTABLE, is_refusal
 from moorage.api.storage import Volume
@@ -11,6 +13,14 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 _NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 ANNOTATIONS = (DO_NOT_DISRUPT, SAFE_TO_EVICT, _SAFE_VOLUMES, _NO_SCALE_DOWN)
+OWNERS_THAT_FAIL = frozenset({"SparkApplication", "Workflow", "TaskRun"})
+"""Owners that take the end of their pod for their own failure: Spark's driver, and a step of Argo's or Tekton's."""
+_WithTemplate = Deployment | ReplicaSet | ReplicationController | StatefulSet | Job
+
+
+def template_names_node(owner: Object) -> bool:
+    """Then a replacement would come straight back."""
+    return isinstance(owner, _WithTemplate) and bool(owner.spec.template.spec.node_name)
 
 
 def mark_that_keeps_node(annotations: Mapping[str, str]) -> str:

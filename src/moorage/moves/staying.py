@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage.api.disruption import OWNERS_THAT_FAIL
 from moorage.api.node import Node
 from moorage.api.queues.owner_kinds import implied_owner
 from moorage.api.ray import NODE_TYPE
 from moorage.api.selectors import NodeSelector
 from moorage.state.cluster import Cluster
 from moorage.state.pods import NOWHERE, PodRecord, WorkKey
-
-_RUN_ONCE = frozenset({"SparkApplication", "Workflow", "TaskRun"})
-"""Owners that take the end of their pod for their own failure: Spark's driver, and a step of Argo's or Tekton's."""
 
 
 def why_node_is_kept(cluster: Cluster, node: str) -> str:
@@ -44,7 +42,7 @@ def why_pod_stays(cluster: Cluster, pod: PodRecord, coming: Sequence[Node] = ())
     if pod.owner is None:
         return "has no controller to make it again"
     kind, name = pod.owner
-    if kind in _RUN_ONCE:
+    if kind in OWNERS_THAT_FAIL:
         return f"belongs to {kind} {name}, which would fail without it"
     if pod.label_group.labels.get(NODE_TYPE) == "head":
         return "is the head of a Ray cluster, whose jobs would end with it"

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from moorage.api.controllers import Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
+from moorage.api.disruption import template_names_node
 from moorage.api.gangs import kueue, volcano
 from moorage.api.meta import Object
 from moorage.api.queues.marks import marks_in
 from moorage.api.queues.owner_kinds import matters_without_marks, volcano_queue_of
 from moorage.state.pods import WorkKey
 from moorage.state.seats import NEVER
-
-_WithTemplate = Deployment | ReplicaSet | ReplicationController | StatefulSet | Job
 
 
 class Owner(msgspec.Struct, frozen=True, gc=False):
@@ -42,7 +40,7 @@ def _owner(source: Object) -> Owner | None:
     marks = {**marks_in(meta.annotations), **marks_in(meta.labels)}
     if queue := volcano_queue_of(source):
         marks[volcano.QUEUE_NAME] = queue
-    names_node = isinstance(source, _WithTemplate) and bool(source.spec.template.spec.node_name)
+    names_node = template_names_node(source)
     if not marks and not names_node and not matters_without_marks(source):
         return None
     created = meta.creation_timestamp.timestamp() if meta.creation_timestamp else NEVER
