@@ -3,6 +3,7 @@
 from math import inf
 
 from moorage.api.controllers import FailureRule, Job
+from moorage.api.meta import Object
 
 _KILLED = (137, 143)
 """The exit codes of a container that SIGKILL or SIGTERM ends."""
@@ -19,8 +20,10 @@ def action_on_disruption(job: Job) -> str:
     return next((rule.action for rule in rules if _matches_disruption(rule)), "Count")
 
 
-def evictions_survived(job: Job) -> float:
+def evictions_survived(job: Object) -> float:
     """How many more of its pods can be evicted and are certain to be made again."""
+    if not isinstance(job, Job):  # Volcano's has the same kind.
+        return inf
     action, per_index = action_on_disruption(job), job.spec.backoff_limit_per_index
     if action == "Ignore":
         return inf

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from math import inf
 
-from moorage.api.controllers import Job
 from moorage.api.job_failures import evictions_survived
 from moorage.api.meta import Object
 from moorage.api.run_times import OWNERS_OF_BATCH_WORK, deadline_of
@@ -23,7 +22,7 @@ class Deadlines:
         if source.kind not in OWNERS_OF_BATCH_WORK:
             return []
         key = source.metadata.namespace, (source.kind, source.metadata.name)
-        if present and isinstance(source, Job):
+        if present:
             self._evictions[key] = evictions_survived(source)
         else:
             self._evictions.pop(key, None)
