@@ -12,7 +12,7 @@ from tests.support.random_clusters import configuration
 from tests.support.seeds import seeds
 from tests.support.upstream import is_pending, placing, populate
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 WORLDS = {
     random_worlds.mixed: 2,

@@ -16,7 +16,7 @@ from tests.cli.command import SCRIPTS
 from tests.kube.test_connection import cluster_of, sign_in, write
 from tests.support.forward_proxy import HIDDEN_HOST, HOST, PROXY_VARIABLES, ForwardProxy
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 V1, V1BETA1 = (f"client.authentication.k8s.io/{version}" for version in ("v1", "v1beta1"))
 UNSPECIFIED = "0.0.0.0"
 """Linux takes it for this machine, but to Go it is not loopback."""

@@ -24,7 +24,7 @@ from tests.support.live import (
     wait_rejected,
 )
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 FPGA = "example.com/fpga"
 STYLES = pytest.mark.parametrize(
     ("is_cached", "spell"), [(True, str), (False, str.swapcase)], ids=["names", "whole objects and odd case"]
@@ -177,7 +177,6 @@ def test_pods_that_hang_in_one_extender_do_not_hold_up_the_rest(cluster, extende
     assert wait_bound(cluster, "well") == "n0"
 
 
-@pytest.mark.slow
 def test_a_leader_that_has_lost_its_lease_asks_no_extender_to_bind(cluster, extender, moorage):
     extender.verbs = {"bind": lambda _: extender.ending.wait() and 500}
     create(cluster, node("n0", "20"), *(pod(f"p{index}") for index in range(20)))

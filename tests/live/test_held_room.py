@@ -23,7 +23,7 @@ from tests.support.live_gangs import (
     wait_landed,
 )
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 
 def assert_all_say(cluster, name, expected):

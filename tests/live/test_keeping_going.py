@@ -35,7 +35,7 @@ from tests.support.live_gangs import (
     wait_landed,
 )
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 HIGH = priority_class("high", 100)
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
@@ -182,7 +182,6 @@ class TestLeaderWorkerSets:
         assert 0 < process.metric("process_resident_memory_bytes") < 200 * 2**20
 
 
-@pytest.mark.slow
 def test_one_preemption_against_a_gang_of_a_thousand(own_cluster):
     cluster, size = own_cluster, 1000
     kueue = {"labels": {"kueue.x-k8s.io/pod-group-name": "g", "app": "g"}}

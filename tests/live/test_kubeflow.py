@@ -8,7 +8,7 @@ from tests.support.kubeflow import V1, install_crd, job, pod_of
 from tests.support.live import ALONE, NAME, create, node_of, pod, wait_bound
 from tests.support.live_gangs import racks, wait_all_rejected, wait_landed
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 OURS = {"pod": {"schedulerName": NAME}}
 
 

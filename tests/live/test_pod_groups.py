@@ -11,7 +11,7 @@ from tests.support.cluster import Cluster, wait_until
 from tests.support.live import ALONE, NAME, SHORT_LEASE, Installation, condition, create, pod, wait_bound, wait_event
 from tests.support.volcano_statuses import NODE, SITUATIONS, gang_in, one_cycle
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 VOLCANO = "scheduling.volcano.sh/v1beta1/PodGroup"
 COSCHEDULING = "scheduling.x-k8s.io/v1alpha1/PodGroup"
 LWS = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet"
@@ -222,7 +222,6 @@ def test_a_write_is_tried_again_and_nothing_is_written_or_tried_twice(cluster, m
     assert second.metric("scheduler_schedule_attempts_total", result="unschedulable") == 4
 
 
-@pytest.mark.slow
 def test_a_standby_writes_nothing_until_it_leads(cluster, moorage, proxy):
     leader = moorage.start(*SHORT_LEASE)
     moorage.start(*SHORT_LEASE, proxy=proxy, until="msg=synced")

@@ -6,7 +6,7 @@ from tests.support.builders import node
 from tests.support.cluster import wait_until
 from tests.support.live import ALONE, SHORT_LEASE, create, node_of, pod, wait_bound
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 # No test waits this one out, so a standby that leads was handed the Lease.
 LONG_LEASE = ("--leader-elect-lease-duration=10m", "--leader-elect-retry-period=300ms")
 

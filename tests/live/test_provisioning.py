@@ -22,7 +22,7 @@ from tests.support.live_gangs import (
     wait_landed,
 )
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 REQUEST = "autoscaling.x-k8s.io/v1/ProvisioningRequest"
 TEMPLATE = "v1/PodTemplate"
 CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
@@ -149,7 +149,6 @@ def test_the_rest_of_a_gang_is_asked_for_in_the_rack_where_it_runs(cluster, moor
     assert [each["template"]["spec"]["nodeSelector"] for each in templates(cluster).values()] == [{RACK: "b"}]
 
 
-@pytest.mark.slow
 def test_workers_that_do_not_exist_yet_are_asked_for(cluster, moorage, small_racks):
     as_administrator(cluster.plane, install_lws_crd)
     moorage.start(ALONE, config=CONFIG)

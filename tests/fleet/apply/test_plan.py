@@ -12,7 +12,7 @@ from tests.support.cluster import Cluster
 from tests.support.fleet_output import objects_in, placement, written
 from tests.support.gang_builders import lws
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 LWS = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet"
 
 

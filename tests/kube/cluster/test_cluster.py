@@ -11,7 +11,7 @@ from tests.cli.command import SHOP, answer, deployment, listed, moorage, node, p
 from tests.support.builders import document
 from tests.support.gang_builders import kueue_topology
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 
 def placements(plan):
