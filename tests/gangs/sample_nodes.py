@@ -12,6 +12,7 @@ def sample_node(number):
     labels = {
         RACK: rack,
         "cloud.google.com/gke-nodepool": zone,
+        "cloud.provider.com/node-group": "tas-group",
         "cloud.provider.com/topology-block": zone,
         "cloud.provider.com/topology-rack": rack,
     }
