@@ -288,6 +288,9 @@ def check_still_in_charge(fleet, app):
 
 
 def test_tokens_are_renewed_past_their_expiry_and_no_watch_notices(fleet):
+    # Those from the fixture may be due by now, and a renewal at the start would be followed by a long pause.
+    for name in fleet.members:
+        fleet.age_token(name, LIFETIME + LEEWAY)
     controller = fleet.start()
     fleet.wait_health(controller, "Ready")
     app = placed(fleet)
