@@ -14,7 +14,8 @@ def owned(pod):
     return b.with_metadata(pod, ownerReferences=replica(pod["metadata"]["name"])["metadata"]["ownerReferences"])
 
 
-def test_a_target_keeps_its_devices_for_the_replacement():
+def moving_a_holder_of_devices():
+    """Up to the eviction of one of two tenants, whose letter is `name`."""
     tenants = {name: d.holder(f"{name}1", f"n{name}", 0, 1) for name in "ab"}
     running = [each for pod, claim in tenants.values() for each in (owned(pod), claim)]
     objects = [*d.COMMON, *d.host("na"), *d.host("nb"), *running, *d.claimant("whole", 4)]
@@ -22,6 +23,11 @@ def test_a_target_keeps_its_devices_for_the_replacement():
     driver.run(0)
     (evict,) = (each for each in driver.run(300) if type(each) is Evict)
     name = evict.pods[0].name[0]
+    return driver, tenants, evict, name
+
+
+def test_a_target_keeps_its_devices_for_the_replacement():
+    driver, tenants, evict, name = moving_a_holder_of_devices()
 
     driver.delete(*tenants[name])
     driver.put(*d.claimant("newcomer", 1))
@@ -32,13 +38,7 @@ def test_a_target_keeps_its_devices_for_the_replacement():
 
 
 def test_a_move_is_over_only_once_the_evicted_pods_devices_are_released():
-    tenants = {name: d.holder(f"{name}1", f"n{name}", 0, 1) for name in "ab"}
-    running = [each for pod, claim in tenants.values() for each in (owned(pod), claim)]
-    objects = [*d.COMMON, *d.host("na"), *d.host("nb"), *running, *d.claimant("whole", 4)]
-    driver = Driver(*objects, configuration=allowing(lonePods=True))
-    driver.run(0)
-    (evict,) = (each for each in driver.run(300) if type(each) is Evict)
-    name = evict.pods[0].name[0]
+    driver, tenants, _, name = moving_a_holder_of_devices()
     pod, claim = tenants[name]
 
     driver.delete(pod)
