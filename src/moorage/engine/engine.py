@@ -125,7 +125,7 @@ class Engine:
         self._mover: Mover | None = None
         self._settings = settings
         if self._backfill and settings.move_args.are_allowed:
-            self._allow_moves(settings)
+            self._allow_moves()
         self._attempts_since_tidying = cycle(range(_ATTEMPTS_BETWEEN_TIDYINGS))
         self._failures: list[tuple[Unit, str]] = []
         self._paused: Paced[list[Action]] | None = None
@@ -154,11 +154,12 @@ class Engine:
             if not self._live:
                 self._attempts.parked_seconds = inf
 
-    def _allow_moves(self, settings: Settings) -> None:
+    def _allow_moves(self) -> None:
         from moorage.engine.moving.chooser import Chooser
         from moorage.engine.moving.mover import Mover
         from moorage.engine.moving.planner import Planner
 
+        settings = self._settings
         extenders = settings.configuration.extenders if self._live else ()
         profile_for = self.profiles.get if self._live else self.profile_for
         planner = self._planner = Planner(
@@ -175,7 +176,7 @@ class Engine:
         if self._mover and self._mover.held:
             self._mover.held.release()
         if self._settings.move_args.are_allowed:
-            self._allow_moves(self._settings)
+            self._allow_moves()
 
     @property
     def moves_pods(self) -> bool:
